@@ -1,0 +1,49 @@
+/* Operations and their categories, as traces, options and messages name them. */
+#pragma once
+
+#include <stddef.h>
+
+enum category {
+	CATEGORY_DATA,
+	CATEGORY_SYNC,
+	CATEGORY_FILE,
+	CATEGORY_META,
+	CATEGORY_DIR,
+	CATEGORY_XATTR,
+	CATEGORY_LOCK,
+	CATEGORY_CPU, /* has no operations: it adds cpu_ns to each record */
+	CATEGORY_COUNT,
+};
+
+#define CATEGORY_BIT(category) (1u << (category))
+#define CATEGORIES_ALL (CATEGORY_BIT(CATEGORY_COUNT) - 1)
+#define CATEGORIES_DEFAULT (CATEGORIES_ALL & ~CATEGORY_BIT(CATEGORY_CPU))
+
+/* What a call that was given up on may still alter on the backing store. */
+enum changes {
+	CHANGES_NOTHING,
+	CHANGES_FILE,
+	CHANGES_TARGET,      /* the second file only */
+	CHANGES_PARENT,      /* directories, and the files that the request's names refer to */
+	CHANGES_BY_ARGUMENT, /* the file, if the arguments say so (O_TRUNC) */
+};
+
+enum op {
+#define OP(id, name, category, changes) OP_##id,
+#include "flowfs/ops.def"
+#undef OP
+	OP_COUNT,
+};
+
+struct op_info {
+	const char *name;
+	enum category category;
+	enum changes changes;
+};
+
+extern const struct op_info op_table[OP_COUNT];
+extern const char *const category_names[CATEGORY_COUNT];
+
+/* Both return -1 for a name that is not in the table. NAME need not be terminated. */
+int op_from_name(const char *name, size_t length);
+int category_from_name(const char *name, size_t length);

@@ -1,0 +1,115 @@
+/* The records of trace format 1, as they are held in memory. See docs/trace-format.md. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "flowfs/ops.h"
+
+#define TRACE_FORMAT_VERSION 1
+#define RECORD_PATH_MAX 8192 /* bytes in a path, with its terminator */
+#define NO_RANK (-1)
+
+enum record_type {
+	RECORD_HEADER,
+	RECORD_PROCESS,
+	RECORD_OP,
+	RECORD_SLOW,
+	RECORD_TIMEOUT,
+	RECORD_LATE,
+	RECORD_MARK,
+	RECORD_DROPPED,
+	RECORD_FOOTER,
+	RECORD_TYPE_COUNT,
+};
+
+enum via {
+	VIA_NONE,
+	VIA_URING,
+	VIA_SYSCALL,
+};
+
+/* Which of a request's optional numbers apply. */
+enum {
+	HAS_OFFSET = 1 << 0,
+	HAS_SIZE = 1 << 1,
+	HAS_NEW_OFFSET = 1 << 2,
+	HAS_FLAGS = 1 << 3,
+	HAS_MODE = 1 << 4,
+	HAS_OWNER = 1 << 5,
+	HAS_GROUP = 1 << 6,
+	HAS_COMMAND = 1 << 7,
+};
+
+/* What a SETATTR sets: the key "set", a list of size, uid, gid, mode, atime and mtime. */
+enum {
+	SET_SIZE = 1 << 0,
+	SET_UID = 1 << 1,
+	SET_GID = 1 << 2,
+	SET_MODE = 1 << 3,
+	SET_ATIME = 1 << 4,
+	SET_MTIME = 1 << 5,
+};
+
+/* What was asked. Null strings, zero flows and pids, and false flags are left out of records. */
+struct record_request {
+	enum op op;
+	unsigned has;
+	uint64_t flow;
+	uint64_t open_flow;
+	int64_t start_ns; /* monotonic */
+	int32_t pid;
+	int32_t tid;
+	int32_t rank;
+	const char *path;
+	const char *new_path; /* rename, link, copy_file_range */
+	const char *target;   /* symlink; under 4096 bytes */
+	const char *xattr;    /* the attribute's name; under 256 bytes */
+	const char *lock;     /* "read", "write" or "unlock" */
+	int64_t offset;
+	int64_t new_offset; /* copy_file_range */
+	uint64_t size;
+	/*
+	 * Written as names joined by "|". The operation says of which kind: O_* for open, create,
+	 * opendir and tmpfile; FALLOC_FL_*; RENAME_*; SEEK_* for lseek; R_OK and the like for
+	 * access; XATTR_* for setxattr.
+	 */
+	uint32_t flags;
+	uint32_t mode;    /* written as an octal string */
+	uint32_t owner;   /* chown: "new_uid" */
+	uint32_t group;   /* chown: "new_gid" */
+	uint32_t command; /* ioctl: "cmd", a hexadecimal string */
+	unsigned set;
+	bool datasync;
+	bool wait; /* a lock request that may block */
+	bool deleted;
+	bool writeback;
+	bool injected;
+};
+
+/* How it ended: the rest of an op or late record. */
+struct record_result {
+	int64_t ret;
+	int64_t dur_ns;
+	int64_t io_ns;
+	int64_t cpu_ns; /* negative if not measured */
+	uint64_t blocked_by;
+	enum via via;
+};
+
+/* How it stands while it runs: the rest of a slow or timeout record. */
+struct record_wait {
+	int64_t age_ns;
+	int64_t deadline_ns; /* the time allowed; 0 if unlimited */
+	const char *action;  /* timeout only: "fail", "warn" or "abort" */
+	const char *wchan;
+	enum via via;
+};
+
+struct record_process {
+	int32_t pid;
+	int32_t rank;
+	uint32_t uid;
+	char comm[16];
+	char job[64]; /* empty outside a job */
+};

@@ -1,0 +1,1 @@
+sources += files('error.c', 'ops.c', 'thread.c')

@@ -1,0 +1,31 @@
+#include "flowfs/ops.h"
+
+#include "base/text.h"
+
+const struct op_info op_table[OP_COUNT] = {
+#define OP(id, name, category, changes) {name, category, changes},
+#include "flowfs/ops.def"
+#undef OP
+};
+
+const char *const category_names[CATEGORY_COUNT] = {
+	[CATEGORY_DATA] = "data", [CATEGORY_SYNC] = "sync", [CATEGORY_FILE] = "file",
+	[CATEGORY_META] = "meta", [CATEGORY_DIR] = "dir",   [CATEGORY_XATTR] = "xattr",
+	[CATEGORY_LOCK] = "lock", [CATEGORY_CPU] = "cpu",
+};
+
+int op_from_name(const char *name, size_t length)
+{
+	for (int op = 0; op < OP_COUNT; op++)
+		if (text_equals(name, length, op_table[op].name))
+			return op;
+	return -1;
+}
+
+int category_from_name(const char *name, size_t length)
+{
+	for (int category = 0; category < CATEGORY_COUNT; category++)
+		if (text_equals(name, length, category_names[category]))
+			return category;
+	return -1;
+}

@@ -1,0 +1,29 @@
+/* Text that is built up, compared, or made safe to show. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+#include "base/util.h"
+
+static inline bool text_equals(const char *text, size_t length, const char *word)
+{
+	return strlen(word) == length && memcmp(text, word, length) == 0;
+}
+
+/* Appends to the string in BUFFER, and cuts what does not fit. */
+void text_append(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* The length of the valid UTF-8 character that starts TEXT, or 0 if there is none. */
+size_t text_utf8_length(const char *text, size_t available);
+
+/*
+ * Copies TEXT so that it is one harmless line of valid UTF-8 on a terminal: control characters,
+ * bidirectional overrides and stray bytes become \xNN. Cuts what does not fit. Returns BUFFER.
+ */
+char *text_printable(char *buffer, size_t size, const char *text);
+
+/* The symbolic name of a positive errno, such as "ENOENT", or NULL; and the reverse, or 0. */
+const char *text_errno_name(int number);
+int text_errno_number(const char *name);

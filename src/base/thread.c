@@ -1,0 +1,57 @@
+#include "base/thread.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+
+#define STACK_SIZE (512 * KIB)
+
+struct launch {
+	const char *name;
+	void *(*run)(void *);
+	void *argument;
+};
+
+static void *launch_thread(void *pointer)
+{
+	struct launch launch = *(struct launch *)pointer;
+
+	free(pointer);
+	prctl(PR_SET_NAME, launch.name);
+	return launch.run(launch.argument);
+}
+
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+	struct launch *launch = malloc(sizeof(*launch));
+	if (!launch)
+		return -ENOMEM;
+	*launch = (struct launch){name, run, argument};
+
+	pthread_attr_t attributes;
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, STACK_SIZE);
+	if (!thread)
+		pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+
+	sigset_t all;
+	sigset_t before;
+	pthread_t detached;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	int r = pthread_create(thread ? thread : &detached, &attributes, launch_thread, launch);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	pthread_attr_destroy(&attributes);
+	if (r != 0)
+		free(launch);
+	return -r;
+}
+
+bool thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t until_ns)
+{
+	struct timespec until = clock_timespec(until_ns);
+
+	return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
+}

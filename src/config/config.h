@@ -1,0 +1,98 @@
+/* The settings of a mount, from flags, the environment and a JSON file, in that precedence. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "flowfs/ops.h"
+
+enum on_timeout {
+	ON_TIMEOUT_FAIL,
+	ON_TIMEOUT_WARN,
+	ON_TIMEOUT_ABORT,
+};
+
+enum cache_mode {
+	CACHE_NONE,
+	CACHE_KERNEL,
+	CACHE_WRITEBACK,
+};
+
+enum engine {
+	ENGINE_AUTO,
+	ENGINE_URING,
+	ENGINE_SYNC,
+};
+
+enum transport {
+	TRANSPORT_AUTO,
+	TRANSPORT_DEVICE,
+	TRANSPORT_RING,
+};
+
+/* The words for the values above, each list ending with NULL. */
+extern const char *const on_timeout_names[];
+extern const char *const cache_mode_names[];
+extern const char *const engine_names[];
+extern const char *const transport_names[];
+
+/* A duration that no option has given. */
+#define TIMEOUT_UNSET (-1)
+
+struct timeouts {
+	int64_t general_ns;
+	int64_t category_ns[CATEGORY_COUNT];
+	int64_t op_ns[OP_COUNT];
+};
+
+/* Strings are owned, and null where unset. */
+struct config {
+	char *trace; /* with %h and %p still in it */
+	bool no_trace;
+	bool force;
+	unsigned categories; /* CATEGORY_BITs */
+	uint64_t buffer_size;
+	struct timeouts timeouts;
+	int64_t slow_ns; /* 0: never */
+	enum on_timeout on_timeout;
+	enum cache_mode cache;
+	enum engine engine;
+	enum transport transport;
+	char *mountpoint;
+	char *mount_options; /* for the kernel, checked and joined by commas: "ro,suid" */
+	bool allow_other;
+	char *log;
+	bool debug;
+	bool foreground;
+	unsigned max_workers;
+	unsigned fd_cache; /* 0: a share of the limit on open files */
+};
+
+enum config_command {
+	CONFIG_FOR_MOUNT,
+	CONFIG_FOR_RUN,
+};
+
+/* What a command line holds besides options. The strings are those of argv. */
+struct config_operands {
+	const char *words[2];
+	int count;
+	char **command; /* what follows "--" for run, ending with NULL; else NULL */
+	bool help;
+};
+
+/* ARGV[0] is the subcommand's name. Call config_free() whatever the result. */
+int config_load(struct config *config, enum config_command command, int argc, char **argv,
+		struct config_operands *operands, struct error *error);
+void config_free(struct config *config);
+
+/* The time that OP is allowed, or 0 for no limit. LOCK_WAIT ignores the general timeout. */
+int64_t config_timeout_ns(const struct config *config, enum op op, bool lock_wait);
+
+/* The settings in force, as an object that --config would accept. */
+json_t *config_to_json(const struct config *config);
+
+void config_print_help(FILE *out, enum config_command command);

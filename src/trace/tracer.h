@@ -1,0 +1,90 @@
+/*
+ * Takes records from many threads and writes them to the trace file from a thread of its own.
+ *
+ * A tracer lives as long as its mount. It records between tracer_start() and tracer_stop(), and at
+ * other times it discards what it is given. Apart from tracer_start(), nothing here touches the
+ * trace file in the calling thread, so a full or hung trace disk costs records and nothing else.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdatomic.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "flowfs/record.h"
+
+struct tracer;
+
+/* One thread's way into the tracer. Writing to it needs no shared lock, allocation or call. */
+struct trace_lane;
+
+/*
+ * Where the file's last whole line ends. It is kept in memory that outlives the daemon, so that a
+ * write torn by SIGKILL can be cut off.
+ */
+struct trace_extent {
+	atomic_int fd; /* negative while no regular file is open */
+	_Atomic int64_t whole_bytes;
+};
+
+struct trace_settings {
+	int directory_fd; /* PATH is relative to this; it bypasses the mount. Not kept */
+	const char *path; /* as for openat(), with %h and %p */
+	const char *directory_name; /* the absolute name of directory_fd, for messages */
+	bool force;
+	unsigned categories;
+	uint64_t buffer_size;
+	json_t *header; /* keys for the header besides those that the tracer knows. Not kept */
+};
+
+struct trace_summary {
+	char path[4096];    /* absolute */
+	char rescued[4096]; /* where the part that could not be written was saved, or empty */
+	uint64_t requests;
+	uint64_t ops;
+	uint64_t dropped; /* records of all types */
+	uint64_t timeouts;
+	bool complete; /* PATH ends with its footer */
+};
+
+/* EXTENT may be null. The clock's offset to the epoch and the host's name are taken here. */
+struct tracer *tracer_new(struct log *log, struct trace_extent *extent);
+void tracer_free(struct tracer *tracer); /* after all its lanes */
+
+/* Creates the file, which may block, and queues the header. -EBUSY if it is recording. */
+int tracer_start(struct tracer *tracer, const struct trace_settings *settings, struct error *error);
+
+/*
+ * Writes what is buffered and the footer, and syncs the file. Once the file has taken nothing for
+ * PATIENCE_NS, or has failed, the rest is saved under $TMPDIR and a message says where. Lanes may
+ * be in use meanwhile. -ENOENT if it was not recording.
+ */
+int tracer_stop(struct tracer *tracer, int64_t patience_ns, struct trace_summary *summary);
+
+/* Stops, and removes a file that tracer_start() created for a mount that then failed. */
+void tracer_discard(struct tracer *tracer);
+
+/* The categories being recorded, 0 if none; and a number that each start raises, from 1. */
+unsigned tracer_categories(const struct tracer *tracer);
+unsigned tracer_window(const struct tracer *tracer);
+
+const char *tracer_host(const struct tracer *tracer);
+
+/*
+ * When the buffer is full an ordinary lane waits briefly and then drops its record. An URGENT lane
+ * never waits, and has room set aside for it. Freeing a lane loses none of its records.
+ */
+struct trace_lane *trace_lane_new(struct tracer *tracer, bool urgent);
+void trace_lane_free(struct trace_lane *lane);
+
+/* trace_op() honours the categories. The others are recorded whatever they are. */
+void trace_op(struct trace_lane *lane, const struct record_request *request,
+	      const struct record_result *result);
+void trace_late(struct trace_lane *lane, const struct record_request *request,
+		const struct record_result *result);
+void trace_slow(struct trace_lane *lane, const struct record_request *request,
+		const struct record_wait *wait);
+void trace_timeout(struct trace_lane *lane, const struct record_request *request,
+		   const struct record_wait *wait);
+void trace_process(struct trace_lane *lane, const struct record_process *process, int64_t now_ns);
