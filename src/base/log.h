@@ -17,7 +17,7 @@ typedef void log_sink(void *context, const char *lines, size_t length);
 
 struct log *log_new(log_sink *sink, void *context);
 
-/* Control characters are escaped, so that a message is always one line. */
+/* Control characters are escaped, so a message is one line. Debug lines are marked "debug: ". */
 void log_message(struct log *log, const char *format, ...) PRINTF_LIKE(2, 3);
 void log_debug(struct log *log, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -27,3 +27,6 @@ char *text_printable(char *buffer, size_t size, const char *text);
 /* The symbolic name of a positive errno, such as "ENOENT", or NULL; and the reverse, or 0. */
 const char *text_errno_name(int number);
 int text_errno_number(const char *name);
+
+/* Moves *TEXT past leading white space, and returns its length without that at either end. */
+size_t text_trim(const char **text, size_t length);
