@@ -64,6 +64,7 @@ struct config {
 	char *mountpoint;
 	char *mount_options; /* for the kernel, checked and joined by commas: "ro,suid" */
 	bool allow_other;
+	char *file; /* the JSON file that was read */
 	char *log;
 	bool debug;
 	bool foreground;
@@ -88,6 +89,9 @@ struct config_operands {
 int config_load(struct config *config, enum config_command command, int argc, char **argv,
 		struct config_operands *operands, struct error *error);
 void config_free(struct config *config);
+
+/* Sets one option from text, as its flag would. */
+int config_set(struct config *config, const char *name, const char *value, struct error *error);
 
 /* The time that OP is allowed, or 0 for no limit. LOCK_WAIT ignores the general timeout. */
 int64_t config_timeout_ns(const struct config *config, enum op op, bool lock_wait);

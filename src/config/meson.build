@@ -1,0 +1,1 @@
+sources += files('config.c', 'file.c', 'flags.c', 'layer.c', 'options.c', 'values.c')

@@ -1,0 +1,153 @@
+#include "config/config.h"
+
+#include "base/text.h"
+#include "config/layer.h"
+
+#define AUTO_LAYER CLEANUP(layer_free)
+
+static int assign(struct config *config, const struct option_row *row, const char *value,
+		  const char *source, struct error *error)
+{
+	struct error why = {""};
+
+	int r = row->type->parse(row, (char *)config + row->offset, value, &why);
+	if (r < 0)
+		return error_set(error, r, "%s: invalid value '%.80s%s': %s", source, value,
+				 strlen(value) > 80 ? "..." : "", why.text);
+	return 0;
+}
+
+int config_set(struct config *config, const char *name, const char *value, struct error *error)
+{
+	const struct option_row *row = option_find(name, strlen(name));
+	char source[64];
+
+	if (!row || row->type == &option_mount_options)
+		return error_set(error, -EINVAL, "'%s' is not an option that can be set here",
+				 name);
+	snprintf(source, sizeof(source), "--%s", row->name);
+	return assign(config, row, value, source, error);
+}
+
+static int set_defaults(struct config *config, struct error *error)
+{
+	int r = 0;
+
+	*config = (struct config){0};
+	for (int category = 0; category < CATEGORY_COUNT; category++)
+		config->timeouts.category_ns[category] = TIMEOUT_UNSET;
+	for (int op = 0; op < OP_COUNT; op++)
+		config->timeouts.op_ns[op] = TIMEOUT_UNSET;
+	for (const struct option_row *row = option_table; r == 0 && row->name; row++)
+		if (row->initial)
+			r = assign(config, row, row->initial, row->name, error);
+	return r;
+}
+
+/* The layer's last word on the member of struct config at OFFSET, or null. */
+static const struct assignment *find_assignment(const struct layer *layer, size_t offset)
+{
+	for (size_t i = layer->count; i > 0; i--)
+		if (layer->items[i - 1].row->offset == offset)
+			return &layer->items[i - 1];
+	return NULL;
+}
+
+static int apply(struct config *config, enum config_command command, const struct layer *layer,
+		 struct error *error)
+{
+	int r = 0;
+
+	/* To name a trace is to ask for one, unless this same layer says otherwise. */
+	if (find_assignment(layer, offsetof(struct config, trace)))
+		config->no_trace = false;
+	for (size_t i = 0; r == 0 && i < layer->count; i++) {
+		const struct assignment *item = &layer->items[i];
+
+		/* One file or environment serves both commands. */
+		if (option_applies(item->row, command))
+			r = assign(config, item->row, item->value, item->source, error);
+	}
+	return r;
+}
+
+static int apply_file(struct config *config, enum config_command command, const struct layer *flags,
+		      const struct layer *environment, struct error *error)
+{
+	const size_t offset = offsetof(struct config, file);
+	const struct assignment *path = find_assignment(flags, offset);
+	AUTO_LAYER struct layer file = {0};
+
+	if (!path)
+		path = find_assignment(environment, offset);
+	if (!path)
+		return 0;
+
+	int r = layer_from_file(&file, path->value, error);
+	if (r < 0) {
+		text_append(error->text, sizeof(error->text), " (named by %s)", path->source);
+		return r;
+	}
+	const struct assignment *nested = find_assignment(&file, offset);
+	if (nested)
+		return error_set(error, -EINVAL, "%s: one file cannot name another; remove the key",
+				 nested->source);
+	return apply(config, command, &file, error);
+}
+
+static int load(struct config *config, enum config_command command, int argc, char **argv,
+		struct config_operands *operands, struct error *error)
+{
+	AUTO_LAYER struct layer flags = {0};
+	AUTO_LAYER struct layer environment = {0};
+
+	int r = set_defaults(config, error);
+	if (r == 0)
+		r = layer_from_flags(&flags, command, argc, argv, operands, error);
+	if (r < 0 || operands->help)
+		return r;
+
+	r = layer_from_environment(&environment, error);
+	if (r == 0)
+		r = apply_file(config, command, &flags, &environment, error);
+	if (r == 0)
+		r = apply(config, command, &environment, error);
+	if (r == 0)
+		r = apply(config, command, &flags, error);
+	return r;
+}
+
+int config_load(struct config *config, enum config_command command, int argc, char **argv,
+		struct config_operands *operands, struct error *error)
+{
+	struct error raw = {""};
+
+	*operands = (struct config_operands){0};
+	int r = load(config, command, argc, argv, operands, &raw);
+	/* The text quotes the input, which may hold line breaks. */
+	if (r < 0)
+		text_printable(error->text, sizeof(error->text), raw.text);
+	return r;
+}
+
+void config_free(struct config *config)
+{
+	free(config->trace);
+	free(config->mountpoint);
+	free(config->mount_options);
+	free(config->file);
+	free(config->log);
+	*config = (struct config){0};
+}
+
+int64_t config_timeout_ns(const struct config *config, enum op op, bool lock_wait)
+{
+	const struct timeouts *timeouts = &config->timeouts;
+	int64_t category_ns = timeouts->category_ns[op_table[op].category];
+
+	if (timeouts->op_ns[op] != TIMEOUT_UNSET)
+		return timeouts->op_ns[op];
+	if (category_ns != TIMEOUT_UNSET)
+		return category_ns;
+	return lock_wait ? 0 : timeouts->general_ns;
+}

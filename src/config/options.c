@@ -1,0 +1,127 @@
+#include "config/options.h"
+
+#include "base/text.h"
+
+#define FIELD(member) offsetof(struct config, member)
+#define HELP_COLUMN 30
+
+const char *const on_timeout_names[] = {"fail", "warn", "abort", NULL};
+const char *const cache_mode_names[] = {"none", "kernel", "writeback", NULL};
+const char *const engine_names[] = {"auto", "uring", "sync", NULL};
+const char *const transport_names[] = {"auto", "device", "ring", NULL};
+
+/* A new option is a row here, a member of struct config, and a line in conf/ and in docs/. */
+const struct option_row option_table[] = {
+	{"trace", &option_trace_path, FIELD(trace), "FILE", "flowfs-%h-%p.jsonl",
+	 .help = "the trace; %h is the host, %p the pid"},
+	{"no-trace", &option_switch, FIELD(no_trace), .help = "keep deadlines, record nothing"},
+	{"force", &option_switch, FIELD(force), .help = "overwrite an existing trace file"},
+	{"categories", &option_categories, FIELD(categories), "LIST", "default",
+	 .help = "what to record, of data, sync, file, meta, dir,\n"
+		 "xattr, lock, cpu, all; default is all but cpu"},
+	{"buffer-size", &option_size, FIELD(buffer_size), "N", "64M", .least = 64 * KIB,
+	 .most = UINT64_C(64) << 30, .help = "memory for records not yet written"},
+	{"timeout", &option_timeouts, FIELD(timeouts), "[OP=|CATEGORY=]T", "120s",
+	 .help = "deadline; repeatable; 0 is none"},
+	{"slow", &option_duration, FIELD(slow_ns), "T", "10s",
+	 .help = "report requests this old; 0 is never"},
+	{"on-timeout", &option_choice, FIELD(on_timeout), "ACTION", "fail",
+	 .words = on_timeout_names, .help = "at a deadline"},
+	{"cache", &option_choice, FIELD(cache), "MODE", "none", .words = cache_mode_names,
+	 .help = "page cache"},
+	{"engine", &option_choice, FIELD(engine), "NAME", "auto", .words = engine_names,
+	 .help = "backing calls"},
+	{"transport", &option_choice, FIELD(transport), "NAME", "auto", .words = transport_names,
+	 .help = "request channel"},
+	{"mountpoint", &option_path, FIELD(mountpoint), "M", .only = ONLY_RUN,
+	 .help = "show DIR at M, not over itself"},
+	{"options", &option_mount_options, FIELD(mount_options), "LIST", .letter = 'o',
+	 .help = "mount options (ro, suid, dev...), and any\noption here as name=value"},
+	{"allow-other", &option_switch, FIELD(allow_other),
+	 .help = "serve other users, with their own permissions"},
+	{"max-workers", &option_count, FIELD(max_workers), "N", "1024", .least = 4, .most = 16384,
+	 .help = "requests served at once"},
+	{"fd-cache", &option_count_or_auto, FIELD(fd_cache), "N", "auto", .least = 8,
+	 .most = 1 << 30, .help = "descriptors kept for known files"},
+	{"config", &option_path, FIELD(file), "FILE", .help = "read options from a JSON file"},
+	{"log", &option_path, FIELD(log), "FILE", .help = "write messages here"},
+	{"debug", &option_switch, FIELD(debug), .help = "log the start and end of each operation"},
+	{"foreground", &option_switch, FIELD(foreground), .letter = 'f', .only = ONLY_MOUNT,
+	 .help = "stay in front until unmounted"},
+	{.name = NULL},
+};
+
+static bool is_named(const struct option_row *row, const char *name, size_t length)
+{
+	if (strlen(row->name) != length)
+		return false;
+	for (size_t i = 0; i < length; i++)
+		if (row->name[i] != (name[i] == '_' ? '-' : name[i]))
+			return false;
+	return true;
+}
+
+const struct option_row *option_find(const char *name, size_t length)
+{
+	for (const struct option_row *row = option_table; row->name; row++)
+		if (is_named(row, name, length))
+			return row;
+	return NULL;
+}
+
+bool option_applies(const struct option_row *row, enum config_command command)
+{
+	return !row->only || (row->only & 1U << command);
+}
+
+void option_list_names(struct error *error, const char *prefix)
+{
+	for (const struct option_row *row = option_table; row->name; row++)
+		text_append(error->text, sizeof(error->text), "%s%s%s",
+			    row == option_table ? "" : ", ", prefix, row->name);
+}
+
+json_t *config_to_json(const struct config *config)
+{
+	json_t *object = json_object();
+
+	for (const struct option_row *row = option_table; object && row->name; row++) {
+		/* One file cannot name another. */
+		if (row->offset == FIELD(file))
+			continue;
+
+		json_t *value = row->type->to_json(row, (const char *)config + row->offset);
+		if (value)
+			json_object_set_new(object, row->name, value);
+	}
+	return object;
+}
+
+static void print_row(FILE *out, const struct option_row *row)
+{
+	char usage[64] = "";
+
+	if (row->letter)
+		text_append(usage, sizeof(usage), "-%c, ", row->letter);
+	text_append(usage, sizeof(usage), "--%s %s", row->name, row->argument ? row->argument : "");
+	fprintf(out, "  %-*s", HELP_COLUMN - 2, usage);
+	for (const char *c = row->help; *c; c++)
+		fprintf(out, "%c%*s", *c, *c == '\n' ? HELP_COLUMN : 0, "");
+	for (size_t i = 0; row->words && row->words[i]; i++)
+		fprintf(out, "%s%s", i ? ", " : ": ", row->words[i]);
+	if (row->initial && row->type != &option_categories)
+		fprintf(out, " [%s]", row->initial);
+	fputc('\n', out);
+}
+
+void config_print_help(FILE *out, enum config_command command)
+{
+	fputs("Options, with their [defaults]:\n", out);
+	for (const struct option_row *row = option_table; row->name; row++)
+		if (option_applies(row, command))
+			print_row(out, row);
+	fprintf(out, "  %-*s%s\n", HELP_COLUMN - 2, "-h, --help", "show this help");
+	fputs("\nEach option is also a variable (FLOWFS_BUFFER_SIZE=256M) and a key of the --config\n"
+	      "file. Flags beat the environment, which beats the file.\n",
+	      out);
+}
