@@ -1,0 +1,10 @@
+sources += files(
+  'encode.c',
+  'flags.c',
+  'header.c',
+  'lane.c',
+  'sink.c',
+  'spool.c',
+  'tracer.c',
+  'writer.c',
+)

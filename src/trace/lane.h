@@ -1,0 +1,23 @@
+/* What the tracer shares with its lanes. */
+#pragma once
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "trace/spool.h"
+#include "trace/tracer.h"
+
+struct lanes {
+	struct encoder encoder;
+	atomic_uint categories;
+	/* Read under a lane's lock: once it is null and the lanes are collected, none uses it. */
+	struct spool *_Atomic spool;
+
+	pthread_mutex_t lock; /* guards the list */
+	LIST_HEAD(, trace_lane) list;
+};
+
+struct trace_lane *lanes_add(struct lanes *lanes, bool urgent);
+
+/* Hands the records and counts that the lanes hold to their spool. */
+void lanes_collect(struct lanes *lanes);
