@@ -1,0 +1,15 @@
+cmocka = dependency('cmocka', required: false, include_type: 'system')
+
+if cmocka.found()
+  foreach name : ['config', 'encode', 'log', 'text', 'tracer']
+    program = executable(
+      'test_' + name,
+      'test_' + name + '.c',
+      c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+      dependencies: [core_dependency, cmocka],
+    )
+    test(name, program, suite: 'unit', timeout: 120)
+  endforeach
+else
+  message('cmocka is missing, so the unit tests are skipped')
+endif
