@@ -92,7 +92,7 @@ static int parse_text(const char *path, const char *text, size_t length, json_t 
 
 static int load(const char *path, const char *name, json_t **root, struct error *error)
 {
-	AUTO_FREE char *text = malloc(FILE_SIZE_MAX + 1);
+	AUTO_FREE char *text = calloc(1, FILE_SIZE_MAX + 1);
 	long length = text ? read_all(path, text, FILE_SIZE_MAX + 1) : -ENOMEM;
 
 	if (length == -ETIME)

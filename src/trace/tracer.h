@@ -29,8 +29,8 @@ struct trace_extent {
 };
 
 struct trace_settings {
-	int directory_fd; /* PATH is relative to this; it bypasses the mount. Not kept */
-	const char *path; /* as for openat(), with %h and %p */
+	int directory_fd;           /* PATH is relative to this; it bypasses the mount. Not kept */
+	const char *path;           /* as for openat(), with %h and %p */
 	const char *directory_name; /* the absolute name of directory_fd, for messages */
 	bool force;
 	unsigned categories;

@@ -46,9 +46,9 @@ static int load(struct fixture *f, const char *line)
 	int argc = 0;
 
 	snprintf(f->line, sizeof(f->line), "%s", line);
-	for (char *rest = f->line; rest;)
-		f->argv[argc++] = strsep(&rest, " ");
-	f->argv[argc] = NULL;
+	char *rest = f->line;
+	while ((f->argv[argc] = strsep(&rest, " ")))
+		argc++;
 	config_free(&f->config);
 	return config_load(&f->config, *line == 'r' ? CONFIG_FOR_RUN : CONFIG_FOR_MOUNT, argc,
 			   f->argv, &f->operands, &f->error);
