@@ -30,6 +30,6 @@ static inline int64_t random_number(uint64_t *seed)
 
 static inline void assert_contains(const char *text, const char *part)
 {
-	if (!text || !strstr(text, part))
-		fail_msg("'%s' is not in '%.2000s'", part, text ? text : "(null)");
+	if (!strstr(text, part))
+		fail_msg("'%s' is not in '%.2000s'", part, text);
 }
