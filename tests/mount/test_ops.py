@@ -286,7 +286,7 @@ def drive_removexattr(store):
 
 def conflicting_lock(fd):
     """The type, start and length of whatever keeps FD from locking the first 100 bytes."""
-    answer = fcntl.fcntl(fd, fcntl.F_GETLK, struct.pack(FLOCK, fcntl.F_WRLCK, 0, 0, 100, 0))
+    answer = fcntl.fcntl(fd, fcntl.F_OFD_GETLK, struct.pack(FLOCK, fcntl.F_WRLCK, 0, 0, 100, 0))
     kind, _, start, length, _ = struct.unpack(FLOCK, answer)
     return kind, start, length
 

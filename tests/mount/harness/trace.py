@@ -41,7 +41,7 @@ class Trace:
             assert not rest, "the last line is torn"
             self.check_schema()
             self._check_whole()
-            assert drops or self.footer["dropped"] == 0
+            assert drops or not self.select("dropped")
 
     @property
     def header(self) -> Record:
@@ -82,9 +82,10 @@ class Trace:
         ops = self.select("op")
         assert len({record["flow"] for record in ops}) == len(ops), "a flow has two op records"
         assert self.footer["ops"] == len(ops)
-        assert 0 <= self.footer["requests"] - len(ops) <= self.footer["dropped"]
-        assert self.footer["dropped"] == sum(r["count"] for r in self.select("dropped"))
-        if not self.footer["dropped"]:
+        assert self.footer["requests"] == len(ops) + self.footer["dropped"]
+        assert self.footer["dropped"] + self.footer["dropped_other"] == sum(
+            record["count"] for record in self.select("dropped"))
+        if not self.footer["dropped_other"]:
             assert self.footer["timeouts"] == len(self.select("timeout"))
         for record in ops:
             assert ("error" in record) == (record["ret"] < 0), record
