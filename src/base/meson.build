@@ -1,2 +1,10 @@
-sources += files('error.c', 'ops.c', 'thread.c')
-sources += files('log.c', 'text.c', 'units.c')
+sources += files(
+  'error.c',
+  'hash.c',
+  'log.c',
+  'ops.c',
+  'proc.c',
+  'text.c',
+  'thread.c',
+  'units.c',
+)

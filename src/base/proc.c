@@ -1,0 +1,205 @@
+#include "base/proc.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "base/util.h"
+
+#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+
+/* Signals whose default action leaves the process alive. */
+#define HARMLESS_SIGNALS                                                                           \
+	(SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) |   \
+	 SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
+
+static int open_entry(pid_t pid, const char *name, int flags)
+{
+	char path[96];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+	return (int)or_errno(open(path, O_RDONLY | O_CLOEXEC | flags));
+}
+
+ssize_t proc_read(pid_t pid, const char *name, char **text)
+{
+	AUTO_CLOSE int fd = open_entry(pid, name, 0);
+	if (fd < 0)
+		return fd;
+
+	char *buffer = NULL;
+	size_t length = 0;
+	size_t size = 0;
+	ssize_t got;
+	do {
+		if (length + 1 >= size) {
+			size = MAX(size * 2, 4 * KIB);
+			char *larger = realloc(buffer, size);
+			if (!larger) {
+				got = -ENOMEM;
+				break;
+			}
+			buffer = larger;
+		}
+		got = or_errno(read(fd, buffer + length, size - length - 1));
+		length += MAX(got, 0);
+	} while (got > 0);
+
+	if (got < 0) {
+		free(buffer);
+		return got;
+	}
+	buffer[length] = '\0';
+	*text = buffer;
+	return (ssize_t)length;
+}
+
+int proc_read_line(pid_t pid, const char *name, char *line, size_t size)
+{
+	AUTO_CLOSE int fd = open_entry(pid, name, 0);
+	if (fd < 0)
+		return fd;
+
+	ssize_t length = or_errno(read(fd, line, size - 1));
+	if (length < 0)
+		return (int)length;
+	if (length > 0 && line[length - 1] == '\n')
+		length--;
+	line[length] = '\0';
+	return 0;
+}
+
+const char *proc_field(const char *status, const char *key)
+{
+	size_t length = strlen(key);
+
+	for (const char *line = status; line; line = strchr(line, '\n')) {
+		line += *line == '\n';
+		if (strncmp(line, key, length) == 0 && line[length] == ':')
+			return line + length + 1 + strspn(line + length + 1, " \t");
+	}
+	return "";
+}
+
+static uint64_t signal_set(const char *status, const char *key)
+{
+	return strtoull(proc_field(status, key), NULL, 16);
+}
+
+bool proc_is_killed(pid_t tid)
+{
+	AUTO_FREE char *status = NULL;
+	if (proc_read(tid, "status", &status) < 0 || !status)
+		return false;
+
+	/* The fatal signal stays in the shared set while the process closes its files. */
+	uint64_t pending = signal_set(status, "SigPnd") | signal_set(status, "ShdPnd");
+	uint64_t survived = signal_set(status, "SigBlk") | signal_set(status, "SigIgn") |
+			    signal_set(status, "SigCgt") | HARMLESS_SIGNALS;
+
+	/* A debugger may still discard any signal but SIGKILL. */
+	if (*proc_field(status, "TracerPid") != '0')
+		survived = ~SIGNAL_BIT(SIGKILL);
+	return (pending & ~survived) != 0;
+}
+
+bool proc_has_ended(pid_t pid)
+{
+	AUTO_FREE char *status = NULL;
+	ssize_t r = proc_read(pid, "status", &status);
+	if (r < 0 || !status)
+		return r == -ENOENT || r == -ESRCH;
+
+	char state = *proc_field(status, "State");
+	return state == 'Z' || state == 'X';
+}
+
+void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context)
+{
+	AUTO_CLOSE int fd = open_entry(pid, "task", O_DIRECTORY);
+	DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+	if (!directory)
+		return;
+
+	take_fd(&fd);
+	for (struct dirent *entry; (entry = readdir(directory));)
+		if (entry->d_name[0] != '.')
+			visit((pid_t)strtol(entry->d_name, NULL, 10), context);
+	closedir(directory);
+}
+
+struct relative {
+	pid_t pid;
+	pid_t parent;
+	bool ended;
+};
+
+/* Not every kernel has the "children" file, so this lists each process with its parent. */
+static size_t list_processes(struct relative **list)
+{
+	DIR *directory = opendir("/proc");
+	size_t count = 0;
+
+	for (struct dirent *entry; directory && (entry = readdir(directory));) {
+		AUTO_FREE char *status = NULL;
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+		if (pid <= 0 || proc_read(pid, "status", &status) < 0 || !status)
+			continue;
+
+		struct relative *longer = reallocarray(*list, count + 1, sizeof(**list));
+		if (!longer)
+			break;
+		*list = longer;
+		longer[count++] = (struct relative){
+			.pid = pid,
+			.parent = (pid_t)strtol(proc_field(status, "PPid"), NULL, 10),
+			.ended = *proc_field(status, "State") == 'Z',
+		};
+	}
+	if (directory)
+		closedir(directory);
+	return count;
+}
+
+int proc_signal_descendants(pid_t pid, int signal)
+{
+	AUTO_FREE struct relative *list = NULL;
+	size_t count = list_processes(&list);
+	size_t found = 0;
+	int alive = 0;
+
+	/* Descendants move to the front, where each in turn becomes the parent looked for. */
+	for (size_t next = 0;; pid = list[next++].pid) {
+		for (size_t i = found; i < count; i++) {
+			struct relative child = list[i];
+			if (child.parent != pid)
+				continue;
+			list[i] = list[found];
+			list[found++] = child;
+			alive += kill(child.pid, signal) == 0 && !child.ended;
+		}
+		if (next == found)
+			return alive;
+	}
+}
+
+struct fd_path proc_fd_path(int fd)
+{
+	struct fd_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+	return path;
+}
+
+pid_t proc_fork_sharing_files(void)
+{
+#if defined(__s390__) /* its clone() takes the stack first */
+	return (pid_t)syscall(SYS_clone, 0, CLONE_FILES | SIGCHLD, 0, 0, 0);
+#else
+	return (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
+#endif
+}

@@ -1,0 +1,45 @@
+/* What /proc says of a process or thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/*
+ * Reads /proc/PID/NAME into a terminated buffer that the caller frees, and returns its length.
+ *
+ * "status", "comm" and "wchan" never wait. "stat" waits while the process is in execve(), and
+ * "environ" also while its address space is locked.
+ */
+ssize_t proc_read(pid_t pid, const char *name, char **text);
+
+/* The same for a file of one short line, without its newline. */
+int proc_read_line(pid_t pid, const char *name, char *line, size_t size);
+
+/* What follows "KEY:" in the text of a status file, or an empty string. */
+const char *proc_field(const char *status, const char *key);
+
+/* Whether the thread is bound to die of a signal as soon as it leaves the kernel, or is dying. */
+bool proc_is_killed(pid_t tid);
+
+/* Whether the process's main thread has ended. Its other threads may be stuck for ever. */
+bool proc_has_ended(pid_t pid);
+
+/* Calls VISIT for each thread of PID. */
+void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context);
+
+/* Sends SIGNAL to every descendant of PID, and returns how many had not ended. */
+int proc_signal_descendants(pid_t pid, int signal);
+
+/* The path that reopens one of our descriptors, even one made with O_PATH. */
+struct fd_path {
+	char text[32];
+};
+
+struct fd_path proc_fd_path(int fd);
+
+/*
+ * Like fork(), but parent and child go on sharing one table of descriptors. No fork handler runs,
+ * so the child of a process with threads may make system calls only.
+ */
+pid_t proc_fork_sharing_files(void);
