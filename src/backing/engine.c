@@ -1,0 +1,101 @@
+/* Setting up the engine, and each thread's share of it. */
+#include <fcntl.h>
+#include <sched.h>
+
+#include "backing/backing.h"
+
+int backing_engine_init(struct backing_engine *engine, long fd_budget)
+{
+	*engine = (struct backing_engine){.fds_left = fd_budget};
+	engine->proc_fds = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return engine->proc_fds < 0 ? -errno : 0;
+}
+
+void backing_engine_destroy(struct backing_engine *engine)
+{
+	close(engine->proc_fds);
+}
+
+/* A seccomp filter may allow a ring to be made and forbid its use. */
+static int try_ring(struct io_uring *ring)
+{
+	io_uring_prep_nop(io_uring_get_sqe(ring));
+	return MIN(io_uring_submit_and_wait(ring, 1), 0);
+}
+
+int backing_engine_probe(struct backing_engine *engine)
+{
+	struct io_uring ring;
+	int r = io_uring_queue_init(1, &ring, 0);
+	if (r < 0)
+		return r;
+
+	struct io_uring_probe *probe = io_uring_get_probe_ring(&ring);
+	r = try_ring(&ring);
+
+	/* Before its helpers were the submitter's threads, they ignored its umask and /proc/self.
+	 */
+	if (r == 0 && (!probe || !(ring.features & IORING_FEAT_NATIVE_WORKERS)))
+		r = -EOPNOTSUPP;
+	for (int opcode = 0; r == 0 && opcode < (int)COUNT_OF(engine->opcodes); opcode++)
+		engine->opcodes[opcode] = io_uring_opcode_supported(probe, opcode);
+	engine->uring = r == 0;
+
+	io_uring_free_probe(probe);
+	io_uring_queue_exit(&ring);
+	return r;
+}
+
+bool backing_reserve_fd(struct backing_engine *engine)
+{
+	if (atomic_fetch_sub(&engine->fds_left, 1) > 0)
+		return true;
+	backing_return_fd(engine);
+	return false;
+}
+
+void backing_return_fd(struct backing_engine *engine)
+{
+	atomic_fetch_add(&engine->fds_left, 1);
+}
+
+void backing_init(struct backing *backing, struct backing_engine *engine)
+{
+	backing->engine = engine;
+
+	/* Before the ring exists, so that its kernel helpers share this thread's umask. */
+	backing->own_umask = unshare(CLONE_FS) == 0;
+	umask(0);
+}
+
+void backing_destroy(struct backing *backing)
+{
+	if (!backing->has_ring)
+		return;
+	io_uring_queue_exit(&backing->ring);
+	backing_return_fd(backing->engine);
+}
+
+void backing_reset(struct backing *backing)
+{
+	backing->io_ns = 0;
+	atomic_store_explicit(&backing->via, VIA_NONE, memory_order_relaxed);
+}
+
+void backing_note_route(struct backing *backing, enum via via)
+{
+	if (atomic_load_explicit(&backing->via, memory_order_relaxed) == VIA_NONE)
+		atomic_store_explicit(&backing->via, via, memory_order_relaxed);
+}
+
+mode_t backing_apply_umask(struct backing *backing, mode_t mode, mode_t mask)
+{
+	/* Masking by hand is second best: a default ACL should override the umask. */
+	if (!backing->own_umask)
+		return mode & ~mask;
+
+	if (backing->umask != mask)
+		umask(mask);
+	backing->umask = mask;
+	return mode;
+}

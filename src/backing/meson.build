@@ -1,0 +1,1 @@
+sources += files('calls.c', 'creds.c', 'engine.c')
