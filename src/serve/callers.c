@@ -1,0 +1,239 @@
+#include "serve/callers.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/proc.h"
+#include "base/text.h"
+
+/* Both caches are direct-mapped. A collision costs a second look and a repeated record. */
+#define SLOTS 4096
+
+/*
+ * A thread that comes back this soon has had no time to exec, or to die and have its id reused.
+ * So a busy caller costs a look at /proc only once in RECHECK_NS.
+ */
+#define SAME_PROGRAM_GAP_NS (100 * NS_PER_US)
+#define RECHECK_NS (20 * NS_PER_MS)
+
+struct program {
+	struct record_process process;
+	uint64_t stamp;  /* changes with exec and pid reuse; 0 if the environment was not read */
+	unsigned window; /* the last trace that has its record */
+};
+
+/* Slot locks are never held across a call, nor two at a time. */
+struct process_slot {
+	pthread_mutex_t lock;
+	struct program program;
+};
+
+struct thread_slot {
+	pthread_mutex_t lock;
+	pid_t tid;
+	struct program program;
+	int64_t checked_ns;
+	_Atomic int64_t seen_ns;
+};
+
+struct callers {
+	struct tracer *tracer;
+	struct thread_slot threads[SLOTS];
+	struct process_slot processes[SLOTS];
+};
+
+/* SLURM_PROCID is last, because the ranks of an mpirun inside a Slurm job all inherit it. */
+static const char *const rank_variables[] = {
+	"OMPI_COMM_WORLD_RANK", "PMIX_RANK",    "PMI_RANK", "PALS_RANKID",
+	"FLUX_TASK_RANK",       "SLURM_PROCID", NULL,
+};
+
+static const char *const job_variables[] = {
+	"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "PMIX_NAMESPACE", NULL,
+};
+
+struct callers *callers_new(struct tracer *tracer)
+{
+	/* Zeroed memory holds unlocked mutexes, and stays untouched until a slot is used. */
+	struct callers *callers = calloc(1, sizeof(*callers));
+
+	if (callers)
+		callers->tracer = tracer;
+	return callers;
+}
+
+void callers_free(struct callers *callers)
+{
+	free(callers);
+}
+
+static const char *first_value(const char *environment, size_t size, const char *const *names)
+{
+	for (; *names; names++) {
+		size_t length = strlen(*names);
+
+		for (const char *at = environment; at < environment + size; at += strlen(at) + 1)
+			if (strncmp(at, *names, length) == 0 && at[length] == '=' && at[length + 1])
+				return at + length + 1;
+	}
+	return "";
+}
+
+static int32_t parse_count(const char *text, int32_t otherwise)
+{
+	char *end;
+	long number = strtol(text, &end, 10);
+
+	return *text && !*end && number >= 0 && number <= INT32_MAX ? (int32_t)number : otherwise;
+}
+
+static void read_environment(pid_t tid, struct record_process *process)
+{
+	AUTO_FREE char *environment = NULL;
+	ssize_t size = proc_read(tid, "environ", &environment);
+	if (size < 0)
+		return;
+
+	process->rank = parse_count(first_value(environment, size, rank_variables), NO_RANK);
+	snprintf(process->job, sizeof(process->job), "%s",
+		 first_value(environment, size, job_variables));
+}
+
+/* A hash of the start time, and of the addresses of the code and the stack. */
+static uint64_t read_stamp(pid_t pid)
+{
+	char line[1024];
+	if (proc_read_line(pid, "stat", line, sizeof(line)) < 0)
+		return 0;
+
+	uint64_t stamp = 0;
+	const char *at = strrchr(line, ')');
+	for (int field = 3; at && field <= 28; field++) {
+		at = strchr(at + 1, ' ');
+		if (at && (field == 22 || field >= 26))
+			stamp = hash_mix(stamp, strtoull(at, NULL, 10));
+	}
+	return stamp | 1;
+}
+
+static bool is_current(const struct program *program, bool cautious)
+{
+	char comm[sizeof(program->process.comm) + 1];
+
+	if (!cautious)
+		return program->stamp != 0 && program->stamp == read_stamp(program->process.pid);
+	return proc_read_line(program->process.pid, "comm", comm, sizeof(comm)) < 0 ||
+	       strcmp(comm, program->process.comm) == 0;
+}
+
+static struct process_slot *lock_process(struct callers *callers, pid_t pid)
+{
+	struct process_slot *slot = &callers->processes[pid % SLOTS];
+
+	pthread_mutex_lock(&slot->lock);
+	return slot;
+}
+
+static bool same_process(const struct record_process *a, const struct record_process *b)
+{
+	return a->pid == b->pid && a->rank == b->rank && strcmp(a->comm, b->comm) == 0 &&
+	       strcmp(a->job, b->job) == 0;
+}
+
+/* Stores PROGRAM, unless another of its threads was quicker. */
+static void remember_program(struct callers *callers, struct program *program)
+{
+	struct process_slot *slot = lock_process(callers, program->process.pid);
+	const struct program *known = &slot->program;
+
+	if (same_process(&known->process, &program->process) &&
+	    (known->stamp == program->stamp || known->stamp == 0))
+		program->window = known->window;
+	slot->program = *program;
+	pthread_mutex_unlock(&slot->lock);
+}
+
+static bool find_program(struct callers *callers, pid_t tid, bool cautious,
+			 const struct caller *opener, struct program *program)
+{
+	AUTO_FREE char *status = NULL;
+	if (proc_read(tid, "status", &status) < 0)
+		return false;
+
+	pid_t pid = (pid_t)strtol(proc_field(status, "Tgid"), NULL, 10);
+	struct process_slot *slot = lock_process(callers, pid);
+	*program = slot->program;
+	pthread_mutex_unlock(&slot->lock);
+	if (program->process.pid == pid && is_current(program, cautious))
+		return true;
+
+	struct record_process *process = &program->process;
+	*program = (struct program){.process.rank = NO_RANK};
+	if (cautious && opener && opener->tid != 0)
+		*process = opener->process;
+	process->pid = pid;
+	process->uid = (uint32_t)strtoul(proc_field(status, "Uid"), NULL, 10);
+	proc_read_line(pid, "comm", process->comm, sizeof(process->comm));
+	if (!cautious) {
+		program->stamp = read_stamp(pid);
+		read_environment(tid, process);
+	}
+	remember_program(callers, program);
+	return true;
+}
+
+void callers_announce(struct callers *callers, struct trace_lane *lane,
+		      const struct record_process *process, int64_t now_ns)
+{
+	unsigned window = tracer_window(callers->tracer);
+	struct process_slot *slot = lock_process(callers, process->pid);
+
+	if (slot->program.process.pid != process->pid)
+		slot->program = (struct program){.process = *process};
+	bool lacking = slot->program.window != window;
+	slot->program.window = window;
+	pthread_mutex_unlock(&slot->lock);
+	if (lacking)
+		trace_process(lane, process, now_ns);
+}
+
+void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t tid, int64_t now_ns,
+		      bool cautious, const struct caller *opener, struct caller *caller)
+{
+	struct thread_slot *slot = &callers->threads[tid % SLOTS];
+	unsigned window = tracer_window(callers->tracer);
+
+	pthread_mutex_lock(&slot->lock);
+	struct program program = slot->program;
+	bool known = slot->tid == tid;
+	bool fresh = known && (cautious || program.stamp != 0) &&
+		     now_ns - slot->checked_ns < RECHECK_NS &&
+		     now_ns - slot->seen_ns < SAME_PROGRAM_GAP_NS;
+	pthread_mutex_unlock(&slot->lock);
+
+	if (!fresh || program.window != window) {
+		/* A thread's id that is not its process's may have passed to another process. */
+		bool valid = known && program.process.pid == tid && is_current(&program, cautious);
+
+		if (!valid && !find_program(callers, tid, cautious, opener, &program)) {
+			*caller = (struct caller){tid, {.pid = tid, .rank = NO_RANK}};
+			return;
+		}
+		callers_announce(callers, lane, &program.process, now_ns);
+		program.window = window;
+
+		pthread_mutex_lock(&slot->lock);
+		slot->tid = tid;
+		slot->program = program;
+		slot->checked_ns = now_ns;
+		pthread_mutex_unlock(&slot->lock);
+	}
+	*caller = (struct caller){tid, program.process};
+}
+
+void callers_seen(struct callers *callers, pid_t tid, int64_t now_ns)
+{
+	atomic_store_explicit(&callers->threads[tid % SLOTS].seen_ns, now_ns, memory_order_relaxed);
+}

@@ -1,0 +1,33 @@
+/* Who is calling: from a request's thread id to its process, rank and job. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "trace/tracer.h"
+
+struct callers;
+
+struct caller {
+	pid_t tid; /* 0 if unknown */
+	struct record_process process;
+};
+
+struct callers *callers_new(struct tracer *tracer);
+void callers_free(struct callers *callers);
+
+/*
+ * Fills in CALLER, and writes a process record if the trace lacks one.
+ *
+ * A caller may ask for reads, writes and closes while it holds its own address space or is in
+ * execve(), and looking at its environment would then deadlock. For those, CAUTIOUS reads only
+ * what never waits, and a process not seen before takes rank and job from OPENER (if not null).
+ */
+void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t tid, int64_t now_ns,
+		      bool cautious, const struct caller *opener, struct caller *caller);
+
+/* Notes that the thread's request has just ended. */
+void callers_seen(struct callers *callers, pid_t tid, int64_t now_ns);
+
+/* Writes the process record for a caller identified earlier, if the trace lacks it. */
+void callers_announce(struct callers *callers, struct trace_lane *lane,
+		      const struct record_process *process, int64_t now_ns);

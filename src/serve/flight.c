@@ -1,0 +1,162 @@
+/* Copies of requests that are in flight, for reports that outlive the worker's lock. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/proc.h"
+#include "base/text.h"
+#include "serve/internal.h"
+
+#define HELPER_PREFIX "iou-wrk-" /* followed by the id of the thread that it works for */
+
+static bool copy_strings(struct flight *flight)
+{
+	struct record_request *record = &flight->record;
+	const char **fields[] = {&record->path, &record->new_path, &record->target, &record->xattr};
+	size_t size = 1;
+
+	for (size_t i = 0; i < COUNT_OF(fields); i++)
+		size += *fields[i] ? strlen(*fields[i]) + 1 : 0;
+
+	char *at = flight->strings = malloc(size);
+	for (size_t i = 0; at && i < COUNT_OF(fields); i++) {
+		const char *original = *fields[i];
+
+		if (original) {
+			*fields[i] = at;
+			at = stpcpy(at, original) + 1;
+		}
+	}
+	return flight->strings != NULL;
+}
+
+struct flight *flights_add(struct flights *flights, const struct worker *worker, int64_t now_ns)
+{
+	const struct request *rq = worker->request;
+	struct flight *list = reallocarray(flights->list, flights->count + 1, sizeof(*list));
+	if (!list)
+		return NULL;
+
+	struct flight *flight = &list[flights->count];
+	flights->list = list;
+	*flight = (struct flight){
+		.record = rq->record,
+		.wait.age_ns = MAX(now_ns - rq->record.start_ns, 0),
+		.wait.deadline_ns = rq->allowed_ns,
+		.wait.via = worker->backing.via,
+		.abandoned = rq->abandoned,
+		.worker_tid = worker->tid,
+	};
+	if (!copy_strings(flight))
+		return NULL;
+	flights->count++;
+	return flight;
+}
+
+void flights_free(struct flights *flights)
+{
+	for (size_t i = 0; i < flights->count; i++)
+		free(flights->list[i].strings);
+	free(flights->list);
+	*flights = (struct flights){0};
+}
+
+static void read_wchan(struct flight *flight, pid_t tid)
+{
+	char wchan[sizeof(flight->wchan)];
+
+	/* "0" is a thread that runs, and io_wq_worker a helper with nothing to do. */
+	if (proc_read_line(tid, "wchan", wchan, sizeof(wchan)) < 0 || wchan[0] == '\0' ||
+	    strcmp(wchan, "0") == 0 || strcmp(wchan, "io_wq_worker") == 0)
+		return;
+	memcpy(flight->wchan, wchan, sizeof(wchan));
+	flight->wait.wchan = flight->wchan;
+}
+
+static void visit_helper(pid_t tid, void *context)
+{
+	struct flights *flights = context;
+	char name[32];
+
+	if (proc_read_line(tid, "comm", name, sizeof(name)) < 0 ||
+	    strncmp(name, HELPER_PREFIX, strlen(HELPER_PREFIX)) != 0)
+		return;
+
+	long owner = strtol(name + strlen(HELPER_PREFIX), NULL, 10);
+	for (size_t i = 0; i < flights->count; i++)
+		if (flights->list[i].worker_tid == owner)
+			read_wchan(&flights->list[i], tid);
+}
+
+/* Finds where each call waits: in the worker's io_uring helper if that is busy, else the worker. */
+void flights_locate(struct flights *flights)
+{
+	bool any_in_ring = false;
+
+	for (size_t i = 0; i < flights->count; i++) {
+		read_wchan(&flights->list[i], flights->list[i].worker_tid);
+		any_in_ring |= flights->list[i].wait.via == VIA_URING;
+	}
+	if (any_in_ring)
+		proc_each_thread(getpid(), visit_helper, flights);
+}
+
+static int by_age(const void *left, const void *right)
+{
+	const struct flight *a = left;
+	const struct flight *b = right;
+
+	return (a->record.start_ns > b->record.start_ns) -
+	       (a->record.start_ns < b->record.start_ns);
+}
+
+struct flights server_flights(struct server *server)
+{
+	struct flights flights = {0};
+	struct worker *worker;
+	int64_t now_ns = clock_now_ns();
+
+	pthread_mutex_lock(&server->pool.lock);
+	LIST_FOREACH(worker, &server->pool.workers, link) {
+		pthread_mutex_lock(&worker->lock);
+		if (worker->request)
+			flights_add(&flights, worker, now_ns);
+		pthread_mutex_unlock(&worker->lock);
+	}
+	pthread_mutex_unlock(&server->pool.lock);
+
+	if (flights.count > 0)
+		qsort(flights.list, flights.count, sizeof(*flights.list), by_age);
+	flights_locate(&flights);
+	return flights;
+}
+
+/* A path too long for a message keeps its end, which says most. */
+static void append_path(struct request_text *out, const char *lead, const char *path)
+{
+	const size_t room = 800;
+	size_t length = strlen(path);
+
+	text_append(out->text, sizeof(out->text), "%s%s%s", lead, length > room ? "..." : "",
+		    path + (length > room ? length - room : 0));
+}
+
+struct request_text request_describe(const struct record_request *record, const char *host)
+{
+	struct request_text out;
+	const size_t size = sizeof(out.text);
+
+	out.text[0] = '\0';
+	append_path(&out, "", record->path ? record->path : "?");
+	if (record->new_path)
+		append_path(&out, " to ", record->new_path);
+	if (record->has & HAS_OFFSET)
+		text_append(out.text, size, ", offset %" PRId64, record->offset);
+	if (record->has & HAS_SIZE)
+		text_append(out.text, size, ", size %" PRIu64, record->size);
+	if (record->rank != NO_RANK)
+		text_append(out.text, size, ", rank %d", record->rank);
+	if (record->pid != 0)
+		text_append(out.text, size, ", pid %d", record->pid);
+	text_append(out.text, size, ", host %s, flow %" PRIu64, host, record->flow);
+	return out;
+}

@@ -1,0 +1,222 @@
+#include "serve/request.h"
+
+#include "base/text.h"
+#include "base/units.h"
+#include "serve/internal.h"
+
+#define FULL_WARNING_INTERVAL_NS (10 * NS_PER_S)
+
+void request_init(struct request *rq, enum op op)
+{
+	struct worker *worker = worker_current();
+
+	*rq = (struct request){
+		.worker = worker,
+		.backing = &worker->backing,
+		.header = worker->message,
+		.scratch = worker->memory + 2 * worker->server->page_size,
+		.paths = {worker->paths[0], worker->paths[1]},
+		.record.op = worker->tmpfile ? OP_TMPFILE : op,
+		.record.start_ns = worker->received_ns,
+		.record.rank = NO_RANK,
+	};
+}
+
+int request_act_as(struct request *rq, const struct creds *creds)
+{
+	return creds_assume(&rq->worker->creds, creds);
+}
+
+static void warn_full(struct server *server, const char *what, const char *error)
+{
+	int64_t now_ns = clock_now_ns();
+	int64_t last_ns = server->warned_full_ns;
+
+	if ((last_ns == 0 || now_ns - last_ns > FULL_WARNING_INTERVAL_NS) &&
+	    atomic_compare_exchange_strong(&server->warned_full_ns, &last_ns, now_ns))
+		log_message(server->setup.log, "%s: new ones fail with %s (--max-workers is %u)",
+			    what, error, server->setup.config->max_workers);
+}
+
+static void mask_wake_signal(int how)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGNAL_WAKE);
+	pthread_sigmask(how, &set, NULL);
+}
+
+int request_begin_wait(struct request *rq)
+{
+	struct server *server = rq->worker->server;
+
+	/* A quarter of the workers is kept for other work, such as the holder's. */
+	if (++server->pool.lock_waiters > server->setup.config->max_workers * 3 / 4) {
+		server->pool.lock_waiters--;
+		warn_full(server, "too many requests wait for locks", "ENOLCK");
+		return -ENOLCK;
+	}
+	mask_wake_signal(SIG_UNBLOCK);
+	return 0;
+}
+
+void request_end_wait(struct request *rq)
+{
+	mask_wake_signal(SIG_BLOCK);
+	rq->worker->server->pool.lock_waiters--;
+}
+
+/* From here on the watchdog may answer in our place. */
+static void publish(struct request *rq)
+{
+	struct worker *worker = rq->worker;
+	struct server *server = worker->server;
+
+	rq->record.flow = atomic_fetch_add(&server->flows, 1) + 1;
+	rq->record.pid = rq->record.tid = rq->for_opener ? 0 : (int32_t)rq->header->pid;
+	rq->allowed_ns = rq->record.wait
+				 ? config_timeout_ns(server->setup.config, rq->record.op, true)
+				 : server->allowed_ns[rq->record.op];
+
+	pthread_mutex_lock(&worker->lock);
+	worker->request = rq;
+	pthread_mutex_unlock(&worker->lock);
+	if (server->watchdog.asleep)
+		watchdog_rouse(&server->watchdog);
+}
+
+/* Whether answering is still ours to do. */
+static bool settle(struct request *rq)
+{
+	pthread_mutex_lock(&rq->worker->lock);
+	bool ours = !rq->abandoned;
+	if (ours)
+		rq->worker->request = NULL;
+	pthread_mutex_unlock(&rq->worker->lock);
+	return ours;
+}
+
+/* Under the deadline, since a look at the caller's environment can wait. */
+static void identify_caller(struct request *rq)
+{
+	struct worker *worker = rq->worker;
+	struct callers *callers = worker->server->callers;
+
+	rq->caller.process.rank = NO_RANK;
+	if (rq->record.tid > 0) {
+		callers_identify(callers, worker->lane, rq->record.tid, rq->record.start_ns,
+				 rq->cautious, rq->opener, &rq->caller);
+	} else if (rq->opener && rq->opener->tid != 0) {
+		rq->caller = *rq->opener;
+		callers_announce(callers, worker->lane, &rq->caller.process, rq->record.start_ns);
+	}
+
+	pthread_mutex_lock(&worker->lock);
+	rq->record.pid = rq->caller.process.pid;
+	rq->record.tid = rq->caller.tid;
+	rq->record.rank = rq->caller.process.rank;
+	pthread_mutex_unlock(&worker->lock);
+}
+
+static void debug_start(const struct request *rq)
+{
+	const struct server_setup *setup = &rq->worker->server->setup;
+
+	log_debug(setup->log, "start '%s', deadline %s: %s", op_table[rq->record.op].name,
+		  rq->allowed_ns ? units_duration(rq->allowed_ns).text : "none",
+		  request_describe(&rq->record, tracer_host(setup->tracer)).text);
+}
+
+static void debug_end(const struct request *rq, const struct record_result *result)
+{
+	const char *error = result->ret < 0 ? text_errno_name((int)-result->ret) : NULL;
+
+	log_debug(rq->worker->server->setup.log, "end '%s' after %s%s: ret %lld%s%s, flow %llu",
+		  op_table[rq->record.op].name, units_duration(result->dur_ns).text,
+		  rq->abandoned ? " (late)" : "", (long long)result->ret, error ? " " : "",
+		  error ? error : "", (unsigned long long)rq->record.flow);
+}
+
+/* The reasons not to run a request at all. */
+static int admit(struct request *rq, struct record_result *result)
+{
+	struct worker *worker = rq->worker;
+	struct server *server = worker->server;
+
+	if (rq->essential) {
+		pool_exceed_limit(worker);
+	} else if (server->refusing) {
+		return -ENOTCONN;
+	} else if (worker->last_spare) {
+		/* To a lock request, EAGAIN would mean that somebody holds the lock. */
+		warn_full(server, "every worker is busy with a request", "EAGAIN");
+		return op_table[rq->record.op].category == CATEGORY_LOCK ? -ENOLCK : -EAGAIN;
+	}
+
+	result->blocked_by =
+		fence_pass(&server->fences, &rq->claim, rq->record.writeback, &rq->abandoned);
+	if (rq->abandoned && !rq->essential)
+		return -ECANCELED;
+	return result->blocked_by ? -ETIMEDOUT : 0;
+}
+
+static void conclude_late(struct request *rq, const struct request_steps *steps,
+			  const struct record_result *result)
+{
+	struct worker *worker = rq->worker;
+	struct server *server = worker->server;
+
+	steps->undo(rq, result->ret);
+	if (rq->claim.count > 0)
+		fence_lower(&server->fences, &rq->claim);
+	if (rq->cached_node)
+		wire_invalidate_later(server, rq->cached_node);
+	trace_late(worker->lane, &rq->record, result);
+
+	pthread_mutex_lock(&worker->lock);
+	worker->request = NULL;
+	pthread_mutex_unlock(&worker->lock);
+}
+
+void request_serve(struct request *rq, const struct request_steps *steps)
+{
+	struct worker *worker = rq->worker;
+	struct server *server = worker->server;
+	bool debug = server->setup.config->debug;
+	bool cpu = tracer_categories(server->setup.tracer) & CATEGORY_BIT(CATEGORY_CPU);
+	int64_t cpu_began_ns = cpu ? clock_read_ns(CLOCK_THREAD_CPUTIME_ID) : 0;
+	struct record_result result = {0};
+
+	worker->busy = true;
+	backing_reset(rq->backing);
+	publish(rq);
+	identify_caller(rq);
+	if (debug)
+		debug_start(rq);
+
+	result.ret = admit(rq, &result);
+	if (result.ret == 0)
+		result.ret = steps->handle(rq);
+	steps->finish(rq);
+
+	/* Taken before the answer, which may hand this CPU to the caller for a long time. */
+	int64_t end_ns = clock_now_ns();
+	result.dur_ns = end_ns - rq->record.start_ns;
+	result.io_ns = rq->backing->io_ns;
+	result.via = rq->backing->via;
+	result.cpu_ns = cpu ? clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began_ns : -1;
+
+	if (settle(rq)) {
+		callers_seen(server->callers, (pid_t)rq->header->pid, end_ns);
+		steps->answer(rq, result.ret);
+		trace_op(worker->lane, &rq->record, &result);
+		if (result.blocked_by && rq->cached_node)
+			wire_invalidate_later(server, rq->cached_node);
+	} else {
+		conclude_late(rq, steps, &result);
+	}
+	if (debug)
+		debug_end(rq, &result);
+	worker->busy = false;
+}

@@ -1,0 +1,70 @@
+/* Serves a FUSE connection with a pool of workers, and keeps their deadlines. */
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include "backing/backing.h"
+#include "config/config.h"
+#include "trace/tracer.h"
+
+struct server;
+
+/* All of it must outlive the server. */
+struct server_setup {
+	const struct config *config;
+	struct fuse_session *session; /* mounted */
+	struct backing_engine *engine;
+	struct tracer *tracer;
+	struct log *log;
+	int event_fd; /* an eventfd, written when a flag of server_state changes */
+};
+
+struct server_state {
+	bool ready;        /* the kernel's greeting has been answered */
+	bool disconnected; /* the mount is gone */
+	bool aborting;     /* a deadline was missed under --on-timeout abort */
+	uint64_t requests;
+	uint64_t timeouts;
+	uint64_t failed; /* requests that a deadline failed */
+	unsigned workers;
+	unsigned busy;               /* requests that are not yet answered and recorded */
+	int64_t oldest_writeback_ns; /* when it began; 0 if none is in flight */
+};
+
+/* A request that is in a worker's hands. */
+struct flight {
+	struct record_request record;
+	struct record_wait wait;
+	bool abandoned;
+	pid_t worker_tid;
+	char wchan[64];
+	char *strings; /* what the record points into */
+};
+
+struct flights {
+	struct flight *list;
+	size_t count;
+};
+
+struct server *server_start(const struct server_setup *setup, struct error *error);
+struct server_state server_state(struct server *server);
+
+/* What is in flight or abandoned, oldest first. Never waits on a worker's call. */
+struct flights server_flights(struct server *server);
+void flights_free(struct flights *flights);
+
+/* "/f, offset 0, size 4096, rank 3, pid 42, host n01, flow 9": a request, for messages. */
+struct request_text {
+	char text[2048];
+};
+
+struct request_text request_describe(const struct record_request *record, const char *host);
+
+/* From now on only essential requests are served. */
+void server_refuse_new(struct server *server);
+
+/* Answers all that is in flight with ENOTCONN, now and from now on; writeback only if told so. */
+void server_give_up(struct server *server, bool writeback_too);
+
+/* Frees the server if it is disconnected and no worker is stuck. Otherwise returns false. */
+bool server_free(struct server *server);

@@ -1,0 +1,311 @@
+/*
+ * The watchdog looks at each worker's request, and answers it when its time is up or its caller
+ * has been killed. It never waits on anything: not the store, the trace, the log or a worker.
+ */
+#include "base/proc.h"
+#include "base/thread.h"
+#include "base/units.h"
+#include "serve/internal.h"
+
+#define LONGEST_TICK_NS (20 * NS_PER_MS)
+#define SHORTEST_TICK_NS NS_PER_MS
+#define IDLE_AFTER_NS NS_PER_S
+#define CALLER_POLL_NS (200 * NS_PER_MS)
+#define INTERRUPT_LIFE_NS (2 * NS_PER_S)
+
+enum verdict {
+	VERDICT_SLOW,
+	VERDICT_TIMEOUT,
+	VERDICT_RELEASE, /* answered early, though no deadline was missed */
+	VERDICT_COUNT,
+};
+
+/* One look at all workers. Callers are freed during it, and reports follow. */
+struct round {
+	struct server *server;
+	int64_t now_ns;
+	int64_t next_ns;
+	bool any_request;
+	struct flights flights[VERDICT_COUNT];
+};
+
+void watchdog_rouse(struct watchdog *watchdog)
+{
+	pthread_mutex_lock(&watchdog->lock);
+	watchdog->asleep = false;
+	watchdog->roused = true;
+	pthread_cond_signal(&watchdog->wake);
+	pthread_mutex_unlock(&watchdog->lock);
+}
+
+/* Kept for a while, since it may overtake its request on the way to another worker. */
+void watchdog_note_interrupt(struct watchdog *watchdog, uint64_t unique)
+{
+	pthread_mutex_lock(&watchdog->lock);
+	watchdog->interrupts[watchdog->interrupt_count++ % INTERRUPT_SLOTS] =
+		(struct interrupt){unique, clock_now_ns()};
+	pthread_mutex_unlock(&watchdog->lock);
+}
+
+static bool was_interrupted(struct watchdog *watchdog, uint64_t unique, int64_t now_ns)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&watchdog->lock);
+	for (size_t back = 1; !found && back <= MIN(watchdog->interrupt_count, INTERRUPT_SLOTS);
+	     back++) {
+		const struct interrupt *interrupt =
+			&watchdog->interrupts[(watchdog->interrupt_count - back) % INTERRUPT_SLOTS];
+
+		if (now_ns - interrupt->at_ns > INTERRUPT_LIFE_NS)
+			break;
+		found = interrupt->unique == unique;
+	}
+	pthread_mutex_unlock(&watchdog->lock);
+	return found;
+}
+
+/* Answers in the worker's place. The fence goes up first, or the caller's next change could pass.
+ */
+static void abandon(struct round *round, struct worker *worker, int error)
+{
+	struct server *server = round->server;
+	struct request *rq = worker->request;
+	struct record_result result = {
+		.ret = error,
+		.dur_ns = MAX(clock_now_ns() - rq->record.start_ns, 0),
+		.cpu_ns = -1,
+		.via = worker->backing.via,
+	};
+
+	/* The call's own time is not known yet. Nearly all of the wait was spent in it. */
+	result.io_ns = result.via == VIA_NONE ? 0 : result.dur_ns;
+	rq->abandoned = true;
+	if (rq->claim.count > 0)
+		fence_raise(&server->fences, &rq->claim, rq->record.flow, error == -ETIMEDOUT);
+	wire_answer_error(server, rq->header->unique, error);
+	trace_op(server->watchdog.lane, &rq->record, &result);
+	if (rq->cached_node)
+		wire_invalidate_later(server, rq->cached_node);
+	worker->busy = false;
+}
+
+static void miss_deadline(struct round *round, struct worker *worker)
+{
+	struct server *server = round->server;
+	struct request *rq = worker->request;
+	enum on_timeout action = server->setup.config->on_timeout;
+
+	/* The application was told that these bytes are written, and an error would discard them.
+	 */
+	if (rq->record.writeback && action == ON_TIMEOUT_FAIL)
+		action = ON_TIMEOUT_WARN;
+
+	rq->reported_timeout = true;
+	server->timeouts++;
+	server->failed += action != ON_TIMEOUT_WARN;
+
+	struct flight *flight =
+		flights_add(&round->flights[VERDICT_TIMEOUT], worker, round->now_ns);
+	if (flight)
+		flight->wait.action = on_timeout_names[action];
+	if (action != ON_TIMEOUT_WARN && !rq->record.writeback)
+		abandon(round, worker, -ETIMEDOUT);
+}
+
+/* Whether the request is LIMIT_NS old. If not, the next round is held no later than that. */
+static bool is_due(struct round *round, const struct request *rq, int64_t limit_ns)
+{
+	int64_t left_ns = limit_ns - (round->now_ns - rq->record.start_ns);
+
+	if (limit_ns > 0 && left_ns > 0 && left_ns < round->next_ns - round->now_ns)
+		round->next_ns = round->now_ns + left_ns;
+	return limit_ns > 0 && left_ns <= 0;
+}
+
+/*
+ * The kernel interrupts a request only once, and not at all if it is asynchronous or comes from a
+ * process that is exiting. So we look for ourselves.
+ */
+static bool caller_is_killed(const struct round *round, struct request *rq)
+{
+	if (rq->for_opener || rq->header->pid == 0 ||
+	    round->now_ns - MAX(rq->looked_at_ns, rq->record.start_ns) < CALLER_POLL_NS)
+		return false;
+	rq->looked_at_ns = round->now_ns;
+	return proc_is_killed((pid_t)rq->header->pid);
+}
+
+static void examine_unanswered(struct round *round, struct worker *worker)
+{
+	struct server *server = round->server;
+	struct request *rq = worker->request;
+
+	if (!rq->reported_slow && is_due(round, rq, server->setup.config->slow_ns)) {
+		rq->reported_slow = true;
+		flights_add(&round->flights[VERDICT_SLOW], worker, round->now_ns);
+	}
+	if (!rq->reported_timeout && is_due(round, rq, rq->allowed_ns))
+		miss_deadline(round, worker);
+	if (rq->abandoned)
+		return;
+
+	if (server->watchdog.give_up >=
+	    (rq->record.writeback ? GIVE_UP_WRITEBACK_TOO : GIVE_UP_REQUESTS)) {
+		abandon(round, worker, -ENOTCONN);
+	} else if (rq->record.wait &&
+		   was_interrupted(&server->watchdog, rq->header->unique, round->now_ns)) {
+		rq->interrupted = true;
+	} else if (caller_is_killed(round, rq)) {
+		flights_add(&round->flights[VERDICT_RELEASE], worker, round->now_ns);
+		abandon(round, worker, -EINTR);
+	}
+}
+
+static void examine(struct round *round, struct worker *worker)
+{
+	pthread_mutex_lock(&worker->lock);
+	struct request *rq = worker->request;
+	if (rq && !rq->abandoned)
+		examine_unanswered(round, worker);
+
+	/* Sent in each round, since one may arrive just before the wait begins. */
+	if (rq && rq->record.wait && request_should_stop(rq))
+		pthread_kill(worker->thread, SIGNAL_WAKE);
+	round->any_request |= rq && (!rq->abandoned || rq->record.wait);
+	pthread_mutex_unlock(&worker->lock);
+}
+
+static void report(struct server *server, enum verdict verdict, const struct flight *flight)
+{
+	const struct record_request *record = &flight->record;
+	const char *name = op_table[record->op].name;
+	struct request_text what = request_describe(record, tracer_host(server->setup.tracer));
+	struct log *log = server->setup.log;
+
+	if (verdict == VERDICT_SLOW) {
+		trace_slow(server->watchdog.lane, record, &flight->wait);
+		log_message(log, "operation '%s' is slow, still running after %s: %s", name,
+			    units_duration(server->setup.config->slow_ns).text, what.text);
+	} else if (verdict == VERDICT_TIMEOUT) {
+		trace_timeout(server->watchdog.lane, record, &flight->wait);
+		log_message(log, "operation '%s' timed out after %s: %s%s", name,
+			    units_duration(flight->wait.deadline_ns).text, what.text,
+			    record->writeback ? " (writeback: still waiting, to keep its data)"
+					      : "");
+	} else {
+		log_message(log, "operation '%s' lost its caller to a signal after %s: %s", name,
+			    units_duration(flight->wait.age_ns).text, what.text);
+	}
+}
+
+static void hold_round(struct round *round)
+{
+	struct server *server = round->server;
+	struct worker *worker;
+
+	pthread_mutex_lock(&server->pool.lock);
+	LIST_FOREACH(worker, &server->pool.workers, link)
+		examine(round, worker);
+	pthread_mutex_unlock(&server->pool.lock);
+
+	for (int verdict = 0; verdict < VERDICT_COUNT; verdict++) {
+		struct flights *flights = &round->flights[verdict];
+
+		flights_locate(flights);
+		for (size_t i = 0; i < flights->count; i++)
+			report(server, verdict, &flights->list[i]);
+		flights_free(flights);
+	}
+	if (server->timeouts > 0 && server->setup.config->on_timeout == ON_TIMEOUT_ABORT)
+		server_raise(server, &server->aborting);
+}
+
+/* Returns false when it is time to quit. */
+static bool rest(struct watchdog *watchdog, int64_t until_ns)
+{
+	pthread_mutex_lock(&watchdog->lock);
+	while (!watchdog->roused && thread_wait_until(&watchdog->wake, &watchdog->lock, until_ns))
+		;
+	watchdog->roused = false;
+	bool quit = watchdog->quit;
+	pthread_mutex_unlock(&watchdog->lock);
+	return !quit;
+}
+
+/*
+ * It ticks while requests come, so that workers need not tell it of each. When none do, it sets
+ * "asleep", holds one more round for a request that missed the flag, and waits to be roused.
+ */
+static void *watch(void *argument)
+{
+	struct server *server = argument;
+	struct watchdog *watchdog = &server->watchdog;
+	uint64_t flows = 0;
+	int64_t active_ns = 0;
+
+	for (;;) {
+		struct round round = {.server = server, .now_ns = clock_now_ns()};
+		bool was_asleep = watchdog->asleep;
+
+		round.next_ns = round.now_ns + watchdog->tick_ns;
+		watchdog->in_round = true;
+		hold_round(&round);
+		watchdog->in_round = false;
+
+		if (round.any_request || flows != server->flows)
+			active_ns = round.now_ns;
+		flows = server->flows;
+
+		bool idle = round.now_ns - active_ns > IDLE_AFTER_NS;
+		if (idle != was_asleep)
+			watchdog->asleep = idle;
+		if (!rest(watchdog, idle && was_asleep ? INT64_MAX : round.next_ns))
+			return NULL;
+	}
+}
+
+/* No request may fall due before the first round that sees it. */
+static int64_t choose_tick(const struct server *server)
+{
+	const struct config *config = server->setup.config;
+	int64_t tick_ns = LONGEST_TICK_NS;
+
+	for (int op = 0; op < OP_COUNT; op++)
+		if (server->allowed_ns[op] > 0)
+			tick_ns = MIN(tick_ns, server->allowed_ns[op]);
+	if (config->slow_ns > 0)
+		tick_ns = MIN(tick_ns, config->slow_ns);
+	return MAX(tick_ns, SHORTEST_TICK_NS);
+}
+
+static void ignore_signal(int signal)
+{
+	(void)signal;
+}
+
+int watchdog_start(struct server *server)
+{
+	struct watchdog *watchdog = &server->watchdog;
+
+	/* Without SA_RESTART, so that it ends the wait. */
+	sigaction(SIGNAL_WAKE, &(struct sigaction){.sa_handler = ignore_signal}, NULL);
+
+	pthread_mutex_init(&watchdog->lock, NULL);
+	pthread_cond_init(&watchdog->wake, NULL);
+	watchdog->tick_ns = choose_tick(server);
+	watchdog->lane = trace_lane_new(server->setup.tracer, true);
+	if (!watchdog->lane)
+		return -ENOMEM;
+	return thread_start(&watchdog->thread, "flowfs-watchdog", watch, server);
+}
+
+void watchdog_stop(struct watchdog *watchdog)
+{
+	pthread_mutex_lock(&watchdog->lock);
+	watchdog->quit = true;
+	pthread_mutex_unlock(&watchdog->lock);
+	watchdog_rouse(watchdog);
+	pthread_join(watchdog->thread, NULL);
+	trace_lane_free(watchdog->lane);
+}
