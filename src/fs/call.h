@@ -1,0 +1,112 @@
+/* A request as the handlers see it: its nodes and handles, its arguments, and room for a result. */
+#pragma once
+
+#include <sys/statvfs.h>
+
+#include "fs/fs.h"
+#include "fs/handle.h"
+#include "fs/names.h"
+#include "fs/volumes.h"
+
+struct fs {
+	const struct config *config;
+	struct backing_engine *engine;
+	struct log *log;
+	atomic_bool warned_of_fds;
+	struct nodes nodes;
+	LIST_HEAD(, handle) handles; /* under the node table's lock */
+	struct volumes volumes;
+};
+
+/* One of the two places that a request can be about. */
+struct operand {
+	uint64_t id;
+	const char *name;      /* an entry of that directory, or null for the node itself */
+	struct handle *handle; /* or null */
+
+	/* Held from call_serve() on. */
+	struct node *node;
+	struct node *named; /* what the name referred to, if it is known and may be changed */
+	uint32_t version;   /* of the directory's names, when the request came */
+};
+
+struct call {
+	struct request rq;
+	struct fs *fs;
+	fuse_req_t fuse;
+	long (*handler)(struct call *call);
+
+	struct operand at;
+	struct operand to; /* rename, link, copy_file_range */
+	bool changes;      /* for an operation that CHANGES_BY_ARGUMENT */
+	bool on_open_file; /* no permission is checked, so the opener's credentials will do */
+	struct creds creds;
+
+	/* Arguments that the record does not hold. */
+	const void *data;
+	size_t data_size;
+	int flags;
+	mode_t umask;
+	bool for_exec;
+	dev_t device;
+	uint64_t lock_owner;
+	struct timespec times[2];
+
+	/* Results. */
+	struct node *entry; /* with a lookup count, which is the kernel's once it is told */
+	struct handle *opened;
+	bool keep_cache;
+	bool uncached; /* the handle must bypass the page cache, whatever the mode */
+	struct lock_owner *locker;
+	union {
+		struct stat attributes;
+		struct statvfs space;
+		struct flock lock;
+		off_t offset;
+	};
+};
+
+/* FILE may be null. Set the arguments, then serve. */
+void call_init(struct call *call, fuse_req_t fuse, enum op op, fuse_ino_t node,
+	       const struct fuse_file_info *file);
+void call_serve(struct call *call, long (*handler)(struct call *call));
+
+struct handle *call_handle_of(const struct fuse_file_info *file);
+
+static inline void call_set_range(struct call *call, off_t offset, uint64_t size)
+{
+	call->rq.record.has |= HAS_OFFSET | HAS_SIZE;
+	call->rq.record.offset = offset;
+	call->rq.record.size = size;
+}
+
+static inline void call_set_flags(struct call *call, unsigned flags)
+{
+	call->rq.record.has |= HAS_FLAGS;
+	call->rq.record.flags = flags;
+}
+
+static inline void call_set_mode(struct call *call, mode_t mode)
+{
+	call->rq.record.has |= HAS_MODE;
+	call->rq.record.mode = mode;
+}
+
+/* The mode to create with, once the caller's umask is in force. */
+mode_t call_creation_mode(struct call *call);
+
+/* Handlers start out acting as the caller. Both do nothing on a single-user mount. */
+int call_act_as_daemon(struct call *call);
+int call_act_as_caller(struct call *call);
+
+/* answer.c */
+void call_answer(struct call *call, long result);
+
+/* entry.c: makes the file behind FD the request's result, as NAME in PARENT. */
+enum entry_source {
+	ENTRY_LOOKED_UP, /* FD is O_PATH, and is taken */
+	ENTRY_OPENED,    /* FD stays the caller's */
+	ENTRY_UNNAMED,   /* likewise, and NAME is only for show */
+};
+
+int entry_adopt(struct call *call, const struct operand *place, int fd, enum entry_source source);

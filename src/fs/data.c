@@ -1,0 +1,185 @@
+/* Operations on the contents of an open file. */
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include "fs/handlers.h"
+
+static long handle_read(struct call *call)
+{
+	const struct record_request *record = &call->rq.record;
+	struct handle *handle = call->at.handle;
+
+	long r = handle_enter(handle, O_DIRECT, call->flags);
+	if (r < 0)
+		return r;
+
+	r = backing_read(call->rq.backing, handle->fd, call->rq.scratch,
+			 MIN(record->size, MAX_TRANSFER), record->offset);
+	handle_leave(handle);
+	return r;
+}
+
+static int sync_flags(int open_flags)
+{
+	if ((open_flags & O_SYNC) == O_SYNC)
+		return RWF_SYNC;
+	return open_flags & O_DSYNC ? RWF_DSYNC : 0;
+}
+
+/* An application deals with a short write itself. Writeback would take it for a whole one. */
+static long write_data(struct call *call)
+{
+	const struct record_request *record = &call->rq.record;
+	size_t done = 0;
+
+	do {
+		long r = backing_write(call->rq.backing, call->at.handle->fd,
+				       (const char *)call->data + done, record->size - done,
+				       record->offset + (off_t)done, sync_flags(call->flags));
+		if (r < 0 || (r == 0 && record->writeback))
+			return r < 0 ? r : -EIO;
+		done += r;
+	} while (record->writeback && done < record->size);
+	return (long)done;
+}
+
+static long handle_write(struct call *call)
+{
+	long r = handle_enter(call->at.handle, O_APPEND | O_DIRECT, call->flags);
+
+	/* A file with the append-only attribute keeps O_APPEND, and is only ever appended to. */
+	if (r == -EPERM && call->fs->config->cache == CACHE_WRITEBACK && !call->rq.record.writeback)
+		r = handle_enter(call->at.handle, O_DIRECT, call->flags);
+	if (r < 0)
+		return r;
+
+	r = write_data(call);
+	handle_leave(call->at.handle);
+	return r;
+}
+
+static long handle_fallocate(struct call *call)
+{
+	const struct record_request *record = &call->rq.record;
+
+	return backing_fallocate(call->rq.backing, call->at.handle->fd, (int)record->flags,
+				 record->offset, (off_t)record->size);
+}
+
+static long handle_lseek(struct call *call)
+{
+	const struct record_request *record = &call->rq.record;
+
+	call->offset = BACKING_SYSCALL(
+		call->rq.backing, lseek(call->at.handle->fd, record->offset, (int)record->flags));
+	return MIN(call->offset, 0);
+}
+
+static long handle_copy(struct call *call)
+{
+	off_t from = call->rq.record.offset;
+	off_t to = call->rq.record.new_offset;
+
+	long r = handle_enter(call->to.handle, O_APPEND, 0);
+	if (r < 0)
+		return r;
+
+	/* The answer counts bytes in 32 bits. */
+	r = BACKING_SYSCALL(call->rq.backing,
+			    copy_file_range(call->at.handle->fd, &from, call->to.handle->fd, &to,
+					    MIN(call->rq.record.size, 1024 * MIB), 0));
+	handle_leave(call->to.handle);
+	return r;
+}
+
+static long handle_fsync(struct call *call)
+{
+	return backing_fsync(call->rq.backing, call->at.handle->fd, call->rq.record.datasync);
+}
+
+void on_read(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t offset,
+	     struct fuse_file_info *file)
+{
+	struct call call;
+
+	call_init(&call, fuse, OP_READ, node, file);
+	call_set_range(&call, offset, size);
+	call.flags = file->flags;
+	call_serve(&call, handle_read);
+}
+
+void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t size, off_t offset,
+	      struct fuse_file_info *file)
+{
+	struct call call;
+
+	call_init(&call, fuse, OP_WRITE, node, file);
+	call_set_range(&call, offset, size);
+	call.data = data;
+	call.flags = file->writepage ? 0 : file->flags;
+
+	/* With a writeback cache it is the kernel that knows where the file ends. */
+	if (call.fs->config->cache == CACHE_WRITEBACK && !call.at.handle->direct_io)
+		call.flags &= ~O_APPEND;
+	call.rq.record.writeback = call.rq.for_opener = call.rq.essential = file->writepage;
+	call_serve(&call, handle_write);
+}
+
+void on_fallocate(fuse_req_t fuse, fuse_ino_t node, int mode, off_t offset, off_t length,
+		  struct fuse_file_info *file)
+{
+	struct call call;
+
+	call_init(&call, fuse, OP_FALLOCATE, node, file);
+	call_set_range(&call, offset, length);
+	if (mode)
+		call_set_flags(&call, mode);
+	call_serve(&call, handle_fallocate);
+}
+
+void on_lseek(fuse_req_t fuse, fuse_ino_t node, off_t offset, int whence,
+	      struct fuse_file_info *file)
+{
+	struct call call;
+
+	call_init(&call, fuse, OP_LSEEK, node, file);
+	call.rq.record.has |= HAS_OFFSET;
+	call.rq.record.offset = offset;
+	call_set_flags(&call, whence);
+	call_serve(&call, handle_lseek);
+}
+
+void on_copy_file_range(fuse_req_t fuse, fuse_ino_t node, off_t offset, struct fuse_file_info *file,
+			fuse_ino_t new_node, off_t new_offset, struct fuse_file_info *new_file,
+			size_t length, int flags)
+{
+	struct call call;
+
+	(void)flags; /* the kernel allows none */
+	call_init(&call, fuse, OP_COPY_FILE_RANGE, node, file);
+	call.to = (struct operand){.id = new_node, .handle = call_handle_of(new_file)};
+	call_set_range(&call, offset, length);
+	call.rq.record.has |= HAS_NEW_OFFSET;
+	call.rq.record.new_offset = new_offset;
+	call_serve(&call, handle_copy);
+}
+
+static void serve_fsync(fuse_req_t fuse, enum op op, fuse_ino_t node, bool datasync,
+			const struct fuse_file_info *file)
+{
+	struct call call;
+
+	call_init(&call, fuse, op, node, file);
+	call.rq.record.datasync = datasync;
+	call_serve(&call, handle_fsync);
+}
+
+void on_fsync(fuse_req_t fuse, fuse_ino_t node, int datasync, struct fuse_file_info *file)
+{
+	serve_fsync(fuse, OP_FSYNC, node, datasync, file);
+}
+
+void on_fsyncdir(fuse_req_t fuse, fuse_ino_t node, int datasync, struct fuse_file_info *file)
+{
+	serve_fsync(fuse, OP_FSYNCDIR, node, datasync, file);
+}

@@ -1,0 +1,155 @@
+#include "fs/fs.h"
+
+#include "fs/handlers.h"
+
+static void on_forget_many(fuse_req_t fuse, size_t count, struct fuse_forget_data *items)
+{
+	struct nodes *nodes = &((struct fs *)fuse_req_userdata(fuse))->nodes;
+
+	fuse_reply_none(fuse);
+	for (size_t i = 0; i < count; i++) {
+		nodes_lock(nodes);
+		node_forget(nodes, nodes_find(nodes, items[i].ino), items[i].nlookup);
+		nodes_unlock(nodes);
+	}
+}
+
+static void on_forget(fuse_req_t fuse, fuse_ino_t node, uint64_t lookups)
+{
+	on_forget_many(fuse, 1, &(struct fuse_forget_data){node, lookups});
+}
+
+const struct fuse_lowlevel_ops fs_operations = {
+	.lookup = on_lookup,
+	.forget = on_forget,
+	.forget_multi = on_forget_many,
+	.getattr = on_getattr,
+	.setattr = on_setattr,
+	.readlink = on_readlink,
+	.mknod = on_mknod,
+	.mkdir = on_mkdir,
+	.unlink = on_unlink,
+	.rmdir = on_rmdir,
+	.symlink = on_symlink,
+	.rename = on_rename,
+	.link = on_link,
+	.open = on_open,
+	.read = on_read,
+	.write = on_write,
+	.flush = on_flush,
+	.release = on_release,
+	.fsync = on_fsync,
+	.opendir = on_opendir,
+	.readdir = on_readdir,
+	.releasedir = on_releasedir,
+	.fsyncdir = on_fsyncdir,
+	.statfs = on_statfs,
+	.setxattr = on_setxattr,
+	.getxattr = on_getxattr,
+	.listxattr = on_listxattr,
+	.removexattr = on_removexattr,
+	.access = on_access,
+	.create = on_create,
+	.getlk = on_getlk,
+	.setlk = on_setlk,
+	.ioctl = on_ioctl,
+	.flock = on_flock,
+	.fallocate = on_fallocate,
+	.copy_file_range = on_copy_file_range,
+	.lseek = on_lseek,
+};
+
+int fs_new(struct fs **fs, int root_fd, const struct config *config, struct backing_engine *engine,
+	   struct log *log, unsigned fd_cache)
+{
+	AUTO_CLOSE int fd = root_fd;
+	AUTO_FREE struct fs *fresh = calloc(1, sizeof(*fresh));
+	if (!fresh)
+		return -ENOMEM;
+
+	fresh->config = config;
+	fresh->engine = engine;
+	fresh->log = log;
+	pthread_mutex_init(&fresh->volumes.lock, NULL);
+
+	struct backing backing = {.engine = engine};
+	struct identity root;
+	struct stat attributes;
+	int r = volumes_identify(&fresh->volumes, &backing, fd, &root, &attributes);
+	if (r == 0)
+		r = nodes_init(&fresh->nodes, take_fd(&fd), &root, fd_cache);
+	if (r < 0)
+		return r;
+
+	*fs = fresh;
+	fresh = NULL;
+	return 0;
+}
+
+void fs_free(struct fs *fs)
+{
+	/* The kernel drops the releases that it has not sent when the mount ends. */
+	while (!LIST_EMPTY(&fs->handles)) {
+		struct handle *handle = LIST_FIRST(&fs->handles);
+
+		handle_retire(fs, handle);
+		handle_put(fs, handle);
+	}
+	nodes_destroy(&fs->nodes);
+	free(fs);
+}
+
+void fs_set_own_device(struct fs *fs, dev_t device)
+{
+	fs->volumes.own_device = device;
+}
+
+size_t fs_each_open_file(struct fs *fs, void (*visit)(const struct open_file *, void *context),
+			 void *context)
+{
+	char buffer[RECORD_PATH_MAX];
+	const struct handle *handle;
+	size_t count = 0;
+
+	/* Not nodes_unlock(), which may block: this serves callers that must not. */
+	nodes_lock(&fs->nodes);
+	LIST_FOREACH(handle, &fs->handles, fs_link) {
+		count++;
+		if (visit)
+			visit(&(struct open_file){handle->node->id,
+						  names_path(handle->node, handle->alias, NULL,
+							     buffer),
+						  &handle->opener.process, handle->writable},
+			      context);
+	}
+	pthread_mutex_unlock(&fs->nodes.lock);
+	return count;
+}
+
+struct node_list {
+	uint64_t *ids;
+	size_t count;
+};
+
+static void note_if_writable(const struct open_file *file, void *context)
+{
+	struct node_list *list = context;
+	uint64_t *longer =
+		file->writable ? reallocarray(list->ids, list->count + 1, sizeof(*longer)) : NULL;
+
+	if (longer) {
+		list->ids = longer;
+		longer[list->count++] = file->node;
+	}
+}
+
+/* Only a file that is open for writing can have dirty pages, and invalidation writes them out. */
+void fs_flush_caches(struct fs *fs, struct fuse_session *session)
+{
+	struct node_list list = {0};
+
+	fs_each_open_file(fs, note_if_writable, &list);
+	for (size_t i = 0; i < list.count; i++)
+		fuse_lowlevel_notify_inval_inode(session, list.ids[i], 0, 0);
+	free(list.ids);
+}

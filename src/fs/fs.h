@@ -1,0 +1,35 @@
+/* The passthrough filesystem: what each request does on the backing directory. */
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include "backing/backing.h"
+#include "base/log.h"
+#include "config/config.h"
+
+struct fs;
+
+/* Their user data is a struct fs. */
+extern const struct fuse_lowlevel_ops fs_operations;
+
+/* Takes ROOT_FD. Looks at the directory, and so may block. */
+int fs_new(struct fs **fs, int root_fd, const struct config *config, struct backing_engine *engine,
+	   struct log *log, unsigned fd_cache);
+void fs_free(struct fs *fs);
+
+/* Tells it the device number of its own mount, which it must never enter. */
+void fs_set_own_device(struct fs *fs, dev_t device);
+
+struct open_file {
+	uint64_t node;
+	const char *path;
+	const struct record_process *opener;
+	bool writable;
+};
+
+/* VISIT, which may be null, runs under a lock and must not block. Returns how many there are. */
+size_t fs_each_open_file(struct fs *fs, void (*visit)(const struct open_file *, void *context),
+			 void *context);
+
+/* Has the kernel write out every dirty page, and waits for as long as that takes. */
+void fs_flush_caches(struct fs *fs, struct fuse_session *session);

@@ -1,0 +1,114 @@
+#include "fs/handle.h"
+
+#include <fcntl.h>
+
+#include "fs/call.h"
+#include "fs/lock.h"
+
+#define STATUS_FLAGS (O_APPEND | O_DIRECT | O_NOATIME)
+
+int handle_reserve(struct call *call)
+{
+	struct fs *fs = call->fs;
+
+	if (backing_reserve_fd(fs->engine))
+		return 0;
+	if (!atomic_exchange(&fs->warned_of_fds, true))
+		log_message(
+			fs->log,
+			"too many files are open through the mount: more fail with EMFILE (raise the hard limit, ulimit -Hn, before mounting)");
+	return -EMFILE;
+}
+
+int handle_open(struct call *call, struct node *node, int fd, int flags)
+{
+	struct fs *fs = call->fs;
+	struct handle *handle = malloc(sizeof(*handle));
+	struct creds creds;
+
+	if (!handle || creds_copy(&creds, &call->creds) < 0) {
+		free(handle);
+		close(fd);
+		backing_return_fd(fs->engine);
+		return -ENOMEM;
+	}
+	*handle = (struct handle){
+		.references = 1,
+		.fd = fd,
+		.node = node,
+		.flow = call->rq.record.flow,
+		.opener = call->rq.caller,
+		.creds = creds,
+		.writable = (flags & O_ACCMODE) != O_RDONLY,
+		.direct_io = fs->config->cache == CACHE_NONE || call->uncached,
+		.gate = PTHREAD_MUTEX_INITIALIZER,
+		.gate_free = PTHREAD_COND_INITIALIZER,
+		.status_flags = flags & STATUS_FLAGS,
+	};
+
+	nodes_lock(&fs->nodes);
+	node->references++;
+	handle->alias = node->aliases;
+	LIST_INSERT_HEAD(&node->handles, handle, link);
+	LIST_INSERT_HEAD(&fs->handles, handle, fs_link);
+	nodes_unlock(&fs->nodes);
+	call->opened = handle;
+	return 0;
+}
+
+void handle_retire(struct fs *fs, struct handle *handle)
+{
+	if (handle->took_locks)
+		locks_release_handle(fs, handle);
+
+	nodes_lock(&fs->nodes);
+	handle->alias = NULL;
+	LIST_REMOVE(handle, link);
+	LIST_REMOVE(handle, fs_link);
+	nodes_unlock(&fs->nodes);
+}
+
+void handle_put(struct fs *fs, struct handle *handle)
+{
+	if (!handle || --handle->references > 0)
+		return;
+
+	cleanup_close(&handle->fd);
+	backing_return_fd(fs->engine);
+	nodes_lock(&fs->nodes);
+	node_put(&fs->nodes, handle->node);
+	nodes_unlock(&fs->nodes);
+	creds_free(&handle->creds);
+	free(handle);
+}
+
+/*
+ * The application can change its flags with F_SETFL, and writeback through its handle must have
+ * neither. Changing the one descriptor, unlike reopening the file, needs no permission.
+ */
+int handle_enter(struct handle *handle, int mask, int flags)
+{
+	int r = 0;
+
+	pthread_mutex_lock(&handle->gate);
+	while (((handle->status_flags ^ flags) & mask) && handle->users > 0)
+		pthread_cond_wait(&handle->gate_free, &handle->gate);
+
+	int wanted = (handle->status_flags & ~mask) | (flags & mask);
+	if (wanted != handle->status_flags)
+		r = (int)or_errno(fcntl(handle->fd, F_SETFL, wanted));
+	if (r == 0) {
+		handle->status_flags = wanted;
+		handle->users++;
+	}
+	pthread_mutex_unlock(&handle->gate);
+	return r;
+}
+
+void handle_leave(struct handle *handle)
+{
+	pthread_mutex_lock(&handle->gate);
+	if (--handle->users == 0)
+		pthread_cond_broadcast(&handle->gate_free);
+	pthread_mutex_unlock(&handle->gate);
+}

@@ -1,0 +1,48 @@
+/* An open file or directory. It outlives its release for as long as a call still uses it. */
+#pragma once
+
+#include "fs/nodes.h"
+#include "serve/request.h"
+
+struct call;
+struct fs;
+
+struct handle {
+	atomic_uint references;
+	int fd;
+	struct node *node; /* holds a reference */
+	uint64_t flow;
+	struct caller opener;
+	struct creds creds; /* the opener's */
+	bool writable;
+	bool direct_io;
+	atomic_bool took_locks;
+	_Atomic int64_t closed_ns; /* the latest close() of one of its descriptors */
+
+	/* Under the node table's lock. */
+	struct alias *alias; /* the name that it was opened by, while that lasts */
+	LIST_ENTRY(handle) link;
+	LIST_ENTRY(handle) fs_link;
+
+	/* Calls that agree on the descriptor's status flags share it; others wait their turn. */
+	pthread_mutex_t gate;
+	pthread_cond_t gate_free;
+	unsigned users;
+	int status_flags;
+
+	off_t position; /* of a directory, under the gate's mutex; -1 if unknown */
+};
+
+/* Claims room for one more open file, before a call that may create or truncate it. */
+int handle_reserve(struct call *call);
+
+/* Makes the handle that CALL answers with. Takes FD and the reservation, even on failure. */
+int handle_open(struct call *call, struct node *node, int fd, int flags);
+
+/* Takes it off its node, and drops the locks that it holds. The kernel's reference remains. */
+void handle_retire(struct fs *fs, struct handle *handle);
+void handle_put(struct fs *fs, struct handle *handle); /* may be null */
+
+/* Brackets a call for which the flags in MASK (O_APPEND, O_DIRECT) must be as in FLAGS. */
+int handle_enter(struct handle *handle, int mask, int flags);
+void handle_leave(struct handle *handle);

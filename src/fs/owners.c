@@ -1,0 +1,195 @@
+/* The descriptors that hold fcntl locks, one for each owner and node. */
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "base/proc.h"
+#include "fs/lock.h"
+
+#define MAX_SUSPECTS 256
+
+/* Needs the table's lock. */
+static struct lock_owner *use_owner(const struct call *call)
+{
+	struct lock_owner *owner;
+
+	LIST_FOREACH(owner, &call->at.node->lock_owners, link) {
+		if (owner->id == call->lock_owner) {
+			owner->users++;
+			break;
+		}
+	}
+	return owner;
+}
+
+struct lock_owner *locks_find_owner(struct call *call)
+{
+	nodes_lock(&call->fs->nodes);
+	struct lock_owner *owner = use_owner(call);
+	nodes_unlock(&call->fs->nodes);
+	return owner;
+}
+
+static void free_owner(struct fs *fs, struct lock_owner *owner)
+{
+	cleanup_close(&owner->fd);
+	backing_return_fd(fs->engine);
+	free(owner);
+}
+
+void locks_put_owner(struct fs *fs, struct lock_owner *owner)
+{
+	if (!owner)
+		return;
+
+	nodes_lock(&fs->nodes);
+	bool unused = --owner->users == 0 && !owner->listed;
+	nodes_unlock(&fs->nodes);
+	if (unused)
+		free_owner(fs, owner);
+}
+
+/* For reading and writing if possible, since the owner may go on to lock through another handle. */
+static int open_for_locks(struct call *call)
+{
+	int fd = call->at.handle->fd;
+	const int modes[] = {O_RDWR, fcntl(fd, F_GETFL) & (O_ACCMODE | O_APPEND)};
+
+	for (size_t i = 0; i < COUNT_OF(modes); i++) {
+		long own = BACKING_ASIDE(call->rq.backing,
+					 open(proc_fd_path(fd).text, modes[i] | O_CLOEXEC));
+		if (own >= 0)
+			return (int)own;
+	}
+
+	/* The file's mode has shut us out since it was opened. */
+	return (int)or_errno(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+}
+
+int locks_obtain_owner(struct call *call, struct lock_owner **owner)
+{
+	*owner = locks_find_owner(call);
+	if (*owner)
+		return 0;
+	if (handle_reserve(call) < 0)
+		return -ENOLCK;
+
+	struct lock_owner *fresh = malloc(sizeof(*fresh));
+	if (!fresh) {
+		backing_return_fd(call->fs->engine);
+		return -ENOLCK;
+	}
+	*fresh = (struct lock_owner){
+		.id = call->lock_owner,
+		.pid = call->rq.caller.process.pid,
+		.fd = open_for_locks(call),
+		.users = 1,
+		.listed = true,
+		.handle = call->at.handle,
+	};
+
+	/* Another of the owner's threads may have been quicker. */
+	nodes_lock(&call->fs->nodes);
+	*owner = use_owner(call);
+	if (!*owner && fresh->fd >= 0) {
+		LIST_INSERT_HEAD(&call->at.node->lock_owners, fresh, link);
+		*owner = fresh;
+	}
+	nodes_unlock(&call->fs->nodes);
+	if (*owner != fresh)
+		free_owner(call->fs, fresh);
+	return *owner ? 0 : -ENOLCK;
+}
+
+static void unlock_all(const struct lock_owner *owner)
+{
+	fcntl(owner->fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+}
+
+/* Needs the table's lock. */
+static void unlist(struct lock_owner *owner)
+{
+	if (owner->listed)
+		LIST_REMOVE(owner, link);
+	owner->listed = false;
+}
+
+void locks_close_owner(struct call *call)
+{
+	struct lock_owner *owner = locks_find_owner(call);
+	if (!owner)
+		return;
+
+	unlock_all(owner);
+
+	/* If another of its threads waits for a lock, that lock is still to be granted and kept. */
+	nodes_lock(&call->fs->nodes);
+	if (owner->users == 1)
+		unlist(owner);
+	else
+		owner->handle = NULL;
+	nodes_unlock(&call->fs->nodes);
+	locks_put_owner(call->fs, owner);
+}
+
+static struct lock_owner *take_owner_of(struct fs *fs, const struct handle *handle)
+{
+	struct lock_owner *owner;
+
+	nodes_lock(&fs->nodes);
+	LIST_FOREACH(owner, &handle->node->lock_owners, link) {
+		if (owner->handle == handle) {
+			owner->users++;
+			unlist(owner);
+			break;
+		}
+	}
+	nodes_unlock(&fs->nodes);
+	return owner;
+}
+
+/* Explicitly, since a hung call can keep the descriptors open. */
+void locks_release_handle(struct fs *fs, struct handle *handle)
+{
+	flock(handle->fd, LOCK_UN);
+	for (struct lock_owner *owner; (owner = take_owner_of(fs, handle));) {
+		unlock_all(owner);
+		locks_put_owner(fs, owner);
+	}
+}
+
+static bool holds(const struct lock_owner *owner, const struct flock *conflict)
+{
+	/* Since Linux 6.6 a query with F_UNLCK finds a descriptor's own lock. */
+	struct flock query = {F_UNLCK, SEEK_SET, conflict->l_start, conflict->l_len, 0};
+	if (fcntl(owner->fd, F_OFD_GETLK, &query) == 0)
+		return query.l_type == conflict->l_type && query.l_start == conflict->l_start &&
+		       query.l_len == conflict->l_len;
+
+	/* Before that, the holder is the one whom the lock does not hinder. */
+	query.l_type = F_WRLCK;
+	return fcntl(owner->fd, F_OFD_GETLK, &query) == 0 && query.l_type == F_UNLCK;
+}
+
+pid_t locks_find_holder(struct call *call, const struct flock *conflict)
+{
+	struct lock_owner *suspects[MAX_SUSPECTS];
+	struct lock_owner *owner;
+	size_t count = 0;
+	pid_t pid = 0;
+
+	nodes_lock(&call->fs->nodes);
+	LIST_FOREACH(owner, &call->at.node->lock_owners, link) {
+		if (owner->id != call->lock_owner && count < MAX_SUSPECTS) {
+			owner->users++;
+			suspects[count++] = owner;
+		}
+	}
+	nodes_unlock(&call->fs->nodes);
+
+	for (size_t i = 0; i < count; i++) {
+		if (pid == 0 && holds(suspects[i], conflict))
+			pid = suspects[i]->pid;
+		locks_put_owner(call->fs, suspects[i]);
+	}
+	return pid;
+}

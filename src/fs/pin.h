@@ -1,0 +1,21 @@
+/* A descriptor of a node, which stays open and its own until it is unpinned. */
+#pragma once
+
+#include "fs/call.h"
+
+struct pin {
+	struct fs *fs;
+	struct node *node;     /* whose cached descriptor it is, */
+	struct handle *handle; /* or whose open file */
+	int fd;                /* may be O_PATH, and may be a symlink's */
+};
+
+#define PIN_NONE ((struct pin){.fd = -1})
+#define AUTO_UNPIN CLEANUP(pin_release)
+
+/* Reopens the node by name if need be. -ESTALE if none of its names leads to it any more. */
+int pin_node(struct call *call, struct node *node, struct pin *pin);
+void pin_release(struct pin *pin);
+
+/* The same for what the request is about, through its handle if it has one. */
+int pin_subject(struct call *call, struct pin *pin);
