@@ -38,6 +38,12 @@ sources = []
 subdir('src/base')
 subdir('src/config')
 subdir('src/trace')
+subdir('src/backing')
+subdir('src/serve')
+subdir('src/fs')
+subdir('src/control')
+subdir('src/daemon')
+subdir('src/cli')
 
 core = static_library('flowfs', sources, include_directories: includes, dependencies: libraries)
 core_dependency = declare_dependency(
@@ -45,5 +51,7 @@ core_dependency = declare_dependency(
   include_directories: includes,
   dependencies: libraries,
 )
+
+executable('flowfs', 'src/cli/main.c', dependencies: core_dependency, install: true)
 
 subdir('tests/unit')

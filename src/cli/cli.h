@@ -1,0 +1,26 @@
+/* The subcommands. Each gets its own name as ARGV[0], and returns the exit status. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/util.h"
+
+enum {
+	EXIT_USAGE = 2,
+
+	/* As timeout(1) has them. */
+	EXIT_TIMED_OUT = 124,
+	EXIT_RUN_FAILED = 125,
+	EXIT_CANNOT_RUN = 126,
+	EXIT_NOT_FOUND = 127,
+};
+
+int cli_mount(int argc, char **argv);
+int cli_run(int argc, char **argv);
+int cli_unmount(int argc, char **argv);
+
+/* Prints "flowfs: " and one harmless line on standard error, and returns STATUS. */
+int cli_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Prints the subcommand's usage line and summary on standard output. */
+void cli_print_usage(const char *name);

@@ -1,0 +1,10 @@
+/* The COMMAND of `flowfs run`. */
+#pragma once
+
+#include "cli/launcher.h"
+
+/*
+ * Runs it while relaying the daemon's messages, ends it on a signal or an abort, and returns its
+ * status as a shell would. One that cannot be killed is left behind.
+ */
+int command_run(struct launcher *launcher, char **argv);

@@ -1,0 +1,46 @@
+/*
+ * What `mount` and `run` share: starting a daemon, relaying its messages and asking it to end. The
+ * launcher never touches the store or waits for standard error, so it can always finish.
+ */
+#pragma once
+
+#include <signal.h>
+
+#include "base/log.h"
+#include "daemon/daemon.h"
+
+struct launcher {
+	struct channel channel;
+	struct log *log;
+	int signal_fd;
+	sigset_t original_mask;
+	struct sigaction original_sigchld;
+
+	/* What the daemon has said. */
+	pid_t daemon;
+	char step[512];
+	char mount[PATH_MAX];
+	bool ready;
+	bool refused;
+	bool aborting;
+	bool gone; /* the connection has closed */
+	json_t *done;
+
+	/* Requests to end: SIGINT, SIGTERM, SIGHUP and SIGQUIT. */
+	unsigned signals;
+	int last_signal;
+	bool from_terminal; /* it went to the whole process group */
+	int64_t signalled_ns;
+};
+
+/* Returns once the mount answers, or false after saying why not. Call launcher_close() anyway. */
+bool launcher_start(struct launcher *launcher, const struct daemon_plan *plan);
+void launcher_close(struct launcher *launcher);
+
+/* Waits for one batch of news from the daemon or a signal, until UNTIL_NS at most. */
+void launcher_wait(struct launcher *launcher, int64_t until_ns);
+
+/* Asks the daemon to end, and waits until it has. Returns false if it died instead. */
+bool launcher_finish(struct launcher *launcher);
+
+json_int_t launcher_total(const struct launcher *launcher, const char *key);

@@ -1,0 +1,89 @@
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "cli/cli.h"
+
+static const struct subcommand {
+	const char *name;
+	int (*run)(int argc, char **argv);
+	const char *arguments;
+	const char *summary;
+} subcommands[] = {
+	{"run", cli_run, "[OPTIONS] DIR -- COMMAND...",
+	 "Mount over DIR, run COMMAND, unmount, and print a summary."},
+	{"mount", cli_mount, "[OPTIONS] DIR [MOUNTPOINT]",
+	 "Mount DIR on MOUNTPOINT, or over itself, and trace what passes."},
+	{"unmount", cli_unmount, "[--force] MOUNTPOINT",
+	 "End a mount, and return once its trace is complete on disk."},
+};
+
+static const struct subcommand *find(const char *name)
+{
+	for (size_t i = 0; i < COUNT_OF(subcommands); i++)
+		if (strcmp(name, subcommands[i].name) == 0)
+			return &subcommands[i];
+	return NULL;
+}
+
+void cli_print_usage(const char *name)
+{
+	const struct subcommand *subcommand = find(name);
+
+	if (subcommand)
+		printf("Usage: flowfs %s %s\n%s\n\n", name, subcommand->arguments,
+		       subcommand->summary);
+}
+
+static void print_overview(FILE *out)
+{
+	fputs("flowfs traces what programs do in a directory, and puts a deadline on it.\n\nUsage:\n",
+	      out);
+	for (size_t i = 0; i < COUNT_OF(subcommands); i++)
+		fprintf(out, "  flowfs %s %s\n      %s\n", subcommands[i].name,
+			subcommands[i].arguments, subcommands[i].summary);
+	fputs("\nEach takes --help. flowfs --version prints the version.\n", out);
+}
+
+static int refuse(const char *name)
+{
+	char names[256] = "";
+
+	for (size_t i = 0; i < COUNT_OF(subcommands); i++)
+		text_append(names, sizeof(names), "%s%s", i ? ", " : "", subcommands[i].name);
+	return cli_fail(EXIT_USAGE, "unknown command '%s': use one of %s", name, names);
+}
+
+/* Otherwise a socket or a trace could get one of these numbers, and our messages with it. */
+static void fill_standard_fds(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR | O_CLOEXEC) < 0)
+			return;
+}
+
+int main(int argc, char **argv)
+{
+	fill_standard_fds();
+	if (argc < 2) {
+		print_overview(stderr);
+		return EXIT_USAGE;
+	}
+
+	const char *name = argv[1];
+	if (strcmp(name, "--version") == 0 || strcmp(name, "-V") == 0) {
+		puts("flowfs " FLOWFS_VERSION);
+		return EXIT_SUCCESS;
+	}
+	if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+		const struct subcommand *topic = argc > 2 ? find(argv[2]) : NULL;
+
+		if (topic)
+			return topic->run(2, (char *[]){argv[2], "--help", NULL});
+		print_overview(stdout);
+		return EXIT_SUCCESS;
+	}
+
+	const struct subcommand *subcommand = find(name);
+	return subcommand ? subcommand->run(argc - 1, argv + 1) : refuse(name);
+}

@@ -1,0 +1,8 @@
+sources += files(
+  'cli.c',
+  'command.c',
+  'launcher.c',
+  'mount.c',
+  'run.c',
+  'unmount.c',
+)

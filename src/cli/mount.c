@@ -1,0 +1,43 @@
+/* flowfs mount */
+#include "cli/cli.h"
+#include "cli/launcher.h"
+
+static int stay_in_front(struct launcher *launcher)
+{
+	while (!launcher->signals && !launcher->done && !launcher->gone)
+		launcher_wait(launcher, INT64_MAX);
+	if (!launcher_finish(launcher))
+		return EXIT_FAILURE;
+	return launcher->aborting ? EXIT_TIMED_OUT : EXIT_SUCCESS;
+}
+
+int cli_mount(int argc, char **argv)
+{
+	CLEANUP(config_free) struct config config;
+	struct config_operands operands;
+	struct error error;
+
+	if (config_load(&config, CONFIG_FOR_MOUNT, argc, argv, &operands, &error) < 0)
+		return cli_fail(EXIT_USAGE, "%s", error.text);
+	if (operands.help) {
+		cli_print_usage("mount");
+		config_print_help(stdout, CONFIG_FOR_MOUNT);
+		return EXIT_SUCCESS;
+	}
+	if (operands.count == 0)
+		return cli_fail(EXIT_USAGE,
+				"mount needs a directory: flowfs mount [OPTIONS] DIR [MOUNTPOINT]");
+
+	struct daemon_plan plan = {
+		.config = &config,
+		.directory = operands.words[0],
+		.mountpoint = operands.count == 1 && config.mountpoint
+				      ? config.mountpoint
+				      : operands.words[operands.count - 1],
+		.launcher = config.foreground ? ROLE_OWNER : ROLE_WATCHER,
+	};
+	CLEANUP(launcher_close) struct launcher launcher;
+	if (!launcher_start(&launcher, &plan))
+		return EXIT_FAILURE;
+	return config.foreground ? stay_in_front(&launcher) : EXIT_SUCCESS;
+}

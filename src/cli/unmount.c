@@ -1,0 +1,100 @@
+/* flowfs unmount */
+#include <getopt.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "cli/cli.h"
+#include "control/channel.h"
+#include "control/detach.h"
+
+#define EXIT_PATIENCE_NS (400 * NS_PER_MS)
+
+static int conclude(struct channel *channel, const json_t *done)
+{
+	AUTO_JSON json_t *nothing = NULL;
+	char trace[PATH_MAX];
+
+	/* The daemon hangs up as it exits. */
+	channel_receive(channel, clock_now_ns() + EXIT_PATIENCE_NS, &nothing);
+	if (json_is_false(json_object_get(done, "complete")))
+		return cli_fail(EXIT_FAILURE, "unmounted, but the trace %s is not complete",
+				message_unpack_bytes(done, "trace", trace, sizeof(trace)));
+	return EXIT_SUCCESS;
+}
+
+static int ask_daemon(struct channel *channel, const char *point, bool force)
+{
+	/* If this fails the daemon has hung up, and has left us its reason to read. */
+	channel_send(channel, json_pack("{s:s,s:b}", "command", "unmount", "force", force));
+
+	for (;;) {
+		AUTO_JSON json_t *message = NULL;
+
+		if (channel_receive(channel, INT64_MAX, &message) < 0)
+			return cli_fail(EXIT_FAILURE,
+					"the daemon of %s died before it had completed the trace",
+					point);
+		if (message_is(message, "done"))
+			return conclude(channel, message);
+		if (message_is(message, "error"))
+			return cli_fail(EXIT_FAILURE, "%s", message_text(message, "text"));
+		if (message_is(message, "log"))
+			fputs(message_text(message, "text"), stderr);
+	}
+}
+
+static int unmount(const char *typed, bool force)
+{
+	AUTO_CHANNEL struct channel channel = CHANNEL_NONE;
+	struct mount_entry entry;
+	struct error error;
+
+	/* Our own working directory must not be what keeps the mount busy. */
+	int r = mounts_find_flowfs(typed, &entry, &error);
+	if (r == 0 && chdir("/") < 0)
+		r = error_set(&error, -errno, "cannot change to /: %s", strerror(errno));
+	if (r == 0)
+		r = channel_connect(&channel, &entry, &error);
+	if (r == 0)
+		return ask_daemon(&channel, entry.point, force);
+
+	if (r == -ECONNREFUSED)
+		r = detach_if_dead(&entry, &error);
+	if (r == 0)
+		return cli_fail(EXIT_SUCCESS, "removed a dead flowfs mount from %s", entry.point);
+	if (r == -EALREADY)
+		return cli_fail(
+			EXIT_FAILURE,
+			"the daemon of %s is in another network namespace: use fusermount3 -u",
+			entry.point);
+	return cli_fail(EXIT_FAILURE, "%s", error.text);
+}
+
+int cli_unmount(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{"force", no_argument, NULL, 'f'},
+		{"help", no_argument, NULL, 'h'},
+		{0},
+	};
+	bool force = false;
+
+	opterr = 0;
+	for (int option; (option = getopt_long(argc, argv, "fh", options, NULL)) != -1;) {
+		if (option == '?')
+			return cli_fail(EXIT_USAGE,
+					"unknown option '%s': unmount takes only --force",
+					argv[optind - 1]);
+		if (option == 'h') {
+			cli_print_usage("unmount");
+			puts("  --force  end it even if it is in use, or if writeback is still waiting");
+			return EXIT_SUCCESS;
+		}
+		force = true;
+	}
+	if (argc - optind != 1)
+		return cli_fail(
+			EXIT_USAGE,
+			"unmount needs one mount point: flowfs unmount [--force] MOUNTPOINT");
+	return unmount(argv[optind], force);
+}

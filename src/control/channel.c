@@ -1,0 +1,199 @@
+#include "control/channel.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/sysmacros.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#define REPLY_LIMIT (256 * MIB)
+
+void channel_prefix(char *prefix, size_t size, dev_t device)
+{
+	snprintf(prefix, size, "flowfs/%u:%u/", major(device), minor(device));
+}
+
+socklen_t channel_address(struct sockaddr_un *address, const char *name)
+{
+	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
+	snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "%s", name);
+	return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
+}
+
+/* Anybody can listen under a name like the daemon's, so the listener's uid decides. */
+static int connect_to(const char *name, uid_t owner)
+{
+	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct sockaddr_un address;
+	socklen_t length = channel_address(&address, name);
+	struct ucred peer;
+	socklen_t peer_size = sizeof(peer);
+
+	if (fd < 0 || connect(fd, (struct sockaddr *)&address, length) < 0 ||
+	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) < 0)
+		return -errno;
+	return peer.uid == owner ? take_fd(&fd) : -ECONNREFUSED;
+}
+
+static int find_daemon(const struct mount_entry *entry)
+{
+	FILE *sockets = fopen("/proc/net/unix", "re");
+	if (!sockets)
+		return -errno;
+
+	char prefix[64] = " @";
+	channel_prefix(prefix + 2, sizeof(prefix) - 2, entry->device);
+
+	AUTO_FREE char *line = NULL;
+	size_t size = 0;
+	int fd = -ECONNREFUSED;
+	while (fd < 0 && getline(&line, &size, sockets) > 0) {
+		char *name = strstr(line, prefix);
+		if (!name)
+			continue;
+		name[strcspn(name, "\n")] = '\0';
+		fd = connect_to(name + 2, entry->owner);
+	}
+	fclose(sockets);
+	return fd;
+}
+
+int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error)
+{
+	int fd = find_daemon(entry);
+
+	*channel = (struct channel){.fd = MAX(fd, -1)};
+	if (fd == -ECONNREFUSED)
+		return error_set(
+			error, fd,
+			"the mount on %s has no daemon that answers: flowfs unmount clears a dead one",
+			entry->point);
+	if (fd < 0)
+		return error_set(error, fd, "cannot reach the daemon of %s: %s", entry->point,
+				 strerror(-fd));
+	return 0;
+}
+
+bool channel_is_offered(const struct mount_entry *entry)
+{
+	AUTO_CLOSE int fd = find_daemon(entry);
+
+	return fd != -ECONNREFUSED;
+}
+
+void channel_close(struct channel *channel)
+{
+	cleanup_close(&channel->fd);
+	free(channel->input);
+	*channel = CHANNEL_NONE;
+}
+
+int channel_send(struct channel *channel, json_t *message)
+{
+	AUTO_JSON json_t *owned = message;
+	AUTO_FREE char *line = json_dumps(owned, JSON_COMPACT);
+	if (!line)
+		return -ENOMEM;
+
+	/* Commands are far smaller than a socket's buffer. */
+	size_t length = strlen(line) + 1;
+	line[length - 1] = '\n';
+	ssize_t sent = or_errno(send(channel->fd, line, length, MSG_NOSIGNAL | MSG_DONTWAIT));
+	if (sent < 0)
+		return (int)sent;
+	return (size_t)sent == length ? 0 : -EMSGSIZE;
+}
+
+int channel_fill(struct channel *channel, size_t limit)
+{
+	if (channel->used == channel->size) {
+		size_t size = MAX(channel->size * 2, 4 * KIB);
+		char *larger = size > limit ? NULL : realloc(channel->input, size);
+		if (!larger)
+			return -EMSGSIZE;
+		channel->input = larger;
+		channel->size = size;
+	}
+
+	ssize_t got = recv(channel->fd, channel->input + channel->used,
+			   channel->size - channel->used, MSG_DONTWAIT);
+	if (got < 0 && (errno == EAGAIN || errno == EINTR))
+		return 0;
+	if (got <= 0)
+		return -EPIPE;
+	channel->used += got;
+	return 0;
+}
+
+int channel_next(struct channel *channel, json_t **message)
+{
+	char *end = channel->used ? memchr(channel->input, '\n', channel->used) : NULL;
+	if (!end)
+		return 0;
+
+	AUTO_JSON json_t *parsed = json_loadb(channel->input, end - channel->input, 0, NULL);
+	channel->used -= end + 1 - channel->input;
+	memmove(channel->input, end + 1, channel->used);
+	if (!json_is_object(parsed))
+		return -EBADMSG;
+	*message = json_incref(parsed);
+	return 1;
+}
+
+int channel_receive(struct channel *channel, int64_t until_ns, json_t **message)
+{
+	for (;;) {
+		int r = channel_next(channel, message);
+		if (r != 0)
+			return MIN(r, 0);
+
+		struct timespec left = clock_timespec(MAX(until_ns - clock_now_ns(), 0));
+		if (ppoll(&(struct pollfd){channel->fd, POLLIN, 0}, 1, &left, NULL) == 0)
+			return -ETIMEDOUT;
+		r = channel_fill(channel, REPLY_LIMIT);
+		if (r < 0)
+			return r;
+	}
+}
+
+const char *message_text(const json_t *message, const char *key)
+{
+	const char *text = json_string_value(json_object_get(message, key));
+
+	return text ? text : "";
+}
+
+bool message_is(const json_t *message, const char *event)
+{
+	return strcmp(message_text(message, "event"), event) == 0;
+}
+
+json_t *message_printable(const char *text)
+{
+	size_t size = 4 * strlen(text) + 8;
+	AUTO_FREE char *buffer = malloc(size);
+
+	return buffer ? json_string(text_printable(buffer, size, text)) : NULL;
+}
+
+json_t *message_pack_bytes(const char *bytes)
+{
+	size_t length = strlen(bytes);
+	AUTO_FREE char *hex = calloc(2 * length + 1, 1);
+
+	for (size_t i = 0; hex && i < length; i++)
+		snprintf(hex + 2 * i, 3, "%02x", (unsigned char)bytes[i]);
+	return json_string(hex);
+}
+
+char *message_unpack_bytes(const json_t *message, const char *key, char *buffer, size_t size)
+{
+	size_t used = 0;
+
+	for (const char *hex = message_text(message, key); hex[0] && hex[1] && used + 1 < size;
+	     hex += 2)
+		buffer[used++] = (char)strtol((char[]){hex[0], hex[1], '\0'}, NULL, 16);
+	buffer[used] = '\0';
+	return buffer;
+}

@@ -1,0 +1,58 @@
+/*
+ * A command's end of a connection to a daemon. Each message is a JSON object on one line: commands
+ * have the key "command", and what the daemon sends has "event".
+ *
+ * A daemon listens on an abstract socket named after its mount's device number and a random token.
+ * So it is found without touching the mount, and nobody can take its name beforehand.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "control/mounts.h"
+
+struct channel {
+	int fd;
+	char *input;
+	size_t used;
+	size_t size;
+};
+
+#define CHANNEL_NONE ((struct channel){.fd = -1})
+#define AUTO_CHANNEL CLEANUP(channel_close)
+#define AUTO_JSON CLEANUP(json_decrefp)
+
+/* -ECONNREFUSED if no daemon of the mount's owner listens. */
+int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error);
+void channel_close(struct channel *channel);
+bool channel_is_offered(const struct mount_entry *entry);
+
+/* Takes MESSAGE. */
+int channel_send(struct channel *channel, json_t *message);
+
+/* Reads what has arrived without waiting. -EPIPE at the end, -EMSGSIZE past LIMIT bytes held. */
+int channel_fill(struct channel *channel, size_t limit);
+
+/* Takes a whole message out of what was read: 1, or 0 if there is none, or -EBADMSG. */
+int channel_next(struct channel *channel, json_t **message);
+
+/* Both of the above, until a message comes or UNTIL_NS passes (-ETIMEDOUT). */
+int channel_receive(struct channel *channel, int64_t until_ns, json_t **message);
+
+/* A string member, or "". */
+const char *message_text(const json_t *message, const char *key);
+bool message_is(const json_t *message, const char *event);
+
+/* Text for people, whatever bytes it has. */
+json_t *message_printable(const char *text);
+
+/* Any bytes, such as a path, so that they come back unchanged. */
+json_t *message_pack_bytes(const char *bytes);
+char *message_unpack_bytes(const json_t *message, const char *key, char *buffer, size_t size);
+
+/* The start of the socket name for a mount. */
+void channel_prefix(char *prefix, size_t size, dev_t device);
+socklen_t channel_address(struct sockaddr_un *address, const char *name);

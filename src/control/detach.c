@@ -1,0 +1,151 @@
+#include "control/detach.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/statfs.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/proc.h"
+#include "control/channel.h"
+
+#define PATIENCE_NS (1000 * NS_PER_MS)
+
+struct target {
+	const char *point;
+	const char *shortcut;
+	bool lazy;
+};
+
+/*
+ * Runs JOB in a child, and returns its result. The child shares our descriptors: copies would have
+ * to be closed again, and closing a file on a hung store hangs.
+ */
+static int run_bounded(int (*job)(const struct target *), const struct target *target, bool cancel)
+{
+	pid_t child = (pid_t)or_errno(proc_fork_sharing_files());
+	if (child < 0)
+		return child;
+	if (child == 0)
+		_exit(-job(target));
+
+	int status;
+	for (int64_t until_ns = clock_now_ns() + PATIENCE_NS; clock_now_ns() < until_ns;) {
+		if (waitpid(child, &status, WNOHANG) == child)
+			return WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
+		clock_sleep_ns(NS_PER_MS / 2);
+	}
+	if (cancel)
+		kill(child, SIGKILL);
+	return -ETIMEDOUT;
+}
+
+/* A job that may get stuck must not keep the connection, or anybody's pipe, open. */
+static void leave_shared_files(void)
+{
+	if (close_range(0, ~0U, CLOSE_RANGE_UNSHARE) < 0) {
+		unshare(CLONE_FILES);
+		closefrom(0);
+	}
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		open("/dev/null", O_RDWR);
+}
+
+static int unmount_job(const struct target *target)
+{
+	int flags = target->lazy ? MNT_DETACH : 0;
+
+	if (target->shortcut && umount2(target->shortcut, flags) == 0)
+		return 0;
+	if (target->shortcut && errno == EBUSY)
+		return -EBUSY;
+
+	leave_shared_files();
+	if (umount2(target->point, flags | UMOUNT_NOFOLLOW) == 0)
+		return 0;
+	if (errno != EPERM)
+		return -errno;
+
+	execlp("fusermount3", "fusermount3", target->lazy ? "-uz" : "-u", "--", target->point,
+	       NULL);
+	execl("/usr/bin/fusermount3", "fusermount3", target->lazy ? "-uz" : "-u", "--",
+	      target->point, NULL);
+	return -ENOPKG;
+}
+
+static bool is_on_top(const char *point, dev_t device)
+{
+	struct mount_entry entry;
+
+	return mounts_holding(point, &entry) == 0 && entry.device == device;
+}
+
+struct sighting {
+	const char *point;
+	dev_t device;
+	struct mount_entry entry;
+	bool found;
+};
+
+/* A directory above the mount may have been renamed, so the number counts for more than the name.
+ */
+static void sight(const struct mount_entry *entry, void *context)
+{
+	struct sighting *sighting = context;
+
+	if (entry->flowfs && entry->device == sighting->device &&
+	    (!sighting->found || strcmp(entry->point, sighting->point) == 0)) {
+		sighting->entry = *entry;
+		sighting->found = true;
+	}
+}
+
+int detach_mount(const char *point, dev_t device, int under_fd, bool lazy)
+{
+	struct sighting sighting = {.point = point, .device = device};
+	int r = mounts_each(sight, &sighting);
+	if (r < 0 || !sighting.found)
+		return r;
+
+	/* Unmounting by path would take off whatever has been mounted over ours. */
+	point = sighting.entry.point;
+	if (!is_on_top(point, device))
+		return -EBUSY;
+
+	struct fd_path shortcut = proc_fd_path(under_fd);
+	bool direct = under_fd >= 0 && geteuid() == 0;
+	r = run_bounded(unmount_job, &(struct target){point, direct ? shortcut.text : NULL, lazy},
+			false);
+	if (r == 0 || !is_on_top(point, device))
+		return 0;
+
+	/* fusermount3 exits with 1 whatever is wrong. */
+	return r == -EPERM && !lazy && sighting.entry.owner == getuid() ? -EBUSY : r;
+}
+
+static int probe_job(const struct target *target)
+{
+	struct statfs ignored;
+
+	leave_shared_files();
+	return (int)or_errno(statfs(target->point, &ignored));
+}
+
+int detach_if_dead(const struct mount_entry *entry, struct error *error)
+{
+	/* A daemon in another network namespace has no socket that we can see, but it answers. */
+	if (channel_is_offered(entry) ||
+	    run_bounded(probe_job, &(struct target){.point = entry->point}, true) == 0)
+		return error_set(error, -EALREADY, "flowfs is already mounted on %s", entry->point);
+
+	int r = detach_mount(entry->point, entry->device, -1, true);
+	if (r < 0)
+		return error_set(
+			error, r,
+			"cannot remove the dead mount on %s (%s): its owner can, with fusermount3 -uz",
+			entry->point, strerror(-r));
+	return 0;
+}

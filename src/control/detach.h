@@ -1,0 +1,14 @@
+/* Taking a mount out of the directory tree, within a time limit, whatever state it is in. */
+#pragma once
+
+#include "control/mounts.h"
+
+/*
+ * UNDER_FD, if not negative, is the directory that the mount covers: it spares root a walk through
+ * a filesystem that may be hung. Fails with -EBUSY (never if LAZY), or with -ETIMEDOUT, in which
+ * case the attempt goes on by itself.
+ */
+int detach_mount(const char *point, dev_t device, int under_fd, bool lazy);
+
+/* Removes ENTRY if its daemon is gone. -EALREADY if it still answers. */
+int detach_if_dead(const struct mount_entry *entry, struct error *error);

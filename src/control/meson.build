@@ -1,0 +1,6 @@
+sources += files(
+  'channel.c',
+  'detach.c',
+  'listener.c',
+  'mounts.c',
+)

@@ -1,0 +1,156 @@
+#include "control/mounts.h"
+
+#include <stdio.h>
+#include <sys/sysmacros.h>
+
+#include "base/text.h"
+
+bool path_is_within(const char *path, const char *directory)
+{
+	size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+
+	return strncmp(path, directory, length) == 0 && (path[length] == '/' || !path[length]);
+}
+
+int path_tidy(const char *typed, char tidy[PATH_MAX])
+{
+	tidy[0] = '\0';
+	if (typed[0] != '/' && !getcwd(tidy, PATH_MAX))
+		return -errno;
+
+	size_t used = strcmp(tidy, "/") == 0 ? 0 : strlen(tidy);
+	for (size_t length; *typed; typed += length + (typed[length] == '/')) {
+		length = strcspn(typed, "/");
+		if (text_equals(typed, length, "..")) {
+			while (used > 0 && tidy[--used] != '/')
+				;
+		} else if (length > 0 && !text_equals(typed, length, ".")) {
+			if (used + length + 2 > PATH_MAX)
+				return -ENAMETOOLONG;
+			tidy[used++] = '/';
+			memcpy(tidy + used, typed, length);
+			used += length;
+		}
+	}
+	if (used == 0)
+		tidy[used++] = '/';
+	tidy[used] = '\0';
+	return 0;
+}
+
+/* The table writes white space and backslashes as three octal digits. */
+static void unescape(char *out, size_t size, const char *text)
+{
+	size_t used = 0;
+
+	for (; *text && used + 1 < size; text++) {
+		if (text[0] == '\\' && strspn(text + 1, "01234567") >= 3) {
+			out[used++] = (char)((text[1] - '0') << 6 | (text[2] - '0') << 3 |
+					     (text[3] - '0'));
+			text += 3;
+		} else {
+			out[used++] = *text;
+		}
+	}
+	out[used] = '\0';
+}
+
+static size_t split(char *text, char **words, size_t most)
+{
+	size_t count = 0;
+
+	while (text && count < most)
+		words[count++] = strsep(&text, " ");
+	return count;
+}
+
+/* ID PARENT MAJOR:MINOR ROOT POINT OPTIONS [TAG...] - TYPE SOURCE SUPER-OPTIONS */
+static bool parse_line(char *line, struct mount_entry *entry)
+{
+	char *mount[6];
+	char *super[3];
+	char *dash = strstr(line, " - ");
+
+	if (!dash || split(dash + 3, super, COUNT_OF(super)) < COUNT_OF(super) ||
+	    split(line, mount, COUNT_OF(mount)) < COUNT_OF(mount))
+		return false;
+
+	char *colon;
+	unsigned long major = strtoul(mount[2], &colon, 10);
+	const char *owner = strstr(super[2], "user_id=");
+
+	entry->device = makedev(major, strtoul(colon + 1, NULL, 10));
+	entry->owner = owner ? (uid_t)strtoul(owner + strlen("user_id="), NULL, 10) : 0;
+	entry->noexec = strstr(mount[5], "noexec") != NULL;
+	entry->flowfs = strcmp(super[0], "fuse.flowfs") == 0;
+	unescape(entry->point, sizeof(entry->point), mount[4]);
+	unescape(entry->type, sizeof(entry->type), super[0]);
+	unescape(entry->source, sizeof(entry->source), super[1]);
+	return true;
+}
+
+int mounts_each(void (*visit)(const struct mount_entry *entry, void *context), void *context)
+{
+	FILE *table = fopen("/proc/self/mountinfo", "re");
+	if (!table)
+		return -errno;
+
+	AUTO_FREE char *line = NULL;
+	size_t size = 0;
+	struct mount_entry entry;
+	while (getline(&line, &size, table) > 0)
+		if (parse_line(line, &entry))
+			visit(&entry, context);
+	fclose(table);
+	return 0;
+}
+
+struct search {
+	const char *path;
+	struct mount_entry *best;
+	bool found;
+};
+
+static void consider(const struct mount_entry *entry, void *context)
+{
+	struct search *search = context;
+
+	if (path_is_within(search->path, entry->point) &&
+	    (!search->found || strlen(entry->point) >= strlen(search->best->point))) {
+		*search->best = *entry;
+		search->found = true;
+	}
+}
+
+int mounts_holding(const char *path, struct mount_entry *entry)
+{
+	struct search search = {path, entry, false};
+	int r = mounts_each(consider, &search);
+
+	return r == 0 && !search.found ? -ENOENT : r;
+}
+
+int mounts_find_flowfs(const char *typed, struct mount_entry *entry, struct error *error)
+{
+	char tidy[PATH_MAX];
+	char real[PATH_MAX];
+	const char *path = tidy;
+
+	int r = path_tidy(typed, tidy);
+	if (r < 0)
+		return error_set(error, r, "%s: %s", typed, strerror(-r));
+
+	/* Symlinks are followed only if the text leads nowhere, since that asks filesystems. */
+	bool found = mounts_holding(tidy, entry) == 0 && entry->flowfs;
+	if (!found && realpath(tidy, real)) {
+		path = real;
+		found = mounts_holding(real, entry) == 0 && entry->flowfs;
+	}
+	if (!found)
+		return error_set(error, -ENOENT, "%s is not a flowfs mount point", typed);
+	if (strcmp(path, entry->point) != 0)
+		return error_set(error, -ENOENT,
+				 "%s is not a mount point: it lies in the mount at %s", typed,
+				 entry->point);
+	return 0;
+}

@@ -1,0 +1,33 @@
+/* The mount table. Reading it never touches a mounted filesystem, which may be hung. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+struct mount_entry {
+	char point[PATH_MAX];
+	char source[PATH_MAX];
+	char type[64];
+	dev_t device;
+	uid_t owner; /* of a FUSE mount */
+	bool flowfs;
+	bool noexec;
+};
+
+/* In the order in which they were mounted. */
+int mounts_each(void (*visit)(const struct mount_entry *entry, void *context), void *context);
+
+/* The mount that an absolute, canonical PATH lies on. */
+int mounts_holding(const char *path, struct mount_entry *entry);
+
+/* The flowfs mount at a path that a user typed. */
+int mounts_find_flowfs(const char *typed, struct mount_entry *entry, struct error *error);
+
+/* Whether PATH is DIRECTORY or lies below it. Both are absolute and canonical. */
+bool path_is_within(const char *path, const char *directory);
+
+/* Makes TYPED absolute and drops ".", ".." and doubled slashes, by its text alone. */
+int path_tidy(const char *typed, char tidy[PATH_MAX]);

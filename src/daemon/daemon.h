@@ -1,0 +1,30 @@
+/* The process that serves a mount. */
+#pragma once
+
+#include "base/clock.h"
+#include "config/config.h"
+#include "control/listener.h"
+
+/* Within this time a second signal is an echo: timeout(1) and others send each one twice. */
+#define REPEATED_SIGNAL_NS (200 * NS_PER_MS)
+
+struct daemon_plan {
+	struct config *config;
+	const char *directory; /* both as typed */
+	const char *mountpoint;
+	enum role launcher; /* an owner if the mount is to end with the process that starts it */
+	bool for_run;
+};
+
+/*
+ * Starts the daemon in a session of its own, with none of this process's descriptors, and returns a
+ * socket connected to it. Call it before the process has threads. The daemon sends:
+ *
+ *   starting  pid, step: what it is about to do, which may hang
+ *   ready     mount
+ *   error     text; if it comes before "ready", the daemon has given up
+ *   log       text: whole lines
+ *   abort     a deadline was missed under --on-timeout abort
+ *   done      requests, timeouts, failed, aborted; if it traced: trace, ops, dropped, complete
+ */
+int daemon_spawn(const struct daemon_plan *plan, struct error *error);

@@ -1,0 +1,24 @@
+/*
+ * A process with a hung call cannot exit, even after SIGKILL, and so would keep its FUSE connection
+ * open and its callers stuck. The guardian is a small process that shares the daemon's table of
+ * descriptors. When the daemon's main thread ends, it closes the connection and the sockets in the
+ * daemon's place, unmounts, and cuts a torn line off the trace.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "trace/tracer.h"
+
+/* In memory that both processes see. */
+struct estate {
+	atomic_int fuse_fd; /* negative unless there is a connection to close */
+	atomic_bool attached;
+	int under_fd; /* the directory that the mount covers */
+	dev_t device;
+	char point[PATH_MAX];
+	struct trace_extent trace;
+};
+
+/* Call it before the process has threads. Returns NULL with errno set on failure. */
+struct estate *guardian_start(void);

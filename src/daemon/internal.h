@@ -1,0 +1,49 @@
+/* What the files of this directory share. The main thread never waits once the mount is up. */
+#pragma once
+
+#include "daemon/daemon.h"
+#include "daemon/guardian.h"
+#include "fs/fs.h"
+#include "serve/server.h"
+
+struct daemon {
+	struct daemon_plan plan;
+	const struct config *config;
+	struct estate *estate;
+	struct listener *listener;
+	struct log *log;
+	atomic_int log_fd; /* of --log, or -1 */
+	int event_fd;      /* wakes the main thread */
+
+	char source[PATH_MAX];
+	struct mount_entry backing;
+	struct backing_engine engine;
+	struct tracer *tracer;
+	struct fs *fs;
+	struct fuse_session *session;
+	struct server *server;
+
+	int64_t signalled_ns;
+	atomic_uint unmounting; /* threads that are trying a plain unmount */
+	atomic_bool stopping;
+	atomic_bool forced; /* writeback that hangs is not waited for */
+	atomic_bool flushing;
+	atomic_bool done;
+};
+
+/* daemon.c: a message that whoever waits on the daemon sees, even if the log goes to a file. */
+void daemon_tell(struct daemon *daemon, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* startup.c */
+int startup_run(struct daemon *daemon, struct error *error);
+
+/* session.c: mounts, and fills in the estate. */
+int session_check_device(struct error *error);
+int session_mount(struct daemon *daemon, struct error *error);
+
+/* commands.c */
+void commands_handle(void *context, uint64_t client, const json_t *message);
+
+/* shutdown.c. Both return at once, and leave the work to a thread. */
+void shutdown_begin(struct daemon *daemon, bool force);
+void shutdown_if_idle(struct daemon *daemon, uint64_t client);

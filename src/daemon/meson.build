@@ -1,0 +1,8 @@
+sources += files(
+  'commands.c',
+  'daemon.c',
+  'guardian.c',
+  'session.c',
+  'shutdown.c',
+  'startup.c',
+)

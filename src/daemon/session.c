@@ -1,0 +1,109 @@
+/* Making the FUSE mount, and saying how to mend it when that is refused. */
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/text.h"
+#include "daemon/internal.h"
+
+int session_check_device(struct error *error)
+{
+	AUTO_CLOSE int fd = (int)or_errno(open("/dev/fuse", O_RDWR | O_CLOEXEC));
+	struct stat device;
+
+	if (fd == -EACCES || fd == -EPERM)
+		return error_set(
+			error, fd,
+			"cannot open /dev/fuse (%s): have root run chmod 666 /dev/fuse, or start the container with --device /dev/fuse",
+			strerror(-fd));
+	if (fd < 0 || fstat(fd, &device) < 0 || !S_ISCHR(device.st_mode))
+		return error_set(
+			error, -ENODEV,
+			"/dev/fuse is missing: have root run modprobe fuse, or start the container with --device /dev/fuse");
+	return 0;
+}
+
+static bool has_option(const char *list, const char *option)
+{
+	for (size_t length; list && *list; list += length + (list[length] == ',')) {
+		length = strcspn(list, ",");
+		if (text_equals(list, length, option))
+			return true;
+	}
+	return false;
+}
+
+static char *mount_options(const struct daemon *daemon)
+{
+	const struct config *config = daemon->config;
+	char source[PATH_MAX + 8];
+	char *options = NULL;
+
+	snprintf(source, sizeof(source), "fsname=%s", daemon->source);
+	fuse_opt_add_opt(&options, "subtype=flowfs");
+	fuse_opt_add_opt_escaped(&options, source);
+
+	/* The store's own checks miss what never reaches it: running a program, opening a FIFO. */
+	if (config->allow_other)
+		fuse_opt_add_opt(&options, "allow_other,default_permissions");
+	if (daemon->backing.noexec && !has_option(config->mount_options, "exec"))
+		fuse_opt_add_opt(&options, "noexec");
+	if (config->mount_options && *config->mount_options)
+		fuse_opt_add_opt(&options, config->mount_options);
+	return options;
+}
+
+static int create_and_mount(struct daemon *daemon)
+{
+	AUTO_FREE char *options = mount_options(daemon);
+	char *words[] = {"flowfs", "-o", options};
+	struct fuse_args arguments = FUSE_ARGS_INIT(COUNT_OF(words), words);
+
+	if (options)
+		daemon->session = fuse_session_new(&arguments, &fs_operations,
+						   sizeof(fs_operations), daemon->fs);
+	fuse_opt_free_args(&arguments);
+	return daemon->session ? fuse_session_mount(daemon->session, daemon->estate->point) : -1;
+}
+
+static const char *advice(const char *complaint)
+{
+	if (strstr(complaint, "exec") && strstr(complaint, "fusermount3"))
+		return "install the package fuse3";
+	if (strstr(complaint, "Operation not permitted"))
+		return "fusermount3 must be setuid root, and a container needs CAP_SYS_ADMIN or a user namespace (unshare -rm)";
+	return "use a mount point that you own and can write to, on a local filesystem (for run: --mountpoint)";
+}
+
+/* libfuse and fusermount3 explain a refusal on standard error only. */
+static int mount_and_listen(struct daemon *daemon, char *complaint, size_t size)
+{
+	AUTO_CLOSE int capture = memfd_create("mount-messages", MFD_CLOEXEC);
+
+	dup2(capture, STDERR_FILENO);
+	int r = create_and_mount(daemon);
+	dup2(STDOUT_FILENO, STDERR_FILENO);
+
+	ssize_t length = MAX(pread(capture, complaint, size - 1, 0), 0);
+	complaint[length] = '\0';
+	complaint[strcspn(complaint, "\n")] = '\0';
+	return r;
+}
+
+int session_mount(struct daemon *daemon, struct error *error)
+{
+	struct estate *estate = daemon->estate;
+	char complaint[512];
+
+	if (mount_and_listen(daemon, complaint, sizeof(complaint)) != 0)
+		return error_set(error, -EPERM, "cannot mount on %s (%s): %s", estate->point,
+				 *complaint ? complaint : "refused", advice(complaint));
+
+	struct mount_entry entry;
+	estate->fuse_fd = fuse_session_fd(daemon->session);
+	if (mounts_holding(estate->point, &entry) < 0 || !entry.flowfs)
+		return error_set(error, -ENOENT, "the mount on %s is not in /proc/self/mountinfo",
+				 estate->point);
+	estate->device = entry.device;
+	estate->attached = true;
+	return 0;
+}

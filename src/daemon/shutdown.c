@@ -1,0 +1,359 @@
+/*
+ * Ending a mount. Every wait here is short and bounded, except one: writeback holds data that an
+ * application was told is written, so it is waited for until the user says otherwise.
+ */
+#include <sys/eventfd.h>
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "base/units.h"
+#include "control/detach.h"
+#include "daemon/internal.h"
+
+#define STEP_NS (2 * NS_PER_MS)
+#define RELEASES_NS (100 * NS_PER_MS)
+#define GRACE_NS (400 * NS_PER_MS)
+#define STUCK_NS (800 * NS_PER_MS)
+#define TRACE_PATIENCE_NS (800 * NS_PER_MS)
+#define LISTED 5 /* files or requests named in one line */
+
+static bool wait_for(struct daemon *daemon, bool (*condition)(struct daemon *), int64_t limit_ns)
+{
+	for (int64_t until_ns = clock_now_ns() + limit_ns; !condition(daemon);
+	     clock_sleep_ns(STEP_NS))
+		if (clock_now_ns() > until_ns)
+			return false;
+	return true;
+}
+
+static bool is_idle(struct daemon *daemon)
+{
+	return server_state(daemon->server).busy == 0;
+}
+
+/* The kernel sends a release after close() has returned, and discards it at unmount. */
+static bool is_released(struct daemon *daemon)
+{
+	return fs_each_open_file(daemon->fs, NULL, NULL) == 0 && is_idle(daemon);
+}
+
+static bool has_ended(struct daemon *daemon)
+{
+	return server_state(daemon->server).disconnected && is_idle(daemon);
+}
+
+static bool has_no_writeback(struct daemon *daemon)
+{
+	return server_state(daemon->server).oldest_writeback_ns == 0;
+}
+
+static bool is_writeback_stuck(struct daemon *daemon)
+{
+	int64_t oldest_ns = server_state(daemon->server).oldest_writeback_ns;
+
+	return oldest_ns != 0 && clock_now_ns() - oldest_ns > STUCK_NS;
+}
+
+/* Whether this is the first writeback of its file in the list. */
+static bool is_new_writeback(const struct flights *flights, size_t index)
+{
+	const struct record_request *record = &flights->list[index].record;
+
+	for (size_t i = 0; i < index; i++)
+		if (flights->list[i].record.writeback &&
+		    strcmp(flights->list[i].record.path, record->path) == 0)
+			return false;
+	return record->writeback;
+}
+
+static void describe_writeback(struct daemon *daemon, char *text, size_t size)
+{
+	struct flights flights = server_flights(daemon->server);
+	unsigned files = 0;
+
+	snprintf(text, size, "writeback is still waiting for the store:");
+	for (size_t i = 0; i < flights.count; i++)
+		if (is_new_writeback(&flights, i) && files++ < LISTED)
+			text_append(text, size, "%s %s", files > 1 ? "," : "",
+				    flights.list[i].record.path);
+	if (files > LISTED)
+		text_append(text, size, " and %u more", files - LISTED);
+	text_append(
+		text, size,
+		". The mount stays up for it, since its data would be lost; flowfs unmount --force, or a second signal, ends it anyway");
+	flights_free(&flights);
+}
+
+static void *flush_caches(void *argument)
+{
+	struct daemon *daemon = argument;
+
+	fs_flush_caches(daemon->fs, daemon->session);
+	daemon->flushing = false;
+	return NULL;
+}
+
+/* Returns false if it was told to give up. */
+static bool drain_writeback(struct daemon *daemon)
+{
+	int64_t flushed_ns = INT64_MAX;
+	int64_t quiet_since_ns = clock_now_ns();
+	bool told = false;
+
+	daemon->flushing = true;
+	if (thread_start(NULL, "flowfs-flush", flush_caches, daemon) < 0)
+		daemon->flushing = false;
+
+	for (;; clock_sleep_ns(STEP_NS)) {
+		int64_t now_ns = clock_now_ns();
+		if (!daemon->flushing)
+			flushed_ns = MIN(flushed_ns, now_ns);
+
+		/* Writeback that began after the flush is a live writer's, and could go on for
+		 * ever. */
+		int64_t oldest_ns = server_state(daemon->server).oldest_writeback_ns;
+		if (flushed_ns <= now_ns && (oldest_ns == 0 || oldest_ns > flushed_ns))
+			return true;
+
+		/* The flush also waits for pages that a hung read or truncate holds. */
+		if (oldest_ns != 0)
+			quiet_since_ns = now_ns;
+		else if (now_ns - quiet_since_ns > GRACE_NS)
+			server_give_up(daemon->server, false);
+
+		if (!is_writeback_stuck(daemon))
+			continue;
+		if (daemon->forced)
+			return false;
+		if (!told) {
+			char text[4 * KIB];
+
+			describe_writeback(daemon, text, sizeof(text));
+			daemon_tell(daemon, "%s", text);
+			told = true;
+		}
+	}
+}
+
+struct at_risk {
+	struct daemon *daemon;
+	json_t *named; /* as a set */
+};
+
+static void name_at_risk(struct at_risk *risk, const char *path)
+{
+	if (json_object_get(risk->named, path))
+		return;
+	json_object_set_new_nocheck(risk->named, path, json_true());
+	daemon_tell(risk->daemon,
+		    "data written to %s may be lost: the mount ended before its writeback", path);
+}
+
+static void name_if_writable(const struct open_file *file, void *context)
+{
+	if (file->writable)
+		name_at_risk(context, file->path);
+}
+
+static void name_losses(struct daemon *daemon)
+{
+	AUTO_JSON json_t *named = json_object();
+	struct at_risk risk = {daemon, named};
+	struct flights flights = server_flights(daemon->server);
+
+	for (size_t i = 0; i < flights.count; i++)
+		if (flights.list[i].record.writeback)
+			name_at_risk(&risk, flights.list[i].record.path);
+	flights_free(&flights);
+
+	/* The flush has not come to these, which may have dirty pages too. */
+	if (daemon->flushing)
+		fs_each_open_file(daemon->fs, name_if_writable, &risk);
+}
+
+static void detach(struct daemon *daemon)
+{
+	struct estate *estate = daemon->estate;
+	int r = 0;
+
+	if (!server_state(daemon->server).disconnected)
+		r = detach_mount(estate->point, estate->device, estate->under_fd, true);
+	estate->attached = false;
+	if (r == -ETIMEDOUT)
+		daemon_tell(daemon, "the path to %s hangs: the mount goes once the store answers",
+			    estate->point);
+	else if (r < 0)
+		daemon_tell(daemon, "cannot unmount %s: %s", estate->point,
+			    r == -EBUSY ? "something is mounted over it" : strerror(-r));
+}
+
+/* Other hosts and later mounts are not fenced off from these. */
+static void list_outstanding(struct daemon *daemon)
+{
+	struct flights flights = server_flights(daemon->server);
+
+	for (size_t i = 0; i < flights.count; i++) {
+		const struct flight *flight = &flights.list[i];
+
+		if (flight->abandoned && !flight->record.wait)
+			daemon_tell(
+				daemon,
+				"operation '%s' is still outstanding after %s, and may yet take effect: %s",
+				op_table[flight->record.op].name,
+				units_duration(flight->wait.age_ns).text,
+				request_describe(&flight->record, tracer_host(daemon->tracer))
+					.text);
+	}
+	flights_free(&flights);
+}
+
+static json_t *finish_trace(struct daemon *daemon)
+{
+	struct server_state state = server_state(daemon->server);
+	struct trace_summary trace;
+	json_t *event =
+		json_pack("{s:s,s:I,s:I,s:I,s:b}", "event", "done", "requests",
+			  (json_int_t)state.requests, "timeouts", (json_int_t)state.timeouts,
+			  "failed", (json_int_t)state.failed, "aborted", state.aborting);
+
+	if (tracer_stop(daemon->tracer, TRACE_PATIENCE_NS, &trace) != -ENOENT)
+		json_object_update_new(event, json_pack("{s:o,s:I,s:I,s:b}", "trace",
+							message_pack_bytes(trace.path), "ops",
+							(json_int_t)trace.ops, "dropped",
+							(json_int_t)trace.dropped, "complete",
+							trace.complete));
+	return event;
+}
+
+static void *shut_down(void *argument)
+{
+	struct daemon *daemon = argument;
+
+	wait_for(daemon, is_released, RELEASES_NS);
+	bool drained = drain_writeback(daemon);
+	detach(daemon);
+
+	/* Processes that still have files open get a moment, and then errors. */
+	if (!wait_for(daemon, has_ended, GRACE_NS)) {
+		server_refuse_new(daemon->server);
+		drained = drained && drain_writeback(daemon);
+	}
+	if (!drained)
+		name_losses(daemon);
+	server_give_up(daemon->server, !drained);
+	wait_for(daemon, is_idle, GRACE_NS);
+	list_outstanding(daemon);
+
+	json_t *event = finish_trace(daemon);
+	log_flush(daemon->log, GRACE_NS);
+	listener_broadcast(daemon->listener, event);
+
+	int event_fd = daemon->event_fd;
+	daemon->done = true;
+	eventfd_write(event_fd, 1);
+	return NULL;
+}
+
+void shutdown_begin(struct daemon *daemon, bool force)
+{
+	if (force)
+		daemon->forced = true;
+
+	/* With no thread to be had, it is better to answer nobody for a while than never to end. */
+	if (!atomic_exchange(&daemon->stopping, true) &&
+	    thread_start(NULL, "flowfs-shutdown", shut_down, daemon) < 0)
+		shut_down(daemon);
+}
+
+struct attempt {
+	struct daemon *daemon;
+	uint64_t client;
+	unsigned files;
+	char refusal[4 * KIB];
+};
+
+static void name_user(const struct open_file *file, void *context)
+{
+	struct attempt *attempt = context;
+
+	if (attempt->files++ < LISTED)
+		text_append(attempt->refusal, sizeof(attempt->refusal), " %s is open (pid %d, %s);",
+			    file->path, file->opener->pid, file->opener->comm);
+}
+
+static void describe_users(struct attempt *attempt)
+{
+	struct daemon *daemon = attempt->daemon;
+	struct flights flights = server_flights(daemon->server);
+	char *text = attempt->refusal;
+	const size_t size = sizeof(attempt->refusal);
+	unsigned waiting = 0;
+
+	snprintf(text, size, "%s is busy:", daemon->estate->point);
+	for (size_t i = 0; i < flights.count; i++) {
+		const struct flight *flight = &flights.list[i];
+
+		if (!flight->abandoned && waiting++ < LISTED)
+			text_append(text, size, " pid %d waits for '%s' on %s;", flight->record.pid,
+				    op_table[flight->record.op].name, flight->record.path);
+	}
+	flights_free(&flights);
+	if (fs_each_open_file(daemon->fs, name_user, attempt) + waiting == 0)
+		text_append(text, size, " it holds a working directory or another mount;");
+	text_append(text, size, " end that use, or run flowfs unmount --force");
+}
+
+static bool try_unmount(struct attempt *attempt)
+{
+	struct daemon *daemon = attempt->daemon;
+	struct estate *estate = daemon->estate;
+
+	if (!wait_for(daemon, has_no_writeback, STUCK_NS) && is_writeback_stuck(daemon)) {
+		describe_writeback(daemon, attempt->refusal, sizeof(attempt->refusal));
+		return false;
+	}
+	if (daemon->stopping)
+		return true;
+
+	wait_for(daemon, is_released, RELEASES_NS);
+	int r = detach_mount(estate->point, estate->device, estate->under_fd, false);
+	if (r == -EBUSY)
+		describe_users(attempt);
+	else if (r < 0)
+		snprintf(attempt->refusal, sizeof(attempt->refusal), "cannot unmount %s: %s",
+			 estate->point, strerror(-r));
+
+	/* If the path to the mount hangs, all we can know is whether files are open. */
+	return r == 0 || (r == -ETIMEDOUT && fs_each_open_file(daemon->fs, NULL, NULL) == 0);
+}
+
+static void *attempt_unmount(void *argument)
+{
+	struct attempt *attempt = argument;
+	struct daemon *daemon = attempt->daemon;
+
+	if (try_unmount(attempt))
+		shutdown_begin(daemon, false);
+	else
+		listener_send(daemon->listener, attempt->client, event_error(attempt->refusal));
+	free(attempt);
+	daemon->unmounting--;
+	return NULL;
+}
+
+void shutdown_if_idle(struct daemon *daemon, uint64_t client)
+{
+	struct attempt *attempt = calloc(1, sizeof(*attempt));
+
+	daemon->unmounting++;
+	if (attempt) {
+		attempt->daemon = daemon;
+		attempt->client = client;
+		if (thread_start(NULL, "flowfs-unmount", attempt_unmount, attempt) == 0)
+			return;
+	}
+	free(attempt);
+	daemon->unmounting--;
+	listener_send(daemon->listener, client,
+		      event_error("the daemon cannot start a thread: use flowfs unmount --force"));
+}
