@@ -3,6 +3,7 @@ sources += files(
   'flags.c',
   'header.c',
   'lane.c',
+  'order.c',
   'sink.c',
   'spool.c',
   'tracer.c',

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "trace/order.h"
 
 #define BATCH_BYTES (128 * KIB)
 #define BATCH_MAX (BATCH_BYTES + SPOOL_OVERSHOOT + ENCODE_FIXED_MAX)
@@ -118,6 +119,8 @@ static void fill_batch(struct writer *writer)
 	uint64_t others = 0;
 
 	writer->length = spool_take(spool, writer->batch, BATCH_BYTES);
+	if (writer->length < BATCH_BYTES)
+		order_lines(writer->batch, writer->length);
 	spool_take_drops(spool, &ops, &others);
 	if (ops + others > 0)
 		writer->length +=

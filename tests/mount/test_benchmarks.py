@@ -73,7 +73,8 @@ def test_fio_under_mpirun_bytes_match_rank_by_rank(flowfs, store, engine):
     trace = flowfs.run(store, command, "--engine", engine).trace
     for rank in range(RANKS):
         writes = trace.ops("write", rank=rank, path=f"/f.{rank}")
-        assert [(r["offset"], r["ret"]) for r in writes] == [(i * 47008, 47008) for i in range(20)]
+        moved = [(r["offset"], r["ret"]) for r in sorted(writes, key=lambda r: r["flow"])]
+        assert moved == [(i * 47008, 47008) for i in range(20)]
         assert trace.bytes_moved("read", rank=rank) == 47008 * 20
         assert trace.select("process", pid=writes[0]["pid"], rank=rank, comm="fio")
 

@@ -256,7 +256,7 @@ drive_releasedir = drive_opendir
 
 def drive_readdir(store):
     assert sorted(os.listdir(".")) == ["d", "f"]
-    return dict(path="/", offset=0)
+    return dict(path="/", offset=None)
 
 
 def drive_getxattr(store):

@@ -57,7 +57,8 @@ def test_a_process_is_described_again_after_exec(flowfs, store):
     trace = flowfs.run(store, ["sh", "-c", script]).trace
     pid = trace.op("create", rank=None)["pid"]
     assert trace.op("mkdir", pid=pid)["rank"] == 2
-    assert [record["comm"] for record in trace.select("process", pid=pid)] == ["sh", "mkdir"]
+    records = sorted(trace.select("process", pid=pid), key=lambda record: record["ts_us"])
+    assert [record["comm"] for record in records] == ["sh", "mkdir"]
 
 
 def test_writeback_carries_the_opener(flowfs, store, cache):
