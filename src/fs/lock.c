@@ -102,8 +102,13 @@ static long handle_setlk(struct call *call)
 		return call->locker ? set_lock(call, false) : 0;
 	}
 
-	int r = locks_obtain_owner(call, &call->locker);
-	return r < 0 ? r : take_lock(call);
+	long r = locks_obtain_owner(call, &call->locker);
+	if (r < 0)
+		return r;
+
+	r = take_lock(call);
+	call->locker->takers--;
+	return r;
 }
 
 static long handle_flock(struct call *call)

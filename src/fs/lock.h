@@ -11,15 +11,19 @@ struct lock_owner {
 	uint64_t id;
 	pid_t pid;
 	int fd;
+	atomic_uint takers; /* requests that are getting a lock for it */
 
 	/* Under the node table's lock. */
 	unsigned users;
 	bool listed;
-	const struct handle *handle; /* that made it; an OFD lock ends with its release */
+	const struct handle *handle; /* the latest to lock; an OFD lock ends with its release */
 	LIST_ENTRY(lock_owner) link;
 };
 
-/* owners.c. The first two return it with a user, whom locks_put_owner() takes away. */
+/*
+ * owners.c. The first two return it with a user, whom locks_put_owner() takes away. The second also
+ * counts a taker, whom the caller takes away.
+ */
 struct lock_owner *locks_find_owner(struct call *call);
 int locks_obtain_owner(struct call *call, struct lock_owner **owner);
 void locks_put_owner(struct fs *fs, struct lock_owner *owner); /* may be null */

@@ -21,6 +21,18 @@ static struct lock_owner *use_owner(const struct call *call)
 	return owner;
 }
 
+/* Likewise. */
+static struct lock_owner *use_owner_to_lock(const struct call *call)
+{
+	struct lock_owner *owner = use_owner(call);
+
+	if (owner) {
+		owner->takers++;
+		owner->handle = call->at.handle;
+	}
+	return owner;
+}
+
 struct lock_owner *locks_find_owner(struct call *call)
 {
 	nodes_lock(&call->fs->nodes);
@@ -67,7 +79,9 @@ static int open_for_locks(struct call *call)
 
 int locks_obtain_owner(struct call *call, struct lock_owner **owner)
 {
-	*owner = locks_find_owner(call);
+	nodes_lock(&call->fs->nodes);
+	*owner = use_owner_to_lock(call);
+	nodes_unlock(&call->fs->nodes);
 	if (*owner)
 		return 0;
 	if (handle_reserve(call) < 0)
@@ -82,6 +96,7 @@ int locks_obtain_owner(struct call *call, struct lock_owner **owner)
 		.id = call->lock_owner,
 		.pid = call->rq.caller.process.pid,
 		.fd = open_for_locks(call),
+		.takers = 1,
 		.users = 1,
 		.listed = true,
 		.handle = call->at.handle,
@@ -89,7 +104,7 @@ int locks_obtain_owner(struct call *call, struct lock_owner **owner)
 
 	/* Another of the owner's threads may have been quicker. */
 	nodes_lock(&call->fs->nodes);
-	*owner = use_owner(call);
+	*owner = use_owner_to_lock(call);
 	if (!*owner && fresh->fd >= 0) {
 		LIST_INSERT_HEAD(&call->at.node->lock_owners, fresh, link);
 		*owner = fresh;
@@ -123,10 +138,8 @@ void locks_close_owner(struct call *call)
 
 	/* If another of its threads waits for a lock, that lock is still to be granted and kept. */
 	nodes_lock(&call->fs->nodes);
-	if (owner->users == 1)
+	if (owner->takers == 0)
 		unlist(owner);
-	else
-		owner->handle = NULL;
 	nodes_unlock(&call->fs->nodes);
 	locks_put_owner(call->fs, owner);
 }
