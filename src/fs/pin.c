@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/proc.h"
+
 /* One step of a reopening: NAME in PARENT should be NODE. */
 struct step {
 	struct pin parent;
@@ -136,6 +138,25 @@ int pin_node(struct call *call, struct node *node, struct pin *pin)
 	if (r == 0)
 		r = reopen(call, node, pin);
 	return r < 0 ? r : call_act_as_caller(call);
+}
+
+int pin_lasting(struct call *call, struct node *node, struct pin *pin)
+{
+	int r = pin_node(call, node, pin);
+	if (r < 0 || !pin->handle)
+		return r;
+
+	int fd = (int)BACKING_ASIDE(call->rq.backing,
+				    open(proc_fd_path(pin->fd).text, O_PATH | O_CLOEXEC));
+	if (fd < 0)
+		return fd;
+
+	pin_release(pin);
+	nodes_lock(&call->fs->nodes);
+	node_set_fd(&call->fs->nodes, node, fd);
+	try_pin(call->fs, node, pin);
+	nodes_unlock(&call->fs->nodes);
+	return 0;
 }
 
 int pin_subject(struct call *call, struct pin *pin)

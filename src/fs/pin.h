@@ -17,5 +17,8 @@ struct pin {
 int pin_node(struct call *call, struct node *node, struct pin *pin);
 void pin_release(struct pin *pin);
 
-/* The same for what the request is about, through its handle if it has one. */
+/* The same, but gives the node a descriptor of its own, which outlasts its open files. */
+int pin_lasting(struct call *call, struct node *node, struct pin *pin);
+
+/* As pin_node(), for what the request is about, through its handle if it has one. */
 int pin_subject(struct call *call, struct pin *pin);

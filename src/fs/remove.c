@@ -26,7 +26,7 @@ static void prepare_victim(struct call *call, struct node *victim, struct pin *p
 
 	/* If this fails the name is stale, and the call itself will say what is wrong. */
 	if (hold)
-		pin_node(call, victim, pin);
+		pin_lasting(call, victim, pin);
 }
 
 /* Tells lookups that run meanwhile not to trust what they find. Needs the table's lock. */

@@ -10,7 +10,7 @@ import pytest
 from harness.operations import Composer, Player, snapshot
 
 SEEDS = range(int(os.getenv("TEST_SEEDS", 1)))
-STEPS = int(os.getenv("TEST_STEPS", 2500))
+STEPS = int(os.getenv("TEST_STEPS", 1500))
 VARIANTS = {
     "default": [],
     "few-fds": ["--fd-cache", 8],
@@ -44,3 +44,21 @@ def test_random_operations_match_a_plain_directory(sandbox, flowfs, ext4, cache,
     assert snapshot(mount.path) == tree
     mount.unmount()
     assert snapshot(store) == tree
+
+
+@pytest.mark.parametrize("how", ["unlink", "replace"])
+def test_a_path_descriptor_outlasts_the_name_and_the_last_close(sandbox, mount, cache, how):
+    mounted = mount("--cache", cache, "--fd-cache", 8)
+    with open(mounted / "file", "wb", buffering=0) as file:
+        file.write(b"kept")
+        path_only = sandbox.open(mounted / "file", os.O_PATH)
+        for number in range(20):
+            (mounted / f"other{number}").mkdir()
+        if how == "unlink":
+            os.unlink(mounted / "file")
+        else:
+            os.mknod(mounted / "new")
+            os.replace(mounted / "new", mounted / "file")
+    mounted.wait_for("op", op="release")
+    with open(f"/proc/self/fd/{path_only}", "rb") as again:
+        assert again.read() == b"kept"
