@@ -1,0 +1,137 @@
+"""Other people's filesystem tests, and real programs. TEST_FULL=1 runs them at full size."""
+import concurrent.futures
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, system
+from harness.operations import snapshot
+
+FULL = os.getenv("TEST_FULL") == "1"
+pytestmark = pytest.mark.timeout(1800 if FULL else 180)
+
+STRESSORS = ["access", "chdir", "chmod", "chown", "copy-file", "dentry", "dir", "dirdeep",
+             "dirmany", "fallocate", "fcntl", "filename", "flock", "fpunch", "fsize",
+             "hdd", "link", "lockf", "lockofd", "mknod", "open", "rename", "symlink",
+             "touch", "utime", "xattr"]
+STRESSOR_SIZES = ["--chdir-dirs", 64, "--copy-file-bytes", "128m", "--dentries", 128,
+                  "--dir-dirs", 128, "--dirdeep-inodes", 200, "--fallocate-bytes", "4m",
+                  "--hdd-bytes", "4m"]
+
+PROGRAMS = """
+tar -C "$1" -cf sources.tar src include
+mkdir work
+cd work
+tar -xf ../sources.tar
+tar -df ../sources.tar
+
+export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
+git() { command git -c user.name=test -c user.email=test@example.invalid "$@"; }
+git init -q .
+git add include src/base
+git commit -qm first
+git mv src/base moved
+git commit -qm second
+git checkout -q HEAD~
+git gc -q
+git fsck --strict
+git clone -q . ../clone
+diff -r "$1/src/base" ../clone/src/base
+
+echo 'int puts(const char *); int main(void) { return puts("compiled") < 0; }' >main.c
+gcc -c main.c
+gcc -o main main.o
+./main
+
+for journal in delete wal; do
+    sqlite3 $journal.db "pragma journal_mode=$journal; create table t(n, filler)" >/dev/null
+    for writer in 1 2 3; do
+        sqlite3 -cmd '.timeout 60000' $journal.db \\
+            'insert into t select value, randomblob(500) from generate_series(1, 500)' &
+    done
+    wait
+    sqlite3 $journal.db 'vacuum; pragma integrity_check; select count(*) from t'
+done
+"""
+
+
+@pytest.fixture(params=["ext4", "tmpfs"])
+def backing(request):
+    return request.getfixturevalue(request.param)
+
+
+def pjdfstest_scripts():
+    """They lie beside the program, unless PJDFSTEST_DIR names their directory."""
+    beside = Path(shutil.which("pjdfstest")).resolve().with_name("tests")
+    scripts = sorted(Path(os.getenv("PJDFSTEST_DIR", beside)).glob("*/*.t"))
+    if not scripts:
+        pytest.skip("set PJDFSTEST_DIR to pjdfstest's tests directory")
+    return scripts if FULL else scripts[5::12]
+
+
+def pjdfstest_failures(scripts, directory):
+    def run(script):
+        own = tempfile.mkdtemp(dir=directory)
+        os.chmod(own, 0o755)
+        output = system.run("sh", script, cwd=own, status=None).stdout
+        results = re.findall(r"^(not )?ok (\d+)(.*)", output, re.MULTILINE)
+        assert f"1..{len(results)}\n" in output, f"{script} did not finish:\n{output[-2000:]}"
+        return {(script, number): text for failed, number, text in results if failed}
+
+    # The scripts mostly sleep.
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        return {key: text for found in pool.map(run, scripts) for key, text in found.items()}
+
+
+@system.needs("pjdfstest")
+def test_pjdfstest_fails_only_where_ext4_does(flowfs, ext4, engine):
+    scripts = pjdfstest_scripts()
+    mount = flowfs.mount(ext4, "--allow-other", "-o", "suid,dev", "--engine", engine)
+    failures = pjdfstest_failures(scripts, mount.path)
+    excused = pjdfstest_failures({script for script, _ in failures}, ext4)
+    assert {key: text for key, text in failures.items() if key not in excused} == {}
+
+
+@system.needs("fsx")
+@pytest.mark.parametrize("direct", [False, True], ids=["buffered", "direct"])
+def test_fsx(sandbox, flowfs, ext4, cache, direct):
+    mount = flowfs.mount(ext4, "--cache", cache)
+    options = ["-Z", "-r", 4096, "-w", 4096, "-t", 4096] if direct else []
+    result = system.run("fsx", "-S", 1, "-N", 100_000 if FULL else 1500, *options,
+                        "-P", sandbox.mkdir("fsx"), mount / "file")
+    assert "A-OK" in result.stdout
+
+
+@system.needs("fsstress")
+def test_fsstress_leaves_the_tree_that_the_mount_shows(flowfs, ext4, cache):
+    mount = flowfs.mount(ext4, "--cache", cache, "--fd-cache", 8)
+    # sync would flush, and wait for, every filesystem of the machine.
+    system.run("fsstress", "-d", mount.path, "-s", 1, "-p", 4, "-n", 1000 if FULL else 150,
+               "-f", "sync=0")
+    shown = snapshot(mount.path)
+    mount.unmount()
+    assert shown and shown == snapshot(ext4)
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_stress_ng_verifies(flowfs, backing, half):
+    system.require("stress-ng")
+    mount = flowfs.mount(backing, "--no-trace")
+    stressors = [word for name in STRESSORS[half::2] for word in (f"--{name}", 1)]
+    result = system.run("stress-ng", "--verify", "--temp-path", mount.path,
+                        "--timeout", 30 if FULL else 2, *stressors, *STRESSOR_SIZES)
+    assert " fail: " not in result.stdout + result.stderr
+
+
+def test_real_programs(flowfs, backing, cache):
+    system.require("git", "tar", "sqlite3", "gcc")
+    mount = flowfs.mount(backing, "--cache", cache)
+    result = system.run("sh", "-ec", PROGRAMS, "sh", ROOT, cwd=mount.path)
+    assert result.stdout.split() == ["compiled", "ok", "1500", "ok", "1500"]
+    shown = snapshot(mount.path)
+    mount.unmount()
+    assert shown == snapshot(backing)
