@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/clock.h"
+#include "base/proc.h"
 #include "base/text.h"
 
 #define REPLY_LIMIT (256 * MIB)
@@ -33,6 +34,10 @@ static int connect_to(const char *name, uid_t owner)
 	if (fd < 0 || connect(fd, (struct sockaddr *)&address, length) < 0 ||
 	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) < 0)
 		return -errno;
+
+	/* The socket of a killed daemon stays open while one of its threads is stuck. */
+	if (peer.pid > 0 && proc_has_ended(peer.pid))
+		return -ECONNREFUSED;
 	return peer.uid == owner ? take_fd(&fd) : -ECONNREFUSED;
 }
 
