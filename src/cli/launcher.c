@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/courier.h"
 
 #define EXIT_PATIENCE_NS (400 * NS_PER_MS)
 #define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
@@ -134,9 +135,16 @@ static bool await_ready(struct launcher *launcher, const struct config *config)
 	return false;
 }
 
+/* The descriptor comes by value, since a log that is stuck outlives the launcher. */
+static void write_messages(void *courier, const char *lines, size_t length)
+{
+	int fd = (intptr_t)courier < 0 ? STDERR_FILENO : (int)(intptr_t)courier;
+
+	log_sink_fd(&fd, lines, length);
+}
+
 bool launcher_start(struct launcher *launcher, const struct daemon_plan *plan)
 {
-	static const int standard_error = STDERR_FILENO;
 	struct error error;
 
 	*launcher = (struct launcher){.channel = CHANNEL_NONE, .step = "starting"};
@@ -144,7 +152,8 @@ bool launcher_start(struct launcher *launcher, const struct daemon_plan *plan)
 
 	int fd = daemon_spawn(plan, &error);
 	launcher->channel.fd = MAX(fd, -1);
-	launcher->log = log_new(log_sink_fd, (void *)&standard_error);
+	launcher->courier = courier_start();
+	launcher->log = log_new(write_messages, (void *)(intptr_t)launcher->courier);
 	if (fd >= 0 && launcher->signal_fd >= 0 && launcher->log)
 		return await_ready(launcher, plan->config);
 
@@ -184,6 +193,7 @@ void launcher_close(struct launcher *launcher)
 		log_flush(launcher->log, EXIT_PATIENCE_NS);
 		log_free(launcher->log);
 	}
+	courier_finish(launcher->courier, EXIT_PATIENCE_NS);
 	channel_close(&launcher->channel);
 	cleanup_close(&launcher->signal_fd);
 	json_decref(launcher->done);

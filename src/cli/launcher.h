@@ -12,6 +12,7 @@
 struct launcher {
 	struct channel channel;
 	struct log *log;
+	int courier; /* negative if the log writes to standard error itself */
 	int signal_fd;
 	sigset_t original_mask;
 	struct sigaction original_sigchld;

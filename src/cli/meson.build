@@ -1,6 +1,7 @@
 sources += files(
   'cli.c',
   'command.c',
+  'courier.c',
   'launcher.c',
   'mount.c',
   'run.c',

@@ -1,0 +1,65 @@
+#include "cli/courier.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#define PIECE_SIZE (32 * KIB) /* more than the log writes at once */
+
+/* It inherits the launcher's blocked signals, and so outlasts a Ctrl-C. */
+static _Noreturn void deliver(int socket)
+{
+	int out = STDERR_FILENO;
+	char piece[PIECE_SIZE];
+
+	dup2(socket, STDIN_FILENO);
+	close(STDOUT_FILENO);
+	closefrom(STDERR_FILENO + 1);
+	for (ssize_t length; (length = read(STDIN_FILENO, piece, sizeof(piece))) > 0;)
+		log_sink_fd(&out, piece, (size_t)length);
+	_exit(EXIT_SUCCESS);
+}
+
+int courier_start(void)
+{
+	struct statx file;
+	int pair[2];
+
+	if (statx(STDERR_FILENO, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) < 0 ||
+	    !S_ISREG(file.stx_mode))
+		return -ENOTSUP;
+	/* Packets keep lines whole among the command's own output. */
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return -errno;
+
+	AUTO_CLOSE int ours = pair[0];
+	AUTO_CLOSE int theirs = pair[1];
+	pid_t child = fork();
+	if (child < 0)
+		return -errno;
+
+	/* Twice, so that it is not ended with the command's descendants. */
+	if (child == 0) {
+		pid_t courier = fork();
+		if (courier == 0)
+			deliver(theirs);
+		_exit(courier < 0);
+	}
+	int status = 1;
+	waitpid(child, &status, 0);
+	return status == 0 ? take_fd(&ours) : -EAGAIN;
+}
+
+/* The descriptor stays open, since a log that is stuck may still be writing to it. */
+void courier_finish(int fd, int64_t patience_ns)
+{
+	struct timespec patience = clock_timespec(patience_ns);
+
+	if (fd >= 0 && shutdown(fd, SHUT_WR) == 0)
+		ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, &patience, NULL);
+}

@@ -1,0 +1,13 @@
+/*
+ * A process that writes to standard error for us, if that is a file. A thread that was stuck on
+ * the file's disk would keep our own process from exiting.
+ */
+#pragma once
+
+#include <stdint.h>
+
+/* Returns the descriptor to write to, or a negative errno. Call it before any thread starts. */
+int courier_start(void);
+
+/* Waits until all is delivered, for PATIENCE_NS at most. Does nothing if FD is negative. */
+void courier_finish(int fd, int64_t patience_ns);
