@@ -118,7 +118,7 @@ int detach_mount(const char *point, dev_t device, int under_fd, bool lazy)
 	struct fd_path shortcut = proc_fd_path(under_fd);
 	bool direct = under_fd >= 0 && geteuid() == 0;
 	r = run_bounded(unmount_job, &(struct target){point, direct ? shortcut.text : NULL, lazy},
-			false);
+			!lazy);
 	if (r == 0 || !is_on_top(point, device))
 		return 0;
 

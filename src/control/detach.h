@@ -6,7 +6,7 @@
 /*
  * UNDER_FD, if not negative, is the directory that the mount covers: it spares root a walk through
  * a filesystem that may be hung. Fails with -EBUSY (never if LAZY), or with -ETIMEDOUT, in which
- * case the attempt goes on by itself.
+ * case a LAZY attempt goes on by itself.
  */
 int detach_mount(const char *point, dev_t device, int under_fd, bool lazy);
 

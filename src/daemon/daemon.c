@@ -37,22 +37,27 @@ static void write_log(void *context, const char *lines, size_t length)
 		log_sink_syslog(NULL, lines, length);
 }
 
+void daemon_echo(struct daemon *daemon, const char *text)
+{
+	char line[4 * KIB] = "flowfs: ";
+
+	if (daemon->log_fd < 0)
+		return;
+	text_printable(line + strlen(line), sizeof(line) - strlen(line) - 1, text);
+	text_append(line, sizeof(line), "\n");
+	relay(daemon, line, strlen(line));
+}
+
 void daemon_tell(struct daemon *daemon, const char *format, ...)
 {
 	char text[4 * KIB];
-	char line[sizeof(text)] = "flowfs: ";
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	log_message(daemon->log, "%s", text);
-	if (daemon->log_fd < 0)
-		return;
-
-	text_printable(line + strlen(line), sizeof(line) - strlen(line) - 1, text);
-	text_append(line, sizeof(line), "\n");
-	relay(daemon, line, strlen(line));
+	daemon_echo(daemon, text);
 }
 
 static void owner_left(void *context)

@@ -34,6 +34,9 @@ struct daemon {
 /* daemon.c: a message that whoever waits on the daemon sees, even if the log goes to a file. */
 void daemon_tell(struct daemon *daemon, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* For what has been logged already: shows it to the clients if the log is a file. */
+void daemon_echo(struct daemon *daemon, const char *text);
+
 /* startup.c */
 int startup_run(struct daemon *daemon, struct error *error);
 

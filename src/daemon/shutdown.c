@@ -207,6 +207,23 @@ static void list_outstanding(struct daemon *daemon)
 	flights_free(&flights);
 }
 
+/* The log has these too, but it may lie on the same failed disk as the trace. */
+static void echo_trace_losses(struct daemon *daemon, const struct trace_summary *trace)
+{
+	char text[PATH_MAX + 64];
+
+	if (*trace->rescued) {
+		snprintf(text, sizeof(text), "the rest of the trace is saved in '%s'",
+			 trace->rescued);
+		daemon_echo(daemon, text);
+	}
+	if (trace->dropped > 0) {
+		snprintf(text, sizeof(text), "the trace lacks %llu dropped records",
+			 (unsigned long long)trace->dropped);
+		daemon_echo(daemon, text);
+	}
+}
+
 static json_t *finish_trace(struct daemon *daemon)
 {
 	struct server_state state = server_state(daemon->server);
@@ -216,12 +233,14 @@ static json_t *finish_trace(struct daemon *daemon)
 			  (json_int_t)state.requests, "timeouts", (json_int_t)state.timeouts,
 			  "failed", (json_int_t)state.failed, "aborted", state.aborting);
 
-	if (tracer_stop(daemon->tracer, TRACE_PATIENCE_NS, &trace) != -ENOENT)
-		json_object_update_new(event, json_pack("{s:o,s:I,s:I,s:b}", "trace",
-							message_pack_bytes(trace.path), "ops",
-							(json_int_t)trace.ops, "dropped",
-							(json_int_t)trace.dropped, "complete",
-							trace.complete));
+	if (tracer_stop(daemon->tracer, TRACE_PATIENCE_NS, &trace) == -ENOENT)
+		return event;
+
+	echo_trace_losses(daemon, &trace);
+	json_object_update_new(
+		event, json_pack("{s:o,s:I,s:I,s:b}", "trace", message_pack_bytes(trace.path),
+				 "ops", (json_int_t)trace.ops, "dropped", (json_int_t)trace.dropped,
+				 "complete", trace.complete));
 	return event;
 }
 
@@ -317,14 +336,16 @@ static bool try_unmount(struct attempt *attempt)
 
 	wait_for(daemon, is_released, RELEASES_NS);
 	int r = detach_mount(estate->point, estate->device, estate->under_fd, false);
+
+	/* If the path to the mount hangs, all we can know is whether files or requests are open. */
+	if (r == -ETIMEDOUT)
+		r = is_released(daemon) ? 0 : -EBUSY;
 	if (r == -EBUSY)
 		describe_users(attempt);
 	else if (r < 0)
 		snprintf(attempt->refusal, sizeof(attempt->refusal), "cannot unmount %s: %s",
 			 estate->point, strerror(-r));
-
-	/* If the path to the mount hangs, all we can know is whether files are open. */
-	return r == 0 || (r == -ETIMEDOUT && fs_each_open_file(daemon->fs, NULL, NULL) == 0);
+	return r == 0;
 }
 
 static void *attempt_unmount(void *argument)

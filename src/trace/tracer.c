@@ -129,7 +129,8 @@ static void rescue(struct tracer *tracer, int cause, struct trace_summary *summa
 		writer_finish(writer, RESCUE_PATIENCE_NS, &outcome);
 	writer_unref(writer);
 
-	snprintf(summary->rescued, sizeof(summary->rescued), "%s", outcome.path);
+	snprintf(summary->rescued, sizeof(summary->rescued), "%s",
+		 outcome.footer_written ? outcome.path : "");
 	if (outcome.footer_written)
 		log_message(tracer->log,
 			    "the trace '%s' is incomplete (%s); the rest is saved in '%s'",
