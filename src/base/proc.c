@@ -90,11 +90,15 @@ static uint64_t signal_set(const char *status, const char *key)
 	return strtoull(proc_field(status, key), NULL, 16);
 }
 
-bool proc_is_killed(pid_t tid)
+bool proc_is_killed(pid_t tid, bool was_killed)
 {
 	AUTO_FREE char *status = NULL;
 	if (proc_read(tid, "status", &status) < 0 || !status)
 		return false;
+
+	/* A process gives up its memory before it closes its files. */
+	if (was_killed && !*proc_field(status, "VmSize"))
+		return true;
 
 	/* The fatal signal stays in the shared set while the process closes its files. */
 	uint64_t pending = signal_set(status, "SigPnd") | signal_set(status, "ShdPnd");

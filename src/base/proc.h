@@ -19,8 +19,11 @@ int proc_read_line(pid_t pid, const char *name, char *line, size_t size);
 /* What follows "KEY:" in the text of a status file, or an empty string. */
 const char *proc_field(const char *status, const char *key);
 
-/* Whether the thread is bound to die of a signal as soon as it leaves the kernel, or is dying. */
-bool proc_is_killed(pid_t tid);
+/*
+ * Whether the thread is bound to die of a signal as soon as it leaves the kernel, or is dying of
+ * one. A signal that dumps core leaves no trace once taken: if it WAS_KILLED, any exit counts.
+ */
+bool proc_is_killed(pid_t tid, bool was_killed);
 
 /* Whether the process's main thread has ended. Its other threads may be stuck for ever. */
 bool proc_has_ended(pid_t pid);

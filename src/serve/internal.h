@@ -8,6 +8,7 @@
 
 #define SIGNAL_WAKE SIGRTMIN /* breaks a worker's wait for a lock */
 #define INTERRUPT_SLOTS 4096
+#define DYING_SLOTS 1024
 
 struct worker {
 	struct server *server;
@@ -61,6 +62,8 @@ struct watchdog {
 	pthread_t thread;
 	struct trace_lane *lane;
 	int64_t tick_ns;
+	pid_t dying[DYING_SLOTS]; /* callers lately found killed */
+	int64_t hurry_until_ns;
 	atomic_bool asleep;
 	atomic_bool in_round; /* it may have answered a request that it has yet to report */
 	_Atomic enum give_up give_up;

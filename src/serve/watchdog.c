@@ -11,6 +11,7 @@
 #define SHORTEST_TICK_NS NS_PER_MS
 #define IDLE_AFTER_NS NS_PER_S
 #define CALLER_POLL_NS (200 * NS_PER_MS)
+#define DYING_POLL_NS (NS_PER_MS / 2)
 #define INTERRUPT_LIFE_NS (2 * NS_PER_S)
 
 enum verdict {
@@ -129,11 +130,22 @@ static bool is_due(struct round *round, const struct request *rq, int64_t limit_
  */
 static bool caller_is_killed(const struct round *round, struct request *rq)
 {
-	if (rq->for_opener || rq->header->pid == 0 ||
-	    round->now_ns - MAX(rq->looked_at_ns, rq->record.start_ns) < CALLER_POLL_NS)
+	struct watchdog *watchdog = &round->server->watchdog;
+	pid_t tid = (pid_t)rq->header->pid;
+	pid_t *dying = &watchdog->dying[tid % DYING_SLOTS];
+
+	/* A dying process closes its files one by one, and each close may hang in turn. */
+	int64_t pause_ns = *dying == tid && !rq->looked_at_ns ? DYING_POLL_NS : CALLER_POLL_NS;
+	if (rq->for_opener || tid == 0 ||
+	    round->now_ns - MAX(rq->looked_at_ns, rq->record.start_ns) < pause_ns)
 		return false;
+
 	rq->looked_at_ns = round->now_ns;
-	return proc_is_killed((pid_t)rq->header->pid);
+	if (!proc_is_killed(tid, *dying == tid))
+		return false;
+	*dying = tid;
+	watchdog->hurry_until_ns = round->now_ns + LONGEST_TICK_NS;
+	return true;
 }
 
 static void examine_unanswered(struct round *round, struct worker *worker)
@@ -252,6 +264,8 @@ static void *watch(void *argument)
 		watchdog->in_round = true;
 		hold_round(&round);
 		watchdog->in_round = false;
+		if (round.now_ns < watchdog->hurry_until_ns)
+			round.next_ns = MIN(round.next_ns, round.now_ns + SHORTEST_TICK_NS);
 
 		if (round.any_request || flows != server->flows)
 			active_ns = round.now_ns;

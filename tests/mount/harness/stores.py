@@ -3,6 +3,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 from typing import Iterator
 
@@ -113,6 +114,14 @@ class StoppedBindfs(HangingStore):
         self._arm("kill", "-CONT", pid)
         os.kill(pid, signal.SIGSTOP)
         system.wait_until(lambda: system.thread_states(pid) == {"T"}, "bindfs to stop")
+
+    def stall(self, seconds: float) -> None:
+        """A hang too short to need a guard."""
+        try:
+            self._server.send_signal(signal.SIGSTOP)
+            time.sleep(seconds)
+        finally:
+            self._server.send_signal(signal.SIGCONT)
 
     def _unmount(self, root: Path) -> None:
         system.detach(root)
