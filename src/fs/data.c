@@ -66,9 +66,25 @@ static long handle_fallocate(struct call *call)
 				 record->offset, (off_t)record->size);
 }
 
+static bool may_have_dirty_pages(const struct call *call)
+{
+	const struct handle *handle;
+	bool writable = false;
+
+	nodes_lock(&call->fs->nodes);
+	LIST_FOREACH(handle, &call->at.node->handles, link)
+		writable |= handle->writable;
+	nodes_unlock(&call->fs->nodes);
+	return writable;
+}
+
 static long handle_lseek(struct call *call)
 {
 	const struct record_request *record = &call->rq.record;
+
+	/* The kernel asks without writing its dirty pages, which cp would then skip as holes. */
+	if (may_have_dirty_pages(call))
+		request_write_back(&call->rq, call->at.id, record->offset);
 
 	call->offset = BACKING_SYSCALL(
 		call->rq.backing, lseek(call->at.handle->fd, record->offset, (int)record->flags));

@@ -61,6 +61,9 @@ void request_serve(struct request *rq, const struct request_steps *steps);
 /* Makes this thread's backing calls run with these credentials. */
 int request_act_as(struct request *rq, const struct creds *creds);
 
+/* Has the kernel write out, and drop, what it caches of a node from OFFSET on. Waits for that. */
+void request_write_back(struct request *rq, uint64_t node, off_t offset);
+
 /*
  * Brackets a wait for a lock. In between, a signal breaks the wait once request_should_stop().
  * Fails with -ENOLCK if too many workers wait already.

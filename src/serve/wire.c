@@ -128,6 +128,11 @@ void wire_answer_error(struct server *server, uint64_t unique, int error)
 		log_message(server->setup.log, "cannot answer a request: %s", strerror(errno));
 }
 
+void request_write_back(struct request *rq, uint64_t node, off_t offset)
+{
+	fuse_lowlevel_notify_inval_inode(rq->worker->server->setup.session, node, offset, 0);
+}
+
 struct invalidation {
 	struct server *server;
 	uint64_t node;

@@ -7,6 +7,7 @@ import os
 
 import pytest
 
+from harness import system
 from harness.operations import Composer, Player, snapshot
 
 SEEDS = range(int(os.getenv("TEST_SEEDS", 1)))
@@ -62,3 +63,14 @@ def test_a_path_descriptor_outlasts_the_name_and_the_last_close(sandbox, mount, 
     mounted.wait_for("op", op="release")
     with open(f"/proc/self/fd/{path_only}", "rb") as again:
         assert again.read() == b"kept"
+
+
+def test_a_dirty_page_is_no_hole(mount, cache):
+    system.run(*system.python("""
+fd = os.open(sys.argv[1], os.O_RDWR | os.O_CREAT)
+os.ftruncate(fd, 1 << 20)
+mapping = mmap.mmap(fd, 0)
+mapping[1 << 19] = 1
+assert os.lseek(fd, 0, os.SEEK_DATA) == 1 << 19
+assert os.lseek(fd, 1 << 19, os.SEEK_HOLE) < 1 << 20
+""", mount("--cache", cache) / "file"))

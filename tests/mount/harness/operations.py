@@ -138,6 +138,18 @@ class Player:
     def seek(self, slot: int, offset: int, whence: int) -> object:
         return os.lseek(self.regular(slot), offset, whence)
 
+    def read_sparsely(self, slot: int) -> object:
+        """As cp and tar do. Filesystems may disagree on holes, but none may hide data in one."""
+        with open(f"/proc/self/fd/{self.regular(slot)}", "rb", buffering=0) as file:
+            data, end = bytearray(os.fstat(file.fileno()).st_size), 0
+            try:
+                while True:
+                    start = file.seek(end, os.SEEK_DATA)
+                    end = file.seek(start, os.SEEK_HOLE)
+                    data[start:end] = os.pread(file.fileno(), end - start, start)
+            except OSError as error:
+                return error.errno, digest(data)
+
     def copy(self, slot: int, target: int, size: int, offset: int, new_offset: int) -> object:
         return os.copy_file_range(self.fd(slot), self.fd(target), size, offset, new_offset)
 
@@ -309,7 +321,7 @@ class Composer:
             (2, "read", [slot, size]), (4, "pread", [slot, size, size]),
             (4, "write", [slot, size]), (4, "pwrite", [slot, size, size]),
             (1, "seek", [slot, size, among(os.SEEK_SET, os.SEEK_END)]),
-            (2, "store", [slot, size]),
+            (2, "read_sparsely", [slot]), (2, "store", [slot, size]),
             (3, "copy", [slot, slot, size, size, size]),
             (2, "fallocate", [slot, among(0, 1, 3, 16), size, size]),
             (2, "ftruncate", [slot, size]), (1, "truncate", [slot, size]), (1, "fsync", [slot]),
