@@ -71,6 +71,22 @@ static void decide_on_cache(struct call *call, int fd)
 	nodes_unlock(&call->fs->nodes);
 }
 
+/*
+ * Writeback names its offsets, so it cannot go through a descriptor that must keep O_APPEND, as
+ * that of a file with the append-only attribute must.
+ */
+static int avoid_writeback_if_append_only(struct call *call, int fd)
+{
+	if (call->fs->config->cache != CACHE_WRITEBACK || !(call->flags & O_APPEND))
+		return 0;
+
+	int flags = call->flags & ~O_NONBLOCK;
+	if (fcntl(fd, F_SETFL, flags & ~O_APPEND) == 0)
+		return (int)or_errno(fcntl(fd, F_SETFL, flags));
+	call->uncached = true;
+	return 0;
+}
+
 static int note_opened(struct call *call, int fd)
 {
 	enum op op = call->rq.record.op;
@@ -80,12 +96,16 @@ static int note_opened(struct call *call, int fd)
 	    fcntl(fd, F_SETFL, call->flags & ~O_NONBLOCK) < 0)
 		return -errno;
 
+	int r = avoid_writeback_if_append_only(call, fd);
+	if (r < 0)
+		return r;
+
 	if (op == OP_OPEN)
 		decide_on_cache(call, fd);
 	if (op != OP_CREATE && op != OP_TMPFILE)
 		return 0;
 
-	int r = entry_adopt(call, &call->at, fd, op == OP_CREATE ? ENTRY_OPENED : ENTRY_UNNAMED);
+	r = entry_adopt(call, &call->at, fd, op == OP_CREATE ? ENTRY_OPENED : ENTRY_UNNAMED);
 	return r == 0 && !S_ISREG(call->attributes.st_mode) ? -ESTALE : r;
 }
 
