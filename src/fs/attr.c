@@ -52,6 +52,15 @@ static long set_owner(struct call *call, int fd)
 	return is_open ? 0 : r;
 }
 
+/* A writeback cache turns "now", which anyone who may write can set, into the time by its clock. */
+static bool is_touch(const struct timespec times[2])
+{
+	time_t now = time(NULL);
+
+	return times[0].tv_nsec == UTIME_NOW && times[1].tv_nsec != UTIME_OMIT &&
+	       times[1].tv_sec >= now - 1 && times[1].tv_sec <= now + 1;
+}
+
 static long set_times(struct call *call, int fd)
 {
 	/* With a writeback cache the kernel keeps the times, and stores them as whoever wrote. */
@@ -61,6 +70,9 @@ static long set_times(struct call *call, int fd)
 	if (r == 0)
 		r = BACKING_SYSCALL(call->rq.backing,
 				    utimensat(AT_FDCWD, proc_fd_path(fd).text, call->times, 0));
+	if (r == -EPERM && for_kernel && is_touch(call->times))
+		r = BACKING_SYSCALL(call->rq.backing,
+				    utimensat(AT_FDCWD, proc_fd_path(fd).text, NULL, 0));
 	return r == -EPERM && for_kernel && !(call->rq.record.set & SET_ATIME) ? 0 : r;
 }
 
