@@ -1,9 +1,24 @@
 /* Extended attributes, which include ACLs. */
+#include <string.h>
 #include <sys/xattr.h>
 
 #include "base/proc.h"
 #include "fs/handlers.h"
 #include "fs/pin.h"
+
+#define ATTRIBUTES_ONLY (-1) /* as the offset from which the kernel drops its cache */
+
+static long set_xattr(struct call *call, int fd, size_t size)
+{
+	const struct record_request *record = &call->rq.record;
+	long r = backing_setxattr(call->rq.backing, fd, record->xattr, call->data, size,
+				  (int)record->flags);
+
+	/* An ACL changes the mode, which the kernel expects only where it checks ACLs itself. */
+	if (r == 0 && strcmp(record->xattr, "system.posix_acl_access") == 0)
+		request_write_back(&call->rq, call->at.id, ATTRIBUTES_ONLY);
+	return r;
+}
 
 static long handle_xattr(struct call *call)
 {
@@ -20,8 +35,7 @@ static long handle_xattr(struct call *call)
 	case OP_GETXATTR:
 		return backing_getxattr(backing, pin.fd, record->xattr, call->rq.scratch, size);
 	case OP_SETXATTR:
-		return backing_setxattr(backing, pin.fd, record->xattr, call->data, size,
-					(int)record->flags);
+		return set_xattr(call, pin.fd, size);
 	case OP_LISTXATTR:
 		return BACKING_SYSCALL(
 			backing, listxattr(proc_fd_path(pin.fd).text, call->rq.scratch, size));
