@@ -9,7 +9,7 @@ static long handle_read(struct call *call)
 	const struct record_request *record = &call->rq.record;
 	struct handle *handle = call->at.handle;
 
-	long r = handle_enter(handle, O_DIRECT, call->flags);
+	long r = handle_enter(handle, O_DIRECT | O_NOATIME, call->flags);
 	if (r < 0)
 		return r;
 

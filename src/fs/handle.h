@@ -43,6 +43,6 @@ int handle_open(struct call *call, struct node *node, int fd, int flags);
 void handle_retire(struct fs *fs, struct handle *handle);
 void handle_put(struct fs *fs, struct handle *handle); /* may be null */
 
-/* Brackets a call for which the flags in MASK (O_APPEND, O_DIRECT) must be as in FLAGS. */
+/* Brackets a call for which the flags in MASK (O_APPEND and the like) must be as in FLAGS. */
 int handle_enter(struct handle *handle, int mask, int flags);
 void handle_leave(struct handle *handle);

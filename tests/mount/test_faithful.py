@@ -328,7 +328,6 @@ def test_same_as_a_plain_directory(mount, cache, kind, options):
     compare(mount("--cache", cache, *options), *KINDS[kind])
 
 
-@pytest.mark.xfail(reason="reads keep the O_NOATIME of the open")
 def test_o_noatime_follows_f_setfl(mount, cache):
     compare(mount("--cache", cache), no_access_time)
 

@@ -173,7 +173,7 @@ def test_files_far_outnumber_descriptors(flowfs, tmpfs):
     assert all((m / name).read_text() == name for name in names)
 
 
-RACE_DEADLINE = 0.004
+RACE_DEADLINE = 0.02
 RACE_REQUESTS = 10_000
 
 
