@@ -1,6 +1,8 @@
 sources += files(
   'error.c',
   'hash.c',
+  'intern.c',
+  'json.c',
   'log.c',
   'ops.c',
   'proc.c',

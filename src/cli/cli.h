@@ -24,3 +24,6 @@ int cli_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Prints the subcommand's usage line and summary on standard output. */
 void cli_print_usage(const char *name);
+
+/* What follows the subcommand's name in its usage line. */
+const char *cli_synopsis(const char *name);

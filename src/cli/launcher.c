@@ -12,14 +12,14 @@
 
 static void take_message(struct launcher *launcher, json_t *message)
 {
-	const char *text = message_text(message, "text");
+	const char *text = member_text(message, "text");
 
 	if (message_is(message, "log")) {
 		log_relay(launcher->log, text, strlen(text));
 	} else if (message_is(message, "starting")) {
-		launcher->daemon = (pid_t)json_integer_value(json_object_get(message, "pid"));
+		launcher->daemon = (pid_t)member_integer(message, "pid");
 		snprintf(launcher->step, sizeof(launcher->step), "%s",
-			 message_text(message, "step"));
+			 member_text(message, "step"));
 	} else if (message_is(message, "ready")) {
 		message_unpack_bytes(message, "mount", launcher->mount, sizeof(launcher->mount));
 		launcher->ready = true;
@@ -184,7 +184,7 @@ bool launcher_finish(struct launcher *launcher)
 
 json_int_t launcher_total(const struct launcher *launcher, const char *key)
 {
-	return json_integer_value(json_object_get(launcher->done, key));
+	return member_integer(launcher->done, key);
 }
 
 void launcher_close(struct launcher *launcher)

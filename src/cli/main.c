@@ -26,6 +26,13 @@ static const struct subcommand *find(const char *name)
 	return NULL;
 }
 
+const char *cli_synopsis(const char *name)
+{
+	const struct subcommand *subcommand = find(name);
+
+	return subcommand ? subcommand->arguments : "";
+}
+
 void cli_print_usage(const char *name)
 {
 	const struct subcommand *subcommand = find(name);

@@ -1,9 +1,11 @@
 sources += files(
+  'arguments.c',
   'cli.c',
   'command.c',
   'courier.c',
   'launcher.c',
   'mount.c',
+  'reading.c',
   'run.c',
   'unmount.c',
 )

@@ -1,8 +1,8 @@
 /* flowfs unmount */
-#include <getopt.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "cli/arguments.h"
 #include "cli/cli.h"
 #include "control/channel.h"
 #include "control/detach.h"
@@ -37,9 +37,9 @@ static int ask_daemon(struct channel *channel, const char *point, bool force)
 		if (message_is(message, "done"))
 			return conclude(channel, message);
 		if (message_is(message, "error"))
-			return cli_fail(EXIT_FAILURE, "%s", message_text(message, "text"));
+			return cli_fail(EXIT_FAILURE, "%s", member_text(message, "text"));
 		if (message_is(message, "log"))
-			fputs(message_text(message, "text"), stderr);
+			fputs(member_text(message, "text"), stderr);
 	}
 }
 
@@ -72,29 +72,15 @@ static int unmount(const char *typed, bool force)
 
 int cli_unmount(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{"force", no_argument, NULL, 'f'},
-		{"help", no_argument, NULL, 'h'},
+	bool force = false;
+	const struct flag flags[] = {
+		{"force", NULL, "end it even if it is in use, or if writeback is still waiting",
+		 .set = &force},
 		{0},
 	};
-	bool force = false;
+	struct operands operands;
 
-	opterr = 0;
-	for (int option; (option = getopt_long(argc, argv, "fh", options, NULL)) != -1;) {
-		if (option == '?')
-			return cli_fail(EXIT_USAGE,
-					"unknown option '%s': unmount takes only --force",
-					argv[optind - 1]);
-		if (option == 'h') {
-			cli_print_usage("unmount");
-			puts("  --force  end it even if it is in use, or if writeback is still waiting");
-			return EXIT_SUCCESS;
-		}
-		force = true;
-	}
-	if (argc - optind != 1)
-		return cli_fail(
-			EXIT_USAGE,
-			"unmount needs one mount point: flowfs unmount [--force] MOUNTPOINT");
-	return unmount(argv[optind], force);
+	int status =
+		arguments_parse(argc, argv, (const struct flag *[]){flags, NULL}, 1, 1, &operands);
+	return status == ARGUMENTS_OK ? unmount(operands.words[0], force) : status;
 }

@@ -162,41 +162,16 @@ int channel_receive(struct channel *channel, int64_t until_ns, json_t **message)
 	}
 }
 
-const char *message_text(const json_t *message, const char *key)
-{
-	const char *text = json_string_value(json_object_get(message, key));
-
-	return text ? text : "";
-}
-
 bool message_is(const json_t *message, const char *event)
 {
-	return strcmp(message_text(message, "event"), event) == 0;
-}
-
-json_t *message_printable(const char *text)
-{
-	size_t size = 4 * strlen(text) + 8;
-	AUTO_FREE char *buffer = malloc(size);
-
-	return buffer ? json_string(text_printable(buffer, size, text)) : NULL;
-}
-
-json_t *message_pack_bytes(const char *bytes)
-{
-	size_t length = strlen(bytes);
-	AUTO_FREE char *hex = calloc(2 * length + 1, 1);
-
-	for (size_t i = 0; hex && i < length; i++)
-		snprintf(hex + 2 * i, 3, "%02x", (unsigned char)bytes[i]);
-	return json_string(hex);
+	return strcmp(member_text(message, "event"), event) == 0;
 }
 
 char *message_unpack_bytes(const json_t *message, const char *key, char *buffer, size_t size)
 {
 	size_t used = 0;
 
-	for (const char *hex = message_text(message, key); hex[0] && hex[1] && used + 1 < size;
+	for (const char *hex = member_text(message, key); hex[0] && hex[1] && used + 1 < size;
 	     hex += 2)
 		buffer[used++] = (char)strtol((char[]){hex[0], hex[1], '\0'}, NULL, 16);
 	buffer[used] = '\0';

@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "base/json.h"
 #include "control/mounts.h"
 
 struct channel {
@@ -23,7 +24,6 @@ struct channel {
 
 #define CHANNEL_NONE ((struct channel){.fd = -1})
 #define AUTO_CHANNEL CLEANUP(channel_close)
-#define AUTO_JSON CLEANUP(json_decrefp)
 
 /* -ECONNREFUSED if no daemon of the mount's owner listens. */
 int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error);
@@ -42,15 +42,9 @@ int channel_next(struct channel *channel, json_t **message);
 /* Both of the above, until a message comes or UNTIL_NS passes (-ETIMEDOUT). */
 int channel_receive(struct channel *channel, int64_t until_ns, json_t **message);
 
-/* A string member, or "". */
-const char *message_text(const json_t *message, const char *key);
 bool message_is(const json_t *message, const char *event);
 
-/* Text for people, whatever bytes it has. */
-json_t *message_printable(const char *text);
-
-/* Any bytes, such as a path, so that they come back unchanged. */
-json_t *message_pack_bytes(const char *bytes);
+/* Paths travel as hex_json(), so that they arrive unchanged. */
 char *message_unpack_bytes(const json_t *message, const char *key, char *buffer, size_t size);
 
 /* The start of the socket name for a mount. */

@@ -41,7 +41,7 @@ struct listener {
 
 json_t *event_error(const char *text)
 {
-	return json_pack("{s:s,s:o}", "event", "error", "text", message_printable(text));
+	return json_pack("{s:s,s:o}", "event", "error", "text", printable_json(text));
 }
 
 struct listener *listener_new(const struct listener_hooks *hooks)

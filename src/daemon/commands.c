@@ -6,13 +6,13 @@
 static void command_stop(struct daemon *daemon, uint64_t client, const json_t *message)
 {
 	(void)client;
-	shutdown_begin(daemon, json_is_true(json_object_get(message, "force")));
+	shutdown_begin(daemon, member_is_true(message, "force"));
 }
 
 static void command_unmount(struct daemon *daemon, uint64_t client, const json_t *message)
 {
 	listener_set_role(daemon->listener, client, ROLE_WATCHER);
-	if (json_is_true(json_object_get(message, "force")))
+	if (member_is_true(message, "force"))
 		shutdown_begin(daemon, true);
 	else
 		shutdown_if_idle(daemon, client);
@@ -29,7 +29,7 @@ static const struct {
 void commands_handle(void *context, uint64_t client, const json_t *message)
 {
 	struct daemon *daemon = context;
-	const char *name = message_text(message, "command");
+	const char *name = member_text(message, "command");
 	char refusal[512];
 
 	snprintf(refusal, sizeof(refusal), "unknown control command '%.64s': use", name);

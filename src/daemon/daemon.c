@@ -91,7 +91,7 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 		log_flush(daemon->log, FAREWELL_NS);
 		listener_broadcast(daemon->listener,
 				   json_pack("{s:s,s:o}", "event", "ready", "mount",
-					     message_pack_bytes(daemon->estate->point)));
+					     hex_json(daemon->estate->point)));
 	}
 	if (state.aborting && !known->aborting) {
 		listener_broadcast(daemon->listener, json_pack("{s:s}", "event", "abort"));

@@ -237,10 +237,10 @@ static json_t *finish_trace(struct daemon *daemon)
 		return event;
 
 	echo_trace_losses(daemon, &trace);
-	json_object_update_new(
-		event, json_pack("{s:o,s:I,s:I,s:b}", "trace", message_pack_bytes(trace.path),
-				 "ops", (json_int_t)trace.ops, "dropped", (json_int_t)trace.dropped,
-				 "complete", trace.complete));
+	json_object_update_new(event,
+			       json_pack("{s:o,s:I,s:I,s:b}", "trace", hex_json(trace.path), "ops",
+					 (json_int_t)trace.ops, "dropped",
+					 (json_int_t)trace.dropped, "complete", trace.complete));
 	return event;
 }
 

@@ -18,7 +18,7 @@ static void announce(struct daemon *daemon, const char *doing, const char *path)
 
 	snprintf(step, sizeof(step), "%s %s", doing, path);
 	listener_broadcast(daemon->listener, json_pack("{s:s,s:i,s:o}", "event", "starting", "pid",
-						       getpid(), "step", message_printable(step)));
+						       getpid(), "step", printable_json(step)));
 }
 
 /* Returns the limit now in force. */
@@ -138,13 +138,13 @@ static int open_log(struct daemon *daemon, struct error *error)
 
 static json_t *describe_mount(const struct daemon *daemon)
 {
-	return json_pack(
-		"{s:o,s:o,s:o,s:s,s:s,s:s,s:o}", "source", message_printable(daemon->source),
-		"mount", message_printable(daemon->estate->point), "fs_type",
-		message_printable(daemon->backing.type), "engine",
-		engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC], "transport",
-		transport_names[TRANSPORT_DEVICE], "cache", cache_mode_names[daemon->config->cache],
-		"settings", config_to_json(daemon->config));
+	return json_pack("{s:o,s:o,s:o,s:s,s:s,s:s,s:o}", "source", printable_json(daemon->source),
+			 "mount", printable_json(daemon->estate->point), "fs_type",
+			 printable_json(daemon->backing.type), "engine",
+			 engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC],
+			 "transport", transport_names[TRANSPORT_DEVICE], "cache",
+			 cache_mode_names[daemon->config->cache], "settings",
+			 config_to_json(daemon->config));
 }
 
 /* Before mounting, so that a trace inside the directory does not pass through the mount. */

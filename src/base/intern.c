@@ -1,0 +1,96 @@
+#include "base/intern.h"
+
+#include <string.h>
+
+#include "base/util.h"
+
+struct intern_member {
+	struct hash_link link;
+	uint32_t number;
+	uint32_t length;
+	char item[]; /* and after it the key */
+};
+
+void intern_free(struct intern *table)
+{
+	for (size_t i = 0; i < table->count; i++)
+		free(table->members[i]);
+	free(table->members);
+	hash_destroy(&table->by_key);
+	*table = (struct intern){.item_size = table->item_size};
+}
+
+static int has_key(const struct intern *table, const struct intern_member *member, const void *key,
+		   size_t length)
+{
+	return member->length == length &&
+	       memcmp(member->item + table->item_size, key, length) == 0;
+}
+
+void *intern_find(struct intern *table, const void *key, size_t length)
+{
+	if (!table->latest)
+		return NULL;
+	if (has_key(table, table->latest, key, length))
+		return table->latest->item;
+
+	for (struct hash_link *at = hash_first(&table->by_key, hash_bytes(0, key, length)); at;
+	     at = hash_next(at)) {
+		struct intern_member *member = CONTAINER_OF(at, struct intern_member, link);
+
+		if (has_key(table, member, key, length)) {
+			table->latest = member;
+			return member->item;
+		}
+	}
+	return NULL;
+}
+
+/* The list doubles whenever its length is a power of two. */
+static int make_room(struct intern *table)
+{
+	if (!table->by_key.buckets && hash_init(&table->by_key) < 0)
+		return -ENOMEM;
+	if (table->count & (table->count - 1))
+		return 0;
+
+	void *members = reallocarray(table->members, MAX(2 * table->count, 1), sizeof(void *));
+	if (!members)
+		return -ENOMEM;
+	table->members = members;
+	return 0;
+}
+
+void *intern_get(struct intern *table, const void *key, size_t length)
+{
+	void *item = intern_find(table, key, length);
+	if (item || make_room(table) < 0)
+		return item;
+
+	struct intern_member *member = calloc(1, sizeof(*member) + table->item_size + length + 1);
+	if (!member)
+		return NULL;
+	member->number = (uint32_t)table->count;
+	member->length = (uint32_t)length;
+	memcpy(member->item + table->item_size, key, length);
+	hash_insert(&table->by_key, &member->link, hash_bytes(0, key, length));
+	table->latest = table->members[table->count++] = member;
+	return member->item;
+}
+
+void *intern_at(const struct intern *table, size_t number)
+{
+	return table->members[number]->item;
+}
+
+size_t intern_number(const void *item)
+{
+	return CONTAINER_OF(item, struct intern_member, item)->number;
+}
+
+const char *intern_key(const struct intern *table, const void *item, size_t *length)
+{
+	if (length)
+		*length = CONTAINER_OF(item, struct intern_member, item)->length;
+	return (const char *)item + table->item_size;
+}

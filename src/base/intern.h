@@ -1,0 +1,28 @@
+/* A table of items by key, numbered in the order in which their keys were first seen. */
+#pragma once
+
+#include "base/hash.h"
+
+struct intern {
+	struct hash_table by_key;
+	size_t item_size;
+	size_t count;
+	struct intern_member **members;
+	struct intern_member *latest;
+};
+
+#define INTERN_OF(type) ((struct intern){.item_size = sizeof(type)})
+
+void intern_free(struct intern *table);
+
+/* The key's item, which starts zeroed and never moves. Null without memory. */
+void *intern_get(struct intern *table, const void *key, size_t length);
+
+/* Null if the key is new. */
+void *intern_find(struct intern *table, const void *key, size_t length);
+
+void *intern_at(const struct intern *table, size_t number);
+size_t intern_number(const void *item);
+
+/* The item's key, with a terminator after it. LENGTH may be null. */
+const char *intern_key(const struct intern *table, const void *item, size_t *length);

@@ -1,0 +1,24 @@
+/* What the commands that read traces share: the filter flags, opening, and warnings. */
+#pragma once
+
+#include "cli/arguments.h"
+#include "reader/traces.h"
+
+struct reading {
+	struct operands operands;
+	struct filter *filter;
+	struct traces *traces;
+};
+
+#define AUTO_READING CLEANUP(reading_free)
+
+/* As arguments_parse(), with the filter flags after OWN. READING must start zeroed. */
+int reading_parse(struct reading *reading, int argc, char **argv, const struct flag *own, int least,
+		  int most);
+
+/* Opens COUNT of the operands from FIRST on, in place of any that are open. */
+int reading_open(struct reading *reading, int first, int count, struct error *error);
+
+/* Prints the reader's warnings on standard error. */
+void reading_warn(const struct reading *reading);
+void reading_free(struct reading *reading);

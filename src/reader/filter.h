@@ -1,0 +1,26 @@
+/* Which requests a command looks at. Records that are not about a request always pass. */
+#pragma once
+
+#include "base/error.h"
+#include "reader/entry.h"
+
+struct filter;
+
+struct filter *filter_new(void);
+void filter_free(struct filter *filter);
+
+/*
+ * Adds a condition. One given twice is a choice; different ones must all hold.
+ *
+ *   from, to  a time since the start of the set, such as 1.5s
+ *   op        operations or categories, with commas
+ *   rank      numbers and ranges: 0,4-7
+ *   path      a glob; one without a slash is tried on the last component too
+ *   host      a glob
+ *   flow      numbers, with commas
+ */
+int filter_add(struct filter *filter, const char *name, const char *value, struct error *error);
+
+bool filter_is_empty(const struct filter *filter);
+bool filter_has_flow(const struct filter *filter);
+bool filter_passes(const struct filter *filter, const struct entry *entry, int64_t origin_us);
