@@ -30,6 +30,8 @@ libraries = [
   dependency('fuse3', version: '>= 3.14', include_type: 'system'),
   dependency('liburing', version: '>= 2.3', include_type: 'system'),
   dependency('jansson', version: '>= 2.14', include_type: 'system'),
+  dependency('zlib', include_type: 'system'),
+  dependency('libzstd', version: '>= 1.4', include_type: 'system'),
   cc.find_library('m'),
 ]
 
