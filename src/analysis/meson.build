@@ -1,2 +1,7 @@
 sources += files(
+  'ior.c',
+  'ior_phases.c',
+  'ior_summary.c',
+  'paragraph.c',
+  'story.c',
 )

@@ -1,0 +1,304 @@
+#include "analysis/story.h"
+
+#include <inttypes.h>
+
+#include "analysis/paragraph.h"
+#include "base/clock.h"
+#include "base/intern.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define BLOCKED_SHOWN 10
+#define LINE_SIZE 9000
+
+struct story {
+	uint64_t mount;
+	uint64_t flow;
+	uint64_t handle; /* the flow of its open, or its own if it has none */
+	uint64_t blocked_by;
+	int32_t pid;
+	int64_t answered_us;
+	json_t *json;
+};
+
+static const char *part_name(enum record_type type)
+{
+	static const char *const names[RECORD_TYPE_COUNT] = {
+		[RECORD_OP] = "answer",
+		[RECORD_SLOW] = "slow",
+		[RECORD_TIMEOUT] = "timeout",
+		[RECORD_LATE] = "late",
+	};
+
+	return names[type];
+}
+
+static json_t *record_of(const struct entry *entry)
+{
+	if (entry->json)
+		return json_deep_copy(entry->json);
+
+	json_t *record = json_loadb(entry->line, entry->line_length, JSON_ALLOW_NUL, NULL);
+	if (record)
+		return record;
+	/* The reader takes numbers that jansson does not. */
+	return json_pack("{s:s?,s:I,s:I,s:I,s:I}", "op", entry->op_name, "flow",
+			 (json_int_t)entry->flow, "ts_us", (json_int_t)entry->ts_us, "dur_ns",
+			 (json_int_t)entry->dur_ns, "ret", (json_int_t)entry->ret);
+}
+
+static int keep(struct story *story, const char *key, const struct entry *entry)
+{
+	return json_object_set_new(story->json, key, record_of(entry)) < 0 ? -ENOMEM : 0;
+}
+
+static int find_request(void *context, const struct entry *entry)
+{
+	if (!part_name(entry->type) || !entry->flow)
+		return 0;
+
+	uint64_t key[] = {entry->mount, entry->flow};
+	struct story *story = intern_get(context, key, sizeof(key));
+	if (!story)
+		return -ENOMEM;
+	if (!story->json)
+		story->json =
+			json_pack("{s:I,s:o,s:o,s:I,s:[],s:i}", "flow", (json_int_t)entry->flow,
+				  "host", printable_json(entry->host), "op",
+				  printable_json(entry->op_name ? entry->op_name : ""), "ts_us",
+				  (json_int_t)entry->ts_us, "blocked", "blocked_count", 0);
+	story->mount = entry->mount;
+	story->flow = entry->flow;
+	story->handle = entry->open_flow ? entry->open_flow : entry->flow;
+	story->blocked_by = MAX(story->blocked_by, entry->blocked_by);
+	story->pid = MAX(story->pid, entry->pid);
+	story->answered_us = MAX(story->answered_us, entry->ts_us + entry->dur_ns / NS_PER_US);
+	return story->json ? 0 : -ENOMEM;
+}
+
+/* A pid has a record for each program that it ran. The last before the answer is the caller. */
+static int add_process(struct story *story, const struct entry *entry)
+{
+	const json_t *known = json_object_get(story->json, "process");
+
+	if (entry->pid != story->pid || (known && entry->ts_us > story->answered_us))
+		return 0;
+	return keep(story, "process", entry);
+}
+
+static int add_blocked(struct story *story, const struct entry *entry)
+{
+	json_t *count = json_object_get(story->json, "blocked_count");
+	json_t *list = json_object_get(story->json, "blocked");
+
+	json_integer_set(count, json_integer_value(count) + 1);
+	if (json_array_size(list) >= BLOCKED_SHOWN)
+		return 0;
+	return json_array_append_new(list, record_of(entry)) < 0 ? -ENOMEM : 0;
+}
+
+static int add_part(struct story *story, const struct entry *entry)
+{
+	if (entry->type == RECORD_PROCESS)
+		return add_process(story, entry);
+	if (!part_name(entry->type) || !entry->flow)
+		return 0;
+	if (entry->flow == story->flow)
+		return keep(story, part_name(entry->type), entry);
+	if (entry->flow == story->blocked_by && !json_object_get(story->json, "blocker"))
+		return keep(story, "blocker", entry);
+	if (entry->type != RECORD_OP)
+		return 0;
+	if (entry->blocked_by == story->flow)
+		return add_blocked(story, entry);
+	if (entry->flow == story->handle)
+		return keep(story, "open", entry);
+	if (entry->open_flow == story->handle &&
+	    (entry->op == OP_RELEASE || entry->op == OP_RELEASEDIR))
+		return keep(story, "release", entry);
+	return 0;
+}
+
+static int find_parts(void *context, const struct entry *entry)
+{
+	const struct intern *stories = context;
+	int r = 0;
+
+	for (size_t i = 0; i < stories->count && r == 0; i++) {
+		struct story *story = intern_at(stories, i);
+
+		if (story->mount == entry->mount)
+			r = add_part(story, entry);
+	}
+	return r;
+}
+
+int story_build(struct traces *traces, const struct filter *filter, json_t **stories,
+		struct error *error)
+{
+	CLEANUP(intern_free) struct intern found = INTERN_OF(struct story);
+	AUTO_JSON json_t *list = json_array();
+
+	/* The reader replaces this text, unless it is a visitor that fails. */
+	error_set(error, -ENOMEM, "out of memory");
+	int r = traces_read(traces, filter, find_request, &found, error);
+	if (r == 0 && found.count == 0)
+		return error_set(error, -ENOENT, "the trace has no such request");
+	if (r == 0)
+		r = traces_read(traces, NULL, find_parts, &found, error);
+
+	for (size_t i = 0; i < found.count; i++) {
+		struct story *story = intern_at(&found, i);
+
+		if (json_array_append_new(list, story->json) < 0 && r == 0)
+			r = -ENOMEM;
+	}
+	if (r == 0)
+		*stories = json_incref(list);
+	return r;
+}
+
+struct line {
+	char text[LINE_SIZE];
+};
+
+static void append_keys(struct line *line, const json_t *record, const char *const *keys)
+{
+	for (; *keys; keys++) {
+		const json_t *value = json_object_get(record, *keys);
+
+		if (json_is_string(value))
+			text_append(line->text, LINE_SIZE, ", %s %s", *keys,
+				    json_string_value(value));
+		else if (json_is_integer(value))
+			text_append(line->text, LINE_SIZE, ", %s %lld", *keys,
+				    json_integer_value(value));
+		else if (json_is_true(value))
+			text_append(line->text, LINE_SIZE, ", %s", *keys);
+	}
+}
+
+#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static struct units_text span(const json_t *record, const char *key)
+{
+	return units_duration(member_integer(record, key));
+}
+
+static void print_request(FILE *out, const char *label, const json_t *record)
+{
+	struct line line = {""};
+
+	append_keys(&line, record,
+		    KEYS("new_path", "target", "xattr", "offset", "size", "flags", "mode", "lock",
+			 "datasync", "deleted", "writeback", "injected", "rank"));
+	paragraph_print(out, label, "%s %s%s", member_text(record, "op"),
+			member_text(record, "path"), line.text);
+}
+
+static void print_related(FILE *out, const char *label, const json_t *record, int64_t start_us)
+{
+	struct line line = {""};
+
+	if (!record)
+		return;
+
+	double after_ns = ((double)member_integer(record, "ts_us") - (double)start_us) * NS_PER_US;
+	double apart_ns = MIN(after_ns < 0 ? -after_ns : after_ns, 9e18);
+	append_keys(&line, record, KEYS("flags", "error"));
+	paragraph_print(out, label, "flow %" PRId64 ", %s %s: %s %s%s",
+			member_integer(record, "flow"), units_duration((int64_t)apart_ns).text,
+			after_ns < 0 ? "earlier" : "later", member_text(record, "op"),
+			member_text(record, "path"), line.text);
+}
+
+static void print_result(FILE *out, const char *label, const json_t *record)
+{
+	struct line line = {""};
+
+	if (!record)
+		return;
+	if (*member_text(record, "error"))
+		text_append(line.text, LINE_SIZE, "failed with %s", member_text(record, "error"));
+	else
+		text_append(line.text, LINE_SIZE, "returned %" PRId64,
+			    member_integer(record, "ret"));
+	text_append(line.text, LINE_SIZE, " after %s", span(record, "dur_ns").text);
+	if (member_integer(record, "io_ns") > 0)
+		text_append(line.text, LINE_SIZE, ", %s of it in the store",
+			    span(record, "io_ns").text);
+	append_keys(&line, record, KEYS("via", "blocked_by"));
+	paragraph_print(out, label, "%s", line.text);
+}
+
+static void print_wait(FILE *out, const char *label, const json_t *record)
+{
+	struct line line = {""};
+
+	if (!record)
+		return;
+	append_keys(&line, record, KEYS("action", "wchan"));
+	paragraph_print(out, label, "still running after %s%s", span(record, "age_ns").text,
+			line.text);
+}
+
+static void print_caller(FILE *out, const json_t *process, const json_t *request)
+{
+	struct line line = {""};
+
+	append_keys(&line, request, KEYS("pid", "tid"));
+	append_keys(&line, process, KEYS("uid", "job"));
+	if (*line.text)
+		paragraph_print(out, "  process    ", "%s%s",
+				process ? member_text(process, "comm") : "unknown", line.text);
+}
+
+static void print_outcome(FILE *out, const json_t *story)
+{
+	const json_t *timeout = json_object_get(story, "timeout");
+	const json_t *answer = json_object_get(story, "answer");
+	const json_t *late = json_object_get(story, "late");
+
+	print_wait(out, "  slow       ", json_object_get(story, "slow"));
+	print_wait(out, "  timeout    ", timeout);
+	print_result(out, "  answer     ", answer);
+	if (!answer)
+		fputs("  answer     none in this trace\n", out);
+	print_result(out, "  late       ", late);
+	if (!late && strcmp(member_text(timeout, "action"), "fail") == 0)
+		fputs("  late       none in this trace: the call's effect is unknown\n", out);
+}
+
+static void print_story(FILE *out, const json_t *story)
+{
+	const json_t *blocked = json_object_get(story, "blocked");
+	int64_t more = member_integer(story, "blocked_count") - (int64_t)json_array_size(blocked);
+	int64_t start_us = member_integer(story, "ts_us");
+	const json_t *request = NULL;
+
+	for (int type = 0; type < RECORD_TYPE_COUNT && !request; type++)
+		request = part_name(type) ? json_object_get(story, part_name(type)) : NULL;
+
+	paragraph_print(out, "", "Flow %" PRId64 " on %s", member_integer(story, "flow"),
+			member_text(story, "host"));
+	print_caller(out, json_object_get(story, "process"), request);
+	print_related(out, "  open       ", json_object_get(story, "open"), start_us);
+	print_request(out, "  request    ", request);
+	print_related(out, "  blocked by ", json_object_get(story, "blocker"), start_us);
+	print_outcome(out, story);
+	for (size_t i = 0; i < json_array_size(blocked); i++)
+		print_related(out, "  blocked    ", json_array_get(blocked, i), start_us);
+	if (more > 0)
+		fprintf(out, "  blocked    %" PRId64 " more\n", more);
+	print_related(out, "  release    ", json_object_get(story, "release"), start_us);
+}
+
+void story_print(FILE *out, const json_t *stories)
+{
+	for (size_t i = 0; i < json_array_size(stories); i++) {
+		if (i > 0)
+			fputc('\n', out);
+		print_story(out, json_array_get(stories, i));
+	}
+}
