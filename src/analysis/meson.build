@@ -5,3 +5,4 @@ sources += files(
   'paragraph.c',
   'story.c',
 )
+subdir('page')
