@@ -1,0 +1,243 @@
+#include "reader/filter.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "reader/fields.h"
+
+_Static_assert(OP_COUNT <= 64, "a set of operations is one word");
+
+/* A range of numbers, or a glob. */
+struct choice {
+	int64_t least;
+	int64_t most;
+	char *glob;
+};
+
+struct choices {
+	struct choice *items;
+	size_t count;
+};
+
+struct filter {
+	bool is_empty;
+	int64_t from_us; /* ENTRY_ABSENT if not given */
+	int64_t to_us;
+	uint64_t ops;
+	struct choices ranks;
+	struct choices flows;
+	struct choices paths;
+	struct choices hosts;
+};
+
+struct filter *filter_new(void)
+{
+	struct filter *filter = malloc(sizeof(*filter));
+
+	if (filter)
+		*filter = (struct filter){
+			.is_empty = true, .from_us = ENTRY_ABSENT, .to_us = ENTRY_ABSENT};
+	return filter;
+}
+
+static void choices_free(struct choices *choices)
+{
+	for (size_t i = 0; i < choices->count; i++)
+		free(choices->items[i].glob);
+	free(choices->items);
+}
+
+void filter_free(struct filter *filter)
+{
+	if (!filter)
+		return;
+	choices_free(&filter->ranks);
+	choices_free(&filter->flows);
+	choices_free(&filter->paths);
+	choices_free(&filter->hosts);
+	free(filter);
+}
+
+static int add_choice(struct choices *choices, struct choice choice, struct error *error)
+{
+	struct choice *items = reallocarray(choices->items, choices->count + 1, sizeof(*items));
+
+	if (!items) {
+		free(choice.glob);
+		return error_set(error, -ENOMEM, "out of memory");
+	}
+	items[choices->count++] = choice;
+	choices->items = items;
+	return 0;
+}
+
+static int add_glob(struct choices *choices, const char *value, struct error *error)
+{
+	if (!*value)
+		return error_set(error, -EINVAL, "the pattern is empty");
+
+	char *glob = strdup(value);
+	if (!glob)
+		return error_set(error, -ENOMEM, "out of memory");
+	return add_choice(choices, (struct choice){.glob = glob}, error);
+}
+
+static bool take_number(const char **at, int64_t *number)
+{
+	char *end;
+
+	if (!isdigit((unsigned char)**at))
+		return false;
+	errno = 0;
+	*number = strtoll(*at, &end, 10);
+	*at = end;
+	return errno == 0;
+}
+
+static bool take_range(const char **at, struct choice *range)
+{
+	if (!take_number(at, &range->least))
+		return false;
+	range->most = range->least;
+	if (**at != '-')
+		return true;
+	++*at;
+	return take_number(at, &range->most) && range->most >= range->least;
+}
+
+static int add_ranges(struct choices *choices, const char *value, struct error *error)
+{
+	for (const char *at = value;; at++) {
+		struct choice range = {0};
+
+		if (!take_range(&at, &range) || (*at && *at != ','))
+			return error_set(error, -EINVAL,
+					 "'%s' is not a list of numbers and ranges, such as 0,4-7",
+					 value);
+
+		int r = add_choice(choices, range, error);
+		if (r < 0 || !*at)
+			return r;
+	}
+}
+
+static uint64_t ops_named(const char *name, size_t length)
+{
+	int category = category_from_name(name, length);
+	uint64_t ops = 0;
+
+	for (int op = 0; op < OP_COUNT; op++)
+		if ((int)op_table[op].category == category ||
+		    text_equals(name, length, op_table[op].name))
+			ops |= UINT64_C(1) << op;
+	return ops;
+}
+
+static int add_ops(struct filter *filter, const char *value, struct error *error)
+{
+	for (const char *at = value;; at++) {
+		size_t length = strcspn(at, ",");
+		uint64_t ops = ops_named(at, length);
+
+		if (!ops)
+			return error_set(error, -EINVAL,
+					 "'%.*s' is neither an operation, such as write, nor a "
+					 "category of them, such as meta",
+					 (int)length, at);
+		filter->ops |= ops;
+		at += length;
+		if (!*at)
+			return 0;
+	}
+}
+
+/* A bound that is given twice is a choice like any other, so the wider one holds. */
+static int add_bound(struct filter *filter, bool is_end, const char *value, struct error *error)
+{
+	int64_t ns;
+
+	if (units_parse_duration(value, &ns) < 0)
+		return error_set(error, -EINVAL, "'%s' is not a time, such as 1.5s or 20ms", value);
+
+	int64_t us = ns / NS_PER_US + (ns % NS_PER_US != 0);
+	if (is_end)
+		filter->to_us = MAX(filter->to_us, us);
+	else if (filter->from_us == ENTRY_ABSENT || us < filter->from_us)
+		filter->from_us = us;
+	if (filter->to_us != ENTRY_ABSENT && filter->to_us < filter->from_us)
+		return error_set(error, -EINVAL, "--to is before --from");
+	return 0;
+}
+
+int filter_add(struct filter *filter, const char *name, const char *value, struct error *error)
+{
+	filter->is_empty = false;
+	if (strcmp(name, "from") == 0 || strcmp(name, "to") == 0)
+		return add_bound(filter, strcmp(name, "to") == 0, value, error);
+	if (strcmp(name, "op") == 0)
+		return add_ops(filter, value, error);
+	if (strcmp(name, "rank") == 0)
+		return add_ranges(&filter->ranks, value, error);
+	if (strcmp(name, "flow") == 0)
+		return add_ranges(&filter->flows, value, error);
+	if (strcmp(name, "path") == 0)
+		return add_glob(&filter->paths, value, error);
+	if (strcmp(name, "host") == 0)
+		return add_glob(&filter->hosts, value, error);
+	return error_set(error, -EINVAL, "there is no filter '%s'", name);
+}
+
+bool filter_is_empty(const struct filter *filter)
+{
+	return filter->is_empty;
+}
+
+bool filter_has_flow(const struct filter *filter)
+{
+	return filter->flows.count > 0;
+}
+
+static bool allows_number(const struct choices *choices, int64_t number)
+{
+	for (size_t i = 0; i < choices->count; i++)
+		if (number >= choices->items[i].least && number <= choices->items[i].most)
+			return true;
+	return choices->count == 0;
+}
+
+/* A name pasted from a report matches itself, even with brackets in it. */
+static bool matches(const char *glob, const char *name)
+{
+	return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
+}
+
+static bool allows_name(const struct choices *choices, const char *name)
+{
+	for (size_t i = 0; name && i < choices->count; i++) {
+		const char *glob = choices->items[i].glob;
+		const char *slash = strchr(glob, '/') ? NULL : strrchr(name, '/');
+
+		if (matches(glob, name) || (slash && matches(glob, slash + 1)))
+			return true;
+	}
+	return choices->count == 0;
+}
+
+bool filter_passes(const struct filter *filter, const struct entry *entry, int64_t origin_us)
+{
+	int64_t at_us = MAX(entry->ts_us - origin_us, 0);
+
+	if (!entry_is_request(entry))
+		return true;
+	if (at_us < filter->from_us || (filter->to_us != ENTRY_ABSENT && at_us >= filter->to_us))
+		return false;
+	if (filter->ops && (entry->op == ENTRY_ABSENT || !(filter->ops >> entry->op & 1)))
+		return false;
+	return allows_number(&filter->ranks, entry->rank) &&
+	       allows_number(&filter->flows, (int64_t)entry->flow) &&
+	       allows_name(&filter->hosts, entry->host) &&
+	       (allows_name(&filter->paths, entry->path) ||
+		allows_name(&filter->paths, entry->new_path));
+}

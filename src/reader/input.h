@@ -1,0 +1,25 @@
+/* The bytes of a file: any run of gzip members and zstd frames, and plain text after them. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+enum input_end {
+	INPUT_WHOLE,
+	INPUT_CUT,     /* inside a member or frame */
+	INPUT_CORRUPT, /* what follows cannot be decompressed */
+};
+
+struct input;
+
+/* Reads FD, which it only borrows, from offset START up to END. Null without memory. */
+struct input *input_new(int fd, off_t start, off_t end);
+void input_free(struct input *input);
+
+/* Returns how many bytes it stored, 0 at the end, or a negative errno. */
+ssize_t input_read(struct input *input, char *buffer, size_t size);
+
+enum input_end input_ending(const struct input *input);
+
+/* How far into the file it has come. */
+off_t input_position(const struct input *input);

@@ -1,0 +1,10 @@
+/* From the names on a command line to files that can be read any number of times. */
+#pragma once
+
+#include "base/intern.h"
+#include "reader/pass.h"
+
+/* SOURCES is an INTERN_OF(struct source), keyed so that each file is in it once. */
+int sources_add(struct intern *sources, const char *name, struct warnings *warnings,
+		struct error *error);
+void sources_free(struct intern *sources);
