@@ -4,6 +4,7 @@ sources += files(
   'header.c',
   'lane.c',
   'order.c',
+  'packer.c',
   'sink.c',
   'spool.c',
   'tracer.c',

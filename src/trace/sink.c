@@ -117,13 +117,6 @@ static int open_existing(struct sink *sink, bool force, struct error *error)
 	return 0;
 }
 
-static bool promises_compression(const char *name)
-{
-	const char *suffix = strrchr(name, '.');
-
-	return suffix && (strcmp(suffix, ".gz") == 0 || strcmp(suffix, ".zst") == 0);
-}
-
 static int open_file(struct sink *sink, const struct trace_settings *settings, const char *host,
 		     struct error *error)
 {
@@ -136,8 +129,8 @@ static int open_file(struct sink *sink, const struct trace_settings *settings, c
 	snprintf(sink->path, sizeof(sink->path), "%s%s%s", base, slash, path);
 	if (!fits)
 		return refuse(sink, -ENAMETOOLONG, NULL, error);
-	if (promises_compression(path))
-		return refuse(sink, -ENOTSUP, "traces are not compressed; drop the suffix", error);
+	if (packer_new(&sink->packer, path) < 0)
+		return refuse(sink, -ENOMEM, NULL, error);
 
 	int r = open_parent(sink, settings->directory_fd, path, error);
 	if (r < 0)
@@ -181,10 +174,10 @@ static int cut_torn_write(struct sink *sink, int error)
 	return error;
 }
 
-int sink_write(struct sink *sink, const char *lines, size_t length)
+static int write_whole(struct sink *sink, const char *bytes, size_t length)
 {
 	for (size_t done = 0; done < length;) {
-		long written = or_errno(write(sink->fd, lines + done, length - done));
+		long written = or_errno(write(sink->fd, bytes + done, length - done));
 		int error = written < 0 ? (int)written : -EIO;
 
 		if (written > 0)
@@ -194,6 +187,13 @@ int sink_write(struct sink *sink, const char *lines, size_t length)
 	}
 	sink->whole_bytes += (int64_t)length;
 	return 0;
+}
+
+int sink_write(struct sink *sink, const char *lines, size_t length)
+{
+	int r = sink->packer && length > 0 ? packer_pack(sink->packer, &lines, &length) : 0;
+
+	return r < 0 ? r : write_whole(sink, lines, length);
 }
 
 bool sink_may_retry(const struct sink *sink, int error)
@@ -222,4 +222,6 @@ void sink_close(struct sink *sink)
 	cleanup_close(&sink->fd);
 	cleanup_close(&sink->parent_fd);
 	sink->fd = sink->parent_fd = -1;
+	packer_free(sink->packer);
+	sink->packer = NULL;
 }

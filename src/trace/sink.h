@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "trace/packer.h"
 #include "trace/tracer.h"
 
 struct sink {
@@ -11,7 +12,8 @@ struct sink {
 	int parent_fd;
 	bool regular;
 	bool created;
-	int64_t whole_bytes; /* where the last whole line ends */
+	struct packer *packer; /* null for a plain file */
+	int64_t whole_bytes;   /* where the last whole batch ends */
 	char name[NAME_MAX + 1];
 	char path[PATH_MAX]; /* absolute, for messages */
 };
