@@ -1,4 +1,6 @@
 sources += files(
+  'check.c',
+  'check_coverage.c',
   'ior.c',
   'ior_phases.c',
   'ior_summary.c',

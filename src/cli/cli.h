@@ -15,6 +15,7 @@ enum {
 	EXIT_NOT_FOUND = 127,
 };
 
+int cli_check(int argc, char **argv);
 int cli_mount(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_unmount(int argc, char **argv);

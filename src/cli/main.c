@@ -16,6 +16,8 @@ static const struct subcommand {
 	 "Mount DIR on MOUNTPOINT, or over itself, and trace what passes."},
 	{"unmount", cli_unmount, "[--force] MOUNTPOINT",
 	 "End a mount, and return once its trace is complete on disk."},
+	{"check", cli_check, "[--json] TRACE...",
+	 "Verify that traces are whole and consistent, and list what they cover."},
 };
 
 static const struct subcommand *find(const char *name)

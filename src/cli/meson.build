@@ -1,5 +1,6 @@
 sources += files(
   'arguments.c',
+  'check.c',
   'cli.c',
   'command.c',
   'courier.c',
