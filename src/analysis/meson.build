@@ -1,10 +1,22 @@
 sources += files(
   'check.c',
   'check_coverage.c',
+  'access.c',
+  'diff.c',
+  'findings.c',
+  'histogram.c',
   'ior.c',
   'ior_phases.c',
   'ior_summary.c',
   'paragraph.c',
+  'print.c',
+  'report.c',
+  'sort.c',
   'story.c',
+  'stragglers.c',
+  'summary.c',
+  'timeline.c',
+  'trouble.c',
+  'words.c',
 )
 subdir('page')

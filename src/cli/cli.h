@@ -17,6 +17,8 @@ enum {
 
 int cli_check(int argc, char **argv);
 int cli_mount(int argc, char **argv);
+int cli_report(int argc, char **argv);
+int cli_diff(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_unmount(int argc, char **argv);
 

@@ -18,6 +18,10 @@ static const struct subcommand {
 	 "End a mount, and return once its trace is complete on disk."},
 	{"check", cli_check, "[--json] TRACE...",
 	 "Verify that traces are whole and consistent, and list what they cover."},
+	{"report", cli_report, "[--json | --html FILE] [--ior SUMMARY.json] [FILTERS] TRACE...",
+	 "Say what went wrong, where the time went, and what to try."},
+	{"diff", cli_diff, "[--json] [--fail-above PERCENT] [FILTERS] BEFORE AFTER",
+	 "Compare two runs, operation by operation."},
 };
 
 static const struct subcommand *find(const char *name)
@@ -94,5 +98,9 @@ int main(int argc, char **argv)
 	}
 
 	const struct subcommand *subcommand = find(name);
-	return subcommand ? subcommand->run(argc - 1, argv + 1) : refuse(name);
+	int status = subcommand ? subcommand->run(argc - 1, argv + 1) : refuse(name);
+	if (fflush(stdout) != 0 || ferror(stdout))
+		return cli_fail(EXIT_FAILURE, "cannot write to standard output: %s",
+				strerror(errno));
+	return status;
 }

@@ -4,9 +4,12 @@ sources += files(
   'cli.c',
   'command.c',
   'courier.c',
+  'diff.c',
   'launcher.c',
   'mount.c',
   'reading.c',
+  'report.c',
   'run.c',
+  'summary.c',
   'unmount.c',
 )

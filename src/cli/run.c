@@ -1,16 +1,7 @@
 /* flowfs run */
 #include "cli/cli.h"
 #include "cli/command.h"
-
-static void print_summary(const struct launcher *launcher)
-{
-	char trace[PATH_MAX];
-
-	message_unpack_bytes(launcher->done, "trace", trace, sizeof(trace));
-	log_message(launcher->log, "%lld requests, %lld timeouts, %lld records dropped%s%s",
-		    launcher_total(launcher, "requests"), launcher_total(launcher, "timeouts"),
-		    launcher_total(launcher, "dropped"), *trace ? "; trace: " : "", trace);
-}
+#include "cli/summary.h"
 
 static int run_mounted(const struct daemon_plan *plan, char **command)
 {
@@ -22,7 +13,7 @@ static int run_mounted(const struct daemon_plan *plan, char **command)
 	int status = command_run(&launcher, command);
 	if (!launcher_finish(&launcher))
 		return EXIT_RUN_FAILED;
-	print_summary(&launcher);
+	summary_print(&launcher);
 	return launcher_total(&launcher, "failed") > 0 ? EXIT_TIMED_OUT : status;
 }
 

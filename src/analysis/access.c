@@ -1,0 +1,183 @@
+#include "analysis/access.h"
+
+#include "base/hash.h"
+#include "base/util.h"
+
+/* More flows than a mount serves while a record waits in its worker's buffer. */
+#define WINDOW (1 << 17)
+
+/* Direct-mapped. A stream that loses its slot only starts anew. */
+#define STREAMS (1 << 14)
+
+#define LARGEST_PIECE ((int64_t)MIB)
+
+struct piece {
+	uint64_t stream; /* a hash of handle and thread, with "is a write" in bit 0; 0 if none */
+	int64_t offset;
+	int64_t size;
+	int64_t moved;
+};
+
+struct stream {
+	uint64_t key;
+	int64_t transfer; /* the size so far of its latest transfer */
+	int64_t last_piece;
+	int64_t end;
+	int64_t skip;
+	bool unaligned; /* that transfer began with a piece that only an unaligned buffer explains
+			 */
+};
+
+struct access {
+	struct pattern patterns[2];
+	uint64_t trace;
+	uint64_t low; /* the flows that the window holds */
+	uint64_t high;
+	struct piece window[WINDOW];
+	size_t used_count;
+	uint32_t used[STREAMS];
+	struct stream streams[STREAMS];
+};
+
+struct access *access_new(void)
+{
+	return calloc(1, sizeof(struct access));
+}
+
+void access_free(struct access *access)
+{
+	free(access);
+}
+
+static void end_transfer(struct access *access, struct stream *stream)
+{
+	struct pattern *pattern = &access->patterns[stream->key & 1];
+
+	if (stream->transfer == 0)
+		return;
+	pattern->transfers++;
+	pattern->small += stream->transfer < SMALL_TRANSFER;
+	pattern->sizes[stream->transfer > 1 ? 64 - __builtin_clzll(stream->transfer - 1) : 0]++;
+	stream->transfer = 0;
+}
+
+/* A request holds 256 pages, of which an unaligned buffer fills the first only in part. */
+static bool is_unaligned_head(int64_t size)
+{
+	return size > LARGEST_PIECE - ALIGNMENT && size < LARGEST_PIECE;
+}
+
+static bool continues(const struct stream *stream, const struct piece *piece)
+{
+	if (stream->last_piece <= LARGEST_PIECE - ALIGNMENT || piece->offset != stream->end ||
+	    is_unaligned_head(piece->size))
+		return false;
+
+	/* Whole pieces in a row could be one transfer or several, and neither is small. */
+	return stream->unaligned || piece->size < LARGEST_PIECE;
+}
+
+static void begin_transfer(struct pattern *pattern, struct stream *stream,
+			   const struct piece *piece)
+{
+	int64_t skip = stream->last_piece ? piece->offset - stream->end : 0;
+
+	if (skip == 0)
+		pattern->sequential++;
+	else if (skip > 0 && (skip == stream->skip || stream->skip == 0))
+		pattern->strided++;
+	else
+		pattern->random++;
+	if (skip != 0)
+		stream->skip = skip;
+	pattern->misaligned += piece->offset % ALIGNMENT != 0;
+	stream->unaligned = is_unaligned_head(piece->size);
+}
+
+static void follow(struct access *access, const struct piece *piece)
+{
+	uint32_t slot = (piece->stream >> 2) % STREAMS;
+	struct stream *stream = &access->streams[slot];
+
+	if (stream->key != piece->stream) {
+		if (stream->key == 0)
+			access->used[access->used_count++] = slot;
+		end_transfer(access, stream);
+		*stream = (struct stream){.key = piece->stream};
+	}
+	if (!continues(stream, piece)) {
+		end_transfer(access, stream);
+		begin_transfer(&access->patterns[piece->stream & 1], stream, piece);
+	}
+	stream->transfer = MIN(stream->transfer + piece->size, INT64_MAX / 4);
+	stream->last_piece = piece->size;
+	stream->end = piece->offset + piece->moved;
+}
+
+static void advance_to(struct access *access, uint64_t low)
+{
+	for (uint64_t flow = access->low; flow < MIN(low, access->high); flow++) {
+		struct piece *piece = &access->window[flow % WINDOW];
+
+		if (piece->stream)
+			follow(access, piece);
+		piece->stream = 0;
+	}
+	access->low = low;
+}
+
+const struct pattern *access_finish(struct access *access)
+{
+	advance_to(access, access->high);
+	access->low = access->high = 0;
+	while (access->used_count > 0) {
+		struct stream *stream = &access->streams[access->used[--access->used_count]];
+
+		end_transfer(access, stream);
+		stream->key = 0;
+	}
+	return access->patterns;
+}
+
+void access_add(struct access *access, const struct entry *entry)
+{
+	if (entry->ret <= 0 || entry->offset < 0 || entry->offset > INT64_MAX / 2)
+		return;
+	if (entry->trace != access->trace)
+		access_finish(access);
+	access->trace = entry->trace;
+
+	uint64_t stream = hash_mix(hash_mix(0, entry->open_flow), (uint32_t)entry->tid) | 2;
+	struct piece piece = {
+		.stream = (stream & ~UINT64_C(1)) | (entry->op == OP_WRITE),
+		.offset = entry->offset,
+		.size = MIN(MAX(entry->size, entry->ret), INT32_MAX),
+		.moved = MIN(entry->ret, INT32_MAX),
+	};
+	if (entry->flow >= access->low + WINDOW)
+		advance_to(access, entry->flow - WINDOW + 1);
+
+	struct piece *place = &access->window[entry->flow % WINDOW];
+	if (entry->flow < access->low || place->stream) {
+		follow(access, &piece);
+		return;
+	}
+	*place = piece;
+	access->high = MAX(access->high, entry->flow + 1);
+}
+
+json_t *pattern_to_json(const struct pattern *pattern)
+{
+	json_t *sizes = json_array();
+
+	for (size_t power = 0; power < COUNT_OF(pattern->sizes) - 1; power++)
+		if (pattern->sizes[power])
+			json_array_append_new(sizes, json_pack("{s:I,s:I}", "up_to",
+							       (json_int_t)1 << power, "count",
+							       (json_int_t)pattern->sizes[power]));
+	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:o}", "transfers",
+			 (json_int_t)pattern->transfers, "sequential",
+			 (json_int_t)pattern->sequential, "strided", (json_int_t)pattern->strided,
+			 "random", (json_int_t)pattern->random, "small", (json_int_t)pattern->small,
+			 "misaligned", (json_int_t)pattern->misaligned, "sizes", sizes);
+}

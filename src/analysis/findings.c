@@ -1,0 +1,151 @@
+#include "analysis/findings.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "analysis/words.h"
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/units.h"
+
+#define STALL_NS NS_PER_S
+#define STALL_FACTOR 50
+
+json_t *finding_add(json_t *findings, const char *kind, const char *advice, const char *format, ...)
+{
+	char text[2048];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+
+	json_t *finding = json_pack("{s:s,s:o,s:s}", "kind", kind, "text", printable_json(text),
+				    "advice", advice);
+	return json_array_append_new(findings, finding) == 0 ? finding : NULL;
+}
+
+static void add_stall(json_t *findings, const json_t *request, const char *what)
+{
+	json_t *finding = finding_add(
+		findings, "stall",
+		"Look at the store at that time; flowfs report --flow ID tells the request's story.",
+		"%s: %s.", what, words_request(request).text);
+
+	json_object_set(finding, "flow", json_object_get(request, "flow"));
+}
+
+static void find_stall(const json_t *report, json_t *findings)
+{
+	const json_t *first = json_array_get(json_object_get(report, "timeouts"), 0);
+	const json_t *unfinished = json_array_get(json_object_get(report, "unfinished"), 0);
+	const json_t *request;
+	char what[256];
+	size_t i;
+
+	if (first) {
+		snprintf(what, sizeof(what), "%s timed out, starting %s into the trace with",
+			 words_count(member_integer(report, "timeout_count"), "request").text,
+			 words_since(report, first).text);
+		add_stall(findings, first, what);
+		return;
+	}
+	if (unfinished) {
+		add_stall(findings, unfinished, "A request was still waiting when the trace ended");
+		return;
+	}
+	json_array_foreach(json_object_get(report, "slowest"), i, request) {
+		const json_t *op =
+			json_object_get(json_object_get(report, "ops"), member_text(request, "op"));
+		int64_t dur_ns = member_integer(request, "dur_ns");
+		int64_t usual_ns = member_integer(op, "p50_ns");
+
+		if (dur_ns >= STALL_NS && dur_ns / STALL_FACTOR > usual_ns &&
+		    !member_is_true(request, "wait")) {
+			snprintf(what, sizeof(what),
+				 "A request stalled for %s, where %s is usual, %s into the trace",
+				 units_duration(dur_ns).text, units_duration(usual_ns).text,
+				 words_since(report, request).text);
+			add_stall(findings, request, what);
+			return;
+		}
+	}
+}
+
+static void find_poor_access(const json_t *report, const char *op, json_t *findings)
+{
+	static const struct {
+		const char *key;
+		const char *kind;
+		int64_t least;
+		double share;
+		const char *trait;
+		const char *advice;
+	} rules[] = {
+		{"small", "small_io", 1000, 0.1, "are smaller than 1 MiB",
+		 "Gather them into larger transfers: a bigger buffer, collective MPI-IO, or IOR's -t."},
+		{"misaligned", "misaligned_io", 100, 0.1, "start off a 4 KiB boundary",
+		 "Make sizes and offsets multiples of the block or stripe size, and pad file headers."},
+		{"random", "random_io", 100, 0.2, "neither follow the one before nor keep a stride",
+		 "Sort the accesses by offset, or read whole regions and pick from memory."},
+	};
+	const json_t *pattern = json_object_get(json_object_get(report, "access"), op);
+	double transfers = member_number(pattern, "transfers");
+
+	for (size_t i = 0; i < COUNT_OF(rules); i++) {
+		int64_t count = member_integer(pattern, rules[i].key);
+
+		if (count > rules[i].least && (double)count > rules[i].share * transfers)
+			json_object_set_new(finding_add(findings, rules[i].kind, rules[i].advice,
+							"%lld of %.0f %ss (%.0f%%) %s.",
+							(long long)count, transfers, op,
+							100 * (double)count / transfers,
+							rules[i].trait),
+					    "op", json_string(op));
+	}
+}
+
+static void find_dominance(const struct summary *summary, json_t *findings)
+{
+	static const struct {
+		enum kind of;
+		const char *kind;
+		uint64_t least;
+		const char *name;
+		const char *advice;
+	} rules[] = {
+		{KIND_META, "metadata", 1000, "Metadata operations",
+		 "Use fewer, larger files, keep them open, and spread new files over directories."},
+		{KIND_SYNC, "fsync", 50, "Calls of fsync",
+		 "Sync once for each checkpoint, not for each write; fdatasync is cheaper."},
+	};
+	struct party all = summary_everybody(summary);
+	double total_ns = party_total(&all).dur_ns - all.kinds[KIND_LOCK_WAIT].dur_ns;
+	double long_ns = 5e9 * (double)MAX(summary->ranks.count, 1);
+
+	/* In any short run, its few creates or its one fsync may well take the most time. */
+	for (size_t i = 0; i < COUNT_OF(rules); i++) {
+		const struct tally *tally = &all.kinds[rules[i].of];
+
+		if (tally->dur_ns > total_ns / 2 &&
+		    (tally->count > rules[i].least || tally->dur_ns > long_ns))
+			finding_add(findings, rules[i].kind, rules[i].advice,
+				    "%s take %.0f%% of the time in requests: %s in %s.",
+				    rules[i].name, 100 * tally->dur_ns / total_ns,
+				    words_duration(tally->dur_ns).text,
+				    words_count((int64_t)tally->count, "request").text);
+	}
+}
+
+json_t *findings_of(const struct summary *summary, const json_t *report)
+{
+	json_t *findings = json_array();
+
+	find_stall(report, findings);
+	find_stragglers(summary, &summary->ranks, findings);
+	find_stragglers(summary, &summary->hosts, findings);
+	find_dominance(summary, findings);
+	find_poor_access(report, "write", findings);
+	find_poor_access(report, "read", findings);
+	return findings;
+}

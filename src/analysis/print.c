@@ -1,0 +1,342 @@
+/* The report as text. It shows nothing that the JSON form lacks. */
+#include <string.h>
+
+#include "analysis/ior.h"
+#include "analysis/report.h"
+#include "analysis/sort.h"
+#include "analysis/words.h"
+#include "base/json.h"
+#include "base/text.h"
+
+#define BAR_WIDTH 22
+#define TIMELINE_ROWS 16
+
+struct sheet {
+	FILE *out;
+	const json_t *report;
+	size_t most; /* rows in a list */
+	bool brief;
+};
+
+static struct units_text time_of(const json_t *object, const char *key)
+{
+	return words_duration(member_number(object, key));
+}
+
+static struct units_text size_of(const json_t *object, const char *key)
+{
+	return units_size(member_integer(object, key));
+}
+
+static double percent(double part, double whole)
+{
+	return whole > 0 ? 100 * part / whole : 0;
+}
+
+static const json_t *part(const struct sheet *sheet, const char *key)
+{
+	return json_object_get(sheet->report, key);
+}
+
+/* Prints the first rows of LIST, and how many of TOTAL are left out. */
+static void print_rows(const struct sheet *sheet, const json_t *list, int64_t total,
+		       void (*print_row)(const struct sheet *, const json_t *))
+{
+	size_t shown = MIN(json_array_size(list), sheet->most);
+
+	for (size_t i = 0; i < shown; i++)
+		print_row(sheet, json_array_get(list, i));
+	if (total > (int64_t)shown)
+		fprintf(sheet->out, "  and %lld more\n", (long long)(total - (int64_t)shown));
+}
+
+static void print_timeout(const struct sheet *sheet, const json_t *record)
+{
+	char fate[128] = "it never returned";
+	int64_t ret = member_integer(record, "late_ret");
+	const char *wchan = member_text(record, "wchan");
+
+	if (json_object_get(record, "late_ret"))
+		snprintf(fate, sizeof(fate), "it %s after %s", ret < 0 ? "failed" : "succeeded",
+			 time_of(record, "late_dur_ns").text);
+	words_wrap(sheet->out, "  - ", "%s: %s after %s%s%s; %s", words_request(record).text,
+		   strcmp(member_text(record, "type"), "slow") == 0 ? "slow" : "timed out",
+		   time_of(record, "age_ns").text, *wchan ? " in " : "", wchan, fate);
+}
+
+static void print_error(const struct sheet *sheet, const json_t *error)
+{
+	words_wrap(sheet->out, "  - ", "%s: %s%s, %s, first on %s (flow %lld)",
+		   member_text(error, "op"), member_text(error, "error"),
+		   member_is_true(error, "injected") ? " (injected)" : "",
+		   words_count(member_integer(error, "count"), "time").text,
+		   words_fit(member_text(error, "path"), 160, false).text,
+		   (long long)member_integer(error, "flow"));
+}
+
+static void print_unfinished(const struct sheet *sheet)
+{
+	AUTO_JSON json_t *slow = json_array();
+	const json_t *record;
+	size_t count = json_array_size(part(sheet, "unfinished"));
+	size_t i;
+
+	json_array_foreach(part(sheet, "unfinished"), i, record)
+		if (strcmp(member_text(record, "type"), "slow") == 0)
+			json_array_append(slow, (json_t *)record);
+	fprintf(sheet->out, "Never finished: %zu%s\n", count,
+		json_array_size(slow) < count ? ", counting timeouts above" : "");
+	print_rows(sheet, slow, (int64_t)json_array_size(slow), print_timeout);
+}
+
+static void print_trouble(const struct sheet *sheet)
+{
+	FILE *out = sheet->out;
+	int64_t timeouts = member_integer(sheet->report, "timeout_count");
+	int64_t dropped = member_integer(sheet->report, "dropped");
+	int64_t injected = member_integer(sheet->report, "injected");
+	size_t unfinished = json_array_size(part(sheet, "unfinished"));
+	size_t errors = json_array_size(part(sheet, "errors"));
+
+	if (timeouts) {
+		fprintf(out, "Timeouts: %lld\n", (long long)timeouts);
+		print_rows(sheet, part(sheet, "timeouts"), timeouts, print_timeout);
+	}
+	if (unfinished)
+		print_unfinished(sheet);
+	if (errors) {
+		fputs("Errors:\n", out);
+		print_rows(sheet, part(sheet, "errors"), (int64_t)errors, print_error);
+	}
+	if (dropped)
+		words_wrap(out, "", "Lost: %s were dropped, so the figures below are too low.",
+			   words_count(dropped, "record").text);
+	if (!timeouts && !unfinished && !errors && !dropped)
+		fputs("No timeouts, unfinished requests, errors or lost records.\n", out);
+	if (injected)
+		words_wrap(out, "", "Rehearsal: a rule injected a delay or an error into %s.",
+			   words_count(injected, "request").text);
+}
+
+static void print_overview(const struct sheet *sheet)
+{
+	const json_t *report = sheet->report;
+	double dur_ns = member_number(report, "dur_ns");
+	double own_ns = dur_ns - member_number(report, "io_ns");
+
+	fputc('\n', sheet->out);
+	words_wrap(sheet->out, "", "%s in %s, on %s, from %s and %s: %s written, %s read.",
+		   words_count(member_integer(report, "requests"), "request").text,
+		   words_duration(1e3 * (member_number(report, "end_us") -
+					 member_number(report, "start_us")))
+			   .text,
+		   words_count(member_integer(report, "file_count"), "file").text,
+		   words_count((int64_t)json_array_size(part(sheet, "ranks")), "rank").text,
+		   words_count((int64_t)json_array_size(part(sheet, "hosts")), "host").text,
+		   size_of(report, "bytes_written").text, size_of(report, "bytes_read").text);
+	if (!sheet->brief && dur_ns > 0)
+		words_wrap(
+			sheet->out, "",
+			"Of %s in requests, %s (%.1f%%) was flowfs's own and the rest the store's. The kernel's trip to flowfs and back is in neither.",
+			words_duration(dur_ns).text, words_duration(own_ns).text,
+			percent(own_ns, dur_ns));
+}
+
+static void print_ops(const struct sheet *sheet)
+{
+	const char *name;
+	json_t *op;
+	size_t rows = 0;
+
+	fprintf(sheet->out, "\n%-15s %9s %6s %9s %11s %8s %8s %7s\n", "Operation", "count",
+		"errors", "bytes", "bandwidth", "p50", "p99", "max");
+	json_object_foreach((json_t *)part(sheet, "ops"), name, op) {
+		bool moves = member_integer(op, "bytes") > 0;
+
+		if (sheet->brief && rows++ >= sheet->most && !moves)
+			continue;
+
+		words_row(sheet->out, "%-15s %9lld %6lld %9s %11s %8s %8s %7s",
+			  words_fit(name, 15, false).text, (long long)member_integer(op, "count"),
+			  (long long)member_integer(op, "errors"),
+			  moves ? size_of(op, "bytes").text : "",
+			  moves ? words_rate(member_number(op, "bytes_per_s")).text : "",
+			  time_of(op, "p50_ns").text, time_of(op, "p99_ns").text,
+			  time_of(op, "max_ns").text);
+	}
+}
+
+static void print_slow_request(const struct sheet *sheet, const json_t *record)
+{
+	char rank[24] = "";
+
+	if (json_object_get(record, "rank"))
+		snprintf(rank, sizeof(rank), "%lld", (long long)member_integer(record, "rank"));
+	words_row(sheet->out, "  %9s %9s %10lld %6s  %-10s %s%s", time_of(record, "dur_ns").text,
+		  words_since(sheet->report, record).text,
+		  (long long)member_integer(record, "flow"), rank,
+		  words_fit(member_text(record, "op"), 15, false).text,
+		  words_fit(member_text(record, "path"),
+			    member_is_true(record, "injected") ? 16 : 27, false)
+			  .text,
+		  member_is_true(record, "injected") ? " (injected)" : "");
+}
+
+static void print_totals(const struct sheet *sheet, const char *name, const json_t *totals)
+{
+	words_row(sheet->out, "  %s %10lld %10s %10s %9s", words_fit(name, 35, true).text,
+		  (long long)member_integer(totals, "requests"),
+		  size_of(totals, "bytes_written").text, size_of(totals, "bytes_read").text,
+		  time_of(totals, "dur_ns").text);
+}
+
+static void print_file(const struct sheet *sheet, const json_t *file)
+{
+	print_totals(sheet, member_text(file, "path"), file);
+}
+
+static void print_party(const struct sheet *sheet, const json_t *party)
+{
+	char name[256];
+
+	if (json_object_get(party, "rank"))
+		snprintf(name, sizeof(name), "%lld on %s", (long long)member_integer(party, "rank"),
+			 member_text(party, "host"));
+	else
+		snprintf(name, sizeof(name), "%s (%s)", member_text(party, "host"),
+			 words_count(member_integer(party, "ranks"), "rank").text);
+	print_totals(sheet, name, party);
+}
+
+static void print_table(const struct sheet *sheet, const char *title, const json_t *list,
+			int64_t total, void (*print_row)(const struct sheet *, const json_t *))
+{
+	if (total == 0)
+		return;
+	fprintf(sheet->out, "\n%-37s %10s %10s %10s %9s\n", title, "requests", "written", "read",
+		"time");
+	print_rows(sheet, list, total, print_row);
+}
+
+static void print_parties(const struct sheet *sheet)
+{
+	AUTO_JSON json_t *ranks = json_copy((json_t *)part(sheet, "ranks"));
+	size_t hosts = json_array_size(part(sheet, "hosts"));
+	bool all = json_array_size(ranks) <= sheet->most;
+
+	if (hosts > 1)
+		print_table(sheet, "Hosts, slowest first", part(sheet, "hosts"), (int64_t)hosts,
+			    print_party);
+	print_table(sheet, all ? "Ranks" : "Ranks, slowest first",
+		    all ? ranks : sort_by_member(ranks, "dur_ns", DESCENDING),
+		    (int64_t)json_array_size(ranks), print_party);
+}
+
+static struct words bar(double value, double largest)
+{
+	struct words out = {""};
+
+	if (value > 0)
+		memset(out.text, '#', MAX((size_t)(value / largest * BAR_WIDTH), 1));
+	return out;
+}
+
+static void print_access(const struct sheet *sheet, const char *op, const char *title)
+{
+	const json_t *pattern = json_object_get(part(sheet, "access"), op);
+	double transfers = member_number(pattern, "transfers");
+	const json_t *size;
+	size_t i;
+
+	if (transfers == 0)
+		return;
+	fputc('\n', sheet->out);
+	words_wrap(sheet->out, "", "%s: %s, %.0f%% sequential, %.0f%% strided, %.0f%% misaligned",
+		   title, words_count((int64_t)transfers, "transfer").text,
+		   percent(member_number(pattern, "sequential"), transfers),
+		   percent(member_number(pattern, "strided"), transfers),
+		   percent(member_number(pattern, "misaligned"), transfers));
+	json_array_foreach(json_object_get(pattern, "sizes"), i, size)
+		fprintf(sheet->out, "  up to %9s %12lld  %s\n", size_of(size, "up_to").text,
+			(long long)member_integer(size, "count"),
+			bar(member_number(size, "count"), transfers).text);
+}
+
+static void print_timeline(const struct sheet *sheet)
+{
+	const json_t *timeline = part(sheet, "timeline");
+	const json_t *series[] = {json_object_get(timeline, "write"),
+				  json_object_get(timeline, "read")};
+	size_t points = json_array_size(series[0]);
+	size_t each = MAX(howmany(points, TIMELINE_ROWS), 1);
+	double row_ns = 1e3 * member_number(timeline, "step_us") * (double)each;
+	double start_ns = 1e3 * (member_number(timeline, "start_us") -
+				 member_number(sheet->report, "origin_us"));
+	double bytes[TIMELINE_ROWS][2] = {{0}};
+	double largest = 0;
+
+	for (size_t i = 0; i < 2 * points; i++) {
+		double *cell = &bytes[i / 2 / each][i % 2];
+
+		*cell += json_number_value(json_array_get(series[i % 2], i / 2));
+		largest = MAX(largest, *cell);
+	}
+	if (largest == 0)
+		return;
+
+	fprintf(sheet->out, "\n%-11s %11s %*s %11s\n", "Bandwidth", "write", BAR_WIDTH, "", "read");
+	for (size_t row = 0; row * each < points; row++)
+		words_row(sheet->out, "  %9s %11s %-*s %11s %.21s",
+			  words_duration(start_ns + row_ns * (double)row).text,
+			  words_rate(bytes[row][0] * 1e9 / row_ns).text, BAR_WIDTH,
+			  bar(bytes[row][0], largest).text,
+			  words_rate(bytes[row][1] * 1e9 / row_ns).text,
+			  bar(bytes[row][1], largest).text);
+}
+
+static void print_details(const struct sheet *sheet)
+{
+	fprintf(sheet->out, "\n%-11s %9s %10s %6s  %-10s %s\n", "Slowest", "at", "flow", "rank",
+		"operation", "path");
+	print_rows(sheet, part(sheet, "slowest"), 0, print_slow_request);
+	print_table(sheet, "Files, busiest first", part(sheet, "files"),
+		    member_integer(sheet->report, "file_count"), print_file);
+	print_parties(sheet);
+	print_access(sheet, "write", "Writes");
+	print_access(sheet, "read", "Reads");
+	print_timeline(sheet);
+}
+
+static void print_finding(const struct sheet *sheet, const json_t *finding)
+{
+	words_wrap(sheet->out, "  - ", "%s", member_text(finding, "text"));
+	if (!sheet->brief)
+		words_wrap(sheet->out, "    Try: ", "%s", member_text(finding, "advice"));
+}
+
+static void print_findings(const struct sheet *sheet)
+{
+	struct sheet all = *sheet;
+	size_t count = json_array_size(part(sheet, "findings"));
+
+	if (!sheet->brief)
+		all.most = count;
+	if (count > 0 || !sheet->brief)
+		fputs(count ? "\nFindings\n" : "\nFindings: none.\n", sheet->out);
+	print_rows(&all, part(sheet, "findings"), (int64_t)count, print_finding);
+}
+
+void report_print(FILE *out, const json_t *report, bool brief)
+{
+	const struct sheet sheet = {out, report, brief ? 3 : 10, brief};
+
+	print_trouble(&sheet);
+	print_overview(&sheet);
+	if (member_integer(report, "requests") > 0)
+		print_ops(&sheet);
+	if (member_integer(report, "requests") > 0 && !brief)
+		print_details(&sheet);
+	if (part(&sheet, "ior"))
+		ior_print(out, part(&sheet, "ior"));
+	print_findings(&sheet);
+}

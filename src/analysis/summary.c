@@ -1,0 +1,250 @@
+#include "analysis/summary.h"
+
+#include <string.h>
+
+#include "analysis/sort.h"
+#include "base/clock.h"
+#include "base/json.h"
+
+#define MAX_OP_NAMES 256
+#define MAX_MARKS 10000
+#define LONGEST_NS (INT64_C(1) << 60) /* 36 years: later times and longer durations are cut to it  \
+				       */
+
+struct summary *summary_new(int64_t origin_us)
+{
+	struct summary *summary = calloc(1, sizeof(*summary));
+	if (!summary)
+		return NULL;
+
+	summary->origin_us = origin_us;
+	summary->ops = INTERN_OF(struct op_sum);
+	summary->files = INTERN_OF(struct file_sum);
+	summary->ranks = INTERN_OF(struct party);
+	summary->hosts = INTERN_OF(struct party);
+	summary->access = access_new();
+	summary->traces = json_array();
+	summary->marks = json_array();
+	summary->slowest = json_array();
+	summary->slow_enough_ns = -1;
+	trouble_init(&summary->trouble);
+	if (summary->access && summary->traces && summary->marks && summary->slowest)
+		return summary;
+	summary_free(summary);
+	return NULL;
+}
+
+void summary_free(struct summary *summary)
+{
+	if (!summary)
+		return;
+	intern_free(&summary->ops);
+	intern_free(&summary->files);
+	intern_free(&summary->ranks);
+	intern_free(&summary->hosts);
+	access_free(summary->access);
+	trouble_free(&summary->trouble);
+	json_decref(summary->traces);
+	json_decref(summary->marks);
+	json_decref(summary->slowest);
+	free(summary);
+}
+
+void tally_merge(struct tally *into, const struct tally *from)
+{
+	if (from->count == 0)
+		return;
+	into->first_ns = into->count ? MIN(into->first_ns, from->first_ns) : from->first_ns;
+	into->last_ns = MAX(into->last_ns, from->last_ns);
+	into->count += from->count;
+	into->bytes += from->bytes;
+	into->dur_ns += from->dur_ns;
+	into->log_sum += from->log_sum;
+}
+
+struct tally party_total(const struct party *party)
+{
+	struct tally total = {0};
+
+	for (int kind = 0; kind < KIND_COUNT; kind++)
+		tally_merge(&total, &party->kinds[kind]);
+	return total;
+}
+
+static enum kind kind_of(const struct entry *entry)
+{
+	if (entry->op == OP_READ)
+		return KIND_READ;
+	if (entry->op == OP_WRITE || entry->op == OP_COPY_FILE_RANGE)
+		return KIND_WRITE;
+	if (entry->op == OP_FSYNC || entry->op == OP_FSYNCDIR)
+		return KIND_SYNC;
+	return entry->wait ? KIND_LOCK_WAIT : KIND_META;
+}
+
+static struct op_sum *find_op(struct summary *summary, const struct entry *entry)
+{
+	if (entry->op >= 0 && summary->known_ops[entry->op])
+		return summary->known_ops[entry->op];
+
+	const char *name = entry->op_name;
+	if (!name || (entry->op < 0 && summary->ops.count >= MAX_OP_NAMES))
+		name = "unknown";
+
+	struct op_sum *sum = intern_get(&summary->ops, name, strlen(name));
+	if (sum)
+		sum->op = entry->op;
+	if (entry->op >= 0)
+		summary->known_ops[entry->op] = sum;
+	return sum;
+}
+
+static int add_to_op(struct summary *summary, const struct entry *entry, const struct tally *one)
+{
+	struct op_sum *sum = find_op(summary, entry);
+	int64_t dur_ns = one->last_ns - one->first_ns;
+	if (!sum)
+		return -ENOMEM;
+
+	sum->errors += entry->ret < 0;
+	sum->bytes += one->bytes;
+	sum->dur_ns += one->dur_ns;
+	sum->io_ns += (double)MIN(MAX(entry->io_ns, 0), dur_ns);
+	histogram_add(&sum->latency, dur_ns);
+	timeline_add(&sum->timeline, one->first_ns, dur_ns, one->bytes);
+	return 0;
+}
+
+static int add_to_parties(struct summary *summary, const struct entry *entry,
+			  const struct tally *one)
+{
+	struct party *host = intern_get(&summary->hosts, entry->host, strlen(entry->host));
+	if (!host)
+		return -ENOMEM;
+	host->rank = ENTRY_ABSENT;
+	host->host = (uint32_t)intern_number(host);
+	tally_merge(&host->kinds[kind_of(entry)], one);
+	if (entry->rank < 0)
+		return 0;
+
+	const uint32_t key[] = {entry->rank, host->host};
+	struct party *rank = intern_get(&summary->ranks, key, sizeof(key));
+	if (!rank)
+		return -ENOMEM;
+	rank->rank = entry->rank;
+	rank->host = host->host;
+	tally_merge(&rank->kinds[kind_of(entry)], one);
+	return 0;
+}
+
+static int add_to_file(struct summary *summary, const char *path, size_t length, bool written,
+		       const struct tally *one)
+{
+	struct file_sum *file = intern_get(&summary->files, path, length);
+	if (!file)
+		return -ENOMEM;
+
+	file->requests++;
+	*(written ? &file->bytes_written : &file->bytes_read) += one->bytes;
+	file->dur_ns += one->dur_ns;
+	return 0;
+}
+
+static int add_to_files(struct summary *summary, const struct entry *entry, const struct tally *one)
+{
+	/* A name that was looked for in vain is not a file. */
+	if (!entry->path || entry->ret == -ENOENT)
+		return 0;
+
+	int r = add_to_file(summary, entry->path, entry->path_length, entry->op == OP_WRITE, one);
+	if (r == 0 && entry->op == OP_COPY_FILE_RANGE && entry->new_path)
+		r = add_to_file(summary, entry->new_path, strlen(entry->new_path), true, one);
+	return r;
+}
+
+static void consider_slowest(struct summary *summary, const struct entry *entry)
+{
+	if (entry->dur_ns <= summary->slow_enough_ns)
+		return;
+
+	json_array_append_new(summary->slowest,
+			      json_loadb(entry->line, entry->line_length, 0, NULL));
+	if (json_array_size(summary->slowest) <= SLOWEST)
+		return;
+	sort_by_member(summary->slowest, "dur_ns", DESCENDING);
+	json_array_remove(summary->slowest, SLOWEST);
+
+	summary->slow_enough_ns =
+		member_integer(json_array_get(summary->slowest, SLOWEST - 1), "dur_ns");
+}
+
+static int add_request(struct summary *summary, const struct entry *entry)
+{
+	double since_us = (double)entry->ts_us - (double)summary->origin_us;
+	int64_t start_ns = (int64_t)MIN(MAX(since_us, 0), (double)(LONGEST_NS >> 10)) * NS_PER_US;
+	int64_t dur_ns = MIN(MAX(entry->dur_ns, 0), LONGEST_NS);
+	struct tally one = {
+		.count = 1,
+		.bytes = entry_bytes(entry),
+		.dur_ns = (double)dur_ns,
+		.log_sum = histogram_bucket(dur_ns),
+		.first_ns = start_ns,
+		.last_ns = start_ns + dur_ns,
+	};
+
+	summary->injected += entry->injected;
+	consider_slowest(summary, entry);
+	if ((entry->op == OP_READ && !summary->cached) ||
+	    (entry->op == OP_WRITE && !entry->writeback))
+		access_add(summary->access, entry);
+
+	int r = add_to_op(summary, entry, &one);
+	if (r == 0)
+		r = add_to_parties(summary, entry, &one);
+	return r < 0 ? r : add_to_files(summary, entry, &one);
+}
+
+static void add_header(struct summary *summary, const struct entry *entry)
+{
+	json_t *header = json_deep_copy(entry->json);
+	const char *cache = member_text(header, "cache");
+
+	summary->cached = *cache && strcmp(cache, "none") != 0;
+	member_set_name(header, "file", entry->file);
+	json_array_append_new(summary->traces, header);
+}
+
+int summary_add(void *context, const struct entry *entry)
+{
+	struct summary *summary = context;
+
+	int r = trouble_add(&summary->trouble, entry);
+	if (r < 0 || entry->type == RECORD_OP)
+		return r < 0 ? r : add_request(summary, entry);
+
+	if (entry->type == RECORD_HEADER)
+		add_header(summary, entry);
+	else if (entry->type == RECORD_DROPPED)
+		summary->dropped += MAX(member_integer(entry->json, "count"), 0);
+	else if (entry->type == RECORD_MARK && json_array_size(summary->marks) < MAX_MARKS)
+		json_array_append_new(summary->marks, json_deep_copy(entry->json));
+	return 0;
+}
+
+struct party summary_everybody(const struct summary *summary)
+{
+	struct party all = {.rank = ENTRY_ABSENT};
+
+	for (size_t i = 0; i < summary->hosts.count; i++) {
+		const struct party *host = intern_at(&summary->hosts, i);
+
+		for (int kind = 0; kind < KIND_COUNT; kind++)
+			tally_merge(&all.kinds[kind], &host->kinds[kind]);
+	}
+	return all;
+}
+
+const char *summary_host_name(const struct summary *summary, const struct party *party)
+{
+	return intern_key(&summary->hosts, intern_at(&summary->hosts, party->host), NULL);
+}

@@ -1,0 +1,84 @@
+/* The sums that one pass over a set of traces makes. They grow with files and ranks only. */
+#pragma once
+
+#include "analysis/access.h"
+#include "analysis/histogram.h"
+#include "analysis/timeline.h"
+#include "analysis/trouble.h"
+
+#define SLOWEST 20
+
+enum kind {
+	KIND_READ,
+	KIND_WRITE,
+	KIND_SYNC,
+	KIND_META,
+	KIND_LOCK_WAIT, /* time that the application asked to spend */
+	KIND_COUNT,
+};
+
+/* Sums of time are doubles, which a damaged trace cannot overflow. */
+struct tally {
+	uint64_t count;
+	uint64_t bytes;
+	double dur_ns;
+	uint64_t log_sum; /* of histogram_bucket(): it gives the typical duration */
+	int64_t first_ns; /* since the start of the set */
+	int64_t last_ns;
+};
+
+/* A rank or a host. */
+struct party {
+	int32_t rank;
+	uint32_t host;
+	struct tally kinds[KIND_COUNT];
+};
+
+struct file_sum {
+	uint64_t requests;
+	uint64_t bytes_read;
+	uint64_t bytes_written;
+	double dur_ns;
+};
+
+struct op_sum {
+	int op;
+	uint64_t errors;
+	uint64_t bytes;
+	double dur_ns;
+	double io_ns;
+	struct histogram latency;
+	struct timeline timeline;
+};
+
+struct summary {
+	int64_t origin_us;
+	struct intern ops; /* by name, so that those of a later release count too */
+	struct op_sum *known_ops[OP_COUNT];
+	struct intern files;
+	struct intern ranks;
+	struct intern hosts;
+	struct access *access;
+	struct trouble trouble;
+
+	bool cached; /* the current trace's reads are the kernel's, and not the application's */
+	uint64_t dropped;
+	uint64_t injected;
+	json_t *traces;
+	json_t *marks;
+	json_t *slowest;
+	int64_t slow_enough_ns;
+};
+
+struct summary *summary_new(int64_t origin_us);
+void summary_free(struct summary *summary);
+int summary_add(void *summary, const struct entry *entry);
+
+void tally_merge(struct tally *into, const struct tally *from);
+
+/* The sum of all that party's kinds. */
+struct tally party_total(const struct party *party);
+
+/* All hosts as one party. */
+struct party summary_everybody(const struct summary *summary);
+const char *summary_host_name(const struct summary *summary, const struct party *party);

@@ -1,0 +1,241 @@
+#include "analysis/trouble.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "analysis/sort.h"
+#include "base/clock.h"
+#include "base/json.h"
+
+#define MAX_WATCHED 10000
+#define MAX_ERROR_KINDS 1000
+
+struct watched {
+	json_t *record; /* its timeout, or else its slow record */
+	bool timed_out;
+	bool given_up; /* it was answered while its call went on */
+	bool returned;
+	bool op_expected;
+	int64_t ret;
+	int64_t dur_ns;
+};
+
+struct error_kind {
+	uint64_t count;
+	json_t *first;
+};
+
+void trouble_init(struct trouble *trouble)
+{
+	trouble->watched = INTERN_OF(struct watched);
+	trouble->errors = INTERN_OF(struct error_kind);
+	trouble->categories = CATEGORIES_ALL;
+}
+
+void trouble_free(struct trouble *trouble)
+{
+	for (size_t i = 0; i < trouble->watched.count; i++)
+		json_decref(((struct watched *)intern_at(&trouble->watched, i))->record);
+	for (size_t i = 0; i < trouble->errors.count; i++)
+		json_decref(((struct error_kind *)intern_at(&trouble->errors, i))->first);
+	intern_free(&trouble->watched);
+	intern_free(&trouble->errors);
+}
+
+/* Answers to a question, which every healthy program gets. */
+static bool is_routine(const struct entry *entry)
+{
+	switch (entry->op) {
+	case OP_LOOKUP:
+	case OP_STAT:
+	case OP_ACCESS:
+		return entry->ret == -ENOENT;
+	case OP_GETXATTR:
+	case OP_LISTXATTR:
+	case OP_REMOVEXATTR:
+		return entry->ret == -ENODATA || entry->ret == -ERANGE || entry->ret == -EOPNOTSUPP;
+	case OP_IOCTL:
+		return entry->ret == -ENOTTY;
+	case OP_LSEEK:
+		return entry->ret == -ENXIO;
+	case OP_SETLK:
+	case OP_FLOCK:
+		return entry->ret == -EAGAIN && entry->via != VIA_NONE;
+	default:
+		return false;
+	}
+}
+
+static int add_error(struct trouble *trouble, const struct entry *entry)
+{
+	char key[96];
+	int length =
+		snprintf(key, sizeof(key), "%.64s %lld %d", entry->op_name ? entry->op_name : "",
+			 (long long)entry->ret, entry->injected);
+
+	if (trouble->errors.count >= MAX_ERROR_KINDS && !intern_find(&trouble->errors, key, length))
+		return 0;
+	struct error_kind *kind = intern_get(&trouble->errors, key, length);
+	if (!kind)
+		return -ENOMEM;
+
+	if (kind->count++ == 0) {
+		kind->first =
+			json_pack("{s:o,s:o,s:I,s:b}", "op",
+				  printable_json(entry->op_name ? entry->op_name : "?"), "error",
+				  printable_json(entry->error ? entry->error : "?"), "flow",
+				  (json_int_t)entry->flow, "injected", entry->injected);
+		member_set_name(kind->first, "path", entry->path ? entry->path : "");
+	}
+	return 0;
+}
+
+static void note_answer(struct watched *watched, int64_t ret, int64_t dur_ns)
+{
+	/* These are what flowfs says in place of a call that has not returned. */
+	watched->given_up |= ret == -ENOTCONN && !watched->returned;
+	if (!watched->given_up) {
+		watched->returned = true;
+		watched->ret = ret;
+		watched->dur_ns = dur_ns;
+	}
+}
+
+static int add_op(struct trouble *trouble, const struct entry *entry)
+{
+	const uint64_t key[] = {entry->mount, entry->flow};
+
+	/* The watchdog looks no more often than this. */
+	if (entry->dur_ns >= NS_PER_MS || entry->ret == -ETIMEDOUT || trouble->watched.count > 0) {
+		struct watched *watched = intern_find(&trouble->watched, key, sizeof(key));
+
+		if (watched)
+			note_answer(watched, entry->ret, entry->dur_ns);
+		else if (entry->dur_ns >= NS_PER_MS || entry->ret == -ETIMEDOUT)
+			trouble->recent[entry->flow % RECENT_ANSWERS] =
+				(struct answer){{key[0], key[1]}, entry->ret, entry->dur_ns};
+	}
+	return entry->ret < 0 && !is_routine(entry) ? add_error(trouble, entry) : 0;
+}
+
+static void note_report(struct watched *watched, const struct entry *entry)
+{
+	if (entry->type == RECORD_LATE) {
+		watched->given_up = watched->returned = true;
+		watched->ret = entry->ret;
+		watched->dur_ns = entry->dur_ns;
+		return;
+	}
+	if (entry->type == RECORD_TIMEOUT) {
+		bool failed = strcmp(member_text(entry->json, "action"), "warn") != 0;
+
+		/* The answer that we took for the call's own was the deadline's. */
+		if (failed && !watched->given_up)
+			watched->returned = false;
+		watched->given_up |= failed;
+		watched->timed_out = true;
+	}
+	if (entry->type == RECORD_TIMEOUT || !watched->record) {
+		json_decref(watched->record);
+		watched->record = json_deep_copy(entry->json);
+	}
+}
+
+static int add_report(struct trouble *trouble, const struct entry *entry)
+{
+	const uint64_t key[] = {entry->mount, entry->flow};
+	struct watched *watched = intern_find(&trouble->watched, key, sizeof(key));
+
+	trouble->timeout_count += entry->type == RECORD_TIMEOUT;
+	if (!watched) {
+		/* Slow requests must not crowd out timeouts. */
+		if (trouble->watched.count >= MAX_WATCHED * (entry->type == RECORD_SLOW ? 1 : 2))
+			return 0;
+		watched = intern_get(&trouble->watched, key, sizeof(key));
+		if (!watched)
+			return -ENOMEM;
+
+		const struct answer *answer = &trouble->recent[entry->flow % RECENT_ANSWERS];
+		if (memcmp(answer->key, key, sizeof(key)) == 0)
+			note_answer(watched, answer->ret, answer->dur_ns);
+		watched->op_expected =
+			entry->op < 0 ||
+			trouble->categories & CATEGORY_BIT(op_table[entry->op].category);
+	}
+	note_report(watched, entry);
+	return 0;
+}
+
+static unsigned recorded_categories(const json_t *header)
+{
+	const json_t *names = json_object_get(header, "categories");
+	const json_t *name;
+	unsigned categories = names ? 0 : CATEGORIES_ALL;
+	size_t i;
+
+	json_array_foreach(names, i, name) {
+		int category =
+			category_from_name(json_string_value(name) ?: "", json_string_length(name));
+
+		categories |= category < 0 ? 0 : CATEGORY_BIT(category);
+	}
+	return categories;
+}
+
+int trouble_add(struct trouble *trouble, const struct entry *entry)
+{
+	switch (entry->type) {
+	case RECORD_OP:
+		return add_op(trouble, entry);
+	case RECORD_SLOW:
+	case RECORD_TIMEOUT:
+	case RECORD_LATE:
+		return add_report(trouble, entry);
+	case RECORD_HEADER:
+		trouble->categories = recorded_categories(entry->json);
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+static json_t *list_errors(const struct trouble *trouble)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < trouble->errors.count; i++) {
+		const struct error_kind *kind = intern_at(&trouble->errors, i);
+
+		json_object_set_new(kind->first, "count", json_integer((json_int_t)kind->count));
+		json_array_append(list, kind->first);
+	}
+	return sort_by_member(list, "count", DESCENDING);
+}
+
+void trouble_report(const struct trouble *trouble, json_t *report)
+{
+	json_t *timeouts = json_array();
+	json_t *unfinished = json_array();
+
+	for (size_t i = 0; i < trouble->watched.count; i++) {
+		const struct watched *watched = intern_at(&trouble->watched, i);
+
+		if (!watched->record)
+			continue;
+		if (watched->returned)
+			json_object_update_new(watched->record,
+					       json_pack("{s:I,s:I}", "late_ret",
+							 (json_int_t)watched->ret, "late_dur_ns",
+							 (json_int_t)watched->dur_ns));
+		else if (watched->given_up || watched->op_expected)
+			json_array_append(unfinished, watched->record);
+		if (watched->timed_out)
+			json_array_append(timeouts, watched->record);
+	}
+	json_object_update_new(report, json_pack("{s:o,s:I,s:o,s:o}", "timeouts",
+						 sort_by_member(timeouts, "ts_us", ASCENDING),
+						 "timeout_count",
+						 (json_int_t)trouble->timeout_count, "unfinished",
+						 sort_by_member(unfinished, "ts_us", ASCENDING),
+						 "errors", list_errors(trouble)));
+}

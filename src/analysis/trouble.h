@@ -1,0 +1,30 @@
+/* What went wrong: timeouts, requests that never finished, and errors. */
+#pragma once
+
+#include "base/intern.h"
+#include "reader/entry.h"
+
+#define RECENT_ANSWERS 4096
+
+struct trouble {
+	struct intern watched; /* requests with a slow, timeout or late record */
+	struct intern errors;
+	uint64_t timeout_count;
+	unsigned categories; /* of the current trace */
+
+	/* An op record can come a few lines before the slow or timeout record of its request. */
+	struct answer {
+		uint64_t key[2];
+		int64_t ret;
+		int64_t dur_ns;
+	} recent[RECENT_ANSWERS];
+};
+
+void trouble_init(struct trouble *trouble);
+void trouble_free(struct trouble *trouble);
+
+/* Takes records of every type. */
+int trouble_add(struct trouble *trouble, const struct entry *entry);
+
+/* Sets "timeouts", "timeout_count", "unfinished" and "errors". */
+void trouble_report(const struct trouble *trouble, json_t *report);

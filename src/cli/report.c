@@ -1,0 +1,76 @@
+/* flowfs report */
+#include "analysis/report.h"
+
+#include <limits.h>
+
+#include "analysis/ior.h"
+#include "analysis/page.h"
+#include "analysis/story.h"
+#include "base/json.h"
+#include "cli/cli.h"
+#include "cli/reading.h"
+#include "export/output.h"
+
+static int gather(const struct reading *reading, const char *ior, json_t **report,
+		  struct error *error)
+{
+	json_t *comparison = NULL;
+	json_t *stories = NULL;
+
+	int r = report_build(reading->traces, reading->filter, report, error);
+	if (r == 0 && ior)
+		r = ior_compare(ior, reading->traces, reading->filter, &comparison, error);
+	if (comparison)
+		json_object_set_new(*report, "ior", comparison);
+	if (r == 0 && filter_has_flow(reading->filter))
+		r = story_build(reading->traces, reading->filter, &stories, error);
+	if (stories)
+		json_object_set_new(*report, "flows", stories);
+	return r;
+}
+
+static int write_page(const struct reading *reading, const char *path, const json_t *report,
+		      struct error *error)
+{
+	CLEANUP(output_discard) struct output output = {0};
+
+	int r = output_open(&output, path, reading->operands.words, reading->operands.count, error);
+	if (r == 0)
+		r = page_write(output.file, reading->traces, reading->filter, report, error);
+	return r < 0 ? r : output_finish(&output, error);
+}
+
+int cli_report(int argc, char **argv)
+{
+	AUTO_READING struct reading reading = {0};
+	bool json = false;
+	const char *html = NULL;
+	const char *ior = NULL;
+	const struct flag flags[] = {
+		{"json", NULL, "print one JSON object", .set = &json},
+		{"html", "FILE", "write one page that works offline", .value = &html},
+		{"ior", "SUMMARY.json", "set IOR's own figures beside the trace's", .value = &ior},
+		{0},
+	};
+	int status = reading_parse(&reading, argc, argv, flags, 1, INT_MAX);
+	if (status != ARGUMENTS_OK)
+		return status;
+	if (json && html)
+		return cli_fail(EXIT_USAGE, "give --json or --html, not both");
+
+	AUTO_JSON json_t *report = NULL;
+	struct error error;
+	if (reading_open(&reading, 0, reading.operands.count, &error) < 0 ||
+	    gather(&reading, ior, &report, &error) < 0 ||
+	    (html && write_page(&reading, html, report, &error) < 0))
+		return cli_fail(EXIT_FAILURE, "%s", error.text);
+
+	reading_warn(&reading);
+	if (json)
+		print_json(report);
+	else if (!html && json_object_get(report, "flows"))
+		story_print(stdout, json_object_get(report, "flows"));
+	else if (!html)
+		report_print(stdout, report, false);
+	return EXIT_SUCCESS;
+}

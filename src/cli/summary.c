@@ -1,0 +1,84 @@
+#include "cli/summary.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "analysis/report.h"
+
+#define MOST_RECORDS 50000000 /* reading more would keep a job's nodes for too long */
+#define BASE_PATIENCE_NS (700 * NS_PER_MS)
+#define PATIENCE_PER_RECORD_NS 2000
+
+static _Noreturn void write_report(char *trace, int fd)
+{
+	struct traces *traces;
+	json_t *report;
+	struct error error;
+	struct stat file;
+
+	/* If this process gets stuck, it must not hold anybody's pipe. */
+	dup2(fd, STDOUT_FILENO);
+	dup2(fd, STDERR_FILENO);
+	close(STDIN_FILENO);
+	closefrom(STDERR_FILENO + 1);
+
+	if (stat(trace, &file) == 0 && S_ISREG(file.st_mode) &&
+	    traces_open(&traces, &trace, 1, &error) == 0 &&
+	    report_build(traces, NULL, &report, &error) == 0)
+		report_print(stdout, report, true);
+	_exit(fflush(stdout) != 0);
+}
+
+/* Returns false if the time ran out first, or the user asked to end. */
+static bool await_exit(struct launcher *launcher, pid_t child, int64_t until_ns)
+{
+	for (unsigned signals = launcher->signals; waitpid(child, NULL, WNOHANG) == 0;) {
+		if (launcher->signals != signals || clock_now_ns() > until_ns)
+			return false;
+		launcher_wait(launcher, until_ns);
+	}
+	return true;
+}
+
+/* In a child, since the trace may lie on the store that hangs. The text fits in a pipe. */
+static void print_report(struct launcher *launcher, char *trace)
+{
+	int64_t patience_ns = BASE_PATIENCE_NS;
+	int ends[2];
+
+	if (!launcher->signals)
+		patience_ns += launcher_total(launcher, "ops") * PATIENCE_PER_RECORD_NS;
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+		return;
+
+	AUTO_CLOSE int from_child = ends[0];
+	pid_t child = fork();
+	if (child == 0)
+		write_report(trace, ends[1]);
+	close(ends[1]);
+	if (child < 0)
+		return;
+	if (!await_exit(launcher, child, clock_now_ns() + patience_ns)) {
+		kill(child, SIGKILL);
+		return;
+	}
+
+	char text[16 * KIB];
+	ssize_t length = read(from_child, text, sizeof(text));
+	if (length > 0 && text[length - 1] == '\n')
+		log_relay(launcher->log, text, length);
+}
+
+void summary_print(struct launcher *launcher)
+{
+	char trace[PATH_MAX];
+	json_int_t ops = launcher_total(launcher, "ops");
+
+	message_unpack_bytes(launcher->done, "trace", trace, sizeof(trace));
+	if (member_is_true(launcher->done, "complete") && ops > 0 && ops <= MOST_RECORDS)
+		print_report(launcher, trace);
+	log_message(launcher->log, "%lld requests, %lld timeouts, %lld records dropped%s%s",
+		    launcher_total(launcher, "requests"), launcher_total(launcher, "timeouts"),
+		    launcher_total(launcher, "dropped"), *trace ? "; trace: " : "", trace);
+}

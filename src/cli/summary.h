@@ -1,0 +1,6 @@
+/* What `flowfs run` prints when it ends. */
+#pragma once
+
+#include "cli/launcher.h"
+
+void summary_print(struct launcher *launcher);

@@ -1,0 +1,212 @@
+"""`flowfs report` and `flowfs diff`, on real runs and on traces made to a plan."""
+import json
+import math
+import os
+import random
+import time
+from collections import defaultdict
+
+import pytest
+
+from harness import KIB, MIB, ROOT, system
+
+EPOCH_US = 1_798_185_600_000_000
+
+
+@pytest.fixture
+def report(flowfs):
+    return lambda *args: json.loads(flowfs("report", "--json", *args).stdout)
+
+
+def kinds(report):
+    return [finding["kind"] for finding in report["findings"]]
+
+
+def stragglers(report):
+    return [finding["rank"] for finding in report["findings"] if finding["kind"] == "straggler"]
+
+
+def planned(path, requests):
+    """Writes a trace of REQUESTS. Each rank makes its own one after another."""
+    clocks = defaultdict(lambda: EPOCH_US)
+    records = [dict(type="header", format="flowfs", version=1, host="n01", pid=1, ts_us=EPOCH_US)]
+    for flow, fields in enumerate(requests, 1):
+        rank = fields.get("rank", 0)
+        record = dict(type="op", op="write", flow=flow, open_flow=10**6 + rank, ts_us=clocks[rank],
+                      dur_ns=500_000, io_ns=0, host="n01", pid=100 + rank, tid=100 + rank,
+                      rank=rank, path=f"/f.{rank}", ret=fields.get("size", 0)) | fields
+        clocks[rank] = record["ts_us"] + record["dur_ns"] // 1000 + 1
+        records.append(record)
+    count = len(records) - 1
+    records.append(dict(type="footer", ts_us=max(clocks.values(), default=EPOCH_US), host="n01",
+                        requests=count, ops=count, dropped=0, timeouts=0))
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def transfers(offsets, size, **fields):
+    return [dict(offset=offset, size=size, **fields) for offset in offsets]
+
+
+def assert_agrees_with_the_records(report, trace):
+    by_op = defaultdict(list)
+    for record in trace.select("op"):
+        by_op[record["op"]].append(record)
+    assert set(report["ops"]) == set(by_op)
+    for op, records in by_op.items():
+        figures, durations = report["ops"][op], sorted(record["dur_ns"] for record in records)
+        assert figures["count"] == len(records)
+        assert figures["errors"] == sum(record["ret"] < 0 for record in records)
+        assert figures["bytes"] == (trace.bytes_moved(op) if op in ("read", "write") else 0)
+        assert figures["max_ns"] == durations[-1]
+        for percent in 50, 99:
+            exact = durations[math.ceil(len(durations) * percent / 100) - 1]
+            assert figures[f"p{percent}_ns"] == pytest.approx(exact, rel=0.01)
+    assert sum(report["timeline"]["write"]) == pytest.approx(trace.bytes_moved("write"), abs=300)
+    for rank in report["ranks"]:
+        assert rank["bytes_written"] == trace.bytes_moved("write", rank=rank["rank"])
+
+
+@pytest.mark.parametrize("command", [
+    pytest.param("ior -F -w -r -t 1m -b 16m -o {}/f", marks=system.needs("ior")),
+    pytest.param("mdtest -n 200 -w 100 -e 100 -d {}", marks=system.needs("mdtest")),
+    "fio --name=j --directory={} --rw=randrw --size=2m --bs=4k --create_only=0 --fallocate=none",
+])
+def test_figures_equal_those_computed_from_the_records(flowfs, store, report, command):
+    words = command.format(store).split()
+    run = flowfs.run(store, words if words[0] == "fio" else system.mpirun(2, *words))
+    result = report(run.trace_path)
+    assert_agrees_with_the_records(result, run.trace)
+    assert result["errors"] == result["timeouts"] == result["unfinished"] == []
+    assert "Operation" in run.stderr and "No timeouts" in run.stderr
+
+
+UNALIGNED_WRITER = """
+buffer = memoryview(mmap.mmap(-1, 2 << 20))[16:16 + (1 << 20)]
+fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
+for i in range(1100):
+    os.pwrite(fd, buffer, i << 20)
+    if i % 50 == 49:
+        os.ftruncate(fd, 0)
+"""
+
+
+def test_the_tail_of_a_split_transfer_is_not_small_io(flowfs, tmpfs, report):
+    run = flowfs.run(tmpfs, system.python(UNALIGNED_WRITER, tmpfs / "f"))
+    result = report(run.trace_path)
+    assert result["ops"]["write"]["count"] == 2200
+    assert result["access"]["write"]["sizes"] == [dict(up_to=MIB, count=1100)]
+    assert result["access"]["write"]["sequential"] == 1100
+    assert not {"small_io", "misaligned_io", "random_io"} & set(kinds(result))
+
+
+RANK_WRITER = """
+fd = os.open(f"{sys.argv[1]}/r{os.environ['OMPI_COMM_WORLD_RANK']}/f", os.O_WRONLY | os.O_CREAT)
+for i in range(20):
+    os.write(fd, bytes(65536))
+"""
+
+
+def test_a_rank_on_a_slow_store_is_the_straggler(flowfs, sandbox, store, stoppable, report):
+    for rank in range(4):
+        (store / f"r{rank}").mkdir()
+    system.run("mount", "--bind", stoppable.path, store / "r2")
+    sandbox.defer(system.detach, store / "r2")
+    run = flowfs.start(store, system.mpirun(4, *system.python(RANK_WRITER, store)))
+    while run.process.poll() is None:
+        stoppable.stall(0.3)
+        time.sleep(0.0002)
+    assert stragglers(report(run.finish().trace_path)) == [2]
+    assert "Rank 2" in run.stderr
+
+
+def test_a_timeout_comes_first_with_its_fate(flowfs, report):
+    sample = ROOT / "tests/data/trace-v1.jsonl"
+    result = report(sample)
+    timeout, = result["timeouts"]
+    assert (timeout["op"], timeout["rank"], timeout["late_ret"]) == ("write", 3, 64 * KIB)
+    assert result["unfinished"] == [] and kinds(result) == ["stall"]
+    assert [(e["op"], e["error"]) for e in result["errors"]] == [("write", "ETIMEDOUT")]
+    assert flowfs("report", sample).stdout.startswith("Timeouts: 1\n  - write /run1/g.3, offset 0")
+
+
+@pytest.mark.parametrize("dropped", [["late"], ["late", "timeout", "op"]])
+def test_a_call_that_never_returned_is_unfinished(sandbox, report, dropped):
+    records = [json.loads(line) for line in open(ROOT / "tests/data/trace-v1.jsonl")]
+    flow = next(record["flow"] for record in records if record["type"] == "late")
+    (sandbox.path / "t").write_text("".join(
+        json.dumps(r) + "\n" for r in records if r.get("flow") != flow or r["type"] not in dropped))
+    assert [record["flow"] for record in report("t")["unfinished"]] == [flow]
+
+
+def even_run(slow_rank=None, **slow):
+    chance = random.Random(1)
+    return [dict(rank=rank, offset=i * MIB, size=MIB,
+                 dur_ns=int(chance.uniform(0.5, 1.5) * (1 + rank / 8) * 1e6))
+            | ({key: value(i) for key, value in slow.items()} if rank == slow_rank else {})
+            for i in range(100) for rank in range(4)]
+
+
+PLANS = {
+    "even": (even_run(), []),
+    "slow-requests": (even_run(1, dur_ns=lambda i: 20_000_000), ["straggler"]),
+    "slow-process": (even_run(1, ts_us=lambda i: EPOCH_US + i * 30_000), ["straggler"]),
+    "stall": ([*transfers(range(0, 99 * MIB, MIB), MIB), dict(dur_ns=3 * 10**9)], ["stall"]),
+    "lock-wait": ([dict(op="flock")] * 9 + [dict(op="flock", wait=True, dur_ns=10**10)], []),
+    "small": (transfers(range(0, 2000 * 4096, 4096), 4096), ["small_io"]),
+    "few-small": (transfers(range(0, 500 * 4096, 4096), 4096), []),
+    "misaligned": (transfers(range(100, 200 * MIB, MIB), MIB), ["misaligned_io"]),
+    "strided": (transfers(range(0, 800 * MIB, 4 * MIB), MIB), []),
+    "random": (transfers(random.Random(1).sample(range(0, 200 * MIB, MIB), 200), MIB),
+               ["random_io"]),
+    "metadata": ([dict(op="stat")] * 2000, ["metadata"]),
+    "fsync": ([dict(op="fsync")] * 100, ["fsync"]),
+    "empty": ([], []),
+}
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_findings(flowfs, sandbox, report, plan):
+    requests, expected = PLANS[plan]
+    result = report(planned(sandbox.path / "t", requests))
+    assert kinds(result) == expected and set(stragglers(result)) <= {1}
+    assert all(finding["text"] and finding["advice"] for finding in result["findings"])
+    assert max(map(len, flowfs("report", "t").stdout.splitlines())) <= 80
+
+
+def test_lines_out_of_order_do_not_look_random(sandbox, report):
+    lines = planned(sandbox.path / "t", even_run()).read_text().splitlines(keepends=True)
+    body = random.Random(1).sample(lines[1:-1], len(lines) - 2)
+    (sandbox.path / "t").write_text("".join([lines[0], *body, lines[-1]]))
+    assert report("t")["access"]["write"]["sequential"] == 400
+
+
+def test_names_stay_text_and_fit_the_terminal(flowfs, store, report):
+    names = [b"\x1b[31mred\x07", b"bad\xff", b"line\nbreak", b"x" * 250]
+    m = flowfs.mount(store)
+    for name in names:
+        (m / os.fsdecode(name)).write_text("x")
+    m.unmount()
+    text = flowfs("report", m.trace_path).stdout
+    assert all(line.isprintable() and len(line) <= 80 for line in text.split("\n"))
+    listed = {bytes.fromhex(file["path_hex"]) if "path_hex" in file else file["path"].encode()
+              for file in report(m.trace_path)["files"]}
+    assert listed >= {b"/" + name for name in names}
+
+
+def test_diff_is_a_gate(flowfs, sandbox):
+    def run(name, write_ns, create_ns, size=MIB):
+        return planned(sandbox.path / name, [dict(op="create", dur_ns=create_ns), *transfers(
+            range(0, 100 * MIB, size), size, dur_ns=write_ns)])
+
+    base, slower = run("base", 10**6, 10**4), run("slower", 13 * 10**5, 10**4)
+    diff = json.loads(flowfs("diff", "--json", "--fail-above", "20", base, slower, status=1).stdout)
+    assert diff["regressions"] == ["write"]
+    assert diff["ops"]["write"]["change_percent"] == pytest.approx(30)
+    assert "+30%" in flowfs("diff", base, slower).stdout
+    flowfs("diff", "--fail-above", "40%", base, slower)
+    flowfs("diff", "--fail-above", "20", slower, base)
+    flowfs("diff", "--fail-above", "20", base, run("noise", 10**6, 10**5))
+    flowfs("diff", "--fail-above", "20", base, run("larger", 2 * 10**6, 10**4, 2 * MIB))
+    assert "percentage" in flowfs("diff", "--fail-above", "x", base, base, status=2).stderr
+    assert "no requests" in flowfs("diff", base, planned(sandbox.path / "e", []), status=1).stderr
