@@ -172,7 +172,7 @@ static json_t *draw_timeline(const struct summary *summary, const struct tally *
 						    copied)));
 	}
 	return json_pack("{s:I,s:I,s:o,s:o}", "start_us",
-			 (json_int_t)(summary->origin_us + start_ns / NS_PER_US), "step_us",
+			 (json_int_t)summary->origin_us + (start_ns / NS_PER_US), "step_us",
 			 (json_int_t)(step_ns / NS_PER_US), "read", read, "write", written);
 }
 
@@ -191,8 +191,8 @@ static json_t *summary_to_json(struct summary *summary)
 	json_t *rest = json_pack(
 		"{s:I,s:I,s:I,s:I,s:I,s:I,s:O,s:o,s:O,s:o,s:I,s:o,s:o,s:{s:o,s:o},s:o,s:O}",
 		"io_ns", whole(io_ns), "origin_us", (json_int_t)summary->origin_us, "start_us",
-		(json_int_t)(summary->origin_us + total.first_ns / NS_PER_US), "end_us",
-		(json_int_t)(summary->origin_us + howmany(total.last_ns, NS_PER_US)), "dropped",
+		(json_int_t)summary->origin_us + (total.first_ns / NS_PER_US), "end_us",
+		(json_int_t)summary->origin_us + (howmany(total.last_ns, NS_PER_US)), "dropped",
 		amount(summary->dropped), "injected", amount(summary->injected), "traces",
 		summary->traces, "ops", ops, "slowest",
 		sort_by_member(summary->slowest, "dur_ns", DESCENDING), "files",
@@ -214,8 +214,9 @@ int report_build(struct traces *traces, const struct filter *filter, json_t **re
 	struct summary *summary = summary_new(traces_origin_us(traces));
 	int r = error_set(error, -ENOMEM, "out of memory for the report");
 
-	if (summary)
-		r = traces_read(traces, filter, summary_add, summary, error);
+	if (!summary)
+		return r;
+	r = traces_read(traces, filter, summary_add, summary, error);
 	*report = r < 0 ? NULL : summary_to_json(summary);
 	summary_free(summary);
 	if (!*report)

@@ -8,8 +8,9 @@
 
 #define MAX_OP_NAMES 256
 #define MAX_MARKS 10000
-#define LONGEST_NS (INT64_C(1) << 60) /* 36 years: later times and longer durations are cut to it  \
-				       */
+
+/* 36 years: later times and longer durations are cut to it. */
+#define LONGEST_NS (INT64_C(1) << 60)
 
 struct summary *summary_new(int64_t origin_us)
 {

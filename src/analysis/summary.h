@@ -72,7 +72,7 @@ struct summary {
 
 struct summary *summary_new(int64_t origin_us);
 void summary_free(struct summary *summary);
-int summary_add(void *summary, const struct entry *entry);
+int summary_add(void *context, const struct entry *entry);
 
 void tally_merge(struct tally *into, const struct tally *from);
 

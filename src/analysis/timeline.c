@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/util.h"
 
-#define FIRST_STEP_NS (125 * NS_PER_US) /* so that later steps are round numbers of milliseconds   \
-					 */
+/* So that later steps are round numbers of milliseconds. */
+#define FIRST_STEP_NS (125 * NS_PER_US)
 #define PAUSE_NS (10 * NS_PER_MS)
 
 int64_t timeline_step_ns(const struct timeline *timeline)
