@@ -144,7 +144,7 @@ static json_t *phase_json(const struct ior_run *run, size_t number, bool filtere
 		json_object_set_new(json, "stonewalled", json_boolean(claim.stonewalled));
 		json_object_set_new(json, "bytes_agree", json_boolean(agrees(phase, &claim)));
 	}
-	if (phase->result)
+	if (member_number(phase->result, "bwMiB") > 0)
 		json_object_set_new(json, "ior_bytes_per_s",
 				    json_real(member_number(phase->result, "bwMiB") * MIB));
 	return json;

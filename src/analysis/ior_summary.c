@@ -94,6 +94,57 @@ static bool has_tests(const json_t *summary)
 	return json_object_get(json_array_get(json_object_get(summary, "tests"), 0), "Parameters");
 }
 
+static const char *odd_result_key(const json_t *result)
+{
+	const char *access = member_text(result, "access");
+
+	if (strcmp(access, "remove") == 0)
+		return NULL;
+	if (strcmp(access, "write") != 0 && strcmp(access, "read") != 0)
+		return "access";
+	if (!json_is_number(json_object_get(result, "bwMiB")))
+		return "bwMiB";
+	return json_is_number(json_object_get(result, "totalTime")) ? NULL : "totalTime";
+}
+
+/* The first key that the comparison needs and that is not as IOR writes it, or null. */
+static const char *odd_key(const json_t *test)
+{
+	static const char *const integers[] = {
+		"repetitions", "blockSize",  "segmentCount", "writeFile",
+		"readFile",    "checkWrite", "checkRead",    "deadlineForStonewall"};
+	const json_t *given = json_object_get(test, "Parameters");
+	const json_t *results = json_object_get(test, "Results");
+	const char *key = NULL;
+
+	for (size_t i = 0; i < COUNT_OF(integers); i++)
+		if (!json_is_integer(json_object_get(given, integers[i])))
+			return integers[i];
+	if (!*member_text(given, "testFileName"))
+		return "testFileName";
+	if (results && member_integer(json_object_get(test, "Options"), "tasks") <= 0)
+		return "tasks";
+	for (size_t i = 0; i < json_array_size(results) && !key; i++)
+		key = odd_result_key(json_array_get(results, i));
+	return key;
+}
+
+static int validate(const json_t *summary, const char *name, struct error *error)
+{
+	const json_t *tests = json_object_get(summary, "tests");
+
+	for (size_t i = 0; i < json_array_size(tests); i++) {
+		const char *key = odd_key(json_array_get(tests, i));
+
+		if (key)
+			return error_set(
+				error, -EINVAL,
+				"in test %zu of '%s', \"%s\" is missing or not as IOR writes it", i,
+				name, key);
+	}
+	return 0;
+}
+
 static int parse(char *text, const char *name, json_t **summary, bool *cut, struct error *error)
 {
 	/* What precedes it is a byte order mark, or the rest of a job's output. */
@@ -120,8 +171,11 @@ static int parse(char *text, const char *name, json_t **summary, bool *cut, stru
 				 "IOR's summary '%s' is cut short before its first test", name);
 	if (!has_tests(json))
 		return error_set(error, -EINVAL, "'%s' has no test of IOR; " HOW, name);
-	*summary = json_incref(json);
-	return 0;
+
+	int r = validate(json, name, error);
+	if (r == 0)
+		*summary = json_incref(json);
+	return r;
 }
 
 int ior_summary_load(const char *path, json_t **summary, bool *cut, struct error *error)
