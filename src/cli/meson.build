@@ -5,6 +5,7 @@ sources += files(
   'command.c',
   'courier.c',
   'diff.c',
+  'export.c',
   'launcher.c',
   'mount.c',
   'reading.c',

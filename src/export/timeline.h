@@ -1,0 +1,97 @@
+/*
+ * Where each request goes on a timeline. A viewer cannot show slices that partly overlap on one
+ * track, so a thread has as many lanes as it had requests at once. Lines are only roughly in time
+ * order, so the lanes are settled in a reading of their own, before anything is drawn.
+ */
+#pragma once
+
+#include "export/common.h"
+
+/* Viewers round times. Edges that must keep their order are at least this far apart. */
+#define TIMELINE_GAP_NS INT64_C(4)
+
+#define DAEMON_PID INT32_MIN
+
+struct process {
+	const struct origin *origin;
+	int32_t pid; /* DAEMON_PID for the mount's own tracks */
+	int32_t rank;
+	char comm[64];
+	bool shown;
+};
+
+struct thread {
+	struct process *process;
+	int32_t tid;
+};
+
+struct lane {
+	const struct thread *thread;
+	uint32_t ordinal; /* within its thread */
+	int64_t end_ns;
+};
+
+/* A request with a slow, timeout or late record. */
+struct trouble {
+	size_t answer; /* 1 + the number of its op record's span, or 0 */
+	size_t latest; /* the same for its last slow or timeout record */
+	bool abandoned;
+	bool late;
+};
+
+struct slice {
+	int64_t start_ns;
+	int64_t end_ns;
+	uint32_t track; /* a thread's number, and a lane's once they are settled */
+	bool drawn;
+};
+
+/* One for each record that timeline_has_span(), in the order of reading. */
+struct span {
+	struct slice request; /* on the caller's thread */
+	struct slice backing; /* on the daemon's */
+	uint64_t flow;
+	uint32_t origin;
+	uint32_t bytes;
+	int16_t op;
+	uint8_t type;
+	bool open_ended; /* the result is known to be missing, and not merely unrecorded */
+};
+
+struct timeline {
+	struct intern origins, processes, threads, troubles;
+	struct intern openings; /* of size_t: the number of the span that made a handle */
+	struct intern ends;     /* of int64_t, by origin: the last time that is known of it */
+	struct list spans, lanes;
+	int64_t start_ns, end_ns;
+};
+
+int timeline_build(struct timeline *timeline, struct export_job *job);
+void timeline_free(struct timeline *timeline);
+
+static inline bool timeline_has_span(const struct entry *entry)
+{
+	return entry->type == RECORD_OP || entry->type == RECORD_LATE ||
+	       entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT;
+}
+
+static inline int64_t timeline_time_ns(const struct entry *entry)
+{
+	return MIN(MAX(entry->ts_us, 0), INT64_C(1) << 52) * 1000;
+}
+
+static inline struct span *timeline_span(const struct timeline *timeline, size_t number)
+{
+	return (struct span *)timeline->spans.items + number;
+}
+
+/* Whether a request's slice has room for a reply inside it. */
+static inline bool slice_has_room(const struct slice *slice)
+{
+	return slice->end_ns - slice->start_ns >= 8 * TIMELINE_GAP_NS;
+}
+
+/* Each gives null if there is none. */
+struct process *timeline_process(struct timeline *timeline, size_t origin, int32_t pid);
+struct trouble *timeline_trouble(struct timeline *timeline, const struct span *span);
+struct span *timeline_opening(struct timeline *timeline, size_t origin, uint64_t flow);
