@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/proc.h"
+#include "reader/traces.h"
 
 static bool has_suffix(const char *name, const char *suffix)
 {
@@ -25,6 +26,20 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
+/* An earlier export may lie among the traces, and can be replaced. */
+static bool may_be_trace(const char *directory, const char *name)
+{
+	char path[2 * PATH_MAX];
+	struct traces *traces;
+	struct error ignored;
+
+	snprintf(path, sizeof(path), "%s/%s", directory, name);
+	if (traces_open(&traces, (char *[]){path}, 1, &ignored) < 0)
+		return strstr(name, ".jsonl");
+	traces_close(traces);
+	return true;
+}
+
 static bool is_trace_in(const char *directory, const struct stat *file)
 {
 	DIR *dir = opendir(directory);
@@ -34,9 +49,9 @@ static bool is_trace_in(const char *directory, const struct stat *file)
 	if (!dir)
 		return false;
 	for (const struct dirent *at; !found && (at = readdir(dir));)
-		found = strstr(at->d_name, ".jsonl") &&
-			fstatat(dirfd(dir), at->d_name, &member, 0) == 0 &&
-			is_same_file(&member, file);
+		found = fstatat(dirfd(dir), at->d_name, &member, 0) == 0 &&
+			is_same_file(&member, file) && member.st_size > 0 &&
+			may_be_trace(directory, at->d_name);
 	closedir(dir);
 	return found;
 }

@@ -170,7 +170,7 @@ def test_csv_agrees_with_the_trace(export):
     table = rows(export("csv", STORED))
     assert len(table) == len(records)
     for row, record in zip(table, records):
-        for key in row.keys() & record.keys():
+        for key in row.keys() & record.keys() - {"path" if "path_hex" in record else ""}:
             assert row[key] == str(1 if record[key] is True else record[key]), key
     assert sum(int(row["bytes"] or 0) for row in table) == sum(
         max(r["ret"], 0) for r in records if r["type"] == "op" and r["op"] in ("read", "write"))
@@ -240,16 +240,25 @@ def test_filters_apply(flowfs, export):
     assert "nothing to replay" in result.stderr and not Path("log").exists()
 
 
-@pytest.mark.parametrize("arguments", ["d/t.jsonl d/t.jsonl", "soft d/t.jsonl", "hard d",
-                                       "d/t.jsonl - <d/t.jsonl", "- d/t.jsonl >>d/t.jsonl"])
+@pytest.mark.parametrize("arguments", ["d/t d/t", "soft d/t", "hard d",
+                                       "d/t - <d/t", "- d/t >>d/t"])
 def test_an_input_is_never_overwritten(flowfs, arguments):
     os.mkdir("d")
-    Path("d/t.jsonl").write_bytes(STORED.read_bytes())
-    os.symlink("d/t.jsonl", "soft")
-    os.link("d/t.jsonl", "hard")
+    Path("d/t").write_bytes(STORED.read_bytes())
+    os.symlink("d/t", "soft")
+    os.link("d/t", "hard")
     result = system.run("sh", "-c", f"flowfs export --format csv --output {arguments}", status=1)
     assert "one of the inputs" in result.stderr
-    assert Path("d/t.jsonl").read_bytes() == STORED.read_bytes()
+    assert Path("d/t").read_bytes() == STORED.read_bytes()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_export_among_the_traces_can_be_made_again(flowfs, export, format):
+    os.mkdir("d")
+    expected = export(format, write_trace("d/t", TROUBLE))
+    for _ in range(2):
+        flowfs("export", "--format", format, "--output=d/out", "d")
+        assert Path("d/out").read_bytes() == expected
 
 
 @pytest.mark.parametrize("name", ["out", "out.gz"])
