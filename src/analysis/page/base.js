@@ -1,0 +1,67 @@
+// The data, units and elements. Whatever comes from a trace enters the page as a text node.
+"use strict";
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const report = data.report;
+
+const list = key => report[key] ?? [];
+const total = key => report.totals[key] ?? 0;
+const sum = values => values.reduce((a, b) => a + b, 0);
+const largest = values => values.reduce((a, b) => Math.max(a, b), 0);
+const cut = (text, length) => text.length > length ? text.slice(0, length - 1) + "…" : text;
+
+function scaled(value, base, units) {
+  let unit = 0;
+  for (; Math.abs(value) >= base && unit < units.length - 1; unit++)
+    value /= base;
+  return `${Math.abs(value) >= 100 ? Math.round(value) : +value.toPrecision(3)} ${units[unit]}`;
+}
+
+const count = value => value.toLocaleString("en-US");
+const bytes = value => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]);
+const rate = value => bytes(value) + "/s";
+const duration = ns => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
+const percent = (part, whole) => `${whole ? +(100 * part / whole).toFixed(1) : 0}%`;
+const plural = (number, one, many = one + "s") => `${count(number)} ${number === 1 ? one : many}`;
+const since = us => us - data.axis.start_us;
+
+// Enough digits to tell neighbouring steps of a chart apart.
+function moment(us) {
+  const digits = Math.max(0, Math.ceil(6 - Math.log10(data.axis.step_us)));
+  return `${(us / 1e6).toFixed(digits)} s`;
+}
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes))
+    node.setAttribute(name, value);
+  for (const child of children.flat(Infinity))
+    if (child)
+      node.append(child);
+  return node;
+}
+
+const html = (tag, attributes, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const note = text => html("p", {class: "note"}, text);
+const key = (tone, text) => html("span", {class: `key ${tone}`}, text);
+const legend = (...keys) => html("div", {class: "legend"}, keys);
+
+function section(id, title, remark, controls, ...body) {
+  const head = html("div", {class: "head"}, html("h2", {}, title), note(remark), controls);
+  return html("section", {id}, head, body);
+}
+
+function choice(label, names, changed) {
+  const options = names.map(name => html("option", {}, name));
+  const select = html("select", {"aria-label": label}, options);
+  select.onchange = () => changed(select.selectedIndex);
+  return select;
+}
+
+function describe(request) {
+  const details = ["offset", "size", "rank", "pid", "host", "flow"]
+    .filter(name => name in request).map(name => `${name} ${request[name]}`);
+  return [`${request.op} ${request.path ?? ""}`.trim(), ...details].join(", ");
+}

@@ -1,0 +1,18 @@
+// Puts the page together.
+
+const distributions = [latencySection(), sizesSection()];
+if (distributions.every(Boolean))
+  distributions.forEach(card => card.classList.add("half"));
+
+document.getElementById("subject").textContent = subject();
+document.title = `flowfs report: ${cut(subject(), 100)}`;
+document.querySelector("footer").textContent = `Made by flowfs ${data.version}`;
+fill(document.querySelector("main"), {}, [
+  summarySection(), report.requests && tiles(), bandwidthSection(), heatmapSection(),
+  distributions, offsetsSection(), tableSections(),
+]);
+
+drawCharts();
+// The charts may have made the page long enough for a scroll bar, which narrows it.
+drawCharts();
+addEventListener("resize", drawCharts);

@@ -1,0 +1,83 @@
+// The top of the page: what went wrong, what was found, and the totals.
+
+const LINES_SHOWN = 3;
+
+function alertBox(tone, title, lines = [], all = lines.length, advice = "") {
+  const items = some => html("ul", {}, some.map(line => html("li", {}, line)));
+  const shown = all > LINES_SHOWN + 1 ? LINES_SHOWN : all;
+  const more = all > shown && html("details", {},
+    html("summary", {}, `${count(all - shown)} more`), items(lines.slice(shown)),
+    all > lines.length && note(`flowfs report --json lists all ${count(all)}.`));
+  return html("div", {class: `alert ${tone}`}, html("h2", {}, title),
+    items(lines.slice(0, shown)), more, advice && note(advice));
+}
+
+function hangLine(request) {
+  return describe(request) +
+    (request.age_ns ? `, after ${duration(request.age_ns)}` : "") +
+    (request.wchan ? ` in ${request.wchan}` : "") +
+    ("late_ret" in request ? `; returned ${request.late_ret} after ${duration(request.late_dur_ns)}` : "");
+}
+
+function errorLine({op, error, count: number, path}) {
+  return `${op}: ${error}, ${plural(number, "time")}` + (path ? `, such as on ${path}` : "");
+}
+
+function findingBox({kind, text, advice}) {
+  const title = kind.replaceAll("_", " ").replace(/\bio\b/, "I/O");
+  return alertBox("warn", title[0].toUpperCase() + title.slice(1), [text], 1, advice);
+}
+
+function summarySection() {
+  const listed = (name, tone, title, line) =>
+    total(name) && alertBox(tone, title, list(name).map(line), total(name));
+  const requests = number => plural(number, "request");
+  const failed = sum(list("errors").map(error => error.count));
+  const boxes = [
+    listed("timeouts", "bad", `${requests(total("timeouts"))} timed out`, hangLine),
+    listed("unfinished", "bad", `${requests(total("unfinished"))} never finished`, hangLine),
+    listed("errors", "bad", `${requests(failed)} failed`, errorLine),
+    report.dropped && alertBox("bad", `${plural(report.dropped, "record")} lost`,
+      ["The figures below are too low. Trace again with a larger --buffer-size."]),
+    report.injected && alertBox("warn", `${requests(report.injected)} delayed or failed on purpose`,
+      ["An injection rule was in force, so the figures below are not the storage's alone."]),
+    listed("warnings", "warn", "About the input", warning => warning.text),
+    ...list("findings").map(findingBox),
+  ].filter(Boolean);
+
+  if (!report.requests)
+    boxes.push(alertBox("warn", "No requests",
+      ["None was answered while the trace ran, or none passed the filters."]));
+  if (!boxes.length)
+    boxes.push(alertBox("good", "Nothing stands out",
+      ["No timeouts, errors, lost records or findings."]));
+  return html("section", {id: "summary"}, boxes);
+}
+
+function tiles() {
+  const tile = (tone, title, value, remark) =>
+    html("div", {class: `tile ${tone}`}, note(title), html("b", {}, value), note(remark));
+  const moved = (op, title, size) =>
+    tile(op, title, bytes(size), report.ops?.[op]?.bytes_per_s ? `at ${rate(report.ops[op].bytes_per_s)}` : "");
+  const callers = [total("ranks") && plural(total("ranks"), "rank"), plural(total("hosts"), "host")];
+
+  return html("div", {class: "tiles"},
+    tile("", "Duration", duration((report.end_us - report.start_us) * 1000),
+      callers.filter(Boolean).join(" on ")),
+    tile("", "Requests", count(report.requests), `on ${plural(report.file_count, "path")}`),
+    moved("write", "Written", report.bytes_written),
+    moved("read", "Read", report.bytes_read),
+    tile("", "Time in requests", duration(report.dur_ns),
+      `${percent(report.dur_ns - report.io_ns, report.dur_ns)} outside the storage`));
+}
+
+function subject() {
+  const [first = {}] = list("traces");
+  const start = new Date(report.start_us / 1000);
+  return [
+    first.source ?? first.file,
+    total("traces") > 1 ? plural(total("traces"), "trace") : first.host,
+    report.start_us > 0 && start.toJSON()?.replace(/T(.{8}).*/, " $1 UTC"),
+    first.cache && `cache ${first.cache}`,
+  ].filter(Boolean).join(" · ");
+}

@@ -1,0 +1,110 @@
+"""Headless Chromium, driven through the DevTools protocol on a pair of pipes."""
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
+         "--disable-background-networking", "--disable-component-update",
+         "--remote-debugging-pipe"]
+
+
+class Browser:
+    """One tab. `problems` has its script errors and refused loads, `requests` what it fetched."""
+
+    def __init__(self, profile: Path):
+        as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
+        # Chromium reads commands from descriptor 3 and answers on 4.
+        self.process = subprocess.Popen(
+            ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh", *FLAGS,
+             *as_root, f"--user-data-dir={profile}"],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self.unread = b""
+        self.last_id = 0
+        self.session: dict[str, str] = {}
+        self.events: list[dict[str, Any]] = []
+        target = self.call("Target.createTarget", url="about:blank")
+        self.session = self.call("Target.attachToTarget", flatten=True, **target)
+        for domain in ("Page", "Runtime", "Log", "Network"):
+            self.call(f"{domain}.enable")
+        self.resize(1200, 900)
+
+    def close(self) -> None:
+        """Chromium exits when its pipe closes."""
+        try:
+            self.process.communicate(timeout=30)
+        finally:
+            self.process.kill()
+
+    def _receive(self) -> Any:
+        assert self.process.stdout
+        while b"\0" not in self.unread:
+            chunk = self.process.stdout.read(1 << 16)
+            assert chunk, "Chromium has exited"
+            self.unread += chunk
+        text, _, self.unread = self.unread.partition(b"\0")
+        message = json.loads(text)
+        if "method" in message:
+            self.events.append(message)
+        return message
+
+    def call(self, method: str, **params: object) -> Any:
+        assert self.process.stdin
+        self.last_id += 1
+        command = {"id": self.last_id, "method": method, "params": params, **self.session}
+        self.process.stdin.write(json.dumps(command).encode() + b"\0")
+        while (message := self._receive()).get("id") != self.last_id:
+            pass
+        assert "error" not in message, message
+        return message["result"]
+
+    def _seen(self, *methods: str) -> list[Any]:
+        return [event["params"] for event in self.events if event["method"] in methods]
+
+    @property
+    def problems(self) -> list[Any]:
+        return self._seen("Runtime.exceptionThrown", "Log.entryAdded")
+
+    @property
+    def requests(self) -> list[str]:
+        return [event["request"]["url"] for event in self._seen("Network.requestWillBeSent")]
+
+    def resize(self, width: int, height: int) -> None:
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height,
+                  deviceScaleFactor=1, mobile=False)
+
+    def prefer(self, scheme: str) -> None:
+        self.call("Emulation.setEmulatedMedia",
+                  features=[{"name": "prefers-color-scheme", "value": scheme}])
+
+    def open(self, path: Path) -> None:
+        self.events.clear()
+        self.call("Page.navigate", url=path.resolve().as_uri())
+        while not self._seen("Page.loadEventFired"):
+            self._receive()
+
+    def evaluate(self, expression: str) -> Any:
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        assert "exceptionDetails" not in answer, answer
+        return answer["result"].get("value")
+
+    def texts(self, selector: str) -> list[str]:
+        return list(self.evaluate(
+            f"[...document.querySelectorAll({json.dumps(selector)})].map(e => e.textContent)"))
+
+    def hover(self, selector: str) -> dict[str, float]:
+        """Moves the mouse to the middle of an element, and returns that point."""
+        point: dict[str, float] = self.evaluate(f"""{{
+            const element = document.querySelector({json.dumps(selector)});
+            element.scrollIntoView({{block: "center"}});
+            const box = element.getBoundingClientRect();
+            ({{x: box.x + box.width / 2, y: box.y + box.height / 2}})
+        }}""")
+        self.call("Input.dispatchMouseEvent", type="mouseMoved", **point)
+        return point
+
+    def click(self, selector: str) -> None:
+        point = self.hover(selector)
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **point)
