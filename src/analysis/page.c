@@ -32,10 +32,12 @@ static int visit(void *context, const struct entry *entry)
 	}
 
 	int64_t age_ns = member_integer(entry->json, "age_ns");
-	size_t column = page_column(page_position(&charts->axis, entry->ts_us, age_ns));
+	double position = page_position(&charts->axis, entry->ts_us, age_ns);
+	size_t column = page_column(position);
 
 	charts->timeouts[column] += entry->type == RECORD_TIMEOUT;
-	charts->marks[column] += entry->type == RECORD_MARK;
+	charts->marks[column] +=
+		entry->type == RECORD_MARK && position > 0 && position < PAGE_COLUMNS;
 	return 0;
 }
 
@@ -53,14 +55,16 @@ static void cover(const json_t *events, double *start_us, double *end_us)
 	}
 }
 
-static struct page_axis axis_of(const json_t *report)
+static struct page_axis axis_of(const json_t *report, const struct filter *filter)
 {
 	double start_us = MIN(MAX(member_number(report, "start_us"), 0), 0x1p53);
 	double end_us = member_number(report, "end_us");
 
 	cover(json_object_get(report, "timeouts"), &start_us, &end_us);
 	cover(json_object_get(report, "unfinished"), &start_us, &end_us);
-	cover(json_object_get(report, "marks"), &start_us, &end_us);
+	/* Marks pass every filter, and would undo the zoom of --from and --to. */
+	if (!filter || filter_is_empty(filter))
+		cover(json_object_get(report, "marks"), &start_us, &end_us);
 	return (struct page_axis){(int64_t)start_us, MAX((end_us - start_us) / PAGE_COLUMNS, 1)};
 }
 
@@ -105,7 +109,7 @@ static int print_page(FILE *out, const json_t *data)
 int page_write(FILE *out, struct traces *traces, const struct filter *filter, const json_t *report,
 	       struct error *error)
 {
-	CLEANUP(charts_free) struct charts charts = {.axis = axis_of(report)};
+	CLEANUP(charts_free) struct charts charts = {.axis = axis_of(report, filter)};
 
 	/* It stands unless the reader finds another cause. */
 	error_set(error, -ENOMEM, "cannot make the page: out of memory");

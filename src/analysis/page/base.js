@@ -5,7 +5,12 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const report = data.report;
 
 const list = key => report[key] ?? [];
-const total = key => report.totals[key] ?? 0;
+const totals = {
+  ...report.totals,
+  timeouts: report.timeout_count ?? report.totals.timeouts,
+  unfinished: report.unfinished_count ?? report.totals.unfinished,
+};
+const total = key => totals[key] ?? 0;
 const sum = values => values.reduce((a, b) => a + b, 0);
 const largest = values => values.reduce((a, b) => Math.max(a, b), 0);
 const cut = (text, length) => text.length > length ? text.slice(0, length - 1) + "…" : text;
@@ -23,7 +28,11 @@ const rate = value => bytes(value) + "/s";
 const duration = ns => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
 const percent = (part, whole) => `${whole ? +(100 * part / whole).toFixed(1) : 0}%`;
 const plural = (number, one, many = one + "s") => `${count(number)} ${number === 1 ? one : many}`;
-const since = us => us - data.axis.start_us;
+
+// Times count from the start of the traces, as --from and --to do.
+const since = us => us - report.origin_us;
+const FIRST_US = since(data.axis.start_us);
+const columnTime = column => FIRST_US + column * data.axis.step_us;
 
 // Enough digits to tell neighbouring steps of a chart apart.
 function moment(us) {

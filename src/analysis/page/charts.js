@@ -5,8 +5,7 @@ const DIRECTIONS = ["write", "read"];
 const TIME_MARGIN = 84;
 
 const directionKeys = () => legend(DIRECTIONS.map(name => key(name, name)));
-const period = (from, to) => `${moment(Math.max(from, 0))} to ${moment(to)}`;
-const columnPeriod = column => period(column * data.axis.step_us, (column + 1) * data.axis.step_us);
+const columnPeriod = column => `${moment(columnTime(column))} to ${moment(columnTime(column + 1))}`;
 
 // Calls EACH(value, start, length) for every stretch of equal values other than 0.
 function runs(values, each) {

@@ -26,7 +26,7 @@ function ticks(top, wanted, binary) {
 function eventsOf(name, tone, noun, label, text) {
   if (total(name) > list(name).length)
     return data.axis[name].flatMap((number, column) => number ? [{
-      tone, us: (column + 0.5) * data.axis.step_us, label: noun, text: plural(number, noun),
+      tone, us: columnTime(column + 0.5), label: noun, text: plural(number, noun),
     }] : []);
   return list(name).map(record => ({
     tone, us: since(record.ts_us) + (record.age_ns ?? 0) / 1000,
@@ -37,7 +37,7 @@ function eventsOf(name, tone, noun, label, text) {
 const events = [
   ...eventsOf("timeouts", "bad", "timeout", () => "timeout", describe),
   ...eventsOf("marks", "mark", "mark", mark => cut(`${mark.text}`, 24), mark => mark.text),
-];
+].filter(event => event.us >= FIRST_US - 1 && event.us <= FIRST_US + SPAN_US + 1);
 
 // Positions are fractions of the plotting area: x from the left, y from the top.
 class Plot {
@@ -75,10 +75,12 @@ class Plot {
   }
 
   timeAxis() {
-    for (const us of ticks(SPAN_US, this.width / 64))
-      this.xLabel(us / SPAN_US, us ? duration(us * 1000) : "0");
+    const [, step = SPAN_US] = ticks(SPAN_US, this.width / 64);
+    const digits = Math.max(0, 6 - Math.floor(Math.log10(step)));
+    for (let i = Math.ceil(FIRST_US / step); i * step <= FIRST_US + SPAN_US; i++)
+      this.xLabel((i * step - FIRST_US) / SPAN_US, `${(i * step / 1e6).toFixed(digits)} s`);
 
-    this.events = events.map(event => ({...event, x: this.x(event.us / SPAN_US)}));
+    this.events = events.map(event => ({...event, x: this.x((event.us - FIRST_US) / SPAN_US)}));
     const drawn = [], labelled = [];
     for (const {tone, x, label} of this.events) {
       if (drawn.some(other => other.tone === tone && Math.abs(other.x - x) < 4))

@@ -7,7 +7,7 @@ function alertBox(tone, title, lines = [], all = lines.length, advice = "") {
   const shown = all > LINES_SHOWN + 1 ? LINES_SHOWN : all;
   const more = all > shown && html("details", {},
     html("summary", {}, `${count(all - shown)} more`), items(lines.slice(shown)),
-    all > lines.length && note(`flowfs report --json lists all ${count(all)}.`));
+    all > lines.length && note(`${count(all - lines.length)} of them are not listed here.`));
   return html("div", {class: `alert ${tone}`}, html("h2", {}, title),
     items(lines.slice(0, shown)), more, advice && note(advice));
 }

@@ -7,7 +7,8 @@ const HOST = words("host", "Host");
 const TIME = ["dur_ns", "Time", duration, "share"];
 const TOTALS = [["requests", "Requests", count], ["bytes_written", "Written", bytes],
   ["bytes_read", "Read", bytes], TIME];
-const SPLIT = [["data_ns", "In data", duration], ["meta_ns", "In metadata", duration]];
+const SPLIT = [["data_ns", "In data", duration], ["sync_ns", "In sync", duration],
+  ["meta_ns", "In metadata", duration]];
 const instant = (name, title) => [name, title, us => moment(since(us))];
 
 function compare(a, b) {
