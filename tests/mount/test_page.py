@@ -67,7 +67,8 @@ def mark(ms, text):
 def job():
     """Four ranks write 80 MiB each, one a millisecond, then read it back."""
     return [op(1 + 4 * ms + rank, ms, "write" if ms < 80 else "read", rank=rank, pid=100 + rank,
-               path=f"/f.{rank}", offset=ms % 80 * MIB) for ms in range(160) for rank in range(4)]
+               path=f"/f.{rank}", offset=ms % 80 * MIB, open_flow=1000 + 2 * rank + ms // 80)
+            for ms in range(160) for rank in range(4)]
 
 
 def test_every_chart_is_drawn_and_answers_the_mouse(show):
@@ -95,7 +96,7 @@ def test_the_charts_follow_the_filter(show):
 
 def test_a_timeout_leads_and_stands_on_every_time_axis(show):
     page = show([*job(), mark(40, "halfway"), timeout(999, 100, rank=2, path="/f.2")])
-    assert page.texts("main > :first-child h2")[0] == "1 request timed out"
+    assert page.texts("main > section:first-of-type h2")[0] == "1 request timed out"
     for name, charts in [("bandwidth", 1), ("heatmap", 1), ("offsets", 4)]:
         assert page.texts(f"#{name} .event.bad") == ["timeout"] * charts
         assert page.texts(f"#{name} .event.mark") == ["halfway"] * charts
@@ -139,6 +140,13 @@ def test_thousands_of_callers_and_long_names_fit(show, by):
     assert sum(sum(row["written"]) for row in rows) == pytest.approx(3000 * MIB, rel=1e-5)
     assert page.texts("#summary h2")[0] == "3,000 requests timed out"
     assert len(page.texts("#heatmap .event.bad")) > 150
+
+
+def test_a_late_window_keeps_the_times_of_the_trace(show):
+    page = show([*job(), mark(5, "early"), mark(120, "late")], "--from", "100ms")
+    assert page.texts("#heatmap .event") == ["late"]
+    ticks = [float(text[:-2]) for text in page.texts("#heatmap text") if text.endswith(" s")]
+    assert 0.1 <= min(ticks) < max(ticks) <= 0.16
 
 
 def test_an_empty_trace_says_so(show):

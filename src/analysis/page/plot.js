@@ -15,11 +15,10 @@ function showTip(pointer, lines) {
 // Round values from 0 to TOP, at most about WANTED of them. BINARY suits bytes.
 function ticks(top, wanted, binary) {
   const rough = Math.max(top / wanted, 1);
-  const unit = binary ? 1024 ** Math.floor(Math.log2(rough) / 10) : 1;
-  const power = unit * 10 ** Math.floor(Math.log10(rough / unit));
-  const step = [1, 2, 5, 10].map(factor => factor * power).find(size => size >= rough);
-  const even = step >= 1000 * unit && binary ? 1024 * unit : step;
-  return Array.from({length: Math.floor(top / even) + 1}, (_, i) => i * even);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = binary ? 2 ** Math.round(Math.log2(rough))
+    : [1, 2, 5, 10].map(factor => factor * power).find(size => size >= rough);
+  return Array.from({length: Math.floor(top / step) + 1}, (_, i) => i * step);
 }
 
 // Where the report's list was cut, the counts by column stand in for it.
@@ -29,7 +28,7 @@ function eventsOf(name, tone, noun, label, text) {
       tone, us: columnTime(column + 0.5), label: noun, text: plural(number, noun),
     }] : []);
   return list(name).map(record => ({
-    tone, us: since(record.ts_us) + (record.age_ns ?? 0) / 1000,
+    tone, us: since(record.ts_us) + (record.age_ns ?? 0) / 1000, began: since(record.ts_us),
     label: label(record), text: `${noun}: ${text(record)}`,
   }));
 }
@@ -49,6 +48,7 @@ class Plot {
 
   x(fraction) { return this.left + Math.min(Math.max(fraction, 0), 1) * this.width; }
   y(fraction) { return this.top + fraction * this.height; }
+  time(us) { return this.x((us - FIRST_US) / SPAN_US); }
   add(tag, attributes, ...text) { return this.root.appendChild(svg(tag, attributes, text)); }
 
   place([x, y, width, height]) {
@@ -80,12 +80,14 @@ class Plot {
     for (let i = Math.ceil(FIRST_US / step); i * step <= FIRST_US + SPAN_US; i++)
       this.xLabel((i * step - FIRST_US) / SPAN_US, `${(i * step / 1e6).toFixed(digits)} s`);
 
-    this.events = events.map(event => ({...event, x: this.x((event.us - FIRST_US) / SPAN_US)}));
+    this.events = events.map(event => ({...event, x: this.time(event.us)}));
     const drawn = [], labelled = [];
-    for (const {tone, x, label} of this.events) {
+    let waits = "";
+    for (const {tone, x, label, us, began = us} of this.events) {
       if (drawn.some(other => other.tone === tone && Math.abs(other.x - x) < 4))
         continue;
       drawn.push({tone, x});
+      waits += `M${x} ${this.y(0)}v${this.height}H${this.time(began)}V${this.y(0)}z`;
       const width = 7 * label.length + 8;
       const from = x + width > this.x(1) ? x - width : x;
       const free = labelled.every(([start, end]) => from > end + 6 || from + width + 6 < start);
@@ -97,6 +99,8 @@ class Plot {
         free && svg("text", from < x ? {x: x - 8, y: 13, "text-anchor": "end"} : {x: x + 8, y: 13},
           label));
     }
+    // One path, so that waits which overlap are no darker than one.
+    this.add("path", {class: "wait", d: waits});
   }
 
   // PROBE takes a position and gives {area, lines}: what to highlight, and what to say.

@@ -28,6 +28,15 @@ function findingBox({kind, text, advice}) {
   return alertBox("warn", title[0].toUpperCase() + title.slice(1), [text], 1, advice);
 }
 
+// Those that timed out are listed just above it.
+function unfinishedBox() {
+  const title = `${plural(total("unfinished"), "request")} never finished`;
+  if (list("unfinished").length === total("unfinished") &&
+      list("unfinished").every(request => request.type === "timeout"))
+    return alertBox("bad", title, ["Each timed out, and was still waiting when the trace ended."]);
+  return alertBox("bad", title, list("unfinished").map(hangLine), total("unfinished"));
+}
+
 function summarySection() {
   const listed = (name, tone, title, line) =>
     total(name) && alertBox(tone, title, list(name).map(line), total(name));
@@ -35,7 +44,7 @@ function summarySection() {
   const failed = sum(list("errors").map(error => error.count));
   const boxes = [
     listed("timeouts", "bad", `${requests(total("timeouts"))} timed out`, hangLine),
-    listed("unfinished", "bad", `${requests(total("unfinished"))} never finished`, hangLine),
+    total("unfinished") && unfinishedBox(),
     listed("errors", "bad", `${requests(failed)} failed`, errorLine),
     report.dropped && alertBox("bad", `${plural(report.dropped, "record")} lost`,
       ["The figures below are too low. Trace again with a larger --buffer-size."]),

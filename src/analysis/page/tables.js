@@ -25,8 +25,6 @@ function tableCell(row, [name, , format, kind = ""], peak) {
     cell.title = count(value) + (name.endsWith("_ns") ? " ns" : name.endsWith("_us") ? " µs" : "");
   if (kind === "share")
     cell.style.setProperty("--share", percent(value, peak));
-  if (name === "errors" && value)
-    cell.classList.add("warn");
   return cell;
 }
 

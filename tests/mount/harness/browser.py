@@ -7,7 +7,7 @@ from typing import Any
 
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
          "--disable-background-networking", "--disable-component-update",
-         "--remote-debugging-pipe"]
+         "--remote-debugging-pipe", "--log-level=3"]
 
 
 class Browser:
