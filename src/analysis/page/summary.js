@@ -77,7 +77,7 @@ function tiles() {
     moved("write", "Written", report.bytes_written),
     moved("read", "Read", report.bytes_read),
     tile("", "Time in requests", duration(report.dur_ns),
-      `${percent(report.dur_ns - report.io_ns, report.dur_ns)} outside the storage`));
+      `${percent(report.dur_ns - report.io_ns, report.dur_ns)} in flowfs itself`));
 }
 
 function subject() {
