@@ -22,7 +22,8 @@ static const struct subcommand {
 	 "Say what went wrong, where the time went, and what to try."},
 	{"diff", cli_diff, "[--json] [--fail-above PERCENT] [FILTERS] BEFORE AFTER",
 	 "Compare two runs, operation by operation."},
-	{"export", cli_export, "--format perfetto|dftracer|csv|fio --output FILE [FILTERS] TRACE...",
+	{"export", cli_export,
+	 "--format perfetto|dftracer|csv|fio --output FILE [FILTERS] TRACE...",
 	 "Convert traces for a timeline viewer, a spreadsheet or a replay."},
 };
 
