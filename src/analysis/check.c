@@ -4,7 +4,7 @@
 #include <stdarg.h>
 
 #include "analysis/check_coverage.h"
-#include "analysis/paragraph.h"
+#include "analysis/words.h"
 #include "base/intern.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -356,8 +356,7 @@ void check_print(FILE *out, const json_t *verdict)
 		member_is_true(verdict, "ok") ? "Whole and consistent" : "Problems found", requests,
 		plural(requests), traces, plural(traces));
 	for (size_t i = 0; i < json_array_size(findings); i++)
-		paragraph_print(out, "  - ", "%s",
-				member_text(json_array_get(findings, i), "text"));
+		words_wrap(out, "  - ", "%s", member_text(json_array_get(findings, i), "text"));
 	json_object_foreach(json_object_get(verdict, "finding_counts"), kind, count)
 		if (json_integer_value(count) > LISTED_PER_KIND)
 			fprintf(out, "  - and %lld more of the kind %s\n",

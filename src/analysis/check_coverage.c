@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "analysis/paragraph.h"
+#include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -111,7 +111,7 @@ void coverage_print(FILE *out, const json_t *verdict)
 			text_append(unseen, sizeof(unseen), "%s%s", *unseen ? ", " : "",
 				    member_text(row, "op"));
 	}
-	paragraph_print(out, "  not seen: ", "%s", unseen);
+	words_wrap(out, "  not seen: ", "%s", unseen);
 
 	fputs("\nIOR's POSIX backend\n", out);
 	json_array_foreach(json_object_get(verdict, "ior_posix"), i, row)

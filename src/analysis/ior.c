@@ -5,7 +5,7 @@
 
 #include "analysis/ior_phases.h"
 #include "analysis/ior_summary.h"
-#include "analysis/paragraph.h"
+#include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -260,8 +260,8 @@ void ior_print(FILE *out, const json_t *comparison)
 		char label[32];
 
 		snprintf(label, sizeof(label), "  %lld. ", json_integer_value(number));
-		paragraph_print(out, label, "%s", text);
+		words_wrap(out, label, "%s", text);
 	}
 	for (size_t i = 0; i < json_array_size(notes); i++)
-		paragraph_print(out, "  ", "%s", json_string_value(json_array_get(notes, i)));
+		words_wrap(out, "  ", "%s", json_string_value(json_array_get(notes, i)));
 }

@@ -8,7 +8,6 @@ sources += files(
   'ior.c',
   'ior_phases.c',
   'ior_summary.c',
-  'paragraph.c',
   'print.c',
   'report.c',
   'sort.c',

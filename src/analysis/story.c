@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "analysis/paragraph.h"
+#include "analysis/words.h"
 #include "base/clock.h"
 #include "base/intern.h"
 #include "base/json.h"
@@ -193,8 +193,8 @@ static void print_request(FILE *out, const char *label, const json_t *record)
 	append_keys(&line, record,
 		    KEYS("new_path", "target", "xattr", "offset", "size", "flags", "mode", "lock",
 			 "datasync", "deleted", "writeback", "injected", "rank"));
-	paragraph_print(out, label, "%s %s%s", member_text(record, "op"),
-			member_text(record, "path"), line.text);
+	words_wrap(out, label, "%s %s%s", member_text(record, "op"), member_text(record, "path"),
+		   line.text);
 }
 
 static void print_related(FILE *out, const char *label, const json_t *record, int64_t start_us)
@@ -207,10 +207,9 @@ static void print_related(FILE *out, const char *label, const json_t *record, in
 	double after_ns = ((double)member_integer(record, "ts_us") - (double)start_us) * NS_PER_US;
 	double apart_ns = MIN(after_ns < 0 ? -after_ns : after_ns, 9e18);
 	append_keys(&line, record, KEYS("flags", "error"));
-	paragraph_print(out, label, "flow %" PRId64 ", %s %s: %s %s%s",
-			member_integer(record, "flow"), units_duration((int64_t)apart_ns).text,
-			after_ns < 0 ? "earlier" : "later", member_text(record, "op"),
-			member_text(record, "path"), line.text);
+	words_wrap(out, label, "flow %" PRId64 ", %s %s: %s %s%s", member_integer(record, "flow"),
+		   units_duration((int64_t)apart_ns).text, after_ns < 0 ? "earlier" : "later",
+		   member_text(record, "op"), member_text(record, "path"), line.text);
 }
 
 static void print_result(FILE *out, const char *label, const json_t *record)
@@ -229,7 +228,7 @@ static void print_result(FILE *out, const char *label, const json_t *record)
 		text_append(line.text, LINE_SIZE, ", %s of it in the store",
 			    span(record, "io_ns").text);
 	append_keys(&line, record, KEYS("via", "blocked_by"));
-	paragraph_print(out, label, "%s", line.text);
+	words_wrap(out, label, "%s", line.text);
 }
 
 static void print_wait(FILE *out, const char *label, const json_t *record)
@@ -239,8 +238,7 @@ static void print_wait(FILE *out, const char *label, const json_t *record)
 	if (!record)
 		return;
 	append_keys(&line, record, KEYS("action", "wchan"));
-	paragraph_print(out, label, "still running after %s%s", span(record, "age_ns").text,
-			line.text);
+	words_wrap(out, label, "still running after %s%s", span(record, "age_ns").text, line.text);
 }
 
 static void print_caller(FILE *out, const json_t *process, const json_t *request)
@@ -250,8 +248,8 @@ static void print_caller(FILE *out, const json_t *process, const json_t *request
 	append_keys(&line, request, KEYS("pid", "tid"));
 	append_keys(&line, process, KEYS("uid", "job"));
 	if (*line.text)
-		paragraph_print(out, "  process    ", "%s%s",
-				process ? member_text(process, "comm") : "unknown", line.text);
+		words_wrap(out, "  process    ", "%s%s",
+			   process ? member_text(process, "comm") : "unknown", line.text);
 }
 
 static void print_outcome(FILE *out, const json_t *story)
@@ -280,8 +278,8 @@ static void print_story(FILE *out, const json_t *story)
 	for (int type = 0; type < RECORD_TYPE_COUNT && !request; type++)
 		request = part_name(type) ? json_object_get(story, part_name(type)) : NULL;
 
-	paragraph_print(out, "", "Flow %" PRId64 " on %s", member_integer(story, "flow"),
-			member_text(story, "host"));
+	words_wrap(out, "", "Flow %" PRId64 " on %s", member_integer(story, "flow"),
+		   member_text(story, "host"));
 	print_caller(out, json_object_get(story, "process"), request);
 	print_related(out, "  open       ", json_object_get(story, "open"), start_us);
 	print_request(out, "  request    ", request);

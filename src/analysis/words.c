@@ -99,9 +99,9 @@ static size_t line_length(const char *text, size_t room)
 
 void words_wrap(FILE *out, const char *lead, const char *format, ...)
 {
-	char text[4 * KIB];
+	char text[10 * KIB];
 	char safe[4 * sizeof(text)];
-	int indent = (int)strlen(lead);
+	int indent = (int)MIN(strlen(lead), WIDTH / 2);
 	va_list arguments;
 
 	va_start(arguments, format);
