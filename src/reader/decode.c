@@ -1,5 +1,6 @@
 #include "reader/decode.h"
 
+#include <ctype.h>
 #include <math.h>
 
 #include "base/json.h"
@@ -19,6 +20,30 @@ static enum record_type type_from_name(const char *name)
 	while (type < RECORD_TYPE_COUNT && strcmp(name, names[type]) != 0)
 		type++;
 	return type;
+}
+
+/* An unknown type is passed over in silence, which a mangled "Op" or "op " must not be. */
+static bool resembles_type(const char *name)
+{
+	char letters[16] = "";
+	size_t length = 0;
+
+	for (; *name && length < sizeof(letters) - 1; name++)
+		if (isalnum((unsigned char)*name))
+			letters[length++] = (char)tolower((unsigned char)*name);
+	return length == 0 || type_from_name(letters) != RECORD_TYPE_COUNT;
+}
+
+/* Those who look into a record's object expect 44 where a tool has made it 44.0. */
+static void restore_integers(json_t *record)
+{
+	for (void *at = json_object_iter(record); at; at = json_object_iter_next(record, at)) {
+		const json_t *value = json_object_iter_value(at);
+		double real = json_real_value(value);
+
+		if (json_is_real(value) && real == floor(real) && fabs(real) < 0x1p63)
+			json_object_iter_set_new(record, at, json_integer((json_int_t)real));
+	}
 }
 
 /* Tools that keep numbers as doubles write 4096.0, and round the largest offsets up to 2^63. */
@@ -119,7 +144,10 @@ int decode_line(struct decoder *decoder, const char *line, size_t length, struct
 	if (!*type)
 		return error_set(why, -EBADMSG, "\"type\" is missing");
 	entry->type = type_from_name(type);
-	return entry->type == RECORD_TYPE_COUNT ? 0 : decode_fields(decoder, entry, why);
+	if (entry->type == RECORD_TYPE_COUNT)
+		return resembles_type(type) ? error_set(why, -EBADMSG, "\"type\" is misspelt") : 0;
+	restore_integers(decoder->json);
+	return decode_fields(decoder, entry, why);
 }
 
 void decoder_clear(struct decoder *decoder)

@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/units.h"
 #include "reader/decode.h"
 #include "reader/fields.h"
 #include "reader/lines.h"
@@ -35,6 +37,7 @@ struct pass {
 	bool is_trace;
 	bool is_torn;
 	unsigned strange_lines;
+	char first_objection[256]; /* to a line before any record */
 	off_t advanced_to;
 	struct decoder decoder;
 	struct scanner scanner;
@@ -59,7 +62,12 @@ static void drop_front(struct line *line, size_t length)
 
 static int refuse_as_no_trace(struct pass *pass)
 {
-	return error_set(pass->error, -EMEDIUMTYPE, "%s is not a flowfs trace", pass->source->name);
+	char objection[4 * sizeof(pass->first_objection)];
+
+	return error_set(pass->error, -EMEDIUMTYPE,
+			 "%s is not a flowfs trace, which has a JSON record on each line (%s)",
+			 pass->source->name,
+			 text_printable(objection, sizeof(objection), pass->first_objection));
 }
 
 static void end_stretch(struct pass *pass)
@@ -122,11 +130,14 @@ static int deliver(struct pass *pass, const struct line *line, struct entry *ent
 	return plan->visit(plan->context, entry);
 }
 
-static int count_strange_line(struct pass *pass)
+static int count_strange_line(struct pass *pass, const char *why)
 {
-	if (pass->is_trace || ++pass->strange_lines < STRANGE_LINES_MAX)
+	if (pass->is_trace)
 		return 0;
-	return refuse_as_no_trace(pass);
+	if (pass->strange_lines++ == 0)
+		snprintf(pass->first_objection, sizeof(pass->first_objection),
+			 "line %" PRIu64 ": %s", pass->lines.number, why);
+	return pass->strange_lines < STRANGE_LINES_MAX ? 0 : refuse_as_no_trace(pass);
 }
 
 static int skip_damaged(struct pass *pass, bool is_torn, const char *why)
@@ -139,7 +150,7 @@ static int skip_damaged(struct pass *pass, bool is_torn, const char *why)
 		warnings_add(&pass->warnings, WARNING_DAMAGED,
 			     "%s:%" PRIu64 ": skipped a damaged line (%s)", pass->source->name,
 			     pass->lines.number, why);
-	return count_strange_line(pass);
+	return count_strange_line(pass, why);
 }
 
 static bool is_flowfs_header(const json_t *json)
@@ -151,11 +162,13 @@ static bool is_flowfs_header(const json_t *json)
 static int take_record(struct pass *pass, const struct line *line, struct entry *entry)
 {
 	if (entry->type == RECORD_TYPE_COUNT)
-		return count_strange_line(pass);
+		return count_strange_line(pass, "its type is unknown");
 	if (entry->type == RECORD_HEADER) {
-		if (!is_flowfs_header(entry->json))
-			return pass->is_trace ? skip_damaged(pass, false, "not a flowfs header")
-					      : refuse_as_no_trace(pass);
+		if (!is_flowfs_header(entry->json)) {
+			int r = skip_damaged(pass, false, "the header is of another format");
+
+			return pass->is_trace ? r : refuse_as_no_trace(pass);
+		}
 	} else if (!pass->is_trace && entry->ts_us == ENTRY_ABSENT) {
 		/* Other programs' records have a "type" too. */
 		return skip_damaged(pass, false, "\"ts_us\" is missing");
@@ -188,7 +201,9 @@ static int take_piece(struct pass *pass, struct line line, bool is_last_of_trace
 
 	if (starts_with(&line, BYTE_ORDER_MARK))
 		drop_front(&line, strlen(BYTE_ORDER_MARK));
-	line.length = text_trim(&line.text, line.length);
+	/* Zeros are not white space: they stand where data was lost. */
+	if (!memchr(line.text, '\0', line.length))
+		line.length = text_trim(&line.text, line.length);
 	if (!line.length)
 		return 0;
 
@@ -256,8 +271,8 @@ static int explain_failure(struct pass *pass, int r)
 	if (r != -EMSGSIZE)
 		return error_set(pass->error, r, "cannot read %s: %s", name, strerror(-r));
 	return error_set(pass->error, pass->is_trace ? r : -EMEDIUMTYPE,
-			 "%s:%" PRIu64 ": the line is longer than the limit of %zu MiB%s", name,
-			 pass->lines.number + 1, LINE_LENGTH_MAX / MIB,
+			 "%s:%" PRIu64 ": the line is longer than the limit of %s%s", name,
+			 pass->lines.number + 1, units_size(LINE_LENGTH_MAX).text,
 			 pass->is_trace ? "" : "; this is not a flowfs trace");
 }
 

@@ -7,6 +7,8 @@
 
 /* Inlined into an unrolled loop, each row of the table becomes a few constant comparisons. */
 #define INLINE static inline __attribute__((always_inline))
+/* Without these hints, gcc takes most rows for cold, and calls memcmp() for them. */
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
 #define DIGITS_MAX 18 /* so many cannot overflow */
 
@@ -37,7 +39,7 @@ INLINE const char *scan_string(const char *at, char **out)
 {
 	char *to = *out;
 
-	if (*at++ != '"')
+	if (RARELY(*at++ != '"'))
 		return NULL;
 	for (;;) {
 		uint64_t special = special_bytes(load_word(at));
@@ -50,11 +52,11 @@ INLINE const char *scan_string(const char *at, char **out)
 		}
 		at += __builtin_ctzll(special) / 8;
 		to += __builtin_ctzll(special) / 8;
-		if (*at == '"')
+		if (!RARELY(*at != '"'))
 			break;
 
 		size_t length = (unsigned char)*at < 0x80 ? 0 : text_utf8_length(at, 4);
-		if (!length)
+		if (RARELY(!length))
 			return NULL;
 		memcpy(to, at, 4);
 		at += length;
@@ -89,7 +91,7 @@ INLINE const char *scan_integer(const char *at, int64_t *number)
 		value = value * 100000000 + eight_digits(load_word(at));
 	for (; *at >= '0' && *at <= '9'; at++)
 		value = value * 10 + (*at - '0');
-	if (at == first || at - first > DIGITS_MAX || (*first == '0' && at - first > 1))
+	if (RARELY(at == first || at - first > DIGITS_MAX || (*first == '0' && at - first > 1)))
 		return NULL;
 	*number = negative ? -(int64_t)value : (int64_t)value;
 	return at;
@@ -175,7 +177,7 @@ static const char *scan_members(const char *at, struct entry *entry, char *out)
 			if (memcmp(at, fields[i].prefix, fields[i].prefix_length) != 0)
 				continue;
 			at = scan_value(at + fields[i].prefix_length, &fields[i], entry, &out);
-			if (!at || *at != ',')
+			if (RARELY(!at || *at != ','))
 				return at;
 			at++;
 		}
