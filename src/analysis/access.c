@@ -147,7 +147,10 @@ void access_add(struct access *access, const struct entry *entry)
 		access_finish(access);
 	access->trace = entry->trace;
 
-	uint64_t stream = hash_mix(hash_mix(0, entry->open_flow), (uint32_t)entry->tid) | 2;
+	uint64_t file = entry->open_flow || !entry->path
+				? entry->open_flow
+				: hash_bytes(0, entry->path, entry->path_length);
+	uint64_t stream = hash_mix(hash_mix(0, file), (uint32_t)entry->tid) | 2;
 	struct piece piece = {
 		.stream = (stream & ~UINT64_C(1)) | (entry->op == OP_WRITE),
 		.offset = entry->offset,

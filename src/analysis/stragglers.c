@@ -68,10 +68,12 @@ static bool explain(const struct field *field, const struct tally *tally, char *
 	double typical =
 		exp2(measure(tally, kind, MEASURE_TYPICAL) - usual(field, MEASURE_TYPICAL));
 
-	/* Whose fsync has to wait for the others' data is chance. */
 	bool steady = typical >= 3 && tally->count >= LEAST_REQUESTS && lost_ns >= STEADY_LOSS_NS &&
-		      lost_ns >= expected_ns && kind != KIND_SYNC;
-	if (steady || (lost_ns >= LONG_LOSS_NS && lost_ns >= 2 * expected_ns)) {
+		      lost_ns >= expected_ns;
+	bool long_behind = lost_ns >= LONG_LOSS_NS && lost_ns >= 2 * expected_ns;
+
+	/* Whose fsync writes out everybody's data is chance, so there it takes both. */
+	if (kind == KIND_SYNC ? steady && long_behind : steady || long_behind) {
 		snprintf(text, size, "its %s took %s, where its peers need %s for as much",
 			 kind_names[kind], words_duration(tally->dur_ns).text,
 			 words_duration(expected_ns).text);
