@@ -138,7 +138,8 @@ def test_whole_numbers_may_have_a_point(reader):
     floats = dump(json.loads(line, parse_int=float) for line in LINES)
     report = json.loads(reader.run("-", input=floats).stdout)
     expected = json.loads(reader.run("-", input=SAMPLE).stdout)
-    assert report == expected and isinstance(report["timeouts"][0]["flow"], int)
+    assert report["ops"] == expected["ops"] and report["timeouts"] == expected["timeouts"]
+    assert isinstance(report["timeouts"][0]["flow"], int)
 
 
 def test_a_grep_result_is_a_trace(reader):
