@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 enum category {
 	CATEGORY_DATA,
@@ -47,3 +48,9 @@ extern const char *const category_names[CATEGORY_COUNT];
 /* Both return -1 for a name that is not in the table. NAME need not be terminated. */
 int op_from_name(const char *name, size_t length);
 int category_from_name(const char *name, size_t length);
+
+/* A bit for the operation of that name, or for each in the category of that name; else 0. */
+uint64_t ops_from_name(const char *name, size_t length);
+
+/* Appends the names of the categories that have operations, and of all operations. */
+void ops_list_names(char *buffer, size_t size);

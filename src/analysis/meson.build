@@ -10,7 +10,6 @@ sources += files(
   'ior_summary.c',
   'print.c',
   'report.c',
-  'sort.c',
   'story.c',
   'stragglers.c',
   'summary.c',

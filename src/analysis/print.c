@@ -3,9 +3,9 @@
 
 #include "analysis/ior.h"
 #include "analysis/report.h"
-#include "analysis/sort.h"
 #include "analysis/words.h"
 #include "base/json.h"
+#include "base/sort.h"
 #include "base/text.h"
 
 #define BAR_WIDTH 22

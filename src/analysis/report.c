@@ -3,9 +3,9 @@
 #include <math.h>
 
 #include "analysis/findings.h"
-#include "analysis/sort.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/sort.h"
 
 #define LISTED_FILES 10000
 #define TIMELINE_POINTS 256

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "analysis/sort.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/sort.h"
 
 #define MAX_OP_NAMES 256
 #define MAX_MARKS 10000

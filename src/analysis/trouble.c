@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "analysis/sort.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/sort.h"
 
 #define MAX_WATCHED 10000
 #define MAX_ERROR_KINDS 1000

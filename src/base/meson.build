@@ -6,6 +6,7 @@ sources += files(
   'log.c',
   'ops.c',
   'proc.c',
+  'sort.c',
   'text.c',
   'thread.c',
   'units.c',

@@ -29,3 +29,24 @@ int category_from_name(const char *name, size_t length)
 			return category;
 	return -1;
 }
+
+_Static_assert(OP_COUNT < 64, "a set of operations is one word");
+
+uint64_t ops_from_name(const char *name, size_t length)
+{
+	uint64_t ops = 0;
+
+	for (int op = 0; op < OP_COUNT; op++)
+		if (text_equals(name, length, op_table[op].name) ||
+		    text_equals(name, length, category_names[op_table[op].category]))
+			ops |= UINT64_C(1) << op;
+	return ops;
+}
+
+void ops_list_names(char *buffer, size_t size)
+{
+	for (int category = 0; category < CATEGORY_CPU; category++)
+		text_append(buffer, size, "%s%s", category ? ", " : "", category_names[category]);
+	for (int op = 0; op < OP_COUNT; op++)
+		text_append(buffer, size, ", %s", op_table[op].name);
+}

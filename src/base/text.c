@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <fnmatch.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -114,4 +115,17 @@ size_t text_trim(const char **text, size_t length)
 	for (; length > 0 && strchr(" \t\r\n", **text); length--)
 		(*text)++;
 	return length;
+}
+
+/* A name pasted from a report matches itself, even with brackets in it. */
+static bool fits_glob(const char *glob, const char *name)
+{
+	return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
+}
+
+bool text_path_matches(const char *glob, const char *path)
+{
+	const char *slash = !path || strchr(glob, '/') ? NULL : strrchr(path, '/');
+
+	return path && (fits_glob(glob, path) || (slash && fits_glob(glob, slash + 1)));
 }

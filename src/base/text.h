@@ -30,3 +30,6 @@ int text_errno_number(const char *name);
 
 /* Moves *TEXT past leading white space, and returns its length without that at either end. */
 size_t text_trim(const char **text, size_t length);
+
+/* Whether PATH, which may be null, fits GLOB. One without a slash is tried on the last name too. */
+bool text_path_matches(const char *glob, const char *path);

@@ -56,6 +56,11 @@ static void take_signal(struct launcher *launcher)
 	if (read(launcher->signal_fd, &info, sizeof(info)) != sizeof(info) ||
 	    info.ssi_signo == SIGCHLD || info.ssi_signo == SIGPIPE)
 		return;
+	if (info.ssi_signo == SIGUSR1) {
+		if (launcher->ready && !launcher->gone)
+			kill(launcher->daemon, SIGUSR1);
+		return;
+	}
 	if (launcher->signals > 0 && now_ns - launcher->signalled_ns < REPEATED_SIGNAL_NS)
 		return;
 	launcher->signals++;
@@ -84,6 +89,7 @@ static int catch_signals(struct launcher *launcher)
 	sigemptyset(&set);
 	sigaddset(&set, SIGCHLD);
 	sigaddset(&set, SIGPIPE);
+	sigaddset(&set, SIGUSR1);
 	for (size_t i = 0; i < COUNT_OF(endings); i++) {
 		struct sigaction inherited;
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "config/rule.h"
 #include "flowfs/ops.h"
 
 enum on_timeout {
@@ -64,6 +65,7 @@ struct config {
 	char *mountpoint;
 	char *mount_options; /* for the kernel, checked and joined by commas: "ro,suid" */
 	bool allow_other;
+	struct rules inject;
 	char *file; /* the JSON file that was read */
 	char *log;
 	bool debug;

@@ -1,1 +1,9 @@
-sources += files('config.c', 'file.c', 'flags.c', 'layer.c', 'options.c', 'values.c')
+sources += files(
+  'config.c',
+  'file.c',
+  'flags.c',
+  'layer.c',
+  'options.c',
+  'rule.c',
+  'values.c',
+)

@@ -43,6 +43,8 @@ const struct option_row option_table[] = {
 	 .help = "requests served at once"},
 	{"fd-cache", &option_count_or_auto, FIELD(fd_cache), "N", "auto", .least = 8,
 	 .most = 1 << 30, .help = "descriptors kept for known files"},
+	{"inject", &option_rules, FIELD(inject), "RULE",
+	 .help = "rehearse a fault, such as op=write,delay=5s;\nrepeatable"},
 	{"config", &option_path, FIELD(file), "FILE", .help = "read options from a JSON file"},
 	{"log", &option_path, FIELD(log), "FILE", .help = "write messages here"},
 	{"debug", &option_switch, FIELD(debug), .help = "log the start and end of each operation"},

@@ -264,11 +264,9 @@ static bool continues_timeouts(const char *item, size_t length)
 
 static int explain_timeout_names(const char *name, size_t length, struct error *why)
 {
-	EXPLAIN(why, "'%.*s' is no category or operation; use default", (int)MIN(length, 40), name);
-	for (int category = 0; category < CATEGORY_CPU; category++)
-		EXPLAIN(why, ", %s", category_names[category]);
-	for (int op = 0; op < OP_COUNT; op++)
-		EXPLAIN(why, ", %s", op_table[op].name);
+	EXPLAIN(why, "'%.*s' is no category or operation; use default, ", (int)MIN(length, 40),
+		name);
+	ops_list_names(why->text, sizeof(why->text));
 	return -EINVAL;
 }
 
@@ -323,6 +321,30 @@ static json_t *show_timeouts(const struct option_row *row, const void *field)
 		show_timeout(list, category_names[category], timeouts->category_ns[category]);
 	for (int op = 0; op < OP_COUNT; op++)
 		show_timeout(list, op_table[op].name, timeouts->op_ns[op]);
+	return list;
+}
+
+static int parse_rule(const struct option_row *row, void *field, const char *text,
+		      struct error *why)
+{
+	struct rules *rules = field;
+
+	(void)row;
+	if (rules->count == MAX_RULES)
+		return error_set(why, -EINVAL, "use %d rules at most", MAX_RULES);
+
+	int r = rule_parse(&rules->list[rules->count], text, why);
+	rules->count += r == 0;
+	return r;
+}
+
+static json_t *show_rules(const struct option_row *row, const void *field)
+{
+	const struct rules *rules = field;
+	json_t *list = rules->count ? json_array() : NULL;
+
+	for (unsigned i = 0; i < rules->count; i++)
+		json_array_append_new(list, show_string(row, &(const char *){rules->list[i].text}));
 	return list;
 }
 
@@ -383,3 +405,4 @@ const struct option_type option_timeouts = {parse_timeouts, show_timeouts, FORM_
 					    continues_timeouts};
 const struct option_type option_mount_options = {parse_mount_option, show_string, FORM_REPEATED,
 						 NULL};
+const struct option_type option_rules = {parse_rule, show_rules, FORM_REPEATED, rule_has_item};

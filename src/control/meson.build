@@ -3,4 +3,5 @@ sources += files(
   'detach.c',
   'listener.c',
   'mounts.c',
+  'status_text.c',
 )

@@ -18,10 +18,55 @@ static void command_unmount(struct daemon *daemon, uint64_t client, const json_t
 		shutdown_if_idle(daemon, client);
 }
 
+static void command_status(struct daemon *daemon, uint64_t client, const json_t *message)
+{
+	json_t *status = status_gather(daemon);
+
+	if (member_is_true(message, "watch"))
+		json_object_set_new(status, "activity",
+				    activity_watch(server_activity(daemon->server)));
+	json_object_set_new(status, "event", json_string("status"));
+	listener_send(daemon->listener, client, status);
+}
+
+static int change_rules(struct daemon *daemon, const json_t *message, struct error *error)
+{
+	struct injector *injector = server_injector(daemon->server);
+	struct rule rule;
+	char text[2 * sizeof(rule.text)];
+
+	if (member_is_true(message, "clear")) {
+		injector_clear(injector);
+		log_message(daemon->log, "the rules for injected faults are cleared");
+		return 0;
+	}
+
+	int r = rule_parse(&rule, message_unpack_bytes(message, "rule", text, sizeof(text)), error);
+	if (r < 0)
+		return r;
+	if (injector_add(injector, &rule) < 0)
+		return error_set(error, -ENOSPC, "the mount has %d rules already: use --clear",
+				 MAX_RULES);
+	log_message(daemon->log, "injecting faults: %s", rule.text);
+	return 0;
+}
+
+static void command_inject(struct daemon *daemon, uint64_t client, const json_t *message)
+{
+	struct error error;
+
+	listener_send(daemon->listener, client,
+		      change_rules(daemon, message, &error) < 0
+			      ? event_error(error.text)
+			      : json_pack("{s:s}", "event", "ok"));
+}
+
 static const struct {
 	const char *name;
 	void (*run)(struct daemon *daemon, uint64_t client, const json_t *message);
 } commands[] = {
+	{"status", command_status},
+	{"inject", command_inject},
 	{"stop", command_stop},
 	{"unmount", command_unmount},
 };

@@ -73,9 +73,12 @@ static void take_signal(struct daemon *daemon, int signal_fd)
 	struct signalfd_siginfo info;
 	int64_t now_ns = clock_now_ns();
 
-	if (read(signal_fd, &info, sizeof(info)) != sizeof(info) ||
-	    (info.ssi_signo != SIGINT && info.ssi_signo != SIGTERM && info.ssi_signo != SIGHUP))
+	if (read(signal_fd, &info, sizeof(info)) != sizeof(info))
 		return;
+	if (info.ssi_signo == SIGUSR1) {
+		status_log(daemon);
+		return;
+	}
 	if (!daemon->signalled_ns)
 		daemon->signalled_ns = now_ns;
 	shutdown_begin(daemon, now_ns - daemon->signalled_ns > REPEATED_SIGNAL_NS);
@@ -171,12 +174,14 @@ static int open_signals(void)
 	sigaddset(&set, SIGINT);
 	sigaddset(&set, SIGTERM);
 	sigaddset(&set, SIGHUP);
+	sigaddset(&set, SIGUSR1);
 	return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
 static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 {
-	struct daemon daemon = {.plan = *plan, .config = plan->config, .log_fd = -1};
+	struct daemon daemon = {
+		.plan = *plan, .config = plan->config, .log_fd = -1, .started_ns = clock_now_ns()};
 	struct error error;
 
 	leave_launcher(socket);

@@ -23,6 +23,7 @@ struct daemon {
 	struct fuse_session *session;
 	struct server *server;
 
+	int64_t started_ns;
 	int64_t signalled_ns;
 	atomic_uint unmounting; /* threads that are trying a plain unmount */
 	atomic_bool stopping;
@@ -43,6 +44,11 @@ int startup_run(struct daemon *daemon, struct error *error);
 /* session.c: mounts, and fills in the estate. */
 int session_check_device(struct error *error);
 int session_mount(struct daemon *daemon, struct error *error);
+
+/* status.c. The first gives the keys that a trace's header has too. */
+json_t *status_describe_mount(const struct daemon *daemon);
+json_t *status_gather(struct daemon *daemon);
+void status_log(struct daemon *daemon);
 
 /* commands.c */
 void commands_handle(void *context, uint64_t client, const json_t *message);

@@ -5,4 +5,5 @@ sources += files(
   'session.c',
   'shutdown.c',
   'startup.c',
+  'status.c',
 )

@@ -248,6 +248,8 @@ static void *shut_down(void *argument)
 {
 	struct daemon *daemon = argument;
 
+	/* Nobody could clear a rehearsed hang later. */
+	injector_clear(server_injector(daemon->server));
 	wait_for(daemon, is_released, RELEASES_NS);
 	bool drained = drain_writeback(daemon);
 	detach(daemon);

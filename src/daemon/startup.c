@@ -136,17 +136,6 @@ static int open_log(struct daemon *daemon, struct error *error)
 	return 0;
 }
 
-static json_t *describe_mount(const struct daemon *daemon)
-{
-	return json_pack("{s:o,s:o,s:o,s:s,s:s,s:s,s:o}", "source", printable_json(daemon->source),
-			 "mount", printable_json(daemon->estate->point), "fs_type",
-			 printable_json(daemon->backing.type), "engine",
-			 engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC],
-			 "transport", transport_names[TRANSPORT_DEVICE], "cache",
-			 cache_mode_names[daemon->config->cache], "settings",
-			 config_to_json(daemon->config));
-}
-
 /* Before mounting, so that a trace inside the directory does not pass through the mount. */
 static int start_trace(struct daemon *daemon, const char *cwd, struct error *error)
 {
@@ -158,7 +147,7 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 	if (config->no_trace)
 		return 0;
 
-	AUTO_JSON json_t *header = describe_mount(daemon);
+	AUTO_JSON json_t *header = status_describe_mount(daemon);
 	announce(daemon, "creating the trace", config->trace);
 	return tracer_start(daemon->tracer,
 			    &(struct trace_settings){

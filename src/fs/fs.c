@@ -153,3 +153,11 @@ void fs_flush_caches(struct fs *fs, struct fuse_session *session)
 		fuse_lowlevel_notify_inval_inode(session, list.ids[i], 0, 0);
 	free(list.ids);
 }
+
+size_t fs_count_nodes(struct fs *fs)
+{
+	nodes_lock(&fs->nodes);
+	size_t count = fs->nodes.count;
+	pthread_mutex_unlock(&fs->nodes.lock);
+	return count;
+}

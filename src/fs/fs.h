@@ -33,3 +33,6 @@ size_t fs_each_open_file(struct fs *fs, void (*visit)(const struct open_file *, 
 
 /* Has the kernel write out every dirty page, and waits for as long as that takes. */
 void fs_flush_caches(struct fs *fs, struct fuse_session *session);
+
+/* The files that the kernel holds, the root among them. */
+size_t fs_count_nodes(struct fs *fs);

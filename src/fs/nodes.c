@@ -161,6 +161,7 @@ struct node *nodes_obtain(struct nodes *nodes, const struct identity *identity)
 	if (!node)
 		return NULL;
 	*node = (struct node){.id = node->id, .identity = *identity, .fd = -1};
+	nodes->count++;
 	hash_insert(&nodes->by_identity, &node->link, hash);
 	return node;
 }
@@ -193,6 +194,7 @@ static void free_if_unused(struct nodes *nodes, struct node *node)
 			doom_if_unused(nodes, parent, &doomed);
 		}
 		drop_fd(nodes, node);
+		nodes->count--;
 		node->id += NEXT_USE;
 		node->link.next = nodes->free_nodes;
 		nodes->free_nodes = &node->link;

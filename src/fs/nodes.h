@@ -60,6 +60,7 @@ struct nodes {
 	pthread_mutex_t lock;
 	struct node **chunks;
 	uint32_t slots_used;
+	size_t count;
 	struct hash_link *free_nodes;
 	struct hash_table by_identity;
 	struct hash_table by_name;

@@ -1,9 +1,9 @@
 #include "reader/filter.h"
 
 #include <ctype.h>
-#include <fnmatch.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "reader/fields.h"
 
@@ -207,21 +207,11 @@ static bool allows_number(const struct choices *choices, int64_t number)
 	return choices->count == 0;
 }
 
-/* A name pasted from a report matches itself, even with brackets in it. */
-static bool matches(const char *glob, const char *name)
-{
-	return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
-}
-
 static bool allows_name(const struct choices *choices, const char *name)
 {
-	for (size_t i = 0; name && i < choices->count; i++) {
-		const char *glob = choices->items[i].glob;
-		const char *slash = strchr(glob, '/') ? NULL : strrchr(name, '/');
-
-		if (matches(glob, name) || (slash && matches(glob, slash + 1)))
+	for (size_t i = 0; i < choices->count; i++)
+		if (text_path_matches(choices->items[i].glob, name))
 			return true;
-	}
 	return choices->count == 0;
 }
 

@@ -157,6 +157,7 @@ struct request_text request_describe(const struct record_request *record, const 
 		text_append(out.text, size, ", rank %d", record->rank);
 	if (record->pid != 0)
 		text_append(out.text, size, ", pid %d", record->pid);
-	text_append(out.text, size, ", host %s, flow %" PRIu64, host, record->flow);
+	text_append(out.text, size, ", host %s, flow %" PRIu64 "%s", host, record->flow,
+		    record->injected ? " (injected)" : "");
 	return out;
 }

@@ -28,6 +28,7 @@ struct worker {
 	/* Settles who answers. Never held across a call. */
 	pthread_mutex_t lock;
 	struct request *request;
+	struct load answered;
 	atomic_bool busy; /* from the receipt of a request to its op record */
 
 	/* Under the pool's lock. */
@@ -42,6 +43,7 @@ struct pool {
 	LIST_HEAD(, worker) workers;
 	LIST_HEAD(, worker) parked;
 	atomic_uint count;
+	struct load answered; /* by workers that have left */
 	unsigned wanted_listeners;
 	atomic_uint listeners; /* with those on their way */
 	atomic_uint lock_waiters;
@@ -84,6 +86,8 @@ struct server {
 	int64_t allowed_ns[OP_COUNT];
 	struct callers *callers;
 	struct fences fences;
+	struct injector injector;
+	struct activity activity;
 	struct pool pool;
 	struct watchdog watchdog;
 

@@ -1,7 +1,9 @@
 sources += files(
+  'activity.c',
   'callers.c',
   'fence.c',
   'flight.c',
+  'inject.c',
   'pool.c',
   'request.c',
   'server.c',

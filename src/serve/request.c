@@ -87,12 +87,14 @@ static void publish(struct request *rq)
 }
 
 /* Whether answering is still ours to do. */
-static bool settle(struct request *rq)
+static bool settle(struct request *rq, const struct record_result *result)
 {
 	pthread_mutex_lock(&rq->worker->lock);
 	bool ours = !rq->abandoned;
-	if (ours)
+	if (ours) {
 		rq->worker->request = NULL;
+		load_add(&rq->worker->answered, rq->record.op, result);
+	}
 	pthread_mutex_unlock(&rq->worker->lock);
 	return ours;
 }
@@ -161,6 +163,31 @@ static int admit(struct request *rq, struct record_result *result)
 	return result->blocked_by ? -ETIMEDOUT : 0;
 }
 
+/* A delay counts as the store's time, and the call follows it even past the deadline, as it would.
+ */
+static long handle_with_faults(struct request *rq, const struct request_steps *steps)
+{
+	struct injector *injector = &rq->worker->server->injector;
+	struct fault fault;
+
+	/* Nobody would hear of a failed release, and failed writeback loses data. */
+	if (!injector_choose(injector, &rq->record, !rq->for_opener, &fault))
+		return steps->handle(rq);
+
+	pthread_mutex_lock(&rq->worker->lock);
+	rq->record.injected = true;
+	pthread_mutex_unlock(&rq->worker->lock);
+
+	int64_t began_ns = clock_now_ns();
+	injector_delay(injector, &fault);
+	rq->backing->io_ns += clock_now_ns() - began_ns;
+	if (fault.error && !rq->essential)
+		return fault.error;
+
+	long r = steps->handle(rq);
+	return fault.error ? fault.error : r;
+}
+
 static void conclude_late(struct request *rq, const struct request_steps *steps,
 			  const struct record_result *result)
 {
@@ -197,7 +224,8 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 
 	result.ret = admit(rq, &result);
 	if (result.ret == 0)
-		result.ret = steps->handle(rq);
+		result.ret =
+			server->injector.count ? handle_with_faults(rq, steps) : steps->handle(rq);
 	steps->finish(rq);
 
 	/* Taken before the answer, which may hand this CPU to the caller for a long time. */
@@ -207,10 +235,11 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 	result.via = rq->backing->via;
 	result.cpu_ns = cpu ? clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began_ns : -1;
 
-	if (settle(rq)) {
+	if (settle(rq, &result)) {
 		callers_seen(server->callers, (pid_t)rq->header->pid, end_ns);
 		steps->answer(rq, result.ret);
 		trace_op(worker->lane, &rq->record, &result);
+		activity_add(&server->activity, &rq->record, &result);
 		if (result.blocked_by && rq->cached_node)
 			wire_invalidate_later(server, rq->cached_node);
 	} else {

@@ -19,6 +19,10 @@ static int start(struct server *server)
 	for (int op = 0; op < OP_COUNT; op++)
 		server->allowed_ns[op] = config_timeout_ns(setup->config, op, false);
 	fences_init(&server->fences);
+	activity_init(&server->activity);
+	injector_init(&server->injector);
+	for (unsigned i = 0; i < setup->config->inject.count; i++)
+		injector_add(&server->injector, &setup->config->inject.list[i]);
 	pthread_mutex_init(&server->pool.lock, NULL);
 
 	server->callers = callers_new(setup->tracer);
@@ -68,9 +72,11 @@ struct server_state server_state(struct server *server)
 
 	pthread_mutex_lock(&server->pool.lock);
 	state.workers = server->pool.count;
+	state.answered = server->pool.answered;
 	LIST_FOREACH(worker, &server->pool.workers, link) {
 		pthread_mutex_lock(&worker->lock);
 		const struct request *rq = worker->request;
+		load_merge(&state.answered, &worker->answered);
 		state.busy += worker->busy;
 		if (rq && rq->record.writeback && !rq->abandoned &&
 		    (!state.oldest_writeback_ns || rq->record.start_ns < state.oldest_writeback_ns))
@@ -80,6 +86,16 @@ struct server_state server_state(struct server *server)
 	pthread_mutex_unlock(&server->pool.lock);
 	state.busy += server->watchdog.in_round;
 	return state;
+}
+
+struct injector *server_injector(struct server *server)
+{
+	return &server->injector;
+}
+
+struct activity *server_activity(struct server *server)
+{
+	return &server->activity;
 }
 
 void server_refuse_new(struct server *server)
@@ -104,6 +120,7 @@ bool server_free(struct server *server)
 		clock_sleep_ns(NS_PER_MS);
 	}
 	watchdog_stop(&server->watchdog);
+	activity_destroy(&server->activity);
 	callers_free(server->callers);
 	free(server);
 	return true;

@@ -5,6 +5,8 @@
 
 #include "backing/backing.h"
 #include "config/config.h"
+#include "serve/activity.h"
+#include "serve/inject.h"
 #include "trace/tracer.h"
 
 struct server;
@@ -24,6 +26,7 @@ struct server_state {
 	bool disconnected; /* the mount is gone */
 	bool aborting;     /* a deadline was missed under --on-timeout abort */
 	uint64_t requests;
+	struct load answered;
 	uint64_t timeouts;
 	uint64_t failed; /* requests that a deadline failed */
 	unsigned workers;
@@ -48,6 +51,9 @@ struct flights {
 
 struct server *server_start(const struct server_setup *setup, struct error *error);
 struct server_state server_state(struct server *server);
+
+struct injector *server_injector(struct server *server);
+struct activity *server_activity(struct server *server);
 
 /* What is in flight or abandoned, oldest first. Never waits on a worker's call. */
 struct flights server_flights(struct server *server);

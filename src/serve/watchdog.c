@@ -86,6 +86,8 @@ static void abandon(struct round *round, struct worker *worker, int error)
 		fence_raise(&server->fences, &rq->claim, rq->record.flow, error == -ETIMEDOUT);
 	wire_answer_error(server, rq->header->unique, error);
 	trace_op(server->watchdog.lane, &rq->record, &result);
+	load_add(&worker->answered, rq->record.op, &result);
+	activity_add(&server->activity, &rq->record, &result);
 	if (rq->cached_node)
 		wire_invalidate_later(server, rq->cached_node);
 	worker->busy = false;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "trace/header.h"
@@ -22,6 +23,7 @@ struct tracer {
 	pthread_mutex_t control;
 	struct writer *writer; /* null unless recording */
 	json_t *header;
+	char path[PATH_MAX];
 };
 
 struct tracer *tracer_new(struct log *log, struct trace_extent *extent)
@@ -82,6 +84,7 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 		return error_set(error, r, "cannot start the trace's writer: %s", strerror(-r));
 	}
 	tracer->header = json_incref(header);
+	memcpy(tracer->path, sink->path, sizeof(tracer->path));
 	tracer->lanes.spool = spool;
 	tracer->window++;
 	tracer->lanes.categories = settings->categories;
@@ -229,4 +232,33 @@ const char *tracer_host(const struct tracer *tracer)
 struct trace_lane *trace_lane_new(struct tracer *tracer, bool urgent)
 {
 	return lanes_add(&tracer->lanes, urgent);
+}
+
+json_t *tracer_wait_to_json(const struct tracer *tracer, const struct record_request *request,
+			    const struct record_wait *wait)
+{
+	AUTO_FREE char *line = malloc(encode_bound(request));
+	if (!line)
+		return NULL;
+
+	size_t length = encode_wait(line, &tracer->lanes.encoder, RECORD_SLOW, request, wait);
+	return json_loadb(line, length, 0, NULL);
+}
+
+json_t *tracer_state_to_json(struct tracer *tracer)
+{
+	/* Whoever holds it is starting or stopping the recording. */
+	if (pthread_mutex_trylock(&tracer->control) != 0)
+		return json_null();
+
+	json_t *state = json_null();
+	if (tracer->writer) {
+		struct record_totals totals = spool_totals(tracer->lanes.spool);
+
+		state = json_pack("{s:o,s:I}", "path", printable_json(tracer->path), "dropped",
+				  (json_int_t)totals.dropped_ops +
+					  (json_int_t)totals.dropped_other);
+	}
+	pthread_mutex_unlock(&tracer->control);
+	return state;
 }

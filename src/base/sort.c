@@ -1,4 +1,4 @@
-#include "analysis/sort.h"
+#include "base/sort.h"
 
 #include "base/json.h"
 

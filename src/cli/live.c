@@ -1,0 +1,41 @@
+#include "cli/live.h"
+
+#include "base/units.h"
+
+int live_ask_entry(const struct mount_entry *entry, json_t *command, int64_t patience_ns,
+		   json_t **reply, struct error *error)
+{
+	AUTO_CHANNEL struct channel channel = CHANNEL_NONE;
+	AUTO_JSON json_t *owned = command;
+	AUTO_JSON json_t *message = NULL;
+
+	int r = channel_connect(&channel, entry, error);
+	if (r < 0)
+		return r;
+
+	/* If this fails the daemon has hung up, and may have left its reason to read. */
+	channel_send(&channel, json_incref(owned));
+	r = channel_receive(&channel, clock_now_ns() + patience_ns, &message);
+	if (r == -ETIMEDOUT)
+		return error_set(error, r, "the daemon of %s has not answered in %s", entry->point,
+				 units_duration(patience_ns).text);
+	if (r < 0)
+		return error_set(error, r, "the daemon of %s ended without an answer",
+				 entry->point);
+	if (message_is(message, "error"))
+		return error_set(error, -EINVAL, "%s", member_text(message, "text"));
+
+	json_object_del(message, "event");
+	*reply = json_incref(message);
+	return 0;
+}
+
+int live_ask(const char *mountpoint, json_t *command, int64_t patience_ns, json_t **reply,
+	     struct error *error)
+{
+	AUTO_JSON json_t *owned = command;
+	struct mount_entry entry;
+
+	int r = mounts_find_flowfs(mountpoint, &entry, error);
+	return r < 0 ? r : live_ask_entry(&entry, json_incref(owned), patience_ns, reply, error);
+}

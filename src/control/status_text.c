@@ -1,0 +1,97 @@
+#include "control/status_text.h"
+
+#include "analysis/words.h"
+#include "base/json.h"
+#include "base/text.h"
+
+/* One line each, however long, so that grep finds a request whole. */
+static void print_requests(FILE *out, const char *title, const json_t *list)
+{
+	const json_t *request;
+	size_t i;
+
+	fprintf(out, "\n%s: %zu\n", title, json_array_size(list));
+	json_array_foreach(list, i, request) {
+		double deadline_ns = member_number(request, "deadline_ns");
+		const char *wchan = member_text(request, "wchan");
+		char line[2 * sizeof(struct words)];
+
+		fprintf(out, "  %9s  %s, %s%s%s%s\n",
+			words_duration(member_number(request, "age_ns")).text,
+			text_printable(line, sizeof(line), words_request(request).text),
+			deadline_ns > 0 ? "deadline " : "no deadline",
+			deadline_ns > 0 ? words_duration(deadline_ns).text : "",
+			*wchan ? ", waiting in " : "", wchan);
+	}
+}
+
+static void print_settings(FILE *out, const json_t *status)
+{
+	char text[4 * KIB] = "";
+	const char *name;
+	json_t *value;
+
+	json_object_foreach(json_object_get(status, "settings"), name, value) {
+		const json_t *item;
+		size_t i;
+
+		/* These can change, and have lines of their own. */
+		if (strcmp(name, "inject") == 0 || strstr(name, "trace"))
+			continue;
+		if (json_is_true(value))
+			text_append(text, sizeof(text), "%s ", name);
+		else if (json_is_string(value))
+			text_append(text, sizeof(text), "%s=%s ", name, json_string_value(value));
+		else if (json_is_integer(value))
+			text_append(text, sizeof(text), "%s=%lld ", name,
+				    json_integer_value(value));
+		json_array_foreach(value, i, item)
+			text_append(text, sizeof(text), "%s%s%s%s", i ? "" : name, i ? "," : "=",
+				    json_string_value(item),
+				    i + 1 == json_array_size(value) ? " " : "");
+	}
+	words_wrap(out, "Settings: ", "%s", text);
+}
+
+static void print_totals(FILE *out, const json_t *totals)
+{
+	words_wrap(out, "Totals:   ", "%s, %s, %s, %s written, %s read; %s, %s",
+		   words_count(member_integer(totals, "requests"), "request").text,
+		   words_count(member_integer(totals, "errors"), "error").text,
+		   words_count(member_integer(totals, "timeouts"), "timeout").text,
+		   units_size(member_integer(totals, "bytes_written")).text,
+		   units_size(member_integer(totals, "bytes_read")).text,
+		   words_count(member_integer(totals, "open_files"), "open file").text,
+		   words_count(member_integer(totals, "workers"), "worker").text);
+}
+
+void status_print(FILE *out, const json_t *status)
+{
+	const json_t *tracing = json_object_get(status, "tracing");
+	const json_t *rule;
+	size_t i;
+
+	words_wrap(out, "", "%s on %s: %s (%s), pid %lld, up %s, engine %s, transport %s%s",
+		   member_text(status, "mount"), member_text(status, "host"),
+		   member_text(status, "source"), member_text(status, "fs_type"),
+		   (long long)member_integer(status, "pid"),
+		   words_duration(member_number(status, "uptime_ns")).text,
+		   member_text(status, "engine"), member_text(status, "transport"),
+		   member_is_true(status, "ending") ? "; it is ending" : "");
+	print_requests(out, "In flight, oldest first", json_object_get(status, "in_flight"));
+	if (json_array_size(json_object_get(status, "abandoned")))
+		print_requests(out, "Given up on, and not returned",
+			       json_object_get(status, "abandoned"));
+
+	fputc('\n', out);
+	print_totals(out, json_object_get(status, "totals"));
+	if (json_is_object(tracing))
+		words_wrap(out, "Trace:    ", "%s, %s dropped", member_text(tracing, "path"),
+			   words_count(member_integer(tracing, "dropped"), "record").text);
+	else
+		fputs("Trace:    off\n", out);
+	json_array_foreach(json_object_get(status, "rules"), i, rule)
+		words_wrap(out, "Rule:     ", "%s, which has hit %s", member_text(rule, "rule"),
+			   words_count(member_integer(rule, "hit"), "request").text);
+	print_settings(out, status);
+}

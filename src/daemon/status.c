@@ -1,0 +1,76 @@
+/* What the mount is doing now. Nothing here touches the store or waits for a worker. */
+#include "control/status_text.h"
+#include "daemon/internal.h"
+
+static void add_flights(struct daemon *daemon, json_t *status)
+{
+	struct flights flights = server_flights(daemon->server);
+	json_t *lists[] = {json_array(), json_array()};
+
+	for (size_t i = 0; i < flights.count; i++)
+		json_array_append_new(lists[flights.list[i].abandoned],
+				      tracer_wait_to_json(daemon->tracer, &flights.list[i].record,
+							  &flights.list[i].wait));
+	flights_free(&flights);
+	json_object_set_new(status, "in_flight", lists[0]);
+	json_object_set_new(status, "abandoned", lists[1]);
+}
+
+static json_t *count_totals(struct daemon *daemon)
+{
+	struct server_state state = server_state(daemon->server);
+	json_t *totals = load_to_json(&state.answered);
+
+	json_object_update_new(
+		totals,
+		json_pack("{s:I,s:I,s:i,s:I,s:I}", "timeouts", (json_int_t)state.timeouts, "failed",
+			  (json_int_t)state.failed, "workers", state.workers, "open_files",
+			  (json_int_t)fs_each_open_file(daemon->fs, NULL, NULL), "known_files",
+			  (json_int_t)fs_count_nodes(daemon->fs)));
+	return totals;
+}
+
+json_t *status_describe_mount(const struct daemon *daemon)
+{
+	return json_pack("{s:o,s:o,s:o,s:s,s:s,s:s,s:o}", "source", printable_json(daemon->source),
+			 "mount", printable_json(daemon->estate->point), "fs_type",
+			 printable_json(daemon->backing.type), "engine",
+			 engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC],
+			 "transport", transport_names[TRANSPORT_DEVICE], "cache",
+			 cache_mode_names[daemon->config->cache], "settings",
+			 config_to_json(daemon->config));
+}
+
+json_t *status_gather(struct daemon *daemon)
+{
+	json_t *status =
+		json_pack("{s:i,s:s,s:I,s:b}", "pid", getpid(), "host", tracer_host(daemon->tracer),
+			  "uptime_ns", (json_int_t)clock_now_ns() - daemon->started_ns, "ending",
+			  (bool)daemon->stopping);
+
+	add_flights(daemon, status);
+	json_object_set_new(status, "totals", count_totals(daemon));
+	json_object_set_new(status, "tracing", tracer_state_to_json(daemon->tracer));
+	json_object_set_new(status, "rules", injector_to_json(server_injector(daemon->server)));
+	json_object_update_new(status, status_describe_mount(daemon));
+	return status;
+}
+
+void status_log(struct daemon *daemon)
+{
+	AUTO_JSON json_t *status = status_gather(daemon);
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+
+	if (!out)
+		return;
+	status_print(out, status);
+	fclose(out);
+	for (char *rest = text; rest && *rest;) {
+		const char *line = strsep(&rest, "\n");
+
+		if (*line)
+			log_message(daemon->log, "%s", line);
+	}
+}
