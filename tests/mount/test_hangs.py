@@ -1,6 +1,7 @@
 """Each kind of hang, many hangs at once, killed callers, and the limits on workers."""
 import contextlib
 import errno
+import json
 import os
 import random
 import re
@@ -236,6 +237,8 @@ def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, stoppable,
         return not os.listdir(stoppable.path) and not backing_descriptors(pid, stoppable.path)
 
     system.wait_until(emptied, "all descriptors to be closed")
+    system.wait_until(lambda: json.loads(flowfs("status", "--json", m.path).stdout)["totals"][
+        "known_files"] == 1, "all nodes but the root to be forgotten")
     system.wait_until(lambda: len(os.listdir(f"/proc/{pid}/task")) < 8 + 4 * os.cpu_count(),
                       "idle workers to end")
     trace = m.unmount()
