@@ -215,6 +215,15 @@ static void finish(struct listener *listener, struct client *client, const char 
 	pthread_mutex_unlock(&listener->lock);
 }
 
+/* A visitor that asks on without reading would cost time and memory for nothing. */
+static bool is_behind(struct listener *listener, const struct client *client)
+{
+	pthread_mutex_lock(&listener->lock);
+	bool behind = client->role == ROLE_VISITOR && client->output_used > 0;
+	pthread_mutex_unlock(&listener->lock);
+	return behind;
+}
+
 static void hear(struct listener *listener, struct client *client)
 {
 	int filled = channel_fill(&client->channel, COMMAND_LIMIT);
@@ -222,9 +231,14 @@ static void hear(struct listener *listener, struct client *client)
 	int r;
 
 	while ((r = channel_next(&client->channel, &message)) > 0) {
+		AUTO_JSON json_t *owned = message;
+
+		if (is_behind(listener, client)) {
+			finish(listener, client, "too many replies are unread");
+			return;
+		}
 		client->heard_ns = clock_now_ns();
-		listener->hooks.command(listener->hooks.context, client->id, message);
-		json_decref(message);
+		listener->hooks.command(listener->hooks.context, client->id, owned);
 	}
 	if (r < 0)
 		finish(listener, client, "a control message must be a JSON object on one line");
