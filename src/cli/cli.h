@@ -21,6 +21,7 @@ int cli_mount(int argc, char **argv);
 int cli_report(int argc, char **argv);
 int cli_diff(int argc, char **argv);
 int cli_status(int argc, char **argv);
+int cli_top(int argc, char **argv);
 int cli_inject(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_unmount(int argc, char **argv);

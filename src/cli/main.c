@@ -20,6 +20,8 @@ static const struct subcommand {
 	 "Verify that traces are whole and consistent, and list what they cover."},
 	{"status", cli_status, "[--json] [MOUNTPOINT]",
 	 "Show what a mount is waiting for, or list your mounts."},
+	{"top", cli_top, "[--interval T] [--count N] MOUNTPOINT",
+	 "Watch slow requests, and rates by operation, file and rank."},
 	{"inject", cli_inject, "MOUNTPOINT RULE | --clear",
 	 "Rehearse a fault, with a rule such as op=write,rank=1,delay=5s."},
 	{"report", cli_report, "[--json | --html FILE] [--ior SUMMARY.json] [FILTERS] TRACE...",

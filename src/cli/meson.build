@@ -15,5 +15,8 @@ sources += files(
   'run.c',
   'status.c',
   'summary.c',
+  'top.c',
+  'top_frame.c',
+  'top_screen.c',
   'unmount.c',
 )
