@@ -8,6 +8,7 @@
 
 #define TRACE_FORMAT_VERSION 1
 #define RECORD_PATH_MAX 8192 /* bytes in a path, with its terminator */
+#define MARK_TEXT_MAX 512    /* bytes */
 #define NO_RANK (-1)
 
 enum record_type {

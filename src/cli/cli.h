@@ -23,6 +23,8 @@ int cli_diff(int argc, char **argv);
 int cli_status(int argc, char **argv);
 int cli_top(int argc, char **argv);
 int cli_inject(int argc, char **argv);
+int cli_trace(int argc, char **argv);
+int cli_mark(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_unmount(int argc, char **argv);
 

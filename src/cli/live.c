@@ -2,6 +2,19 @@
 
 #include "base/units.h"
 
+/* A client that waits for long also gets the daemon's news. */
+static int receive_reply(struct channel *channel, int64_t until_ns, json_t **reply)
+{
+	for (;;) {
+		int r = channel_receive(channel, until_ns, reply);
+		if (r < 0 || !(message_is(*reply, "log") || message_is(*reply, "abort") ||
+			       message_is(*reply, "done") || message_is(*reply, "ready")))
+			return r;
+		json_decref(*reply);
+		*reply = NULL;
+	}
+}
+
 int live_ask_entry(const struct mount_entry *entry, json_t *command, int64_t patience_ns,
 		   json_t **reply, struct error *error)
 {
@@ -15,7 +28,7 @@ int live_ask_entry(const struct mount_entry *entry, json_t *command, int64_t pat
 
 	/* If this fails the daemon has hung up, and may have left its reason to read. */
 	channel_send(&channel, json_incref(owned));
-	r = channel_receive(&channel, clock_now_ns() + patience_ns, &message);
+	r = receive_reply(&channel, clock_now_ns() + patience_ns, &message);
 	if (r == -ETIMEDOUT)
 		return error_set(error, r, "the daemon of %s has not answered in %s", entry->point,
 				 units_duration(patience_ns).text);

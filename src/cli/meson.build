@@ -11,6 +11,7 @@ sources += files(
   'live.c',
   'mount.c',
   'reading.c',
+  'recording.c',
   'report.c',
   'run.c',
   'status.c',

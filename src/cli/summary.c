@@ -73,10 +73,16 @@ static void print_report(struct launcher *launcher, char *trace)
 void summary_print(struct launcher *launcher)
 {
 	char trace[PATH_MAX];
+	json_int_t pieces = launcher_total(launcher, "pieces");
 	json_int_t ops = launcher_total(launcher, "ops");
 
 	message_unpack_bytes(launcher->done, "trace", trace, sizeof(trace));
-	if (member_is_true(launcher->done, "complete") && ops > 0 && ops <= MOST_RECORDS)
+	if (pieces > 1)
+		log_message(
+			launcher->log,
+			"the trace was written in %lld pieces, of which the last is named below; give them to flowfs report",
+			pieces);
+	else if (member_is_true(launcher->done, "complete") && ops > 0 && ops <= MOST_RECORDS)
 		print_report(launcher, trace);
 	log_message(launcher->log, "%lld requests, %lld timeouts, %lld records dropped%s%s",
 		    launcher_total(launcher, "requests"), launcher_total(launcher, "timeouts"),

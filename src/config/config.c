@@ -114,7 +114,7 @@ static int load(struct config *config, enum config_command command, int argc, ch
 		r = apply(config, command, &environment, error);
 	if (r == 0)
 		r = apply(config, command, &flags, error);
-	return r;
+	return r < 0 ? r : config_check(config, error);
 }
 
 int config_load(struct config *config, enum config_command command, int argc, char **argv,
@@ -130,9 +130,34 @@ int config_load(struct config *config, enum config_command command, int argc, ch
 	return r;
 }
 
+int config_check(const struct config *config, struct error *error)
+{
+	if (config->keep && !config->rotate_size)
+		return error_set(error, -EINVAL, "--keep counts pieces, so it needs --rotate SIZE");
+	return 0;
+}
+
+int config_copy(struct config *copy, const struct config *config)
+{
+	char **strings[] = {&copy->trace,         &copy->path_glob, &copy->mountpoint,
+			    &copy->mount_options, &copy->file,      &copy->log};
+	int r = 0;
+
+	*copy = *config;
+	for (size_t i = 0; i < COUNT_OF(strings); i++) {
+		if (!*strings[i])
+			continue;
+		*strings[i] = strdup(*strings[i]);
+		if (!*strings[i])
+			r = -ENOMEM;
+	}
+	return r;
+}
+
 void config_free(struct config *config)
 {
 	free(config->trace);
+	free(config->path_glob);
 	free(config->mountpoint);
 	free(config->mount_options);
 	free(config->file);

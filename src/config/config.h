@@ -40,6 +40,9 @@ extern const char *const cache_mode_names[];
 extern const char *const engine_names[];
 extern const char *const transport_names[];
 
+/* The options that each `flowfs trace start` may set anew, ending with NULL. */
+extern const char *const window_option_names[];
+
 /* A duration that no option has given. */
 #define TIMEOUT_UNSET (-1)
 
@@ -56,6 +59,10 @@ struct config {
 	bool force;
 	unsigned categories; /* CATEGORY_BITs */
 	uint64_t buffer_size;
+	char *path_glob;
+	int64_t min_duration_ns;
+	uint64_t rotate_size; /* 0: one file */
+	unsigned keep;        /* 0: all pieces */
 	struct timeouts timeouts;
 	int64_t slow_ns; /* 0: never */
 	enum on_timeout on_timeout;
@@ -91,6 +98,12 @@ struct config_operands {
 int config_load(struct config *config, enum config_command command, int argc, char **argv,
 		struct config_operands *operands, struct error *error);
 void config_free(struct config *config);
+
+/* Call config_free() on COPY whatever the result. */
+int config_copy(struct config *copy, const struct config *config);
+
+/* Refuses options that make no sense together. */
+int config_check(const struct config *config, struct error *error);
 
 /* Sets one option from text, as its flag would. */
 int config_set(struct config *config, const char *name, const char *value, struct error *error);

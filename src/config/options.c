@@ -9,6 +9,9 @@ const char *const on_timeout_names[] = {"fail", "warn", "abort", NULL};
 const char *const cache_mode_names[] = {"none", "kernel", "writeback", NULL};
 const char *const engine_names[] = {"auto", "uring", "sync", NULL};
 const char *const transport_names[] = {"auto", "device", "ring", NULL};
+const char *const window_option_names[] = {"trace",       "force", "categories",
+					   "buffer-size", "path",  "min-duration",
+					   "rotate",      "keep",  NULL};
 
 /* A new option is a row here, a member of struct config, and a line in conf/ and in docs/. */
 const struct option_row option_table[] = {
@@ -21,6 +24,14 @@ const struct option_row option_table[] = {
 		 "xattr, lock, cpu, all; default is all but cpu"},
 	{"buffer-size", &option_size, FIELD(buffer_size), "N", "64M", .least = 64 * KIB,
 	 .most = UINT64_C(64) << 30, .help = "memory for records not yet written"},
+	{"path", &option_path, FIELD(path_glob), "GLOB",
+	 .help = "record only operations on these paths"},
+	{"min-duration", &option_duration, FIELD(min_duration_ns), "T", "0",
+	 .help = "record only operations this long"},
+	{"rotate", &option_size, FIELD(rotate_size), "SIZE", "0", .most = UINT64_C(1) << 40,
+	 .help = "begin a new piece at this size; 0 is never"},
+	{"keep", &option_count, FIELD(keep), "N", "0", .most = 100000,
+	 .help = "keep only the last N pieces; 0 is all"},
 	{"timeout", &option_timeouts, FIELD(timeouts), "[OP=|CATEGORY=]T", "120s",
 	 .help = "deadline; repeatable; 0 is none"},
 	{"slow", &option_duration, FIELD(slow_ns), "T", "10s",

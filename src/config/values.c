@@ -129,7 +129,8 @@ static int parse_count(const struct option_row *row, void *field, const char *te
 		return 0;
 	}
 	long long count = strtoll(text, &end, 10);
-	if (!is_word(end, "") || count < (long long)row->least || count > (long long)row->most)
+	if (end == text || !is_word(end, "") || count < (long long)row->least ||
+	    count > (long long)row->most)
 		return error_set(why, -EINVAL, "use %sa whole number from %" PRIu64 " to %" PRIu64,
 				 may_be_auto ? "auto or " : "", row->least, row->most);
 	*(unsigned *)field = (unsigned)count;

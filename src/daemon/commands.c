@@ -65,9 +65,9 @@ static const struct {
 	const char *name;
 	void (*run)(struct daemon *daemon, uint64_t client, const json_t *message);
 } commands[] = {
-	{"status", command_status},
-	{"inject", command_inject},
-	{"stop", command_stop},
+	{"status", command_status},       {"inject", command_inject},
+	{"trace-start", recording_start}, {"trace-stop", recording_stop},
+	{"mark", recording_mark},         {"stop", command_stop},
 	{"unmount", command_unmount},
 };
 

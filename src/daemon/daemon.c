@@ -125,7 +125,8 @@ static void serve(struct daemon *daemon, int signal_fd)
 /* Frees everything if nothing is stuck, so that leak checkers can vouch for the rest. */
 static bool tear_down(struct daemon *daemon)
 {
-	if (daemon->flushing || daemon->unmounting || !server_free(daemon->server))
+	if (daemon->flushing || daemon->unmounting || daemon->errands ||
+	    !server_free(daemon->server))
 		return false;
 
 	daemon->estate->fuse_fd = -1;

@@ -25,6 +25,7 @@ struct daemon_plan {
  *   error     text; if it comes before "ready", the daemon has given up
  *   log       text: whole lines
  *   abort     a deadline was missed under --on-timeout abort
- *   done      requests, timeouts, failed, aborted; if it traced: trace, ops, dropped, complete
+ *   done      requests, timeouts, failed, aborted; if it traced: trace, ops, dropped, complete,
+ *             pieces
  */
 int daemon_spawn(const struct daemon_plan *plan, struct error *error);

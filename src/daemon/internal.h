@@ -15,7 +15,9 @@ struct daemon {
 	atomic_int log_fd; /* of --log, or -1 */
 	int event_fd;      /* wakes the main thread */
 
+	char cwd[PATH_MAX]; /* where the mount was started */
 	char source[PATH_MAX];
+	int root_fd; /* of the source, and owned by FS */
 	struct mount_entry backing;
 	struct backing_engine engine;
 	struct tracer *tracer;
@@ -26,6 +28,7 @@ struct daemon {
 	int64_t started_ns;
 	int64_t signalled_ns;
 	atomic_uint unmounting; /* threads that are trying a plain unmount */
+	atomic_uint errands;    /* threads that start, time or stop a trace */
 	atomic_bool stopping;
 	atomic_bool forced; /* writeback that hangs is not waited for */
 	atomic_bool flushing;
@@ -49,6 +52,12 @@ int session_mount(struct daemon *daemon, struct error *error);
 json_t *status_describe_mount(const struct daemon *daemon);
 json_t *status_gather(struct daemon *daemon);
 void status_log(struct daemon *daemon);
+
+/* recording.c. The settings lack the file and the header; the rest are commands. */
+struct trace_settings recording_settings(const struct config *config);
+void recording_start(struct daemon *daemon, uint64_t client, const json_t *message);
+void recording_stop(struct daemon *daemon, uint64_t client, const json_t *message);
+void recording_mark(struct daemon *daemon, uint64_t client, const json_t *message);
 
 /* commands.c */
 void commands_handle(void *context, uint64_t client, const json_t *message);

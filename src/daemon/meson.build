@@ -2,6 +2,7 @@ sources += files(
   'commands.c',
   'daemon.c',
   'guardian.c',
+  'recording.c',
   'session.c',
   'shutdown.c',
   'startup.c',

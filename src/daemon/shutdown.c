@@ -233,14 +233,15 @@ static json_t *finish_trace(struct daemon *daemon)
 			  (json_int_t)state.requests, "timeouts", (json_int_t)state.timeouts,
 			  "failed", (json_int_t)state.failed, "aborted", state.aborting);
 
+	tracer_retire(daemon->tracer);
 	if (tracer_stop(daemon->tracer, TRACE_PATIENCE_NS, &trace) == -ENOENT)
 		return event;
 
 	echo_trace_losses(daemon, &trace);
-	json_object_update_new(event,
-			       json_pack("{s:o,s:I,s:I,s:b}", "trace", hex_json(trace.path), "ops",
-					 (json_int_t)trace.ops, "dropped",
-					 (json_int_t)trace.dropped, "complete", trace.complete));
+	json_object_update_new(
+		event, json_pack("{s:o,s:i,s:I,s:I,s:b}", "trace", hex_json(trace.path), "pieces",
+				 (int)trace.pieces, "ops", (json_int_t)trace.ops, "dropped",
+				 (json_int_t)trace.dropped, "complete", trace.complete));
 	return event;
 }
 

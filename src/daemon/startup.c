@@ -106,6 +106,7 @@ static int open_store(struct daemon *daemon, unsigned fd_cache, struct error *er
 	int root_fd = open_directory("directory", plan->directory, daemon->source, error);
 	if (root_fd < 0)
 		return root_fd;
+	daemon->root_fd = root_fd;
 	r = fs_new(&daemon->fs, root_fd, daemon->config, &daemon->engine, daemon->log, fd_cache);
 	if (r < 0)
 		return error_set(error, r, "cannot use '%s' as the directory: %s", plan->directory,
@@ -149,17 +150,13 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 
 	AUTO_JSON json_t *header = status_describe_mount(daemon);
 	announce(daemon, "creating the trace", config->trace);
-	return tracer_start(daemon->tracer,
-			    &(struct trace_settings){
-				    .directory_fd = AT_FDCWD,
-				    .path = config->trace,
-				    .directory_name = cwd,
-				    .force = config->force,
-				    .categories = config->categories,
-				    .buffer_size = config->buffer_size,
-				    .header = header,
-			    },
-			    error);
+
+	struct trace_settings settings = recording_settings(config);
+	settings.directory_fd = AT_FDCWD;
+	settings.directory_name = cwd;
+	settings.path = config->trace;
+	settings.header = header;
+	return tracer_start(daemon->tracer, &settings, error);
 }
 
 static void warn_of_bypass(struct daemon *daemon, const char *cwd)
@@ -215,11 +212,11 @@ static int check_options(const struct config *config, struct error *error)
 
 int startup_run(struct daemon *daemon, struct error *error)
 {
-	char cwd[PATH_MAX];
+	char *cwd = daemon->cwd;
 	unsigned fd_cache = 0;
 
-	if (!getcwd(cwd, sizeof(cwd)))
-		snprintf(cwd, sizeof(cwd), ".");
+	if (!getcwd(cwd, sizeof(daemon->cwd)))
+		snprintf(cwd, sizeof(daemon->cwd), ".");
 
 	int r = check_options(daemon->config, error);
 	if (r == 0)

@@ -388,6 +388,13 @@ size_t encode_process(char *out, const struct encoder *encoder,
 	return finish(out, at);
 }
 
+size_t encode_mark(char *out, const struct encoder *encoder, const char *text, int64_t now_ns)
+{
+	char *at = put_host(put_time(PUT(out, "{\"type\":\"mark\""), encoder, now_ns), encoder);
+
+	return finish(out, NAME(at, "text", text, MARK_TEXT_MAX));
+}
+
 size_t encode_dropped(char *out, const struct encoder *encoder, uint64_t ops, uint64_t others,
 		      int64_t now_ns)
 {

@@ -44,6 +44,8 @@ size_t encode_wait(char *out, const struct encoder *encoder, enum record_type ty
 		   const struct record_request *request, const struct record_wait *wait);
 size_t encode_process(char *out, const struct encoder *encoder,
 		      const struct record_process *process, int64_t now_ns);
+/* This one needs twice ENCODE_FIXED_MAX. */
+size_t encode_mark(char *out, const struct encoder *encoder, const char *text, int64_t now_ns);
 size_t encode_dropped(char *out, const struct encoder *encoder, uint64_t ops, uint64_t others,
 		      int64_t now_ns);
 size_t encode_footer(char *out, const struct encoder *encoder, const struct record_totals *totals,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 #define ROOM_PATIENCE_NS (100 * NS_PER_MS)
 #define STACK_LINE_SIZE (16 * KIB) /* enough for 1536 bytes of names */
@@ -149,6 +150,17 @@ static void put_request(struct trace_lane *lane, enum record_type type,
 		free(line);
 }
 
+static bool has_wanted_path(struct trace_lane *lane, const struct record_request *request)
+{
+	const char *glob = lane->lanes->path_glob;
+
+	pthread_mutex_lock(&lane->lock);
+	bool wanted = lane->lanes->spool && (text_path_matches(glob, request->path) ||
+					     text_path_matches(glob, request->new_path));
+	pthread_mutex_unlock(&lane->lock);
+	return wanted;
+}
+
 void trace_op(struct trace_lane *lane, const struct record_request *request,
 	      const struct record_result *result)
 {
@@ -156,6 +168,9 @@ void trace_op(struct trace_lane *lane, const struct record_request *request,
 	struct record_result without_cpu;
 
 	if (!(categories & CATEGORY_BIT(op_table[request->op].category)))
+		return;
+	if (result->dur_ns < lane->lanes->min_duration_ns ||
+	    (lane->lanes->by_path && !has_wanted_path(lane, request)))
 		return;
 	if (result->cpu_ns >= 0 && !(categories & CATEGORY_BIT(CATEGORY_CPU))) {
 		without_cpu = *result;
@@ -189,4 +204,14 @@ void trace_process(struct trace_lane *lane, const struct record_process *process
 
 	put(lane, RECORD_PROCESS, line,
 	    encode_process(line, &lane->lanes->encoder, process, now_ns));
+}
+
+bool trace_mark(struct trace_lane *lane, const char *text, int64_t now_ns)
+{
+	char line[2 * ENCODE_FIXED_MAX];
+
+	if (!lane->lanes->spool)
+		return false;
+	put(lane, RECORD_MARK, line, encode_mark(line, &lane->lanes->encoder, text, now_ns));
+	return true;
 }

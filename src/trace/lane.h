@@ -1,6 +1,7 @@
 /* What the tracer shares with its lanes. */
 #pragma once
 
+#include <limits.h>
 #include <pthread.h>
 #include <sys/queue.h>
 
@@ -10,6 +11,10 @@
 struct lanes {
 	struct encoder encoder;
 	atomic_uint categories;
+	atomic_uint window;
+	_Atomic int64_t min_duration_ns;
+	atomic_bool by_path;
+	char path_glob[PATH_MAX]; /* changes only while SPOOL is null */
 	/* Read under a lane's lock: once it is null and the lanes are collected, none uses it. */
 	struct spool *_Atomic spool;
 

@@ -5,6 +5,7 @@ sources += files(
   'lane.c',
   'order.c',
   'packer.c',
+  'pieces.c',
   'sink.c',
   'spool.c',
   'tracer.c',

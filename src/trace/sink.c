@@ -10,8 +10,7 @@
 #define OPEN_FLAGS (O_WRONLY | O_CLOEXEC | O_NOCTTY)
 #define READER_PATIENCE_NS NS_PER_S
 
-/* False if the result does not fit. */
-static bool expand(char *out, size_t size, const char *pattern, const char *host)
+bool sink_expand(char *out, size_t size, const char *pattern, const char *host)
 {
 	*out = '\0';
 	for (const char *c = pattern; *c; c++) {
@@ -26,6 +25,35 @@ static bool expand(char *out, size_t size, const char *pattern, const char *host
 			text_append(out, size, "%c", *c);
 	}
 	return strlen(out) < size - 1;
+}
+
+bool sink_tag_name(char *path, size_t size, const char *tag)
+{
+	static const char *const endings[] = {".zst", ".gz", ".jsonl"};
+	size_t length = strlen(path);
+	size_t added = strlen(tag) + 1;
+	size_t at = length;
+
+	if (length + added >= size)
+		return false;
+	for (size_t i = 0; i < COUNT_OF(endings); i++) {
+		size_t ending = strlen(endings[i]);
+
+		if (at >= ending && memcmp(path + at - ending, endings[i], ending) == 0)
+			at -= ending;
+	}
+	memmove(path + at + added, path + at, length - at + 1);
+	path[at] = '.';
+	memcpy(path + at + 1, tag, added - 1);
+	return true;
+}
+
+static bool number_name(char *path, size_t size, unsigned number)
+{
+	char tag[16];
+
+	snprintf(tag, sizeof(tag), "%06u", number);
+	return sink_tag_name(path, size, tag);
 }
 
 static int refuse(const struct sink *sink, int code, const char *reason, struct error *error)
@@ -93,6 +121,9 @@ static int open_existing(struct sink *sink, bool force, struct error *error)
 		return refuse(sink, -errno, errno == ENOENT ? "it is a broken link" : NULL, error);
 	if (S_ISDIR(status.st_mode))
 		return refuse(sink, -EISDIR, "it is a directory; add a file's name", error);
+	if (sink->own_device && status.st_dev == sink->own_device)
+		return refuse(sink, -ELOOP, "it is a link into the mount; name the file itself",
+			      error);
 	sink->regular = S_ISREG(status.st_mode);
 	if (!sink->regular && !S_ISFIFO(status.st_mode) && !S_ISCHR(status.st_mode))
 		return refuse(sink, -EINVAL, "use a file, a FIFO or a character device", error);
@@ -121,7 +152,9 @@ static int open_file(struct sink *sink, const struct trace_settings *settings, c
 		     struct error *error)
 {
 	char path[PATH_MAX];
-	bool fits = expand(path, sizeof(path), settings->path, host);
+	bool fits = settings->expanded
+			    ? snprintf(path, sizeof(path), "%s", settings->path) < PATH_MAX
+			    : sink_expand(path, sizeof(path), settings->path, host);
 	const char *base =
 		path[0] == '/' || !settings->directory_name ? "" : settings->directory_name;
 	const char *slash = *base && base[strlen(base) - 1] != '/' ? "/" : "";
@@ -135,6 +168,11 @@ static int open_file(struct sink *sink, const struct trace_settings *settings, c
 	int r = open_parent(sink, settings->directory_fd, path, error);
 	if (r < 0)
 		return r;
+	sink->own_device = settings->own_device;
+	memcpy(sink->stem, sink->name, sizeof(sink->stem));
+	if (settings->rotate_size && !(number_name(sink->name, sizeof(sink->name), 1) &&
+				       number_name(sink->path, sizeof(sink->path), 1)))
+		return refuse(sink, -ENAMETOOLONG, NULL, error);
 	sink->fd = openat(sink->parent_fd, sink->name, OPEN_FLAGS | O_CREAT | O_EXCL, 0600);
 	if (sink->fd < 0 && errno == EEXIST)
 		return open_existing(sink, settings->force, error);
@@ -153,6 +191,31 @@ int sink_open(struct sink *sink, const struct trace_settings *settings, const ch
 	if (r < 0)
 		sink_close(sink);
 	return r;
+}
+
+int sink_open_piece(struct sink *sink, const struct sink *previous, const char *stem,
+		    unsigned number, bool force)
+{
+	char directory[PATH_MAX];
+	char name[NAME_MAX + 1];
+	struct error ignored;
+
+	*sink = SINK_NONE;
+	snprintf(directory, sizeof(directory), "%.*s",
+		 (int)(strlen(previous->path) - strlen(previous->name)), previous->path);
+	snprintf(name, sizeof(name), "%s", stem);
+	if (!number_name(name, sizeof(name), number))
+		return -ENAMETOOLONG;
+
+	struct trace_settings settings = {
+		.directory_fd = previous->parent_fd,
+		.directory_name = directory,
+		.path = name,
+		.expanded = true,
+		.own_device = previous->own_device,
+		.force = force,
+	};
+	return sink_open(sink, &settings, "", &ignored);
 }
 
 int sink_open_temporary(struct sink *sink, const char *directory)
@@ -204,7 +267,7 @@ bool sink_may_retry(const struct sink *sink, int error)
 int sink_sync(struct sink *sink)
 {
 	if (!sink->regular || fsync(sink->fd) == 0 || errno == EINVAL)
-		return 0;
+		return sink->earlier_error;
 	return -errno;
 }
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "base/units.h"
 #include "trace/header.h"
 #include "trace/writer.h"
@@ -16,14 +17,15 @@ struct tracer {
 	struct log *log;
 	struct trace_extent *extent;
 	char host[ENCODE_HOST_MAX + 1];
-	atomic_uint window;
+	atomic_uint recordings;
 	struct lanes lanes;
 
 	/* Orders starts and stops, and guards what follows. Not held while a file is opened. */
 	pthread_mutex_t control;
+	pthread_cond_t stopped;
+	bool retired;
 	struct writer *writer; /* null unless recording */
 	json_t *header;
-	char path[PATH_MAX];
 };
 
 struct tracer *tracer_new(struct log *log, struct trace_extent *extent)
@@ -44,6 +46,7 @@ struct tracer *tracer_new(struct log *log, struct trace_extent *extent)
 	LIST_INIT(&tracer->lanes.list);
 	pthread_mutex_init(&tracer->lanes.lock, NULL);
 	pthread_mutex_init(&tracer->control, NULL);
+	pthread_cond_init(&tracer->stopped, NULL);
 	return tracer;
 }
 
@@ -54,6 +57,7 @@ void tracer_free(struct tracer *tracer)
 	tracer_stop(tracer, DISCARD_PATIENCE_NS, NULL);
 	pthread_mutex_destroy(&tracer->lanes.lock);
 	pthread_mutex_destroy(&tracer->control);
+	pthread_cond_destroy(&tracer->stopped);
 	free(tracer);
 }
 
@@ -65,6 +69,8 @@ static int refuse_second_trace(struct error *error)
 static int begin(struct tracer *tracer, const struct trace_settings *settings,
 		 const struct sink *sink, struct error *error)
 {
+	if (tracer->retired)
+		return error_set(error, -ESHUTDOWN, "the mount is ending");
 	if (tracer->writer)
 		return refuse_second_trace(error);
 
@@ -78,15 +84,23 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 				 units_size(settings->buffer_size).text);
 
 	struct writer_links links = {spool, &tracer->lanes, tracer->log, tracer->extent};
-	int r = writer_start(&tracer->writer, &links, sink, line);
+	int r = writer_start(&tracer->writer, &links, sink, line, settings);
 	if (r < 0) {
 		spool_unref(spool);
 		return error_set(error, r, "cannot start the trace's writer: %s", strerror(-r));
 	}
 	tracer->header = json_incref(header);
-	memcpy(tracer->path, sink->path, sizeof(tracer->path));
+	tracer->recordings++;
+	if (settings->started) {
+		settings->started->recording = tracer->recordings;
+		memcpy(settings->started->path, sink->path, sizeof(sink->path));
+	}
+	snprintf(tracer->lanes.path_glob, sizeof(tracer->lanes.path_glob), "%s",
+		 settings->path_glob ? settings->path_glob : "");
+	tracer->lanes.by_path = settings->path_glob != NULL;
+	tracer->lanes.min_duration_ns = settings->min_duration_ns;
 	tracer->lanes.spool = spool;
-	tracer->window++;
+	tracer->lanes.window++;
 	tracer->lanes.categories = settings->categories;
 	return 0;
 }
@@ -154,6 +168,7 @@ static void conclude(struct tracer *tracer, const struct record_totals *totals,
 		.ops = totals->ops,
 		.dropped = totals->dropped_ops + totals->dropped_other,
 		.timeouts = totals->timeouts,
+		.pieces = outcome->pieces,
 		/* A slow sync is no loss, but a failed one is. */
 		.complete = outcome->footer_written &&
 			    (outcome->error == 0 || outcome->error == -ETIMEDOUT),
@@ -194,6 +209,7 @@ static int end(struct tracer *tracer, int64_t patience_ns, struct trace_summary 
 	json_decref(tracer->header);
 	tracer->writer = NULL;
 	tracer->header = NULL;
+	pthread_cond_broadcast(&tracer->stopped);
 	return 0;
 }
 
@@ -205,6 +221,33 @@ int tracer_stop(struct tracer *tracer, int64_t patience_ns, struct trace_summary
 	int r = end(tracer, patience_ns, summary ? summary : &unwanted);
 	pthread_mutex_unlock(&tracer->control);
 	return r;
+}
+
+void tracer_stop_at(struct tracer *tracer, unsigned recording, int64_t until_ns,
+		    int64_t patience_ns)
+{
+	struct trace_summary unwanted;
+
+	pthread_mutex_lock(&tracer->control);
+	while (tracer->writer && tracer->recordings == recording) {
+		if (clock_now_ns() >= until_ns)
+			end(tracer, patience_ns, &unwanted);
+		else
+			thread_wait_until(&tracer->stopped, &tracer->control, until_ns);
+	}
+	pthread_mutex_unlock(&tracer->control);
+}
+
+void tracer_retire(struct tracer *tracer)
+{
+	pthread_mutex_lock(&tracer->control);
+	tracer->retired = true;
+	pthread_mutex_unlock(&tracer->control);
+}
+
+unsigned tracer_recordings(const struct tracer *tracer)
+{
+	return tracer->recordings;
 }
 
 void tracer_discard(struct tracer *tracer)
@@ -221,7 +264,7 @@ unsigned tracer_categories(const struct tracer *tracer)
 
 unsigned tracer_window(const struct tracer *tracer)
 {
-	return tracer->window;
+	return tracer->lanes.window;
 }
 
 const char *tracer_host(const struct tracer *tracer)
@@ -254,8 +297,10 @@ json_t *tracer_state_to_json(struct tracer *tracer)
 	json_t *state = json_null();
 	if (tracer->writer) {
 		struct record_totals totals = spool_totals(tracer->lanes.spool);
+		char path[PATH_MAX];
 
-		state = json_pack("{s:o,s:I}", "path", printable_json(tracer->path), "dropped",
+		writer_path(tracer->writer, path);
+		state = json_pack("{s:o,s:I}", "path", printable_json(path), "dropped",
 				  (json_int_t)totals.dropped_ops +
 					  (json_int_t)totals.dropped_other);
 	}

@@ -9,6 +9,7 @@
 
 #include <jansson.h>
 #include <stdatomic.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -28,13 +29,25 @@ struct trace_extent {
 	_Atomic int64_t whole_bytes;
 };
 
+struct trace_start {
+	unsigned recording; /* counts from 1 */
+	char path[4096];
+};
+
 struct trace_settings {
 	int directory_fd;           /* PATH is relative to this; it bypasses the mount. Not kept */
 	const char *path;           /* as for openat(), with %h and %p */
 	const char *directory_name; /* the absolute name of directory_fd, for messages */
+	bool expanded;              /* a % in PATH is only a character */
+	dev_t own_device;           /* the mount's, on which no trace may lie; or 0 */
 	bool force;
 	unsigned categories;
 	uint64_t buffer_size;
+	const char *path_glob; /* null for all paths. Not kept */
+	int64_t min_duration_ns;
+	uint64_t rotate_size;        /* 0 for one file */
+	unsigned keep;               /* pieces; 0 for all */
+	struct trace_start *started; /* gets the result; may be null */
 	json_t *header; /* keys for the header besides those that the tracer knows. Not kept */
 };
 
@@ -45,7 +58,8 @@ struct trace_summary {
 	uint64_t ops;
 	uint64_t dropped; /* records of all types */
 	uint64_t timeouts;
-	bool complete; /* PATH ends with its footer */
+	unsigned pieces; /* PATH is the last, and the counts are of all */
+	bool complete;   /* PATH ends with its footer */
 };
 
 /* EXTENT may be null. The clock's offset to the epoch and the host's name are taken here. */
@@ -62,10 +76,20 @@ int tracer_start(struct tracer *tracer, const struct trace_settings *settings, s
  */
 int tracer_stop(struct tracer *tracer, int64_t patience_ns, struct trace_summary *summary);
 
+/* Waits until UNTIL_NS and stops RECORDING, or returns as soon as that has ended otherwise. */
+void tracer_stop_at(struct tracer *tracer, unsigned recording, int64_t until_ns,
+		    int64_t patience_ns);
+
+/* Makes every start fail from now on, also one that is opening its file. */
+void tracer_retire(struct tracer *tracer);
+
+/* How many starts have succeeded. */
+unsigned tracer_recordings(const struct tracer *tracer);
+
 /* Stops, and removes a file that tracer_start() created for a mount that then failed. */
 void tracer_discard(struct tracer *tracer);
 
-/* The categories being recorded, 0 if none; and a number that each start raises, from 1. */
+/* The categories being recorded, 0 if none; and a number that each start or piece raises. */
 unsigned tracer_categories(const struct tracer *tracer);
 unsigned tracer_window(const struct tracer *tracer);
 
@@ -78,7 +102,7 @@ const char *tracer_host(const struct tracer *tracer);
 struct trace_lane *trace_lane_new(struct tracer *tracer, bool urgent);
 void trace_lane_free(struct trace_lane *lane);
 
-/* trace_op() honours the categories. The others are recorded whatever they are. */
+/* trace_op() honours the categories and filters. The others are recorded whatever they are. */
 void trace_op(struct trace_lane *lane, const struct record_request *request,
 	      const struct record_result *result);
 void trace_late(struct trace_lane *lane, const struct record_request *request,
@@ -88,6 +112,9 @@ void trace_slow(struct trace_lane *lane, const struct record_request *request,
 void trace_timeout(struct trace_lane *lane, const struct record_request *request,
 		   const struct record_wait *wait);
 void trace_process(struct trace_lane *lane, const struct record_process *process, int64_t now_ns);
+
+/* False if nothing is being recorded. */
+bool trace_mark(struct trace_lane *lane, const char *text, int64_t now_ns);
 
 /* A request in flight, as its slow record would have it. */
 json_t *tracer_wait_to_json(const struct tracer *tracer, const struct record_request *request,

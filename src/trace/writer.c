@@ -5,9 +5,10 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "trace/order.h"
+#include "trace/pieces.h"
 
 #define BATCH_BYTES (128 * KIB)
-#define BATCH_MAX (BATCH_BYTES + SPOOL_OVERSHOOT + ENCODE_FIXED_MAX)
+#define BATCH_MAX (BATCH_BYTES + SPOOL_OVERSHOOT + ENCODE_FIXED_MAX + PIECES_GROWTH)
 #define RETRY_AFTER_NS NS_PER_S
 /* Even with no patience, a healthy disk gets the time for a call. */
 #define LEAST_PATIENCE_NS (50 * NS_PER_MS)
@@ -16,7 +17,11 @@ struct writer {
 	atomic_uint references;
 	struct writer_links links;
 	struct sink sink;
-	char *rescue_directory; /* null unless it is to open its own sink there */
+	struct pieces *pieces;        /* null unless it rotates */
+	char *header;                 /* for each piece */
+	struct record_totals counted; /* in all batches, if it rotates */
+	struct record_totals earlier; /* in the pieces before this one */
+	char *rescue_directory;       /* null unless it is to open its own sink there */
 
 	pthread_mutex_t lock; /* guards what follows */
 	pthread_cond_t changed;
@@ -42,6 +47,8 @@ void writer_unref(struct writer *writer)
 	pthread_cond_destroy(&writer->changed);
 	pthread_mutex_destroy(&writer->lock);
 	free(writer->rescue_directory);
+	pieces_free(writer->pieces);
+	free(writer->header);
 	free(writer);
 }
 
@@ -121,19 +128,77 @@ static void fill_batch(struct writer *writer)
 	writer->length = spool_take(spool, writer->batch, BATCH_BYTES);
 	if (writer->length < BATCH_BYTES)
 		order_lines(writer->batch, writer->length);
+	if (writer->pieces)
+		writer->length = pieces_admit(writer->pieces, writer->batch, writer->length,
+					      &writer->counted);
 	spool_take_drops(spool, &ops, &others);
+	writer->counted.dropped_ops += ops;
+	writer->counted.dropped_other += others;
+	writer->counted.requests = writer->counted.ops + writer->counted.dropped_ops;
 	if (ops + others > 0)
 		writer->length +=
 			encode_dropped(writer->batch + writer->length,
 				       &writer->links.lanes->encoder, ops, others, clock_now_ns());
 }
 
+/* TOTALS are those of the whole recording. */
+static size_t make_footer(const struct writer *writer, char *out, struct record_totals totals)
+{
+	totals.requests -= writer->earlier.requests;
+	totals.ops -= writer->earlier.ops;
+	totals.dropped_ops -= writer->earlier.dropped_ops;
+	totals.dropped_other -= writer->earlier.dropped_other;
+	totals.timeouts -= writer->earlier.timeouts;
+	return encode_footer(out, &writer->links.lanes->encoder, &totals, clock_now_ns());
+}
+
+static void publish_extent(struct writer *writer)
+{
+	if (!writer->links.extent)
+		return;
+	writer->links.extent->whole_bytes = writer->sink.whole_bytes;
+	writer->links.extent->fd = writer->sink.regular ? writer->sink.fd : -1;
+}
+
+static void retract_extent(struct writer *writer)
+{
+	if (writer->links.extent)
+		writer->links.extent->fd = -1;
+}
+
+/* If no new piece can be had the present one grows, which loses nothing. */
+static int rotate(struct writer *writer)
+{
+	char footer[ENCODE_FIXED_MAX];
+	size_t length = make_footer(writer, footer, writer->counted);
+
+	retract_extent(writer);
+	enter_call(writer);
+	int r = leave_call(writer, pieces_advance(writer->pieces, &writer->sink, footer, length));
+	if (r == -ECANCELED)
+		return r;
+	publish_extent(writer);
+	if (r < 0) {
+		log_message(writer->links.log,
+			    "cannot begin the piece after '%s', which grows on: %s",
+			    writer->sink.path, strerror(-r));
+		return 0;
+	}
+
+	pthread_mutex_lock(&writer->lock);
+	memcpy(writer->outcome.path, writer->sink.path, sizeof(writer->outcome.path));
+	writer->outcome.pieces++;
+	pthread_mutex_unlock(&writer->lock);
+	writer->earlier = writer->counted;
+	writer->links.lanes->window++;
+	writer->length = writer->header_length = strlen(writer->header);
+	memcpy(writer->batch, writer->header, writer->length);
+	return write_batch(writer);
+}
+
 static void fill_footer(struct writer *writer)
 {
-	struct record_totals totals = spool_totals(writer->links.spool);
-
-	writer->length = encode_footer(writer->batch, &writer->links.lanes->encoder, &totals,
-				       clock_now_ns());
+	writer->length = make_footer(writer, writer->batch, spool_totals(writer->links.spool));
 	writer->has_footer = true;
 }
 
@@ -148,6 +213,11 @@ static int write_all(struct writer *writer)
 			lanes_collect(writer->links.lanes);
 			continue;
 		}
+		if (task == SPOOL_WRITE && writer->pieces &&
+		    pieces_is_full(writer->pieces, &writer->sink))
+			r = rotate(writer);
+		if (r < 0)
+			break;
 		if (task == SPOOL_WRITE)
 			fill_batch(writer);
 		else
@@ -164,12 +234,6 @@ static int open_rescue(struct writer *writer)
 	if (r == 0)
 		memcpy(writer->outcome.path, writer->sink.path, sizeof(writer->outcome.path));
 	return r;
-}
-
-static void retract_extent(struct writer *writer)
-{
-	if (writer->links.extent)
-		writer->links.extent->fd = -1;
 }
 
 /* Even after a failure the file stays open until the end, which may yet ask for its removal. */
@@ -245,18 +309,24 @@ static int launch(struct writer *writer, struct writer **started)
 }
 
 int writer_start(struct writer **writer, const struct writer_links *links, const struct sink *sink,
-		 const char *header)
+		 const char *header, const struct trace_settings *settings)
 {
 	struct writer *new = writer_new(links, header);
 	if (!new)
 		return -ENOMEM;
 
-	new->sink = *sink;
-	memcpy(new->outcome.path, sink->path, sizeof(new->outcome.path));
-	if (links->extent) {
-		links->extent->whole_bytes = 0;
-		links->extent->fd = sink->regular ? sink->fd : -1;
+	if (settings->rotate_size) {
+		new->pieces = pieces_new(settings, sink);
+		new->header = strdup(header);
+		if (!new->pieces || !new->header) {
+			writer_unref(new);
+			return -ENOMEM;
+		}
 	}
+	new->sink = *sink;
+	new->outcome.pieces = 1;
+	memcpy(new->outcome.path, sink->path, sizeof(new->outcome.path));
+	publish_extent(new);
 	return launch(new, writer);
 }
 
@@ -270,6 +340,7 @@ int writer_start_rescue(struct writer **writer, const struct writer *failed, con
 	size_t unwritten = failed->length - failed->header_length;
 	memcpy(new->batch + new->length, failed->batch + failed->header_length, unwritten);
 	new->length += unwritten;
+	new->earlier = failed->earlier;
 	new->has_footer = failed->has_footer;
 	new->links.extent = NULL;
 	new->rescue_directory = strdup(directory);
@@ -277,6 +348,13 @@ int writer_start_rescue(struct writer **writer, const struct writer *failed, con
 		return launch(new, writer);
 	writer_unref(new);
 	return -ENOMEM;
+}
+
+void writer_path(struct writer *writer, char path[PATH_MAX])
+{
+	pthread_mutex_lock(&writer->lock);
+	memcpy(path, writer->outcome.path, PATH_MAX);
+	pthread_mutex_unlock(&writer->lock);
 }
 
 void writer_discard(struct writer *writer)

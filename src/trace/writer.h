@@ -21,12 +21,16 @@ struct writer_links {
 struct writer_outcome {
 	int error;           /* -ETIMEDOUT if the sink got stuck */
 	bool footer_written; /* with an error, it is the sync that failed */
+	unsigned pieces;
 	char path[PATH_MAX]; /* empty if no file could be made */
 };
 
 /* Writes HEADER first. It takes over SINK if it succeeds. */
 int writer_start(struct writer **writer, const struct writer_links *links, const struct sink *sink,
-		 const char *header);
+		 const char *header, const struct trace_settings *settings);
+
+/* The file that is being written now. */
+void writer_path(struct writer *writer, char path[PATH_MAX]);
 
 /* Writes HEADER and all that FAILED, which has finished, did not, to a new file in DIRECTORY. */
 int writer_start_rescue(struct writer **writer, const struct writer *failed, const char *directory,

@@ -1,0 +1,210 @@
+/* Recording on demand. Starts and stops wait for the trace's disk, so each has a thread. */
+#include <fcntl.h>
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "daemon/internal.h"
+#include "trace/sink.h"
+
+#define STOP_PATIENCE_NS (2 * NS_PER_S)
+#define MOST_ERRANDS 16
+
+struct errand {
+	struct daemon *daemon;
+	uint64_t client;
+	json_t *message;
+};
+
+struct trace_settings recording_settings(const struct config *config)
+{
+	return (struct trace_settings){
+		.force = config->force,
+		.categories = config->categories,
+		.buffer_size = config->buffer_size,
+		.path_glob = config->path_glob,
+		.min_duration_ns = config->min_duration_ns,
+		.rotate_size = config->rotate_size,
+		.keep = config->keep,
+	};
+}
+
+/* The mount's settings, with the client's on top. Call config_free() whatever the result. */
+static int configure(struct config *config, const struct errand *errand, struct error *error)
+{
+	const json_t *options = json_object_get(errand->message, "options");
+	char value[PATH_MAX];
+
+	int r = config_copy(config, errand->daemon->config);
+	if (r < 0)
+		return error_set(error, r, "out of memory");
+	config->no_trace = false;
+	for (const char *const *name = window_option_names; r == 0 && *name; name++)
+		if (json_object_get(options, *name))
+			r = config_set(config, *name,
+				       message_unpack_bytes(options, *name, value, sizeof(value)),
+				       error);
+	return r < 0 ? r : config_check(config, error);
+}
+
+/* Makes the trace's absolute path. Without --trace, a later window gets its number in its name. */
+static int name_trace(const struct errand *errand, const char *pattern, char path[PATH_MAX])
+{
+	struct daemon *daemon = errand->daemon;
+	bool named = json_object_get(json_object_get(errand->message, "options"), "trace");
+	unsigned number = tracer_recordings(daemon->tracer) + 1;
+	char cwd[PATH_MAX];
+	char file[PATH_MAX];
+	char tag[16];
+
+	snprintf(tag, sizeof(tag), "w%u", number);
+	if (!sink_expand(file, sizeof(file), pattern, tracer_host(daemon->tracer)) ||
+	    (!named && number > 1 && !sink_tag_name(file, sizeof(file), tag)))
+		return -ENAMETOOLONG;
+
+	const char *base = named ? message_unpack_bytes(errand->message, "cwd", cwd, sizeof(cwd))
+				 : daemon->cwd;
+	if (file[0] == '/' || strcmp(base, "/") == 0)
+		base = "";
+	int length = snprintf(path, PATH_MAX, "%s%s%s", base, file[0] == '/' ? "" : "/", file);
+	return length < PATH_MAX ? 0 : -ENAMETOOLONG;
+}
+
+/* A trace that was written through the mount would record its own writes without end. */
+static int open_directory(const struct daemon *daemon, const char *directory)
+{
+	const int flags = O_PATH | O_DIRECTORY | O_CLOEXEC;
+	const char *point = daemon->estate->point;
+	char real[PATH_MAX];
+
+	/* By its text if possible, so that the mount is not even asked for the names. */
+	bool inside = path_tidy(directory, real) == 0 && path_is_within(real, point);
+	if (!inside && !realpath(directory, real))
+		return -errno;
+	if (!path_is_within(real, point))
+		return (int)or_errno(open(real, flags));
+
+	const char *below = real + strlen(point);
+	return (int)or_errno(openat(daemon->root_fd, *below ? below + 1 : ".", flags));
+}
+
+static int start(const struct errand *errand, struct trace_start *started, struct error *error)
+{
+	struct daemon *daemon = errand->daemon;
+	CLEANUP(config_free) struct config config;
+	char path[PATH_MAX];
+	char shown[600];
+
+	int r = configure(&config, errand, error);
+	if (r < 0)
+		return r;
+	r = name_trace(errand, config.trace, path);
+	char *slash = r < 0 ? NULL : strrchr(path, '/');
+	if (!slash)
+		return error_set(error, -EINVAL, "the trace's path is too long, or not absolute");
+
+	*slash = '\0';
+	const char *directory = *path ? path : "/";
+	AUTO_CLOSE int fd = open_directory(daemon, directory);
+	if (fd < 0)
+		return error_set(error, fd, "cannot write a trace in '%s': %s",
+				 text_printable(shown, sizeof(shown), directory), strerror(-fd));
+
+	AUTO_JSON json_t *header = status_describe_mount(daemon);
+	struct trace_settings settings = recording_settings(&config);
+	json_object_set_new(header, "settings", config_to_json(&config));
+	settings.directory_fd = fd;
+	settings.directory_name = directory;
+	settings.path = slash + 1;
+	settings.expanded = true;
+	settings.own_device = daemon->estate->device;
+	settings.header = header;
+	settings.started = started;
+	return tracer_start(daemon->tracer, &settings, error);
+}
+
+static void *end_errand(struct errand *errand)
+{
+	struct daemon *daemon = errand->daemon;
+
+	json_decref(errand->message);
+	free(errand);
+	daemon->errands--;
+	return NULL;
+}
+
+static void *run_start(void *argument)
+{
+	struct errand *errand = argument;
+	struct daemon *daemon = errand->daemon;
+	int64_t duration_ns = json_integer_value(json_object_get(errand->message, "duration_ns"));
+	struct trace_start started = {0};
+	struct error error;
+
+	if (start(errand, &started, &error) < 0) {
+		listener_send(daemon->listener, errand->client, event_error(error.text));
+		return end_errand(errand);
+	}
+	listener_send(daemon->listener, errand->client,
+		      json_pack("{s:s,s:o}", "event", "ok", "trace", hex_json(started.path)));
+	if (duration_ns > 0)
+		tracer_stop_at(daemon->tracer, started.recording,
+			       clock_now_ns() + MIN(duration_ns, INT64_MAX / 2), STOP_PATIENCE_NS);
+	return end_errand(errand);
+}
+
+static void *run_stop(void *argument)
+{
+	struct errand *errand = argument;
+	struct daemon *daemon = errand->daemon;
+	struct trace_summary trace;
+
+	listener_send(daemon->listener, errand->client,
+		      tracer_stop(daemon->tracer, STOP_PATIENCE_NS, &trace) < 0
+			      ? event_error("no trace is being recorded")
+			      : json_pack("{s:s,s:o,s:o,s:I,s:b}", "event", "ok", "trace",
+					  hex_json(trace.path), "rescued", hex_json(trace.rescued),
+					  "dropped", (json_int_t)trace.dropped, "complete",
+					  trace.complete));
+	return end_errand(errand);
+}
+
+static void send_errand(struct daemon *daemon, uint64_t client, const json_t *message,
+			void *(*run)(void *))
+{
+	struct errand *errand = malloc(sizeof(*errand));
+
+	/* A visitor would be dropped before a slow disk has answered. */
+	listener_set_role(daemon->listener, client, ROLE_WATCHER);
+	if (errand) {
+		*errand = (struct errand){daemon, client, json_deep_copy(message)};
+		/* Stops always end, so only starts can pile up. */
+		bool allowed = daemon->errands++ < MOST_ERRANDS || run == run_stop;
+		if (allowed && thread_start(NULL, "flowfs-window", run, errand) == 0)
+			return;
+		end_errand(errand);
+	}
+	listener_send(daemon->listener, client,
+		      event_error("the daemon has no thread for this: earlier starts may hang"));
+}
+
+void recording_start(struct daemon *daemon, uint64_t client, const json_t *message)
+{
+	send_errand(daemon, client, message, run_start);
+}
+
+void recording_stop(struct daemon *daemon, uint64_t client, const json_t *message)
+{
+	send_errand(daemon, client, message, run_stop);
+}
+
+void recording_mark(struct daemon *daemon, uint64_t client, const json_t *message)
+{
+	struct trace_lane *lane = trace_lane_new(daemon->tracer, true);
+	char text[MARK_TEXT_MAX + 1];
+
+	message_unpack_bytes(message, "text", text, sizeof(text));
+	bool recorded = lane && trace_mark(lane, text, clock_now_ns());
+	trace_lane_free(lane);
+	listener_send(daemon->listener, client,
+		      json_pack("{s:s,s:b}", "event", "ok", "recorded", recorded));
+}
