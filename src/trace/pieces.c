@@ -60,7 +60,7 @@ static void forget_oldest(struct pieces *pieces)
 
 void pieces_free(struct pieces *pieces)
 {
-	while (pieces && pieces->old_count > 0)
+	while (pieces && !STAILQ_EMPTY(&pieces->old))
 		forget_oldest(pieces);
 	free(pieces);
 }
@@ -159,7 +159,7 @@ int pieces_advance(struct pieces *pieces, struct sink *sink, const char *footer,
 	*sink = next;
 	pieces->number = number;
 	pieces->full_at = pieces->size;
-	while (pieces->keep && pieces->old_count >= pieces->keep)
+	while (!STAILQ_EMPTY(&pieces->old) && pieces->old_count >= pieces->keep)
 		remove_oldest(pieces, sink->parent_fd);
 	return 0;
 }
