@@ -8,6 +8,7 @@ sources += files(
   'ior.c',
   'ior_phases.c',
   'ior_summary.c',
+  'phases.c',
   'print.c',
   'report.c',
   'story.c',

@@ -232,6 +232,26 @@ static void print_parties(const struct sheet *sheet)
 		    (int64_t)json_array_size(ranks), print_party);
 }
 
+static void print_phase(const struct sheet *sheet, const json_t *phase)
+{
+	double length_us = member_number(phase, "end_us") - member_number(phase, "start_us");
+	char name[256];
+
+	snprintf(name, sizeof(name), "%s (%s)",
+		 words_fit(member_text(phase, "name"), 24, false).text,
+		 words_duration(1e3 * length_us).text);
+	print_totals(sheet, name, phase);
+}
+
+static void print_phases(const struct sheet *sheet)
+{
+	struct sheet longer = *sheet;
+
+	longer.most = 100;
+	print_table(&longer, "Phases, by marks", part(sheet, "phases"),
+		    (int64_t)json_array_size(part(sheet, "phases")), print_phase);
+}
+
 static struct words bar(double value, double largest)
 {
 	struct words out = {""};
@@ -302,6 +322,7 @@ static void print_details(const struct sheet *sheet)
 	print_table(sheet, "Files, busiest first", part(sheet, "files"),
 		    member_integer(sheet->report, "file_count"), print_file);
 	print_parties(sheet);
+	print_phases(sheet);
 	print_access(sheet, "write", "Writes");
 	print_access(sheet, "read", "Reads");
 	print_timeline(sheet);

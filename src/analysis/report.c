@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "analysis/findings.h"
+#include "analysis/phases.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/sort.h"
@@ -222,5 +223,5 @@ int report_build(struct traces *traces, const struct filter *filter, json_t **re
 	if (!*report)
 		return r < 0 ? r : -ENOMEM;
 	json_object_set_new(*report, "warnings", json_deep_copy(traces_warnings(traces)));
-	return 0;
+	return phases_add(*report, traces, filter, error);
 }

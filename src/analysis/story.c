@@ -39,7 +39,7 @@ static json_t *record_of(const struct entry *entry)
 	if (entry->json)
 		return json_deep_copy(entry->json);
 
-	json_t *record = json_loadb(entry->line, entry->line_length, JSON_ALLOW_NUL, NULL);
+	json_t *record = entry_to_json(entry);
 	if (record)
 		return record;
 	/* The reader takes numbers that jansson does not. */

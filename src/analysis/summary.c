@@ -168,8 +168,7 @@ static void consider_slowest(struct summary *summary, const struct entry *entry)
 	if (entry->dur_ns <= summary->slow_enough_ns)
 		return;
 
-	json_array_append_new(summary->slowest,
-			      json_loadb(entry->line, entry->line_length, 0, NULL));
+	json_array_append_new(summary->slowest, entry_to_json(entry));
 	if (json_array_size(summary->slowest) <= SLOWEST)
 		return;
 	sort_by_member(summary->slowest, "dur_ns", DESCENDING);

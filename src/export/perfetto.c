@@ -57,7 +57,7 @@ static void end_with_record(struct drawing *drawing, const struct entry *entry)
 	if (is_plain(entry)) {
 		fwrite(entry->line, 1, entry->line_length, drawing->out);
 	} else {
-		AUTO_JSON json_t *record = json_loadb(entry->line, entry->line_length, 0, NULL);
+		AUTO_JSON json_t *record = entry_to_json(entry);
 
 		if (record)
 			json_dumpf(record, drawing->out, JSON_COMPACT);

@@ -157,3 +157,11 @@ void decoder_clear(struct decoder *decoder)
 	free(decoder->exact[1]);
 	*decoder = (struct decoder){0};
 }
+
+json_t *entry_to_json(const struct entry *entry)
+{
+	json_t *record = json_loadb(entry->line, entry->line_length, JSON_ALLOW_NUL, NULL);
+
+	restore_integers(record);
+	return record;
+}

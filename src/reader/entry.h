@@ -65,6 +65,9 @@ struct entry {
 	uint64_t mount;
 };
 
+/* The whole record of any type, as a new object. Slow. */
+json_t *entry_to_json(const struct entry *entry);
+
 /* The bytes that a read, write or copy moved. */
 static inline uint64_t entry_bytes(const struct entry *entry)
 {

@@ -194,6 +194,18 @@ def test_names_stay_text_and_fit_the_terminal(flowfs, store, report):
     assert listed >= {b"/" + name for name in names}
 
 
+def test_marks_break_a_run_into_phases(flowfs, mount, report, sandbox):
+    m = mount()
+    for name, size in ("small", 10), ("large", 1000):
+        flowfs("mark", m.path, name)
+        flowfs("mark", m.path, name)
+        (m / name).write_bytes(bytes(size))
+    m.unmount()
+    phases = report(m.trace_path)["phases"]
+    assert [(p["name"], p["bytes_written"]) for p in phases] == [("small", 10), ("large", 1000)]
+    assert "  large (" in flowfs("report", m.trace_path).stdout
+
+
 def test_diff_is_a_gate(flowfs, sandbox):
     def run(name, write_ns, create_ns, size=MIB):
         return planned(sandbox.path / name, [dict(op="create", dur_ns=create_ns), *transfers(
