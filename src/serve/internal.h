@@ -105,6 +105,10 @@ struct server {
 /* server.c */
 void server_raise(struct server *server, atomic_bool *flag);
 
+/* request.c */
+void request_record_answer(struct request *rq, struct trace_lane *lane,
+			   const struct record_result *result);
+
 /* worker.c */
 struct worker *worker_current(void);
 int worker_spawn(struct server *server);

@@ -105,6 +105,8 @@ static void identify_caller(struct request *rq)
 	struct worker *worker = rq->worker;
 	struct callers *callers = worker->server->callers;
 
+	unsigned window = tracer_window(worker->server->setup.tracer);
+
 	rq->caller.process.rank = NO_RANK;
 	if (rq->record.tid > 0) {
 		callers_identify(callers, worker->lane, rq->record.tid, rq->record.start_ns,
@@ -118,7 +120,20 @@ static void identify_caller(struct request *rq)
 	rq->record.pid = rq->caller.process.pid;
 	rq->record.tid = rq->caller.tid;
 	rq->record.rank = rq->caller.process.rank;
+	rq->window = window + 1;
 	pthread_mutex_unlock(&worker->lock);
+}
+
+void request_record_answer(struct request *rq, struct trace_lane *lane,
+			   const struct record_result *result)
+{
+	struct server *server = rq->worker->server;
+
+	/* A trace that began while the request ran has yet to hear of its caller. */
+	if (rq->window && rq->window != tracer_window(server->setup.tracer) + 1 && rq->record.pid)
+		callers_announce(server->callers, lane, &rq->caller.process, rq->record.start_ns);
+	trace_op(lane, &rq->record, result);
+	activity_add(&server->activity, &rq->record, result);
 }
 
 static void debug_start(const struct request *rq)
@@ -238,8 +253,7 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 	if (settle(rq, &result)) {
 		callers_seen(server->callers, (pid_t)rq->header->pid, end_ns);
 		steps->answer(rq, result.ret);
-		trace_op(worker->lane, &rq->record, &result);
-		activity_add(&server->activity, &rq->record, &result);
+		request_record_answer(rq, worker->lane, &result);
 		if (result.blocked_by && rq->cached_node)
 			wire_invalidate_later(server, rq->cached_node);
 	} else {

@@ -44,6 +44,7 @@ struct request {
 	uint64_t cached_node;        /* whose page cache is wrong if the result goes untold */
 
 	struct caller caller;
+	unsigned window; /* 1 + the trace in which the caller was announced; 0 until then */
 	int64_t allowed_ns;
 	atomic_bool abandoned;   /* the watchdog has answered it */
 	atomic_bool interrupted; /* a lock wait should end */

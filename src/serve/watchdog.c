@@ -85,9 +85,8 @@ static void abandon(struct round *round, struct worker *worker, int error)
 	if (rq->claim.count > 0)
 		fence_raise(&server->fences, &rq->claim, rq->record.flow, error == -ETIMEDOUT);
 	wire_answer_error(server, rq->header->unique, error);
-	trace_op(server->watchdog.lane, &rq->record, &result);
+	request_record_answer(rq, server->watchdog.lane, &result);
 	load_add(&worker->answered, rq->record.op, &result);
-	activity_add(&server->activity, &rq->record, &result);
 	if (rq->cached_node)
 		wire_invalidate_later(server, rq->cached_node);
 	worker->busy = false;
