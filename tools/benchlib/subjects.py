@@ -1,0 +1,122 @@
+"""The ways to reach the backing directory: flowfs in several settings, and its peers."""
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Iterator
+
+RING_SWITCH = Path("/sys/module/fuse/parameters/enable_uring")
+HP = ["passthrough_hp", "--foreground", "--nopassthrough"]
+STRACE = ["strace", "-f", "--seccomp-bpf", "-ttt", "-T", "-y", "-e", "trace=%file,%desc"]
+
+FLOWFS = {
+    "flowfs": ["--transport", "device"],
+    "flowfs-untraced": ["--transport", "device", "--no-trace"],
+    "flowfs-sync": ["--transport", "device", "--engine", "sync"],
+    "flowfs-writeback": ["--transport", "device", "--cache", "writeback"],
+    "flowfs-ring": ["--transport", "ring"],
+    "flowfs-ring-sync": ["--transport", "ring", "--engine", "sync"],
+}
+
+# Each is followed by the backing directory and the mount point.
+SERVERS = {
+    "hp": [*HP, "--direct-io"],
+    "hp-nosplice": [*HP, "--direct-io", "--nosplice"],
+    "hp-ring": [*HP, "--direct-io", "-o", "io_uring"],
+    "hp-nocache": [*HP, "--nocache"],
+    "hp-cached": HP,
+    "bindfs": ["bindfs", "-f"],
+}
+
+
+@dataclass
+class Place:
+    """Where a workload runs, what each of its processes starts with, and who serves it."""
+
+    directory: Path
+    prefix: list[str] = field(default_factory=list)
+    daemon: int = 0
+    costs: dict[str, float] = field(default_factory=dict)
+
+
+def why_not(name: str) -> str | None:
+    program = SERVERS[name][0] if name in SERVERS else name
+    if name not in (*FLOWFS, "none") and not shutil.which(program):
+        return f"{program} is not on PATH"
+    if "ring" in name and not (RING_SWITCH.exists() and RING_SWITCH.read_text().startswith("Y")):
+        return "the fuse module's enable_uring is off"
+    return None
+
+
+def is_mounted(point: Path) -> bool:
+    return any(line.split()[4] == str(point) and " - fuse" in line
+               for line in Path("/proc/self/mountinfo").read_text().splitlines())
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, ended ones and io_uring's helpers included."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def memory_mib(pid: int, key: str) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(key)) / 1024
+
+
+@contextlib.contextmanager
+def serve_flowfs(binary: str, options: list[str], store: Path, point: Path) -> Iterator[Place]:
+    trace = store.parent / "trace.jsonl"
+    tracing = [] if "--no-trace" in options else ["--force", "--trace", str(trace)]
+    subprocess.run([binary, "mount", *tracing, *options, store, point], check=True)
+
+    def status() -> Any:
+        return json.loads(subprocess.check_output([binary, "status", "--json", point]))
+
+    try:
+        place = Place(point, daemon=status()["pid"])
+        yield place
+        requests = status()["totals"]["requests"]
+        place.costs["CPU us/request"] = 1e6 * cpu_seconds(place.daemon) / requests
+        place.costs["peak MiB"] = memory_mib(place.daemon, "VmHWM")
+    finally:
+        subprocess.run([binary, "unmount", point], check=True)
+    if tracing:
+        footer = json.loads(subprocess.check_output(["tail", "-n1", trace]))
+        if footer["type"] != "footer" or footer["dropped"] or footer["ops"] < requests:
+            raise SystemExit(f"bench: flowfs lost records: {footer}")
+        place.costs["trace B/request"] = trace.stat().st_size / footer["ops"]
+        trace.unlink()
+
+
+@contextlib.contextmanager
+def serve_peer(command: list[str], point: Path) -> Iterator[Place]:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            deadline = time.monotonic() + 10
+            while not is_mounted(point):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit(f"bench: {command[0]} did not mount")
+                time.sleep(0.005)
+            os.statvfs(point)
+            yield Place(point, daemon=server.pid)
+            if not is_mounted(point) or server.poll() is not None:
+                raise SystemExit(f"bench: {command[0]} went away")
+        finally:
+            subprocess.run(["fusermount3", "-uz", point], check=False)
+            server.kill()
+
+
+def serve(name: str, binary: str, work: Path) -> contextlib.AbstractContextManager[Place]:
+    store, point = work / "store", work / "mount"
+    if name in FLOWFS:
+        return serve_flowfs(binary, FLOWFS[name], store, point)
+    if name in SERVERS:
+        return serve_peer([*SERVERS[name], str(store), str(point)], point)
+    if name == "loggedfs":
+        return serve_peer(["loggedfs", "-f", "-l", str(work / "log"), str(store)], store)
+    prefix = [*STRACE, "-ff", "-o", str(work / "log")] if name == "strace" else []
+    return contextlib.nullcontext(Place(store, prefix))

@@ -1,0 +1,87 @@
+"""Each workload gives a rate for each of its phases: MiB/s, or for mdtest files a second."""
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from benchlib.subjects import Place
+
+KIB = 1 << 10
+MIB = 1 << 20
+LIMIT_SECONDS = 600
+
+Rates = dict[str, float]
+
+
+def output_of(*command: object) -> str:
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True,
+                            stdin=subprocess.DEVNULL, timeout=LIMIT_SECONDS)
+    if result.returncode:
+        raise SystemExit(f"bench: {result.args} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def mpirun(ranks: int) -> list[object]:
+    """Open MPI binds each rank to a core, unless there are too few."""
+    return ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "plm", "isolated",
+            "--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-np", ranks]
+
+
+@dataclass(frozen=True)
+class Transfers:
+    ranks: int
+    size: int
+    block: int
+    shared: bool = False
+    direct: bool = False
+
+    def run(self, place: Place) -> Rates:
+        return self.run_ior(place) if shutil.which("ior") else self.run_fio(place)
+
+    def run_ior(self, place: Place) -> Rates:
+        text = output_of(*mpirun(self.ranks), *place.prefix, "ior", "-a", "POSIX", "-w", "-r",
+                         "-t", self.size, "-b", self.block, *([] if self.shared else ["-F"]),
+                         *(["--posix.odirect"] if self.direct else []), "-o", place.directory / "f")
+        return {phase: float(rate) for phase, rate in re.findall(r"^(write|read) +(\S+)", text, re.M)}
+
+    def run_fio(self, place: Place) -> Rates:
+        layout = [f"--offset_increment={self.block}", "--filename=f"] if self.shared else []
+        cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+        rates = {}
+        for phase in "write", "read":
+            text = output_of(*place.prefix, "fio", "--name=f", f"--directory={place.directory}",
+                             f"--rw={phase}", f"--bs={self.size}", f"--size={self.block}", *layout,
+                             f"--numjobs={self.ranks}", f"--direct={self.direct:d}",
+                             f"--cpus_allowed={cpus}", "--cpus_allowed_policy=split",
+                             "--fallocate=none", "--invalidate=0", "--group_reporting",
+                             "--output-format=json")
+            rates[phase] = json.loads(text[text.index("{"):])["jobs"][0][phase]["bw_bytes"] / MIB
+        for file in place.directory.iterdir():
+            file.unlink()
+        return rates
+
+
+@dataclass(frozen=True)
+class Metadata:
+    ranks: int
+    files: int
+
+    def run(self, place: Place) -> Rates:
+        text = output_of(*mpirun(self.ranks), *place.prefix, "mdtest", "-F", "-u", "-n", self.files,
+                         "-d", place.directory / "md")
+        found = re.findall(r"File (creation|stat|read|removal) *:? +([\d.]+)", text)
+        return {phase: float(rate) for phase, rate in found[:4]}
+
+
+WORKLOADS: dict[str, Transfers | Metadata] = {
+    "1x4K": Transfers(1, 4 * KIB, 32 * MIB),
+    "1x1M": Transfers(1, MIB, 512 * MIB),
+    "2x4K": Transfers(2, 4 * KIB, 32 * MIB),
+    "2x1M": Transfers(2, MIB, 512 * MIB),
+    "16x1M": Transfers(16, MIB, 64 * MIB),
+    "shared": Transfers(2, MIB, 256 * MIB, shared=True),
+    "direct": Transfers(2, MIB, 64 * MIB, direct=True),
+    "mdtest": Metadata(2, 2000),
+}
