@@ -1,5 +1,6 @@
 """Each workload gives a rate for each of its phases: MiB/s, or for mdtest files a second."""
 import json
+import mmap
 import os
 import re
 import shutil
@@ -23,6 +24,13 @@ def output_of(*command: object) -> str:
     return result.stdout
 
 
+def touch_memory(size: int) -> None:
+    """A virtual machine returns idle memory to its host, and fills it again 10 times as slowly."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[::mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+
+
 def mpirun(ranks: int) -> list[object]:
     """Open MPI binds each rank to a core, unless there are too few."""
     return ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "plm", "isolated",
@@ -38,6 +46,7 @@ class Transfers:
     direct: bool = False
 
     def run(self, place: Place) -> Rates:
+        touch_memory(self.ranks * self.block + 128 * MIB)
         return self.run_ior(place) if shutil.which("ior") else self.run_fio(place)
 
     def run_ior(self, place: Place) -> Rates:
@@ -77,11 +86,11 @@ class Metadata:
 
 WORKLOADS: dict[str, Transfers | Metadata] = {
     "1x4K": Transfers(1, 4 * KIB, 32 * MIB),
-    "1x1M": Transfers(1, MIB, 512 * MIB),
+    "1x1M": Transfers(1, MIB, 256 * MIB),
     "2x4K": Transfers(2, 4 * KIB, 32 * MIB),
-    "2x1M": Transfers(2, MIB, 512 * MIB),
-    "16x1M": Transfers(16, MIB, 64 * MIB),
-    "shared": Transfers(2, MIB, 256 * MIB, shared=True),
+    "2x1M": Transfers(2, MIB, 256 * MIB),
+    "16x1M": Transfers(16, MIB, 32 * MIB),
+    "shared": Transfers(2, MIB, 128 * MIB, shared=True),
     "direct": Transfers(2, MIB, 64 * MIB, direct=True),
     "mdtest": Metadata(2, 2000),
 }
