@@ -17,6 +17,7 @@
 /* What all threads share. */
 struct backing_engine {
 	bool uring;
+	bool wide_rings; /* with room for the commands of the ring transport */
 	bool opcodes[256];
 	int proc_fds;         /* /proc/self/fd */
 	atomic_long fds_left; /* for rings, open files and locks */
@@ -27,6 +28,7 @@ struct backing {
 	struct backing_engine *engine;
 	struct io_uring ring; /* made on first use */
 	bool has_ring;
+	int cpu; /* where the thread is pinned, and its kernel helpers with it; or -1 */
 	bool own_umask;
 	mode_t umask;
 	int64_t io_ns;        /* spent in calls since backing_reset() */
@@ -44,8 +46,17 @@ bool backing_reserve_fd(struct backing_engine *engine);
 void backing_return_fd(struct backing_engine *engine);
 
 /* Both in the thread that uses it. */
-void backing_init(struct backing *backing, struct backing_engine *engine);
+void backing_init(struct backing *backing, struct backing_engine *engine, int cpu);
 void backing_destroy(struct backing *backing);
+
+/* The thread's ring, which is idle between calls, or null if it cannot have one. */
+struct io_uring *backing_ring(struct backing *backing);
+
+/* Submits one entry and returns its result. Never gives up: the kernel may be using its memory. */
+long backing_await(struct io_uring *ring);
+
+/* A seccomp filter may allow a ring to be made and forbid its use. */
+int backing_try_ring(struct io_uring *ring);
 
 void backing_reset(struct backing *backing);
 void backing_note_route(struct backing *backing, enum via via);

@@ -10,44 +10,20 @@
 
 #define OPCODE_FTRUNCATE 55 /* Linux 6.9; newer than the oldest liburing that we build with */
 
-static bool make_ring(struct backing *backing)
-{
-	if (!backing_reserve_fd(backing->engine))
-		return false;
-
-	int r = io_uring_queue_init(2, &backing->ring,
-				    IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN);
-	if (r == -EINVAL)
-		r = io_uring_queue_init(2, &backing->ring, 0);
-	if (r < 0)
-		backing_return_fd(backing->engine);
-	backing->has_ring = r == 0;
-	return backing->has_ring;
-}
-
 /* An entry to fill in, or NULL if this call has to be a system call. */
 static struct io_uring_sqe *ring_entry(struct backing *backing, int opcode)
 {
-	if (!backing->engine->opcodes[opcode] || (!backing->has_ring && !make_ring(backing)))
-		return NULL;
-	return io_uring_get_sqe(&backing->ring);
+	struct io_uring *ring = backing->engine->opcodes[opcode] ? backing_ring(backing) : NULL;
+
+	return ring ? io_uring_get_sqe(ring) : NULL;
 }
 
-/* Never gives up: the kernel may use the call's descriptors and memory until it has completed. */
 static long ring_call(struct backing *backing)
 {
-	struct io_uring_cqe *completion;
 	int64_t began_ns = clock_now_ns();
 
 	backing_note_route(backing, VIA_URING);
-	do {
-		int r = io_uring_submit_and_wait(&backing->ring, 1);
-		if (r < 0 && r != -EINTR)
-			clock_sleep_ns(NS_PER_MS);
-	} while (io_uring_peek_cqe(&backing->ring, &completion) != 0);
-
-	long result = completion->res;
-	io_uring_cqe_seen(&backing->ring, completion);
+	long result = backing_await(&backing->ring);
 	backing->io_ns += clock_now_ns() - began_ns;
 	return result;
 }

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "backing/backing.h"
+#include "backing/own_ring.h"
 
 int backing_engine_init(struct backing_engine *engine, long fd_budget)
 {
@@ -16,8 +17,7 @@ void backing_engine_destroy(struct backing_engine *engine)
 	close(engine->proc_fds);
 }
 
-/* A seccomp filter may allow a ring to be made and forbid its use. */
-static int try_ring(struct io_uring *ring)
+int backing_try_ring(struct io_uring *ring)
 {
 	io_uring_prep_nop(io_uring_get_sqe(ring));
 	return MIN(io_uring_submit_and_wait(ring, 1), 0);
@@ -31,7 +31,7 @@ int backing_engine_probe(struct backing_engine *engine)
 		return r;
 
 	struct io_uring_probe *probe = io_uring_get_probe_ring(&ring);
-	r = try_ring(&ring);
+	r = backing_try_ring(&ring);
 
 	/* Before its helpers were the submitter's threads, they ignored its umask and /proc/self.
 	 */
@@ -59,20 +59,74 @@ void backing_return_fd(struct backing_engine *engine)
 	atomic_fetch_add(&engine->fds_left, 1);
 }
 
-void backing_init(struct backing *backing, struct backing_engine *engine)
+void backing_init(struct backing *backing, struct backing_engine *engine, int cpu)
 {
 	backing->engine = engine;
+	backing->cpu = cpu;
 
 	/* Before the ring exists, so that its kernel helpers share this thread's umask. */
 	backing->own_umask = unshare(CLONE_FS) == 0;
 	umask(0);
 }
 
+static bool make_ring(struct backing *backing)
+{
+	struct io_uring *ring = &backing->ring;
+	bool wide = backing->engine->wide_rings;
+
+	int r = wide ? own_ring_open(ring, 2, 4)
+		     : io_uring_queue_init(2, ring,
+					   IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN);
+	if (r == -EINVAL && !wide)
+		r = io_uring_queue_init(2, ring, 0);
+	if (r < 0)
+		return false;
+
+	/* Buffered writes and most metadata calls pass through a helper, twice across CPUs if not.
+	 */
+	if (backing->cpu >= 0) {
+		cpu_set_t set;
+
+		CPU_ZERO(&set);
+		CPU_SET(backing->cpu, &set);
+		io_uring_register_iowq_aff(ring, sizeof(set), &set);
+	}
+	return true;
+}
+
+struct io_uring *backing_ring(struct backing *backing)
+{
+	if (!backing->has_ring && backing_reserve_fd(backing->engine)) {
+		backing->has_ring = make_ring(backing);
+		if (!backing->has_ring)
+			backing_return_fd(backing->engine);
+	}
+	return backing->has_ring ? &backing->ring : NULL;
+}
+
+long backing_await(struct io_uring *ring)
+{
+	struct io_uring_cqe *completion;
+
+	do {
+		int r = io_uring_submit_and_wait(ring, 1);
+		if (r < 0 && r != -EINTR)
+			clock_sleep_ns(NS_PER_MS);
+	} while (io_uring_peek_cqe(ring, &completion) != 0);
+
+	long result = completion->res;
+	io_uring_cqe_seen(ring, completion);
+	return result;
+}
+
 void backing_destroy(struct backing *backing)
 {
 	if (!backing->has_ring)
 		return;
-	io_uring_queue_exit(&backing->ring);
+	if (backing->engine->wide_rings)
+		own_ring_close(&backing->ring);
+	else
+		io_uring_queue_exit(&backing->ring);
 	backing_return_fd(backing->engine);
 }
 

@@ -207,3 +207,18 @@ pid_t proc_fork_sharing_files(void)
 	return (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
 #endif
 }
+
+unsigned proc_possible_cpus(void)
+{
+	AUTO_CLOSE int fd = open("/sys/devices/system/cpu/possible", O_RDONLY | O_CLOEXEC);
+	char list[256];
+	ssize_t length = fd < 0 ? -1 : read(fd, list, sizeof(list) - 1);
+	if (length <= 0)
+		return (unsigned)MAX(sysconf(_SC_NPROCESSORS_CONF), 1);
+
+	/* "0-63": the last number is the highest. */
+	list[length] = '\0';
+	while (length > 0 && list[length - 1] != '-' && list[length - 1] != ',')
+		length--;
+	return (unsigned)strtoul(list + length, NULL, 10) + 1;
+}

@@ -46,3 +46,6 @@ struct fd_path proc_fd_path(int fd);
  * so the child of a process with threads may make system calls only.
  */
 pid_t proc_fork_sharing_files(void);
+
+/* How many CPUs the kernel could ever run. */
+unsigned proc_possible_cpus(void);

@@ -20,6 +20,11 @@ static void *launch_thread(void *pointer)
 
 	free(pointer);
 	prctl(PR_SET_NAME, launch.name);
+
+	/* The main thread's CPUs, and not those of a pinned thread that started this one. */
+	cpu_set_t all;
+	if (sched_getaffinity(getpid(), sizeof(all), &all) == 0)
+		sched_setaffinity(0, sizeof(all), &all);
 	return launch.run(launch.argument);
 }
 
@@ -54,4 +59,13 @@ bool thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_
 	struct timespec until = clock_timespec(until_ns);
 
 	return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
+}
+
+int thread_pin(unsigned cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	return (int)or_errno(sched_setaffinity(0, sizeof(set), &set));
 }

@@ -12,3 +12,6 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
 
 /* Waits until UNTIL_NS on the monotonic clock at most. False if that time came. */
 bool thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t until_ns);
+
+/* Keeps the calling thread on one CPU. */
+int thread_pin(unsigned cpu);

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "analysis/report.h"
+#include "analysis/words.h"
 
 #define MOST_RECORDS 50000000 /* reading more would keep a job's nodes for too long */
 #define BASE_PATIENCE_NS (700 * NS_PER_MS)
@@ -84,7 +85,9 @@ void summary_print(struct launcher *launcher)
 			pieces);
 	else if (member_is_true(launcher->done, "complete") && ops > 0 && ops <= MOST_RECORDS)
 		print_report(launcher, trace);
-	log_message(launcher->log, "%lld requests, %lld timeouts, %lld records dropped%s%s",
-		    launcher_total(launcher, "requests"), launcher_total(launcher, "timeouts"),
-		    launcher_total(launcher, "dropped"), *trace ? "; trace: " : "", trace);
+	log_message(launcher->log, "%s, %s, %s dropped%s%s",
+		    words_count(launcher_total(launcher, "requests"), "request").text,
+		    words_count(launcher_total(launcher, "timeouts"), "timeout").text,
+		    words_count(launcher_total(launcher, "dropped"), "record").text,
+		    *trace ? "; trace: " : "", trace);
 }

@@ -1,13 +1,13 @@
 #include "daemon/guardian.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
@@ -49,19 +49,19 @@ static void fail_requests(int fd)
 	}
 }
 
-/* Sockets only: closing a file on a hung store would hang. */
-static void close_sockets(void)
+/* Chosen by what /proc calls them, since closing a file on a hung store would hang. */
+static void close_all(const char *kind)
 {
-	struct rlimit limit = {0};
+	DIR *fds = opendir("/proc/self/fd");
+	char name[32];
 
-	getrlimit(RLIMIT_NOFILE, &limit);
-	for (int fd = 0; fd < (int)MIN(limit.rlim_cur, 1 << 16); fd++) {
-		int type;
-		socklen_t size = sizeof(type);
-
-		if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) == 0)
-			close(fd);
-	}
+	for (struct dirent *entry; fds && (entry = readdir(fds));)
+		if (readlinkat(dirfd(fds), entry->d_name, name, sizeof(name)) >=
+			    (ssize_t)strlen(kind) &&
+		    memcmp(name, kind, strlen(kind)) == 0)
+			close((int)strtol(entry->d_name, NULL, 10));
+	if (fds)
+		closedir(fds);
 }
 
 static int trim_trace(const struct trace_extent *trace)
@@ -81,13 +81,18 @@ static int settle(struct estate *estate)
 		/* Once the connection has ended, the device number may be another mount's. */
 		bool connected = is_connected(fuse_fd);
 
-		if (connected)
+		if (connected) {
+			ledger_fail_requests(estate->ledger, fuse_fd);
 			fail_requests(fuse_fd);
+		}
 		close(fuse_fd);
+
+		/* The waiting commands of the ring transport hold the connection too. */
+		close_all("anon_inode:[io_uring]");
 		if (connected && estate->attached)
 			detach_mount(estate->point, estate->device, estate->under_fd, true);
 	}
-	close_sockets();
+	close_all("socket:");
 	return trim_trace(&estate->trace);
 }
 
@@ -118,7 +123,10 @@ struct estate *guardian_start(void)
 				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (estate == MAP_FAILED)
 		return NULL;
-	*estate = (struct estate){.fuse_fd = -1, .under_fd = -1, .trace.fd = -1};
+	*estate = (struct estate){
+		.fuse_fd = -1, .under_fd = -1, .trace.fd = -1, .ledger = ledger_new()};
+	if (!estate->ledger)
+		return NULL;
 
 	pid_t daemon = getpid();
 	pid_t child = proc_fork_sharing_files();

@@ -8,6 +8,7 @@
 
 #include <limits.h>
 
+#include "serve/ledger.h"
 #include "trace/tracer.h"
 
 /* In memory that both processes see. */
@@ -18,6 +19,7 @@ struct estate {
 	dev_t device;
 	char point[PATH_MAX];
 	struct trace_extent trace;
+	struct ledger *ledger;
 };
 
 /* Call it before the process has threads. Returns NULL with errno set on failure. */

@@ -20,6 +20,7 @@ struct daemon {
 	int root_fd; /* of the source, and owned by FS */
 	struct mount_entry backing;
 	struct backing_engine engine;
+	bool ring; /* the transport */
 	struct tracer *tracer;
 	struct fs *fs;
 	struct fuse_session *session;

@@ -42,6 +42,13 @@ static bool has_ended(struct daemon *daemon)
 	return server_state(daemon->server).disconnected && is_idle(daemon);
 }
 
+/* A thread of ours that waits for a page would keep the connection open after we have gone. */
+static bool has_let_go(struct daemon *daemon)
+{
+	return !daemon->flushing && server_state(daemon->server).invalidations == 0 &&
+	       is_idle(daemon);
+}
+
 static bool has_no_writeback(struct daemon *daemon)
 {
 	return server_state(daemon->server).oldest_writeback_ns == 0;
@@ -263,7 +270,7 @@ static void *shut_down(void *argument)
 	if (!drained)
 		name_losses(daemon);
 	server_give_up(daemon->server, !drained);
-	wait_for(daemon, is_idle, GRACE_NS);
+	wait_for(daemon, has_let_go, GRACE_NS);
 	list_outstanding(daemon);
 
 	json_t *event = finish_trace(daemon);

@@ -69,6 +69,18 @@ static int start_engine(struct daemon *daemon, unsigned *fd_cache, struct error 
 	return 0;
 }
 
+static int choose_transport(struct daemon *daemon, struct error *error)
+{
+	enum transport wanted = daemon->config->transport;
+	struct error why;
+
+	daemon->ring = wanted != TRANSPORT_DEVICE && server_probe_ring(&why) == 0;
+	daemon->engine.wide_rings = daemon->ring;
+	if (wanted == TRANSPORT_RING && !daemon->ring)
+		return error_set(error, -EOPNOTSUPP, "cannot use --transport ring: %s", why.text);
+	return 0;
+}
+
 /* A scheduler may have killed an earlier daemon together with its guardian. */
 static int clear_mountpoint(struct daemon *daemon, struct error *error)
 {
@@ -191,10 +203,12 @@ static int start_serving(struct daemon *daemon, struct error *error)
 	if (chdir("/") < 0)
 		return error_set(error, -errno, "cannot change to /: %s", strerror(errno));
 
-	daemon->server = server_start(&(struct server_setup){daemon->config, daemon->session,
-							     &daemon->engine, daemon->tracer,
-							     daemon->log, daemon->event_fd},
-				      error);
+	daemon->server =
+		server_start(&(struct server_setup){daemon->config, daemon->session,
+						    &daemon->engine, daemon->tracer, daemon->log,
+						    daemon->ring ? daemon->estate->ledger : NULL,
+						    daemon->event_fd},
+			     error);
 	return daemon->server ? 0 : -EAGAIN;
 }
 
@@ -204,9 +218,6 @@ static int check_options(const struct config *config, struct error *error)
 		return error_set(
 			error, -EPERM,
 			"--allow-other needs root: only root can act with each caller's own permissions");
-	if (config->transport == TRANSPORT_RING)
-		return error_set(error, -EOPNOTSUPP,
-				 "--transport ring is not available: use auto or device");
 	return session_check_device(error);
 }
 
@@ -223,6 +234,8 @@ int startup_run(struct daemon *daemon, struct error *error)
 		r = open_log(daemon, error);
 	if (r == 0)
 		r = start_engine(daemon, &fd_cache, error);
+	if (r == 0)
+		r = choose_transport(daemon, error);
 	if (r == 0)
 		r = open_store(daemon, fd_cache, error);
 	if (r == 0)

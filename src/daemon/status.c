@@ -36,7 +36,8 @@ json_t *status_describe_mount(const struct daemon *daemon)
 			 "mount", printable_json(daemon->estate->point), "fs_type",
 			 printable_json(daemon->backing.type), "engine",
 			 engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC],
-			 "transport", transport_names[TRANSPORT_DEVICE], "cache",
+			 "transport",
+			 transport_names[daemon->ring ? TRANSPORT_RING : TRANSPORT_DEVICE], "cache",
 			 cache_mode_names[daemon->config->cache], "settings",
 			 config_to_json(daemon->config));
 }

@@ -121,6 +121,7 @@ void on_read(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t offset,
 	call_init(&call, fuse, OP_READ, node, file);
 	call_set_range(&call, offset, size);
 	call.flags = file->flags;
+	call.rq.overlaps = !call.at.handle->direct_io || file->flags & O_DIRECT;
 	call_serve(&call, handle_read);
 }
 
@@ -137,6 +138,7 @@ void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t size, o
 	/* With a writeback cache it is the kernel that knows where the file ends. */
 	if (call.fs->config->cache == CACHE_WRITEBACK && !call.at.handle->direct_io)
 		call.flags &= ~O_APPEND;
+	call.rq.overlaps = file->writepage || file->flags & O_DIRECT;
 	call.rq.record.writeback = call.rq.for_opener = call.rq.essential = file->writepage;
 	call_serve(&call, handle_write);
 }

@@ -33,6 +33,7 @@ struct process_slot {
 struct thread_slot {
 	pthread_mutex_t lock;
 	pid_t tid;
+	int cpu;
 	struct program program;
 	int64_t checked_ns;
 	_Atomic int64_t seen_ns;
@@ -40,6 +41,7 @@ struct thread_slot {
 
 struct callers {
 	struct tracer *tracer;
+	cpu_set_t our_cpus;
 	struct thread_slot threads[SLOTS];
 	struct process_slot processes[SLOTS];
 };
@@ -59,8 +61,10 @@ struct callers *callers_new(struct tracer *tracer)
 	/* Zeroed memory holds unlocked mutexes, and stays untouched until a slot is used. */
 	struct callers *callers = calloc(1, sizeof(*callers));
 
-	if (callers)
-		callers->tracer = tracer;
+	if (!callers)
+		return NULL;
+	callers->tracer = tracer;
+	sched_getaffinity(0, sizeof(callers->our_cpus), &callers->our_cpus);
 	return callers;
 }
 
@@ -199,6 +203,23 @@ void callers_announce(struct callers *callers, struct trace_lane *lane,
 		trace_process(lane, process, now_ns);
 }
 
+static int find_cpu(const struct callers *callers, pid_t tid)
+{
+	cpu_set_t set;
+
+	if (sched_getaffinity(tid, sizeof(set), &set) < 0)
+		return -1;
+	CPU_AND(&set, &set, &callers->our_cpus);
+	if (CPU_COUNT(&set) == 0 || CPU_EQUAL(&set, &callers->our_cpus))
+		return -1;
+
+	/* Ranks that are bound to a whole socket spread over it. */
+	int skip = tid % CPU_COUNT(&set);
+	for (int cpu = 0;; cpu++)
+		if (CPU_ISSET(cpu, &set) && skip-- == 0)
+			return cpu;
+}
+
 void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t tid, int64_t now_ns,
 		      bool cautious, const struct caller *opener, struct caller *caller)
 {
@@ -207,6 +228,7 @@ void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t ti
 
 	pthread_mutex_lock(&slot->lock);
 	struct program program = slot->program;
+	int cpu = slot->cpu;
 	bool known = slot->tid == tid;
 	bool fresh = known && (cautious || program.stamp != 0) &&
 		     now_ns - slot->checked_ns < RECHECK_NS &&
@@ -218,19 +240,21 @@ void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t ti
 		bool valid = known && program.process.pid == tid && is_current(&program, cautious);
 
 		if (!valid && !find_program(callers, tid, cautious, opener, &program)) {
-			*caller = (struct caller){tid, {.pid = tid, .rank = NO_RANK}};
+			*caller = (struct caller){tid, {.pid = tid, .rank = NO_RANK}, -1};
 			return;
 		}
 		callers_announce(callers, lane, &program.process, now_ns);
 		program.window = window;
+		cpu = find_cpu(callers, tid);
 
 		pthread_mutex_lock(&slot->lock);
 		slot->tid = tid;
+		slot->cpu = cpu;
 		slot->program = program;
 		slot->checked_ns = now_ns;
 		pthread_mutex_unlock(&slot->lock);
 	}
-	*caller = (struct caller){tid, program.process};
+	*caller = (struct caller){tid, program.process, cpu};
 }
 
 void callers_seen(struct callers *callers, pid_t tid, int64_t now_ns)

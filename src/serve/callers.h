@@ -10,6 +10,7 @@ struct callers;
 struct caller {
 	pid_t tid; /* 0 if unknown */
 	struct record_process process;
+	int cpu; /* one that it is bound to, or -1 if it may run wherever we may */
 };
 
 struct callers *callers_new(struct tracer *tracer);

@@ -3,14 +3,36 @@
 
 #include <signal.h>
 
+#include "base/proc.h"
+#include "base/thread.h"
 #include "serve/request.h"
+#include "serve/ring.h"
 #include "serve/server.h"
 
 #define SIGNAL_WAKE SIGRTMIN /* breaks a worker's wait for a lock */
 #define INTERRUPT_SLOTS 4096
 #define DYING_SLOTS 1024
 
+#define CACHE_LINE 64
+
+/* One for each CPU. */
+struct seat {
+	_Alignas(CACHE_LINE) unsigned cpu;
+	bool allowed; /* the CPU is in the daemon's set */
+
+	/* On /dev/fuse. */
+	_Atomic pid_t tid; /* the latest caller from here, and when */
+	_Atomic int64_t active_ns;
+	atomic_bool held;           /* changes under the pool's lock, */
+	LIST_HEAD(, worker) parked; /* as does this */
+
+	/* On the ring. */
+	atomic_uint waiting; /* workers */
+	unsigned spares;     /* the keeper's entries */
+};
+
 struct worker {
+	struct seat *seat;
 	struct server *server;
 	pthread_t thread;
 	pid_t tid;
@@ -19,10 +41,19 @@ struct worker {
 	struct trace_lane *lane;
 
 	char *memory;
+	char *scratch;
 	struct fuse_in_header *message; /* placed so that a write's data starts on a page */
 	int64_t received_ns;
-	bool tmpfile;    /* the message was a TMPFILE, and now reads CREATE */
-	bool last_spare; /* nobody listens while this one works */
+	int64_t served_ns; /* how long the request took */
+	bool tmpfile;      /* the message was a TMPFILE, and now reads CREATE */
+	bool holds_seat;
+	bool served_neighbour; /* the caller is bound to our CPU */
+
+	bool on_ring;
+	bool replied;
+	struct ring_entry *entry; /* the watchdog takes it away when it answers */
+	struct ring_header *view; /* our mapping of its pages */
+
 	char paths[2][RECORD_PATH_MAX];
 
 	/* Settles who answers. Never held across a call. */
@@ -41,12 +72,19 @@ struct worker {
 struct pool {
 	pthread_mutex_t lock;
 	LIST_HEAD(, worker) workers;
-	LIST_HEAD(, worker) parked;
 	atomic_uint count;
 	struct load answered; /* by workers that have left */
-	unsigned wanted_listeners;
-	atomic_uint listeners; /* with those on their way */
+	struct seat *seats;
+	unsigned seat_count;
+	atomic_uint held_seats;
 	atomic_uint lock_waiters;
+
+	/* What every request writes shares one cache line. */
+	_Alignas(CACHE_LINE) atomic_uint listeners; /* on /dev/fuse, with those on their way */
+	atomic_uint working;                        /* requests, and calls that were given up on */
+	_Atomic int64_t taken_ns;                   /* when a listener last got a message */
+	_Atomic int64_t eager_until_ns;             /* till then, a spare always listens */
+	_Atomic uint64_t flows;
 };
 
 struct interrupt {
@@ -90,6 +128,9 @@ struct server {
 	struct activity activity;
 	struct pool pool;
 	struct watchdog watchdog;
+	struct keeper *_Atomic keeper; /* null on /dev/fuse */
+
+	_Atomic uint64_t regular_node; /* one that the kernel probably holds: see nudge_queue() */
 
 	atomic_bool ready;
 	atomic_bool disconnected;
@@ -97,7 +138,6 @@ struct server {
 	atomic_bool refusing;
 	atomic_uint invalidations; /* threads of wire_invalidate_later() */
 	_Atomic int64_t warned_full_ns;
-	_Atomic uint64_t flows;
 	_Atomic uint64_t timeouts;
 	_Atomic uint64_t failed;
 };
@@ -111,15 +151,25 @@ void request_record_answer(struct request *rq, struct trace_lane *lane,
 
 /* worker.c */
 struct worker *worker_current(void);
-int worker_spawn(struct server *server);
+
+/* It listens on /dev/fuse, or serves ENTRY if there is one. */
+int worker_spawn(struct server *server, struct seat *seat, bool holds_seat,
+		 struct ring_entry *entry);
 
 /* pool.c */
+int pool_init(struct pool *pool);
 int pool_start(struct server *server);
 void pool_join(struct worker *worker);
 void pool_leave(struct worker *worker);
 void pool_stop_listening(struct worker *worker);
 bool pool_resume_listening(struct worker *worker); /* false: the worker should end */
-void pool_exceed_limit(struct worker *worker);
+
+/* CALLER may be null. OVERLAPS: the kernel may send more like it without waiting for this one. */
+void pool_place(struct worker *worker, const struct caller *caller, bool overlaps);
+void pool_expect_wait(struct worker *worker);
+
+/* For the watchdog. Returns whether nobody was listening. */
+bool pool_watch(struct server *server, int64_t now_ns);
 void pool_dismiss(struct server *server);
 
 /* watchdog.c */
@@ -135,5 +185,5 @@ void flights_locate(struct flights *flights);
 /* wire.c */
 int wire_attach(struct server *server);
 void wire_dispatch(struct worker *worker, size_t length);
-void wire_answer_error(struct server *server, uint64_t unique, int error);
+void wire_answer_error(struct worker *worker, int error); /* needs the worker's lock */
 void wire_invalidate_later(struct server *server, uint64_t node);

@@ -1,45 +1,67 @@
-/* How many workers there are, and which of them listen. One always does. */
-#include <sched.h>
-
+/*
+ * Which workers listen on /dev/fuse, and where they run.
+ *
+ * A wake-up across CPUs costs more than serving a small request, and the kernel wakes listeners in
+ * turn. So each CPU with a busy caller has a seat, held by one worker that is pinned there, and no
+ * more listen than there are such callers. A spare is woken only if requests may overlap beyond
+ * that. Should a request hang when nobody listens, the watchdog brings one.
+ */
 #include "base/thread.h"
 #include "serve/internal.h"
 
 #define IDLE_LIFE_NS (3 * NS_PER_S)
+#define SEAT_KEPT_NS (3 * NS_PER_MS) /* after its CPU's last request */
+#define LONG_REQUEST_NS (2 * NS_PER_MS)
+#define EAGER_NS (20 * NS_PER_MS)
+#define RELAXED memory_order_relaxed
 
 /* Needs the pool's lock. */
-static bool add_listener(struct server *server, bool past_limit)
+static bool add_listener(struct server *server, struct seat *seat, bool to_hold)
 {
 	struct pool *pool = &server->pool;
-	struct worker *parked = LIST_FIRST(&pool->parked);
+	struct worker *worker = LIST_FIRST(&seat->parked);
 
-	if (parked) {
-		LIST_REMOVE(parked, parked_link);
-		parked->parked = false;
-		pool->listeners++;
-		pthread_cond_signal(&parked->unparked);
-		return true;
-	}
-
-	/* One more than the limit: the last only listens, and refuses. */
-	if ((pool->count > server->setup.config->max_workers && !past_limit) ||
-	    worker_spawn(server) < 0)
+	if (worker) {
+		LIST_REMOVE(worker, parked_link);
+		worker->parked = false;
+		worker->holds_seat = to_hold;
+		pthread_cond_signal(&worker->unparked);
+	} else if (worker_spawn(server, seat, to_hold, NULL) < 0) {
 		return false;
-	pool->count++;
+	}
 	pool->listeners++;
+	if (to_hold) {
+		seat->held = true;
+		pool->held_seats++;
+	}
 	return true;
+}
+
+int pool_init(struct pool *pool)
+{
+	cpu_set_t allowed;
+
+	pthread_mutex_init(&pool->lock, NULL);
+	pool->taken_ns = INT64_MAX; /* so that the watchdog leaves the first listener to us */
+	pool->seat_count = proc_possible_cpus();
+	pool->seats = aligned_alloc(CACHE_LINE, pool->seat_count * sizeof(*pool->seats));
+	if (!pool->seats)
+		return -ENOMEM;
+
+	CPU_ZERO(&allowed);
+	sched_getaffinity(0, sizeof(allowed), &allowed);
+	for (unsigned cpu = 0; cpu < pool->seat_count; cpu++)
+		pool->seats[cpu] = (struct seat){.cpu = cpu, .allowed = CPU_ISSET(cpu, &allowed)};
+	return 0;
 }
 
 int pool_start(struct server *server)
 {
 	struct pool *pool = &server->pool;
-	cpu_set_t cpus;
-
-	pool->wanted_listeners = 2;
-	if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0)
-		pool->wanted_listeners = MAX(2, CPU_COUNT(&cpus));
 
 	pthread_mutex_lock(&pool->lock);
-	bool started = add_listener(server, false);
+	bool started =
+		add_listener(server, &pool->seats[MAX(sched_getcpu(), 0) % pool->seat_count], true);
 	pthread_mutex_unlock(&pool->lock);
 	return started ? 0 : -EAGAIN;
 }
@@ -64,57 +86,166 @@ void pool_leave(struct worker *worker)
 	pthread_mutex_unlock(&pool->lock);
 }
 
-static void ensure_listener(struct worker *worker, bool past_limit)
+void pool_stop_listening(struct worker *worker)
 {
-	struct pool *pool = &worker->server->pool;
+	struct server *server = worker->server;
 
+	atomic_store_explicit(&server->pool.taken_ns, worker->received_ns, RELAXED);
+	server->pool.listeners--;
+	if (server->watchdog.asleep)
+		watchdog_rouse(&server->watchdog);
+}
+
+static void ensure_listener(struct server *server, struct seat *seat)
+{
+	struct pool *pool = &server->pool;
+
+	if (pool->listeners > 0)
+		return;
 	pthread_mutex_lock(&pool->lock);
-	worker->last_spare = pool->listeners == 0 && !add_listener(worker->server, past_limit);
+	if (pool->listeners == 0 && !server->disconnected)
+		add_listener(server, seat, false);
 	pthread_mutex_unlock(&pool->lock);
 }
 
-void pool_stop_listening(struct worker *worker)
+void pool_expect_wait(struct worker *worker)
 {
-	worker->last_spare = false;
-	if (--worker->server->pool.listeners == 0)
-		ensure_listener(worker, false);
+	struct pool *pool = &worker->server->pool;
+
+	if (worker->on_ring)
+		return;
+	atomic_store_explicit(&pool->eager_until_ns, clock_now_ns() + EAGER_NS, RELAXED);
+	ensure_listener(worker->server, worker->seat);
 }
 
-void pool_exceed_limit(struct worker *worker)
+static bool is_active(const struct seat *seat, int64_t now_ns)
 {
-	if (worker->last_spare)
-		ensure_listener(worker, true);
+	return now_ns - atomic_load_explicit(&seat->active_ns, RELAXED) < SEAT_KEPT_NS;
 }
 
-/* The kernel wakes listeners in turn, so each one too many only adds a cold cache. */
-bool pool_resume_listening(struct worker *worker)
+/* For a caller that may run anywhere: the seat that it has, or a free one, or any. */
+static struct seat *seat_for_roamer(struct pool *pool, struct seat *own, pid_t tid, int64_t now_ns)
 {
-	struct server *server = worker->server;
+	struct seat *free_seat = NULL;
+	struct seat *any = own;
+
+	for (unsigned i = 0, allowed = 0; i < pool->seat_count; i++) {
+		struct seat *seat = &pool->seats[(own->cpu + i) % pool->seat_count];
+
+		if (!seat->allowed)
+			continue;
+		if (atomic_load_explicit(&seat->tid, RELAXED) == tid)
+			return seat;
+		if (!free_seat && !is_active(seat, now_ns))
+			free_seat = seat;
+		if (hash_mix(now_ns, i) % ++allowed == 0)
+			any = seat;
+	}
+	return free_seat ? free_seat : any;
+}
+
+/* Returns whether another thread has just used the seat too. */
+static bool occupy(struct server *server, struct seat *seat, pid_t tid, int64_t now_ns)
+{
+	bool shared = atomic_load_explicit(&seat->tid, RELAXED) != tid && is_active(seat, now_ns);
+
+	atomic_store_explicit(&seat->tid, tid, RELAXED);
+	atomic_store_explicit(&seat->active_ns, now_ns, RELAXED);
+	if (!seat->held) {
+		pthread_mutex_lock(&server->pool.lock);
+		if (!seat->held)
+			add_listener(server, seat, true);
+		pthread_mutex_unlock(&server->pool.lock);
+	}
+	return shared;
+}
+
+void pool_place(struct worker *worker, const struct caller *caller, bool overlaps)
+{
+	struct pool *pool = &worker->server->pool;
+	struct seat *seat = worker->seat;
+	int64_t now_ns = worker->received_ns;
+
+	if (worker->on_ring)
+		return;
+	if (caller) {
+		bool bound = (unsigned)caller->cpu < pool->seat_count &&
+			     pool->seats[caller->cpu].allowed;
+
+		seat = bound ? &pool->seats[caller->cpu]
+			     : seat_for_roamer(pool, seat, caller->tid, now_ns);
+		worker->served_neighbour = bound && seat == worker->seat;
+		overlaps |= occupy(worker->server, seat, caller->tid, now_ns);
+	}
+	if (overlaps)
+		atomic_store_explicit(&pool->eager_until_ns, now_ns + EAGER_NS, RELAXED);
+	if (now_ns < atomic_load_explicit(&pool->eager_until_ns, RELAXED))
+		ensure_listener(worker->server, seat);
+}
+
+bool pool_watch(struct server *server, int64_t now_ns)
+{
 	struct pool *pool = &server->pool;
 
-	/* One that was started past the limit must not stay as an extra. */
-	if (pool->count > server->setup.config->max_workers + 1 && pool->listeners > 0)
+	if (pool->listeners > 0 || server->disconnected)
 		return false;
-	if (pool->listeners < pool->wanted_listeners) {
+	if (now_ns - atomic_load_explicit(&pool->taken_ns, RELAXED) > LONG_REQUEST_NS) {
+		atomic_store_explicit(&pool->eager_until_ns, now_ns + EAGER_NS, RELAXED);
+		ensure_listener(server, seat_for_roamer(pool, pool->seats, -1, now_ns));
+	}
+	return true;
+}
+
+/* Returns false if nobody has wanted it for a long time. Needs the pool's lock. */
+static bool park(struct worker *worker)
+{
+	struct server *server = worker->server;
+	int64_t until_ns = clock_now_ns() + IDLE_LIFE_NS;
+
+	worker->parked = true;
+	LIST_INSERT_HEAD(&worker->seat->parked, worker, parked_link);
+	while (worker->parked && !server->disconnected &&
+	       thread_wait_until(&worker->unparked, &server->pool.lock, until_ns))
+		;
+	if (worker->parked)
+		LIST_REMOVE(worker, parked_link);
+	return !worker->parked;
+}
+
+bool pool_resume_listening(struct worker *worker)
+{
+	struct pool *pool = &worker->server->pool;
+	struct seat *seat = worker->seat;
+	bool eager = worker->received_ns < atomic_load_explicit(&pool->eager_until_ns, RELAXED);
+
+	/*
+	 * With several seats, the first to wait in read() would get the next request from any CPU.
+	 * Letting our own caller run first makes it likely that its request is what we find there.
+	 */
+	if (worker->served_neighbour && pool->held_seats > 1 && !eager)
+		sched_yield();
+	worker->served_neighbour = false;
+
+	if (worker->served_ns > LONG_REQUEST_NS)
+		atomic_store_explicit(&pool->eager_until_ns, clock_now_ns() + EAGER_NS, RELAXED);
+	if (worker->holds_seat ? is_active(seat, worker->received_ns) || pool->held_seats == 1
+			       : eager && pool->listeners < pool->held_seats + 1) {
 		pool->listeners++;
 		return true;
 	}
 
-	int64_t until_ns = clock_now_ns() + IDLE_LIFE_NS;
 	pthread_mutex_lock(&pool->lock);
-	if (pool->listeners == 0) {
-		pool->listeners++;
-	} else {
-		worker->parked = true;
-		LIST_INSERT_HEAD(&pool->parked, worker, parked_link);
-		while (worker->parked && !server->disconnected &&
-		       thread_wait_until(&worker->unparked, &pool->lock, until_ns))
-			;
-		if (worker->parked)
-			LIST_REMOVE(worker, parked_link);
+	if (worker->holds_seat) {
+		worker->holds_seat = seat->held = false;
+		pool->held_seats--;
 	}
+
+	/* A holder that is in a short request will be back before it matters. */
+	bool needed = pool->listeners == 0 && (eager || pool->held_seats == 0);
+	pool->listeners += needed;
+	bool stays = needed || park(worker);
 	pthread_mutex_unlock(&pool->lock);
-	return !worker->parked;
+	return stays;
 }
 
 void pool_dismiss(struct server *server)
@@ -122,7 +253,7 @@ void pool_dismiss(struct server *server)
 	struct worker *worker;
 
 	pthread_mutex_lock(&server->pool.lock);
-	LIST_FOREACH(worker, &server->pool.parked, parked_link)
+	LIST_FOREACH(worker, &server->pool.workers, link)
 		pthread_cond_signal(&worker->unparked);
 	pthread_mutex_unlock(&server->pool.lock);
 }

@@ -14,7 +14,7 @@ void request_init(struct request *rq, enum op op)
 		.worker = worker,
 		.backing = &worker->backing,
 		.header = worker->message,
-		.scratch = worker->memory + 2 * worker->server->page_size,
+		.scratch = worker->scratch,
 		.paths = {worker->paths[0], worker->paths[1]},
 		.record.op = worker->tmpfile ? OP_TMPFILE : op,
 		.record.start_ns = worker->received_ns,
@@ -57,6 +57,7 @@ int request_begin_wait(struct request *rq)
 		warn_full(server, "too many requests wait for locks", "ENOLCK");
 		return -ENOLCK;
 	}
+	pool_expect_wait(rq->worker);
 	mask_wake_signal(SIG_UNBLOCK);
 	return 0;
 }
@@ -73,7 +74,7 @@ static void publish(struct request *rq)
 	struct worker *worker = rq->worker;
 	struct server *server = worker->server;
 
-	rq->record.flow = atomic_fetch_add(&server->flows, 1) + 1;
+	rq->record.flow = atomic_fetch_add(&server->pool.flows, 1) + 1;
 	rq->record.pid = rq->record.tid = rq->for_opener ? 0 : (int32_t)rq->header->pid;
 	rq->allowed_ns = rq->record.wait
 				 ? config_timeout_ns(server->setup.config, rq->record.op, true)
@@ -158,14 +159,13 @@ static void debug_end(const struct request *rq, const struct record_result *resu
 /* The reasons not to run a request at all. */
 static int admit(struct request *rq, struct record_result *result)
 {
-	struct worker *worker = rq->worker;
-	struct server *server = worker->server;
+	struct server *server = rq->worker->server;
+	bool full = ++server->pool.working > server->setup.config->max_workers;
 
-	if (rq->essential) {
-		pool_exceed_limit(worker);
-	} else if (server->refusing) {
+	if ((server->refusing && !rq->essential) ||
+	    (rq->record.writeback && server->watchdog.give_up == GIVE_UP_WRITEBACK_TOO))
 		return -ENOTCONN;
-	} else if (worker->last_spare) {
+	if (full && !rq->essential) {
 		/* To a lock request, EAGAIN would mean that somebody holds the lock. */
 		warn_full(server, "every worker is busy with a request", "EAGAIN");
 		return op_table[rq->record.op].category == CATEGORY_LOCK ? -ENOLCK : -EAGAIN;
@@ -234,6 +234,8 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 	backing_reset(rq->backing);
 	publish(rq);
 	identify_caller(rq);
+	pool_place(worker, rq->for_opener || rq->caller.tid == 0 ? NULL : &rq->caller,
+		   rq->overlaps);
 	if (debug)
 		debug_start(rq);
 
@@ -242,10 +244,11 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 		result.ret =
 			server->injector.count ? handle_with_faults(rq, steps) : steps->handle(rq);
 	steps->finish(rq);
+	server->pool.working--;
 
 	/* Taken before the answer, which may hand this CPU to the caller for a long time. */
 	int64_t end_ns = clock_now_ns();
-	result.dur_ns = end_ns - rq->record.start_ns;
+	result.dur_ns = worker->served_ns = end_ns - rq->record.start_ns;
 	result.io_ns = rq->backing->io_ns;
 	result.via = rq->backing->via;
 	result.cpu_ns = cpu ? clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began_ns : -1;

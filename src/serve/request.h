@@ -40,6 +40,7 @@ struct request {
 	const struct caller *opener; /* valid until the step "finish" */
 	bool for_opener;             /* the kernel asks on its own behalf */
 	bool cautious;               /* see callers_identify() */
+	bool overlaps;               /* its caller may have more like it in flight */
 	bool essential;              /* refusing it would lose data or leak a lock or a file */
 	uint64_t cached_node;        /* whose page cache is wrong if the result goes untold */
 

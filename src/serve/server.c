@@ -23,13 +23,14 @@ static int start(struct server *server)
 	injector_init(&server->injector);
 	for (unsigned i = 0; i < setup->config->inject.count; i++)
 		injector_add(&server->injector, &setup->config->inject.list[i]);
-	pthread_mutex_init(&server->pool.lock, NULL);
 
 	server->callers = callers_new(setup->tracer);
 	if (!server->callers)
 		return -ENOMEM;
 
 	int r = wire_attach(server);
+	if (r == 0)
+		r = pool_init(&server->pool);
 	if (r == 0)
 		r = watchdog_start(server);
 	if (r < 0)
@@ -43,14 +44,15 @@ static int start(struct server *server)
 
 struct server *server_start(const struct server_setup *setup, struct error *error)
 {
-	struct server *server = calloc(1, sizeof(*server));
+	struct server *server = aligned_alloc(CACHE_LINE, sizeof(*server));
 	int r = -ENOMEM;
 
 	if (server) {
-		server->setup = *setup;
+		*server = (struct server){.setup = *setup};
 		r = start(server);
 		if (r == 0)
 			return server;
+		free(server->pool.seats);
 		callers_free(server->callers);
 		free(server);
 	}
@@ -64,7 +66,7 @@ struct server_state server_state(struct server *server)
 		.ready = server->ready,
 		.disconnected = server->disconnected,
 		.aborting = server->aborting,
-		.requests = server->flows,
+		.requests = server->pool.flows,
 		.timeouts = server->timeouts,
 		.failed = server->failed,
 	};
@@ -85,6 +87,7 @@ struct server_state server_state(struct server *server)
 	}
 	pthread_mutex_unlock(&server->pool.lock);
 	state.busy += server->watchdog.in_round;
+	state.invalidations = server->invalidations;
 	return state;
 }
 
@@ -120,6 +123,8 @@ bool server_free(struct server *server)
 		clock_sleep_ns(NS_PER_MS);
 	}
 	watchdog_stop(&server->watchdog);
+	keeper_stop(server->keeper);
+	free(server->pool.seats);
 	activity_destroy(&server->activity);
 	callers_free(server->callers);
 	free(server);

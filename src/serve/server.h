@@ -7,6 +7,7 @@
 #include "config/config.h"
 #include "serve/activity.h"
 #include "serve/inject.h"
+#include "serve/ledger.h"
 #include "trace/tracer.h"
 
 struct server;
@@ -18,7 +19,8 @@ struct server_setup {
 	struct backing_engine *engine;
 	struct tracer *tracer;
 	struct log *log;
-	int event_fd; /* an eventfd, written when a flag of server_state changes */
+	struct ledger *ledger; /* null unless the ring transport is wanted */
+	int event_fd;          /* an eventfd, written when a flag of server_state changes */
 };
 
 struct server_state {
@@ -30,6 +32,7 @@ struct server_state {
 	uint64_t timeouts;
 	uint64_t failed; /* requests that a deadline failed */
 	unsigned workers;
+	unsigned invalidations;      /* threads that wait inside the connection */
 	unsigned busy;               /* requests that are not yet answered and recorded */
 	int64_t oldest_writeback_ns; /* when it began; 0 if none is in flight */
 };
@@ -48,6 +51,11 @@ struct flights {
 	struct flight *list;
 	size_t count;
 };
+
+#define RING_SWITCH "/sys/module/fuse/parameters/enable_uring"
+
+/* Whether this process could use the ring transport. */
+int server_probe_ring(struct error *error);
 
 struct server *server_start(const struct server_setup *setup, struct error *error);
 struct server_state server_state(struct server *server);

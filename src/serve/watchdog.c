@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "serve/internal.h"
 
-#define LONGEST_TICK_NS (20 * NS_PER_MS)
+#define LONGEST_TICK_NS (5 * NS_PER_MS)
 #define SHORTEST_TICK_NS NS_PER_MS
 #define IDLE_AFTER_NS NS_PER_S
 #define CALLER_POLL_NS (200 * NS_PER_MS)
@@ -84,7 +84,7 @@ static void abandon(struct round *round, struct worker *worker, int error)
 	rq->abandoned = true;
 	if (rq->claim.count > 0)
 		fence_raise(&server->fences, &rq->claim, rq->record.flow, error == -ETIMEDOUT);
-	wire_answer_error(server, rq->header->unique, error);
+	wire_answer_error(worker, error);
 	request_record_answer(rq, server->watchdog.lane, &result);
 	load_add(&worker->answered, rq->record.op, &result);
 	if (rq->cached_node)
@@ -145,7 +145,7 @@ static bool caller_is_killed(const struct round *round, struct request *rq)
 	if (!proc_is_killed(tid, *dying == tid))
 		return false;
 	*dying = tid;
-	watchdog->hurry_until_ns = round->now_ns + LONGEST_TICK_NS;
+	watchdog->hurry_until_ns = round->now_ns + 4 * LONGEST_TICK_NS;
 	return true;
 }
 
@@ -221,6 +221,7 @@ static void hold_round(struct round *round)
 	LIST_FOREACH(worker, &server->pool.workers, link)
 		examine(round, worker);
 	pthread_mutex_unlock(&server->pool.lock);
+	round->any_request |= pool_watch(server, round->now_ns);
 
 	for (int verdict = 0; verdict < VERDICT_COUNT; verdict++) {
 		struct flights *flights = &round->flights[verdict];
@@ -268,9 +269,9 @@ static void *watch(void *argument)
 		if (round.now_ns < watchdog->hurry_until_ns)
 			round.next_ns = MIN(round.next_ns, round.now_ns + SHORTEST_TICK_NS);
 
-		if (round.any_request || flows != server->flows)
+		if (round.any_request || flows != server->pool.flows)
 			active_ns = round.now_ns;
-		flows = server->flows;
+		flows = server->pool.flows;
 
 		bool idle = round.now_ns - active_ns > IDLE_AFTER_NS;
 		if (idle != was_asleep)

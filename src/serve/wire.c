@@ -10,6 +10,8 @@
 
 #define DIRECT_IO_ALLOW_MMAP (UINT64_C(1) << 36) /* Linux 6.6 */
 
+#define OVER_IO_URING (UINT64_C(1) << 41) /* Linux 6.14 */
+
 /* Hung writeback and readahead occupy these slots, and a healthy file needs one too. */
 #define MAX_BACKGROUND 2048
 
@@ -31,7 +33,9 @@ static uint64_t wanted_flags(const struct config *config)
 
 static void amend_greeting(const struct server *server, struct fuse_init_out *greeting)
 {
-	uint64_t flags = wanted_flags(server->setup.config) & server->offered_flags;
+	uint64_t flags =
+		(wanted_flags(server->setup.config) | (server->setup.ledger ? OVER_IO_URING : 0)) &
+		server->offered_flags;
 
 	greeting->flags = (uint32_t)flags;
 	greeting->flags2 = (uint32_t)(flags >> 32);
@@ -64,6 +68,8 @@ static ssize_t send_message(int fd, struct iovec *parts, int count, void *userda
 	(void)userdata;
 	if (worker && header->unique != 0 && header->error == 0 && count == 2)
 		amend_answer(worker, &parts[1]);
+	if (worker && worker->on_ring && header->unique != 0)
+		return ring_answer(worker, parts, count);
 	return writev(fd, parts, count);
 }
 
@@ -89,6 +95,19 @@ static void note_greeting(struct server *server, const struct fuse_init_in *gree
 		server->offered_flags |= (uint64_t)greeting->flags2 << 32;
 }
 
+static void finish_greeting(struct server *server)
+{
+	if (server->setup.ledger && server->offered_flags & OVER_IO_URING) {
+		if (keeper_start(server) < 0)
+			server_raise(server, &server->disconnected);
+		return;
+	}
+	if (server->setup.ledger)
+		log_message(server->setup.log,
+			    "the kernel did not offer the ring transport: using /dev/fuse");
+	server_raise(server, &server->ready);
+}
+
 void wire_dispatch(struct worker *worker, size_t length)
 {
 	struct server *server = worker->server;
@@ -104,10 +123,6 @@ void wire_dispatch(struct worker *worker, size_t length)
 	if (opcode == FUSE_INIT)
 		note_greeting(server, (void *)(message + 1));
 
-	/* Forgetting can be the last close of a deleted file, which can hang. */
-	if (opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET)
-		pool_exceed_limit(worker);
-
 	/* The two have the same arguments and answer, and every libfuse knows CREATE. */
 	worker->tmpfile = opcode == FUSE_TMPFILE;
 	if (worker->tmpfile)
@@ -116,12 +131,19 @@ void wire_dispatch(struct worker *worker, size_t length)
 	fuse_session_process_buf(server->setup.session,
 				 &(struct fuse_buf){.mem = message, .size = length});
 	if (opcode == FUSE_INIT)
-		server_raise(server, &server->ready);
+		finish_greeting(server);
 }
 
-void wire_answer_error(struct server *server, uint64_t unique, int error)
+void wire_answer_error(struct worker *worker, int error)
 {
-	struct fuse_out_header answer = {.len = sizeof(answer), .error = error, .unique = unique};
+	struct server *server = worker->server;
+	struct fuse_out_header answer = {sizeof(answer), error, worker->request->header->unique};
+
+	if (worker->on_ring) {
+		keeper_take_back(server->keeper, worker->entry, error);
+		worker->entry = NULL;
+		return;
+	}
 
 	/* Both errors mean that the mount has ended, and that the caller is free already. */
 	if (write(server->fd, &answer, sizeof(answer)) < 0 && errno != ENOENT && errno != ENODEV)
@@ -130,6 +152,7 @@ void wire_answer_error(struct server *server, uint64_t unique, int error)
 
 void request_write_back(struct request *rq, uint64_t node, off_t offset)
 {
+	pool_expect_wait(rq->worker);
 	fuse_lowlevel_notify_inval_inode(rq->worker->server->setup.session, node, offset, 0);
 }
 

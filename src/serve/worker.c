@@ -1,4 +1,4 @@
-/* A worker thread: it reads one request from /dev/fuse, serves it, and reads the next. */
+/* A worker thread: it takes one request, serves it, and takes the next. */
 #include <string.h>
 #include <sys/mman.h>
 
@@ -19,16 +19,6 @@ struct worker *worker_current(void)
 static size_t memory_size(const struct server *server)
 {
 	return 2 * server->page_size + MAX_TRANSFER;
-}
-
-static void worker_free(struct worker *worker)
-{
-	if (worker->lane)
-		trace_lane_free(worker->lane);
-	if (worker->memory != MAP_FAILED)
-		munmap(worker->memory, memory_size(worker->server));
-	creds_free(&worker->creds);
-	free(worker);
 }
 
 /* Returns the message's length, or 0 when the connection has ended. */
@@ -53,53 +43,84 @@ static size_t receive(struct worker *worker)
 	}
 }
 
-static void *worker_run(void *argument)
+static void serve_device(struct worker *worker)
 {
-	struct worker *worker = argument;
-
-	current = worker;
-	worker->thread = pthread_self();
-	worker->tid = gettid();
-	backing_init(&worker->backing, worker->server->setup.engine);
-	pool_join(worker);
+	worker->message = (void *)(worker->memory + worker->server->page_size - WRITE_HEADERS);
+	worker->scratch = worker->memory + 2 * worker->server->page_size;
 
 	for (size_t length; (length = receive(worker)) > 0;) {
 		worker->received_ns = clock_now_ns();
+		worker->served_ns = 0;
 		pool_stop_listening(worker);
 		wire_dispatch(worker, length);
 		if (!pool_resume_listening(worker))
 			break;
 	}
+}
+
+static void drop_buffers(struct worker *worker)
+{
+	trace_lane_free(worker->lane);
+	if (worker->memory != MAP_FAILED)
+		munmap(worker->memory, memory_size(worker->server));
+}
+
+static void *worker_run(void *argument)
+{
+	struct worker *worker = argument;
+	bool pinned = worker->seat->allowed && thread_pin(worker->seat->cpu) == 0;
+
+	current = worker;
+	worker->thread = pthread_self();
+	worker->tid = gettid();
+	backing_init(&worker->backing, worker->server->setup.engine,
+		     pinned ? (int)worker->seat->cpu : -1);
+	pool_join(worker);
+	if (worker->on_ring)
+		ring_serve(worker);
+	else
+		serve_device(worker);
 
 	backing_destroy(&worker->backing);
-	trace_lane_free(worker->lane);
-	munmap(worker->memory, memory_size(worker->server));
+	drop_buffers(worker);
 	pool_leave(worker); /* the server may be gone after this */
 	creds_free(&worker->creds);
 	free(worker);
 	return NULL;
 }
 
-int worker_spawn(struct server *server)
+int worker_spawn(struct server *server, struct seat *seat, bool holds_seat,
+		 struct ring_entry *entry)
 {
 	struct worker *worker = calloc(1, sizeof(*worker));
 	if (!worker)
 		return -ENOMEM;
 
 	worker->server = server;
+	worker->seat = seat;
+	worker->holds_seat = holds_seat;
+	worker->on_ring = entry != NULL;
+	worker->entry = entry;
 	worker->creds = creds_unknown();
 	worker->lane = trace_lane_new(server->setup.tracer, false);
 	worker->memory = mmap(NULL, memory_size(server), PROT_READ | PROT_WRITE,
 			      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	/* With an old size of 0, this maps the same pages a second time. */
+	if (entry)
+		worker->view = mremap(entry->address, 0, ring_entry_size(), MREMAP_MAYMOVE);
 	pthread_mutex_init(&worker->lock, NULL);
 	pthread_cond_init(&worker->unparked, NULL);
 
-	int r = -ENOMEM;
-	if (worker->lane && worker->memory != MAP_FAILED) {
-		worker->message = (void *)(worker->memory + server->page_size - WRITE_HEADERS);
-		r = thread_start(NULL, "flowfs-worker", worker_run, worker);
-	}
-	if (r < 0)
-		worker_free(worker);
-	return r;
+	server->pool.count++;
+	if (worker->lane && worker->memory != MAP_FAILED && worker->view != MAP_FAILED &&
+	    thread_start(NULL, "flowfs-worker", worker_run, worker) == 0)
+		return 0;
+
+	server->pool.count--;
+	if (entry && worker->view != MAP_FAILED)
+		munmap(worker->view, ring_entry_size());
+	drop_buffers(worker);
+	free(worker);
+	return -EAGAIN;
 }

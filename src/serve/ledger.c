@@ -1,0 +1,101 @@
+#include "serve/ledger.h"
+
+#include <sys/mman.h>
+
+#include "backing/own_ring.h"
+#include "base/proc.h"
+#include "serve/request.h"
+#include "serve/ring.h"
+
+#define MOST_ENTRIES 131072
+#define QUIET_NS (20 * NS_PER_MS)
+#define LONGEST_NS (700 * NS_PER_MS)
+
+struct ledger {
+	atomic_uint count;
+	struct ring_entry entries[MOST_ENTRIES];
+};
+
+struct executor {
+	struct io_uring ring;
+	int fuse_fd;
+};
+
+struct ledger *ledger_new(void)
+{
+	void *memory = mmap(NULL, sizeof(struct ledger), PROT_READ | PROT_WRITE,
+			    MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	return memory == MAP_FAILED ? NULL : memory;
+}
+
+struct ring_entry *ledger_add(struct ledger *ledger)
+{
+	return ledger->count < MOST_ENTRIES ? &ledger->entries[ledger->count++] : NULL;
+}
+
+void ledger_each(struct ledger *ledger, void (*visit)(struct ring_entry *entry, void *context),
+		 void *context)
+{
+	for (unsigned i = 0; i < ledger->count; i++)
+		visit(&ledger->entries[i], context);
+}
+
+static void submit(struct executor *executor, struct ring_entry *entry, enum ring_command command)
+{
+	ring_set_error(entry->address, entry->commit_id, -ENOTCONN);
+	ring_prepare(io_uring_get_sqe(&executor->ring), executor->fuse_fd, entry, command);
+	io_uring_submit(&executor->ring);
+}
+
+/* The kernel reads the answer at the entry's address, in the process that commits it. */
+static void claim_address(struct ring_entry *entry, void *context)
+{
+	(void)context;
+	if (entry->taken && ring_map(entry->address, MAP_FIXED_NOREPLACE) == MAP_FAILED)
+		entry->taken = false;
+}
+
+static void fail_if_taken(struct ring_entry *entry, void *executor)
+{
+	if (entry->taken)
+		submit(executor, entry, RING_COMMIT_AND_FETCH);
+}
+
+static void fail_newcomers(struct executor *executor)
+{
+	struct __kernel_timespec quiet = {.tv_nsec = QUIET_NS};
+	int64_t until_ns = clock_now_ns() + LONGEST_NS;
+	struct io_uring_cqe *completion;
+
+	while (clock_now_ns() < until_ns &&
+	       io_uring_wait_cqe_timeout(&executor->ring, &completion, &quiet) == 0) {
+		struct ring_entry *entry = io_uring_cqe_get_data(completion);
+		bool filled = completion->res == 0;
+
+		io_uring_cqe_seen(&executor->ring, completion);
+		entry->commit_id = entry->address->commit_id;
+		if (filled)
+			submit(executor, entry, RING_COMMIT_AND_FETCH);
+	}
+}
+
+void ledger_fail_requests(struct ledger *ledger, int fuse_fd)
+{
+	struct executor executor = {.fuse_fd = fuse_fd};
+
+	/* First, before anything of ours can land on those addresses. */
+	ledger_each(ledger, claim_address, NULL);
+	if (ledger->count == 0 || own_ring_open(&executor.ring, 2, 4096) < 0)
+		return;
+
+	ledger_each(ledger, fail_if_taken, &executor);
+	for (unsigned cpu = 0, cpus = proc_possible_cpus(); cpu < cpus; cpu++) {
+		struct ring_entry *entry = ring_add_entry(ledger, cpu);
+
+		if (entry)
+			submit(&executor, entry, RING_REGISTER);
+	}
+	fail_newcomers(&executor);
+	own_ring_close(&executor.ring);
+}
