@@ -30,6 +30,11 @@ def workspace():
     os.umask(0o022)
     for name in [name for name in os.environ if name.startswith(FOREIGN_VARIABLES)]:
         del os.environ[name]
+    transport = os.getenv("TEST_TRANSPORT")
+    if transport == "device":
+        os.environ["FLOWFS_TRANSPORT"] = transport
+    elif transport == "ring" and not system.ring_is_on():
+        system.unavailable("the fuse module's enable_uring is off")
     # /tmp is often a tmpfs, which may lack O_DIRECT and user attributes.
     path = Path(tempfile.mkdtemp(prefix="flowfs-", dir=os.getenv("TMPDIR", "/var/tmp"))).resolve()
     path.chmod(0o755)

@@ -12,7 +12,8 @@ from harness.flowfs import Mount
 from harness.trace import Trace
 
 SLOW = ("--slow", "50ms")
-RELEASED = (errno.ENOTCONN, errno.ECONNABORTED)
+# On the ring, the kernel cancels a request that it hands to a thread that has died.
+RELEASED = (errno.ECANCELED, errno.ENOTCONN, errno.ECONNABORTED)
 REPEAT_GAP = 0.6  # signals closer together count as one
 
 

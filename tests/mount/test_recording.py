@@ -62,8 +62,7 @@ def test_a_hundred_windows_under_load(flowfs, idle):
     flowfs("check", *paths)
     traces = [Trace(Path(path)) for path in paths]
     assert any(trace.ops("write", path="/f") for trace in traces)
-    # A request that was under way at the start may be the only one of its caller.
-    assert not any(unannounced(trace) for trace in traces if len(trace.ops("write")) > 1)
+    assert not any(unannounced(trace) for trace in traces)
 
 
 def test_a_trace_inside_the_mount_bypasses_it(flowfs, idle):

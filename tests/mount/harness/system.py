@@ -22,6 +22,8 @@ NOBODY = 65534
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 WITHOUT_URING = [sys.executable, str(Path(__file__).with_name("without_uring.py"))]
 
+RING_SWITCH = Path("/sys/module/fuse/parameters/enable_uring")
+
 CLONE_NEWNS = 0x20000
 MNT_FORCE = 1
 MNT_DETACH = 2
@@ -170,3 +172,7 @@ def uring_opcodes() -> frozenset[int]:
     libc.syscall(SYS_IO_URING_REGISTER, ring, IORING_REGISTER_PROBE, probe, 256)
     os.close(ring)
     return frozenset(op for op in range(256) if probe.raw[16 + 8 * op + 2] & 1)
+
+
+def ring_is_on() -> bool:
+    return RING_SWITCH.exists() and RING_SWITCH.read_text().startswith("Y")
