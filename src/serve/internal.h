@@ -44,8 +44,9 @@ struct worker {
 	char *scratch;
 	struct fuse_in_header *message; /* placed so that a write's data starts on a page */
 	int64_t received_ns;
-	int64_t served_ns; /* how long the request took */
-	bool tmpfile;      /* the message was a TMPFILE, and now reads CREATE */
+	int64_t served_ns;  /* how long the request took */
+	bool tmpfile;       /* the message was a TMPFILE, and now reads CREATE */
+	long sleeps_before; /* 0 unless the caller shares its seat */
 	bool holds_seat;
 	bool served_neighbour; /* the caller is bound to our CPU */
 

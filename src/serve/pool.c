@@ -6,6 +6,8 @@
  * more listen than there are such callers. A spare is woken only if requests may overlap beyond
  * that. Should a request hang when nobody listens, the watchdog brings one.
  */
+#include <sys/resource.h>
+
 #include "base/thread.h"
 #include "serve/internal.h"
 
@@ -160,6 +162,15 @@ static bool occupy(struct server *server, struct seat *seat, pid_t tid, int64_t 
 	return shared;
 }
 
+/* Never 0. */
+static long count_sleeps(void)
+{
+	struct rusage usage = {0};
+
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_nvcsw + 1;
+}
+
 void pool_place(struct worker *worker, const struct caller *caller, bool overlaps)
 {
 	struct pool *pool = &worker->server->pool;
@@ -175,7 +186,8 @@ void pool_place(struct worker *worker, const struct caller *caller, bool overlap
 		seat = bound ? &pool->seats[caller->cpu]
 			     : seat_for_roamer(pool, seat, caller->tid, now_ns);
 		worker->served_neighbour = bound && seat == worker->seat;
-		overlaps |= occupy(worker->server, seat, caller->tid, now_ns);
+		if (occupy(worker->server, seat, caller->tid, now_ns))
+			worker->sleeps_before = count_sleeps();
 	}
 	if (overlaps)
 		atomic_store_explicit(&pool->eager_until_ns, now_ns + EAGER_NS, RELAXED);
@@ -226,7 +238,11 @@ bool pool_resume_listening(struct worker *worker)
 		sched_yield();
 	worker->served_neighbour = false;
 
-	if (worker->served_ns > LONG_REQUEST_NS)
+	/* Callers that share a CPU gain from more workers only if their calls sleep. */
+	bool slept = worker->sleeps_before ? count_sleeps() != worker->sleeps_before
+					   : worker->served_ns > LONG_REQUEST_NS;
+	worker->sleeps_before = 0;
+	if (slept)
 		atomic_store_explicit(&pool->eager_until_ns, clock_now_ns() + EAGER_NS, RELAXED);
 	if (worker->holds_seat ? is_active(seat, worker->received_ns) || pool->held_seats == 1
 			       : eager && pool->listeners < pool->held_seats + 1) {
