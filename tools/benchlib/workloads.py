@@ -1,11 +1,12 @@
 """Each workload gives a rate for each of its phases: MiB/s, or for mdtest files a second."""
 import json
-import mmap
 import os
 import re
 import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchlib.subjects import Place
 
@@ -24,11 +25,11 @@ def output_of(*command: object) -> str:
     return result.stdout
 
 
-def touch_memory(size: int) -> None:
+def warm_page_cache(directory: Path, size: int) -> None:
     """A virtual machine returns idle memory to its host, and fills it again 10 times as slowly."""
-    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-        memory[::mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+    with tempfile.TemporaryFile(dir=directory) as file:
+        for _ in range(size // MIB):
+            file.write(bytes(MIB))
 
 
 def mpirun(ranks: int) -> list[object]:
@@ -46,7 +47,7 @@ class Transfers:
     direct: bool = False
 
     def run(self, place: Place) -> Rates:
-        touch_memory(self.ranks * self.block + 128 * MIB)
+        warm_page_cache(place.directory.parent, 2 * self.ranks * self.block)
         return self.run_ior(place) if shutil.which("ior") else self.run_fio(place)
 
     def run_ior(self, place: Place) -> Rates:
