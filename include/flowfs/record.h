@@ -110,6 +110,7 @@ struct record_wait {
 struct record_process {
 	int32_t pid;
 	int32_t rank;
+	int32_t world_size; /* 0 if unknown */
 	uint32_t uid;
 	char comm[16];
 	char job[64]; /* empty outside a job */

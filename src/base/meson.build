@@ -3,6 +3,7 @@ sources += files(
   'hash.c',
   'intern.c',
   'json.c',
+  'launch.c',
   'log.c',
   'ops.c',
   'proc.c',

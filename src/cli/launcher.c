@@ -5,30 +5,61 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/cli.h"
 #include "cli/courier.h"
+#include "control/meeting.h"
 
 #define EXIT_PATIENCE_NS (400 * NS_PER_MS)
 #define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
+
+/* The descriptor comes by value, since a log that is stuck outlives the launcher. */
+static void write_messages(void *courier, const char *lines, size_t length)
+{
+	int fd = (intptr_t)courier < 0 ? STDERR_FILENO : (int)(intptr_t)courier;
+
+	log_sink_fd(&fd, lines, length);
+}
+
+/* Made on first use: it has a thread, and the daemon must be forked before there is one. */
+static struct log *messages(struct launcher *launcher)
+{
+	if (!launcher->log) {
+		launcher->courier = courier_start();
+		launcher->log = log_new(write_messages, (void *)(intptr_t)launcher->courier);
+	}
+	if (!launcher->log)
+		_exit(cli_fail(EXIT_RUN_FAILED, "out of memory or threads"));
+	return launcher->log;
+}
 
 static void take_message(struct launcher *launcher, json_t *message)
 {
 	const char *text = member_text(message, "text");
 
 	if (message_is(message, "log")) {
-		log_relay(launcher->log, text, strlen(text));
+		log_relay(messages(launcher), text, strlen(text));
 	} else if (message_is(message, "starting")) {
 		launcher->daemon = (pid_t)member_integer(message, "pid");
 		snprintf(launcher->step, sizeof(launcher->step), "%s",
 			 member_text(message, "step"));
 	} else if (message_is(message, "ready")) {
 		message_unpack_bytes(message, "mount", launcher->mount, sizeof(launcher->mount));
+		launcher->daemon = (pid_t)member_integer(message, "pid");
 		launcher->ready = true;
+	} else if (message_is(message, "occupied")) {
+		message_unpack_bytes(message, "mount", launcher->mount, sizeof(launcher->mount));
+		launcher->occupied = launcher->may_join;
+	} else if (message_is(message, "speaker")) {
+		launcher->speaker = true;
 	} else if (message_is(message, "error")) {
-		log_message(launcher->log, "%s", text);
+		if (!launcher->occupied)
+			log_message(messages(launcher), "%s", text);
 		launcher->refused = true;
 	} else if (message_is(message, "abort")) {
 		launcher->aborting = true;
-	} else if (message_is(message, "done") && !launcher->done) {
+	} else if ((message_is(message, "done") || message_is(message, "left")) &&
+		   !launcher->done) {
+		launcher->left = message_is(message, "left");
 		launcher->done = json_incref(message);
 	}
 }
@@ -111,77 +142,140 @@ static void await_hangup(struct launcher *launcher)
 		launcher_wait(launcher, until_ns);
 }
 
-static bool await_ready(struct launcher *launcher, const struct config *config)
+static void await_answer(struct launcher *launcher, int64_t until_ns)
 {
-	int64_t allowed_ns = config_timeout_ns(config, OP_STAT, false);
-	int64_t until_ns =
-		allowed_ns ? clock_now_ns() + MAX(allowed_ns, MIN_STARTUP_NS) : INT64_MAX;
-
 	while (!launcher->ready && !launcher->refused && !launcher->gone && !launcher->signals &&
 	       clock_now_ns() < until_ns)
 		launcher_wait(launcher, until_ns);
-	if (launcher->ready)
-		return true;
-
-	if (launcher->gone && !launcher->refused)
-		log_message(launcher->log, "the daemon ended before the mount was ready");
-	if (!launcher->gone && !launcher->refused) {
-		if (launcher->signals)
-			log_message(launcher->log, "interrupted while %s", launcher->step);
-		else
-			log_message(
-				launcher->log,
-				"mounting timed out after %s while %s: the store does not answer",
-				units_duration(MAX(allowed_ns, MIN_STARTUP_NS)).text,
-				launcher->step);
-		if (launcher->daemon > 0)
-			kill(launcher->daemon, SIGKILL);
-	}
-	await_hangup(launcher);
-	return false;
 }
 
-/* The descriptor comes by value, since a log that is stuck outlives the launcher. */
-static void write_messages(void *courier, const char *lines, size_t length)
+static void join(struct launcher *launcher, const struct daemon_plan *plan, int64_t until_ns)
 {
-	int fd = (intptr_t)courier < 0 ? STDERR_FILENO : (int)(intptr_t)courier;
+	snprintf(launcher->step, sizeof(launcher->step), "waiting for the daemon of another run");
+	launcher->started_daemon = launcher->refused = launcher->gone = false;
+	channel_send(&launcher->channel,
+		     json_pack("{s:s,s:o}", "command", "join", "terms", crew_terms(plan)));
+	await_answer(launcher, until_ns);
+}
 
-	log_sink_fd(&fd, lines, length);
+/* Returns a listening socket if it falls to us to start the daemon, or else -1. */
+static int meet(struct launcher *launcher, const struct daemon_plan *plan, int64_t until_ns)
+{
+	while (!launcher->ready && !launcher->refused && !launcher->signals &&
+	       clock_now_ns() < until_ns) {
+		bool first = false;
+		int fd = meeting_attend(plan->mountpoint, &first);
+
+		if (fd == -EAGAIN) {
+			launcher_wait(launcher, clock_now_ns() + NS_PER_MS);
+		} else if (first || fd < 0) {
+			launcher->started_daemon = true;
+			return MAX(fd, -1);
+		} else {
+			launcher->channel.fd = fd;
+			join(launcher, plan, until_ns);
+		}
+	}
+	return -1;
+}
+
+/* The run that made the mount spelled its path in another way. */
+static void join_occupant(struct launcher *launcher, const struct daemon_plan *plan,
+			  int64_t until_ns)
+{
+	struct mount_entry entry;
+	struct error error;
+
+	channel_close(&launcher->channel);
+	launcher->occupied = false;
+	if (mounts_find_flowfs(launcher->mount, &entry, &error) < 0 ||
+	    channel_connect(&launcher->channel, &entry, &error) < 0)
+		log_message(messages(launcher), "flowfs is already mounted on %s", launcher->mount);
+	else
+		join(launcher, plan, until_ns);
+}
+
+static void start_daemon(struct launcher *launcher, struct daemon_plan plan, int meeting_fd,
+			 int64_t until_ns)
+{
+	struct error error;
+
+	plan.meeting_fd = meeting_fd;
+	int fd = daemon_spawn(&plan, &error);
+	cleanup_close(&meeting_fd);
+	launcher->channel.fd = MAX(fd, -1);
+	launcher->gone = launcher->refused = fd < 0;
+	if (fd < 0)
+		log_message(messages(launcher), "%s", error.text);
+	await_answer(launcher, until_ns);
+	if (launcher->occupied)
+		join_occupant(launcher, &plan, until_ns);
+}
+
+static void give_up(struct launcher *launcher, int64_t allowed_ns)
+{
+	if (launcher->refused) {
+		/* The daemon has said why. */
+	} else if (launcher->signals) {
+		log_message(messages(launcher), "interrupted while %s", launcher->step);
+	} else if (launcher->gone) {
+		log_message(messages(launcher), "the daemon ended before the mount was ready");
+	} else {
+		log_message(messages(launcher),
+			    "mounting timed out after %s while %s: the store does not answer",
+			    units_duration(allowed_ns).text, launcher->step);
+	}
+	if (!launcher->started_daemon)
+		return;
+	if (!launcher->refused && !launcher->gone && launcher->daemon > 0)
+		kill(launcher->daemon, SIGKILL);
+	await_hangup(launcher);
 }
 
 bool launcher_start(struct launcher *launcher, const struct daemon_plan *plan)
 {
-	struct error error;
+	int64_t allowed_ns = config_timeout_ns(plan->config, OP_STAT, false);
+	if (allowed_ns)
+		allowed_ns = MAX(allowed_ns, MIN_STARTUP_NS);
+	int64_t until_ns = allowed_ns ? clock_now_ns() + allowed_ns : INT64_MAX;
 
-	*launcher = (struct launcher){.channel = CHANNEL_NONE, .step = "starting"};
+	*launcher = (struct launcher){
+		.channel = CHANNEL_NONE,
+		.courier = -1,
+		.step = "starting",
+		.started_daemon = !plan->for_run,
+		.may_join = plan->for_run,
+	};
 	launcher->signal_fd = catch_signals(launcher);
+	if (launcher->signal_fd < 0) {
+		perror("flowfs: cannot watch for signals");
+		return false;
+	}
 
-	int fd = daemon_spawn(plan, &error);
-	launcher->channel.fd = MAX(fd, -1);
-	launcher->courier = courier_start();
-	launcher->log = log_new(write_messages, (void *)(intptr_t)launcher->courier);
-	if (fd >= 0 && launcher->signal_fd >= 0 && launcher->log)
-		return await_ready(launcher, plan->config);
-
-	fprintf(stderr, "flowfs: %s\n",
-		fd < 0 ? error.text : "out of memory, threads or descriptors");
-	return false;
+	int meeting_fd = plan->for_run ? meet(launcher, plan, until_ns) : -1;
+	if (launcher->started_daemon)
+		start_daemon(launcher, *plan, meeting_fd, until_ns);
+	if (!launcher->ready)
+		give_up(launcher, allowed_ns);
+	return messages(launcher) && launcher->ready;
 }
 
 bool launcher_finish(struct launcher *launcher)
 {
-	unsigned passed_on = 0;
+	unsigned passed_on = UINT_MAX;
 
 	/* The first request to end is a plain one, and a second signal makes it a forced one. */
 	while (!launcher->done && !launcher->gone) {
-		if (passed_on < MAX(launcher->signals, 1)) {
-			passed_on = MAX(launcher->signals, 1);
-			channel_send(&launcher->channel, json_pack("{s:s,s:b}", "command", "stop",
-								   "force", passed_on > 1));
-		}
+		if (passed_on != launcher->signals)
+			channel_send(&launcher->channel,
+				     json_pack("{s:s,s:b,s:b}", "command", "stop", "signalled",
+					       launcher->signals > 0, "force",
+					       launcher->signals > 1));
+		passed_on = launcher->signals;
 		launcher_wait(launcher, INT64_MAX);
 	}
-	await_hangup(launcher);
+	if (!launcher->left)
+		await_hangup(launcher);
 	if (!launcher->done)
 		log_message(launcher->log, "the daemon (pid %d) died: the trace has no footer",
 			    launcher->daemon);

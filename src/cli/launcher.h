@@ -17,6 +17,9 @@ struct launcher {
 	sigset_t original_mask;
 	struct sigaction original_sigchld;
 
+	bool started_daemon;
+	bool may_join;
+
 	/* What the daemon has said. */
 	pid_t daemon;
 	char step[512];
@@ -24,6 +27,9 @@ struct launcher {
 	bool ready;
 	bool refused;
 	bool aborting;
+	bool occupied; /* by a mount that we may join */
+	bool speaker;
+	bool left; /* the mount goes on without us */
 	bool gone; /* the connection has closed */
 	json_t *done;
 

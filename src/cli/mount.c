@@ -35,6 +35,7 @@ int cli_mount(int argc, char **argv)
 				      ? config.mountpoint
 				      : operands.words[operands.count - 1],
 		.launcher = config.foreground ? ROLE_OWNER : ROLE_WATCHER,
+		.meeting_fd = -1,
 	};
 	CLEANUP(launcher_close) struct launcher launcher;
 	if (!launcher_start(&launcher, &plan))

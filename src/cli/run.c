@@ -13,7 +13,8 @@ static int run_mounted(const struct daemon_plan *plan, char **command)
 	int status = command_run(&launcher, command);
 	if (!launcher_finish(&launcher))
 		return EXIT_RUN_FAILED;
-	summary_print(&launcher);
+	if (launcher.speaker)
+		summary_print(&launcher);
 	return launcher_total(&launcher, "failed") > 0 ? EXIT_TIMED_OUT : status;
 }
 
@@ -41,6 +42,7 @@ int cli_run(int argc, char **argv)
 		.mountpoint = config.mountpoint ? config.mountpoint : operands.words[0],
 		.launcher = ROLE_OWNER,
 		.for_run = true,
+		.meeting_fd = -1,
 	};
 	return run_mounted(&plan, operands.command);
 }

@@ -85,6 +85,11 @@ void summary_print(struct launcher *launcher)
 			pieces);
 	else if (member_is_true(launcher->done, "complete") && ops > 0 && ops <= MOST_RECORDS)
 		print_report(launcher, trace);
+	if (launcher_total(launcher, "requests") == 0)
+		log_message(
+			launcher->log,
+			"WARNING: the command made no request on %s, so nothing was traced. It may have run on another node (start flowfs run once for each rank: srun flowfs run ...), in another mount namespace such as a container's, or on a path outside the mount",
+			launcher->mount);
 	log_message(launcher->log, "%s, %s, %s dropped%s%s",
 		    words_count(launcher_total(launcher, "requests"), "request").text,
 		    words_count(launcher_total(launcher, "timeouts"), "timeout").text,

@@ -15,15 +15,27 @@ void channel_prefix(char *prefix, size_t size, dev_t device)
 	snprintf(prefix, size, "flowfs/%u:%u/", major(device), minor(device));
 }
 
-socklen_t channel_address(struct sockaddr_un *address, const char *name)
+static socklen_t channel_address(struct sockaddr_un *address, const char *name)
 {
 	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
 	snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "%s", name);
 	return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
 }
 
+int channel_listen(const char *name)
+{
+	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct sockaddr_un address;
+	socklen_t length = channel_address(&address, name);
+
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) < 0 ||
+	    listen(fd, SOMAXCONN) < 0)
+		return -errno;
+	return take_fd(&fd);
+}
+
 /* Anybody can listen under a name like the daemon's, so the listener's uid decides. */
-static int connect_to(const char *name, uid_t owner)
+int channel_dial(const char *name, uid_t owner)
 {
 	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	struct sockaddr_un address;
@@ -38,7 +50,7 @@ static int connect_to(const char *name, uid_t owner)
 	/* The socket of a killed daemon stays open while one of its threads is stuck. */
 	if (peer.pid > 0 && proc_has_ended(peer.pid))
 		return -ECONNREFUSED;
-	return peer.uid == owner ? take_fd(&fd) : -ECONNREFUSED;
+	return peer.uid == owner ? take_fd(&fd) : -EACCES;
 }
 
 static int find_daemon(const struct mount_entry *entry)
@@ -58,7 +70,9 @@ static int find_daemon(const struct mount_entry *entry)
 		if (!name)
 			continue;
 		name[strcspn(name, "\n")] = '\0';
-		fd = connect_to(name + 2, entry->owner);
+		fd = channel_dial(name + 2, entry->owner);
+		if (fd == -EACCES)
+			fd = -ECONNREFUSED;
 	}
 	fclose(sockets);
 	return fd;

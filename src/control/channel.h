@@ -49,4 +49,7 @@ char *message_unpack_bytes(const json_t *message, const char *key, char *buffer,
 
 /* The start of the socket name for a mount. */
 void channel_prefix(char *prefix, size_t size, dev_t device);
-socklen_t channel_address(struct sockaddr_un *address, const char *name);
+
+/* Both return a socket in the abstract namespace. -EACCES if the listener is not OWNER's. */
+int channel_listen(const char *name);
+int channel_dial(const char *name, uid_t owner);

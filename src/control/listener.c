@@ -26,6 +26,12 @@ struct client {
 	bool finished; /* to be dropped */
 };
 
+enum door {
+	DOOR_MOUNT,
+	DOOR_MEETING,
+	DOOR_COUNT,
+};
+
 struct listener {
 	struct listener_hooks hooks;
 	int wake_fd;
@@ -33,7 +39,7 @@ struct listener {
 
 	/* Only the thread that polls adds and removes clients. */
 	pthread_mutex_t lock;
-	int fd;
+	int doors[DOOR_COUNT]; /* listening sockets */
 	uint64_t last_id;
 	size_t count;
 	struct client clients[MAX_CLIENTS];
@@ -51,7 +57,7 @@ struct listener *listener_new(const struct listener_hooks *hooks)
 		return NULL;
 
 	listener->hooks = *hooks;
-	listener->fd = -1;
+	listener->doors[DOOR_MOUNT] = listener->doors[DOOR_MEETING] = -1;
 	listener->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	pthread_mutex_init(&listener->lock, NULL);
 	if (listener->wake_fd >= 0)
@@ -75,30 +81,31 @@ void listener_free(struct listener *listener)
 	free(listener);
 }
 
-int listener_open(struct listener *listener, dev_t device)
+int listener_open(struct listener *listener, dev_t device, int meeting_fd)
 {
 	uint64_t token = (uint64_t)clock_now_ns();
 	char name[80];
-	struct sockaddr_un address;
 
 	if (getrandom(&token, sizeof(token), GRND_NONBLOCK) < 0)
 		token ^= (uint64_t)getpid() << 40;
 	channel_prefix(name, sizeof(name), device);
 	text_append(name, sizeof(name), "%016" PRIx64, token);
 
-	socklen_t length = channel_address(&address, name);
-	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) < 0 ||
-	    listen(fd, SOMAXCONN) < 0)
+	listener->doors[DOOR_MOUNT] = channel_listen(name);
+	listener->doors[DOOR_MEETING] = meeting_fd;
+
+	/* Clients look at who called listen() last, and the run that did so may soon be gone. */
+	if (meeting_fd >= 0 && listen(meeting_fd, SOMAXCONN) < 0)
 		return -errno;
-	listener->fd = take_fd(&fd);
-	return 0;
+	return MIN(listener->doors[DOOR_MOUNT], 0);
 }
 
 void listener_shut(struct listener *listener)
 {
-	cleanup_close(&listener->fd);
-	listener->fd = -1;
+	for (int door = 0; door < DOOR_COUNT; door++) {
+		cleanup_close(&listener->doors[door]);
+		listener->doors[door] = -1;
+	}
 }
 
 int listener_adopt(struct listener *listener, int fd, enum role role)
@@ -123,8 +130,10 @@ void listener_set_role(struct listener *listener, uint64_t client, enum role rol
 {
 	pthread_mutex_lock(&listener->lock);
 	for (size_t i = 0; i < listener->count; i++)
-		if (listener->clients[i].id == client)
+		if (listener->clients[i].id == client) {
 			listener->clients[i].role = role;
+			listener->clients[i].heard_ns = clock_now_ns();
+		}
 	pthread_mutex_unlock(&listener->lock);
 }
 
@@ -184,8 +193,8 @@ static void queue_line(struct client *client, const char *line)
 	push_output(client);
 }
 
-/* To all but visitors if CLIENT is 0. */
-void listener_send(struct listener *listener, uint64_t client, json_t *message)
+/* To CLIENT, or if that is 0 to all watchers and the first OWNERS owners. */
+static void deliver(struct listener *listener, uint64_t client, size_t owners, json_t *message)
 {
 	AUTO_JSON json_t *owned = message;
 	AUTO_FREE char *line = json_dumps(owned, JSON_COMPACT);
@@ -193,17 +202,29 @@ void listener_send(struct listener *listener, uint64_t client, json_t *message)
 	pthread_mutex_lock(&listener->lock);
 	for (size_t i = 0; line && i < listener->count; i++) {
 		struct client *each = &listener->clients[i];
+		bool hears = each->role == ROLE_OWNER && !each->finished && owners > 0;
 
-		if (client ? each->id == client : each->role != ROLE_VISITOR)
+		owners -= hears;
+		if (client ? each->id == client : hears || each->role == ROLE_WATCHER)
 			queue_line(each, line);
 	}
 	pthread_mutex_unlock(&listener->lock);
 	eventfd_write(listener->wake_fd, 1);
 }
 
+void listener_send(struct listener *listener, uint64_t client, json_t *message)
+{
+	deliver(listener, client, 0, message);
+}
+
 void listener_broadcast(struct listener *listener, json_t *message)
 {
-	listener_send(listener, 0, message);
+	deliver(listener, 0, MAX_CLIENTS, message);
+}
+
+void listener_relay(struct listener *listener, json_t *message)
+{
+	deliver(listener, 0, 1, message);
 }
 
 static void finish(struct listener *listener, struct client *client, const char *reason)
@@ -267,9 +288,9 @@ static void make_room(struct listener *listener)
 		finish(listener, quietest, "too many connections");
 }
 
-static void admit(struct listener *listener)
+static void admit(struct listener *listener, int door_fd)
 {
-	int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int fd = accept4(door_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (fd < 0) {
 		listener->accept_after_ns = errno == EAGAIN ? 0 : clock_now_ns() + ACCEPT_PAUSE_NS;
 		return;
@@ -319,8 +340,9 @@ static bool sweep(struct listener *listener)
 
 void listener_poll(struct listener *listener, struct pollfd *others, size_t count, int timeout_ms)
 {
-	struct pollfd fds[MAX_CLIENTS + 2 + MAX_OTHERS];
+	struct pollfd fds[MAX_CLIENTS + DOOR_COUNT + 1 + MAX_OTHERS];
 	size_t clients = listener->count;
+	size_t first_other = clients + DOOR_COUNT + 1;
 	bool accepting = clock_now_ns() >= listener->accept_after_ns;
 
 	pthread_mutex_lock(&listener->lock);
@@ -331,24 +353,27 @@ void listener_poll(struct listener *listener, struct pollfd *others, size_t coun
 					 (short)(POLLIN | (client->output_used ? POLLOUT : 0)), 0};
 	}
 	pthread_mutex_unlock(&listener->lock);
-	fds[clients] = (struct pollfd){accepting ? listener->fd : -1, POLLIN, 0};
-	fds[clients + 1] = (struct pollfd){listener->wake_fd, POLLIN, 0};
+	for (int door = 0; door < DOOR_COUNT; door++)
+		fds[clients + door] =
+			(struct pollfd){accepting ? listener->doors[door] : -1, POLLIN, 0};
+	fds[clients + DOOR_COUNT] = (struct pollfd){listener->wake_fd, POLLIN, 0};
 	for (size_t i = 0; i < count; i++)
-		fds[clients + 2 + i] = (struct pollfd){others[i].fd, others[i].events, 0};
+		fds[first_other + i] = (struct pollfd){others[i].fd, others[i].events, 0};
 
 	if (timeout_ms < 0 && (!accepting || listener_count(listener, ROLE_VISITOR) > 0))
 		timeout_ms = (int)(ACCEPT_PAUSE_NS / NS_PER_MS);
-	poll(fds, clients + 2 + count, timeout_ms);
+	poll(fds, first_other + count, timeout_ms);
 
 	eventfd_t ignored;
 	eventfd_read(listener->wake_fd, &ignored);
 	for (size_t i = 0; i < count; i++)
-		others[i].revents = fds[clients + 2 + i].revents;
+		others[i].revents = fds[first_other + i].revents;
 	for (size_t i = 0; i < clients; i++)
 		if (fds[i].revents & ~POLLOUT)
 			hear(listener, &listener->clients[i]);
-	if (fds[clients].revents && listener->fd >= 0)
-		admit(listener);
+	for (int door = 0; door < DOOR_COUNT; door++)
+		if (fds[clients + door].revents && listener->doors[door] >= 0)
+			admit(listener, listener->doors[door]);
 	if (sweep(listener))
 		listener->hooks.owner_left(listener->hooks.context);
 }

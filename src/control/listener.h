@@ -27,8 +27,9 @@ struct listener_hooks {
 struct listener *listener_new(const struct listener_hooks *hooks);
 void listener_free(struct listener *listener);
 
-/* Accepts the mount's owner and root from now on, or nobody any more. */
-int listener_open(struct listener *listener, dev_t device);
+/* Accepts the mount's owner and root from now on, also on MEETING_FD unless it is negative; or
+ * nobody any more. */
+int listener_open(struct listener *listener, dev_t device, int meeting_fd);
 void listener_shut(struct listener *listener);
 
 /* Takes a connected socket. */
@@ -42,6 +43,7 @@ void listener_poll(struct listener *listener, struct pollfd *others, size_t coun
 /* These take MESSAGE. */
 void listener_send(struct listener *listener, uint64_t client, json_t *message);
 void listener_broadcast(struct listener *listener, json_t *message);
+void listener_relay(struct listener *listener, json_t *message); /* of the owners, only the first */
 
 /* The most bytes that wait to be sent to any one client. */
 size_t listener_backlog(struct listener *listener);

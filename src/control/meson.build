@@ -2,6 +2,7 @@ sources += files(
   'channel.c',
   'detach.c',
   'listener.c',
+  'meeting.c',
   'mounts.c',
   'status_text.c',
 )

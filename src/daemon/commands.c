@@ -2,13 +2,6 @@
 #include "base/text.h"
 #include "daemon/internal.h"
 
-/* From the launcher: its command has ended, or it got a signal. */
-static void command_stop(struct daemon *daemon, uint64_t client, const json_t *message)
-{
-	(void)client;
-	shutdown_begin(daemon, member_is_true(message, "force"));
-}
-
 static void command_unmount(struct daemon *daemon, uint64_t client, const json_t *message)
 {
 	listener_set_role(daemon->listener, client, ROLE_WATCHER);
@@ -65,9 +58,13 @@ static const struct {
 	const char *name;
 	void (*run)(struct daemon *daemon, uint64_t client, const json_t *message);
 } commands[] = {
-	{"status", command_status},       {"inject", command_inject},
-	{"trace-start", recording_start}, {"trace-stop", recording_stop},
-	{"mark", recording_mark},         {"stop", command_stop},
+	{"status", command_status},
+	{"inject", command_inject},
+	{"trace-start", recording_start},
+	{"trace-stop", recording_stop},
+	{"mark", recording_mark},
+	{"stop", crew_leave},
+	{"join", crew_join},
 	{"unmount", command_unmount},
 };
 

@@ -6,17 +6,19 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include "base/launch.h"
 #include "base/text.h"
 #include "daemon/internal.h"
 
 #define LAUNCHER_FD 3
+#define MEETING_FD 4
 #define RELAY_BACKLOG MIB
 #define FAREWELL_NS (300 * NS_PER_MS)
 
 static void relay(struct daemon *daemon, const char *lines, size_t length)
 {
-	listener_broadcast(daemon->listener,
-			   json_pack("{s:s,s:s%}", "event", "log", "text", lines, length));
+	listener_relay(daemon->listener,
+		       json_pack("{s:s,s:s%}", "event", "log", "text", lines, length));
 }
 
 static void write_log(void *context, const char *lines, size_t length)
@@ -84,6 +86,12 @@ static void take_signal(struct daemon *daemon, int signal_fd)
 	shutdown_begin(daemon, now_ns - daemon->signalled_ns > REPEATED_SIGNAL_NS);
 }
 
+json_t *daemon_ready_event(const struct daemon *daemon)
+{
+	return json_pack("{s:s,s:i,s:o}", "event", "ready", "pid", getpid(), "mount",
+			 hex_json(daemon->estate->point));
+}
+
 static void take_event(struct daemon *daemon, struct server_state *known)
 {
 	eventfd_t ignored;
@@ -92,9 +100,7 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 	struct server_state state = server_state(daemon->server);
 	if (state.ready && !known->ready) {
 		log_flush(daemon->log, FAREWELL_NS);
-		listener_broadcast(daemon->listener,
-				   json_pack("{s:s,s:o}", "event", "ready", "mount",
-					     hex_json(daemon->estate->point)));
+		listener_broadcast(daemon->listener, daemon_ready_event(daemon));
 	}
 	if (state.aborting && !known->aborting) {
 		listener_broadcast(daemon->listener, json_pack("{s:s}", "event", "abort"));
@@ -114,7 +120,7 @@ static void serve(struct daemon *daemon, int signal_fd)
 	struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {daemon->event_fd, POLLIN, 0}};
 
 	while (!daemon->done) {
-		listener_poll(daemon->listener, fds, COUNT_OF(fds), -1);
+		listener_poll(daemon->listener, fds, COUNT_OF(fds), crew_check_linger(daemon));
 		if (fds[0].revents)
 			take_signal(daemon, signal_fd);
 		if (fds[1].revents)
@@ -135,6 +141,7 @@ static bool tear_down(struct daemon *daemon)
 	fs_free(daemon->fs);
 	tracer_free(daemon->tracer);
 	backing_engine_destroy(&daemon->engine);
+	json_decref(daemon->crew.terms);
 	return true;
 }
 
@@ -148,7 +155,7 @@ static void say_farewell(struct daemon *daemon)
 }
 
 /* Whoever reads the launcher's output must not be kept waiting by a daemon that is stuck. */
-static void leave_launcher(int socket)
+static void leave_launcher(int socket, int *meeting_fd)
 {
 	sigset_t all;
 
@@ -157,9 +164,12 @@ static void leave_launcher(int socket)
 	signal(SIGCHLD, SIG_DFL);
 	prctl(PR_SET_NAME, "flowfs");
 
-	dup2(socket, LAUNCHER_FD);
-	fcntl(LAUNCHER_FD, F_SETFD, FD_CLOEXEC);
-	closefrom(LAUNCHER_FD + 1);
+	/* Out of the way first, since either may have the other's new number. */
+	int meeting = fcntl(*meeting_fd, F_DUPFD, MEETING_FD + 1);
+	dup3(fcntl(socket, F_DUPFD, MEETING_FD + 1), LAUNCHER_FD, O_CLOEXEC);
+	*meeting_fd = meeting < 0 ? -1 : dup3(meeting, MEETING_FD, O_CLOEXEC);
+	closefrom(MAX(LAUNCHER_FD, *meeting_fd) + 1);
+
 	int null = open("/dev/null", O_RDWR);
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		dup2(null, fd);
@@ -185,7 +195,9 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 		.plan = *plan, .config = plan->config, .log_fd = -1, .started_ns = clock_now_ns()};
 	struct error error;
 
-	leave_launcher(socket);
+	leave_launcher(socket, &daemon.plan.meeting_fd);
+	daemon.crew = (struct crew){.terms = crew_terms(plan),
+				    .expected = plan->for_run ? launch_local_size() : 0};
 	daemon.estate = guardian_start();
 	daemon.listener =
 		listener_new(&(struct listener_hooks){commands_handle, owner_left, &daemon});
@@ -222,6 +234,7 @@ int daemon_spawn(const struct daemon_plan *plan, struct error *error)
 	AUTO_CLOSE int ours = pair[0];
 	AUTO_CLOSE int theirs = pair[1];
 	fflush(NULL);
+	pid_t parent = getppid();
 	pid_t child = fork();
 	if (child < 0)
 		return error_set(error, -errno, "cannot start the daemon: %s", strerror(errno));
@@ -229,6 +242,7 @@ int daemon_spawn(const struct daemon_plan *plan, struct error *error)
 	/* Twice, so that the daemon is nobody's child to wait for. */
 	if (child == 0) {
 		setsid();
+		launch_unbind(parent);
 		if (fork() == 0)
 			daemon_main(plan, theirs);
 		_exit(EXIT_SUCCESS);

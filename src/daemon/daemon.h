@@ -14,6 +14,7 @@ struct daemon_plan {
 	const char *mountpoint;
 	enum role launcher; /* an owner if the mount is to end with the process that starts it */
 	bool for_run;
+	int meeting_fd; /* the listening socket of meeting_attend(), or -1 */
 };
 
 /*
@@ -21,7 +22,10 @@ struct daemon_plan {
  * socket connected to it. Call it before the process has threads. The daemon sends:
  *
  *   starting  pid, step: what it is about to do, which may hang
- *   ready     mount
+ *   ready     pid, mount
+ *   occupied  mount: a live mount is there already, which a run may join; an error follows
+ *   left      failed: the mount goes on for other runs
+ *   speaker   this client is the one to print the summary
  *   error     text; if it comes before "ready", the daemon has given up
  *   log       text: whole lines
  *   abort     a deadline was missed under --on-timeout abort
@@ -29,3 +33,6 @@ struct daemon_plan {
  *             pieces
  */
 int daemon_spawn(const struct daemon_plan *plan, struct error *error);
+
+/* What two runs must agree on to share a daemon. */
+json_t *crew_terms(const struct daemon_plan *plan);

@@ -6,7 +6,16 @@
 #include "fs/fs.h"
 #include "serve/server.h"
 
+struct crew {
+	json_t *terms;
+	unsigned expected; /* runs on this host, if their launcher says */
+	unsigned joined;   /* besides the first */
+	uint64_t lingerer; /* the client that waits to be the last one out */
+	int64_t linger_until_ns;
+};
+
 struct daemon {
+	struct crew crew;
 	struct daemon_plan plan;
 	const struct config *config;
 	struct estate *estate;
@@ -41,6 +50,13 @@ void daemon_tell(struct daemon *daemon, const char *format, ...) PRINTF_LIKE(2, 
 
 /* For what has been logged already: shows it to the clients if the log is a file. */
 void daemon_echo(struct daemon *daemon, const char *text);
+
+json_t *daemon_ready_event(const struct daemon *daemon);
+
+/* crew.c. The last returns the milliseconds until it is to be called again, or -1. */
+void crew_join(struct daemon *daemon, uint64_t client, const json_t *message);
+void crew_leave(struct daemon *daemon, uint64_t client, const json_t *message);
+int crew_check_linger(struct daemon *daemon);
 
 /* startup.c */
 int startup_run(struct daemon *daemon, struct error *error);

@@ -1,5 +1,6 @@
 sources += files(
   'commands.c',
+  'crew.c',
   'daemon.c',
   'guardian.c',
   'recording.c',

@@ -275,6 +275,7 @@ static void *shut_down(void *argument)
 
 	json_t *event = finish_trace(daemon);
 	log_flush(daemon->log, GRACE_NS);
+	listener_relay(daemon->listener, json_pack("{s:s}", "event", "speaker"));
 	listener_broadcast(daemon->listener, event);
 
 	int event_fd = daemon->event_fd;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "control/detach.h"
 #include "daemon/internal.h"
+#include "trace/sink.h"
 
 #define MAX_FD_CACHE 1024
 #define MIN_OPEN_FILES 128
@@ -89,6 +90,10 @@ static int clear_mountpoint(struct daemon *daemon, struct error *error)
 
 	while (mounts_find_flowfs(daemon->plan.mountpoint, &entry, &ignored) == 0) {
 		int r = detach_if_dead(&entry, error);
+		if (r == -EALREADY)
+			listener_broadcast(daemon->listener,
+					   json_pack("{s:s,s:o}", "event", "occupied", "mount",
+						     hex_json(entry.point)));
 		if (r < 0)
 			return r;
 		daemon_tell(daemon, "removed a dead flowfs mount from %s", entry.point);
@@ -149,6 +154,30 @@ static int open_log(struct daemon *daemon, struct error *error)
 	return 0;
 }
 
+/* A trace that names a directory gets a file of its own there, for each host and run. */
+static int name_trace(struct daemon *daemon, struct error *error)
+{
+	struct config *config = daemon->plan.config;
+	bool slash = config->trace[strlen(config->trace) - 1] == '/';
+	char path[PATH_MAX];
+	struct stat found;
+
+	if (!sink_expand(path, sizeof(path), config->trace, tracer_host(daemon->tracer)))
+		return 0;
+	if (slash && mkdir(path, 0777) < 0 && errno != EEXIST)
+		return error_set(error, -errno, "cannot create the trace directory '%s': %s", path,
+				 strerror(errno));
+	if (stat(path, &found) < 0 || !S_ISDIR(found.st_mode))
+		return 0;
+
+	char started[32];
+	struct tm utc;
+	strftime(started, sizeof(started), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &utc));
+	snprintf(path, sizeof(path), "%s%sflowfs-%%h-%s-%%p.jsonl", config->trace, slash ? "" : "/",
+		 started);
+	return config_set(config, "trace", path, error);
+}
+
 /* Before mounting, so that a trace inside the directory does not pass through the mount. */
 static int start_trace(struct daemon *daemon, const char *cwd, struct error *error)
 {
@@ -157,12 +186,15 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 	daemon->tracer = tracer_new(daemon->log, &daemon->estate->trace);
 	if (!daemon->tracer)
 		return error_set(error, -ENOMEM, "cannot start the tracer: out of memory");
-	if (config->no_trace)
-		return 0;
+
+	announce(daemon, "creating the trace", config->trace);
+	bool untraced = config->no_trace;
+	int r = name_trace(daemon, error);
+	daemon->plan.config->no_trace = untraced;
+	if (r < 0 || untraced)
+		return r;
 
 	AUTO_JSON json_t *header = status_describe_mount(daemon);
-	announce(daemon, "creating the trace", config->trace);
-
 	struct trace_settings settings = recording_settings(config);
 	settings.directory_fd = AT_FDCWD;
 	settings.directory_name = cwd;
@@ -197,7 +229,7 @@ static int start_serving(struct daemon *daemon, struct error *error)
 		return r;
 
 	fs_set_own_device(daemon->fs, daemon->estate->device);
-	r = listener_open(daemon->listener, daemon->estate->device);
+	r = listener_open(daemon->listener, daemon->estate->device, daemon->plan.meeting_fd);
 	if (r < 0)
 		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
 	if (chdir("/") < 0)

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/launch.h"
 #include "base/proc.h"
 #include "base/text.h"
 
@@ -46,16 +47,6 @@ struct callers {
 	struct process_slot processes[SLOTS];
 };
 
-/* SLURM_PROCID is last, because the ranks of an mpirun inside a Slurm job all inherit it. */
-static const char *const rank_variables[] = {
-	"OMPI_COMM_WORLD_RANK", "PMIX_RANK",    "PMI_RANK", "PALS_RANKID",
-	"FLUX_TASK_RANK",       "SLURM_PROCID", NULL,
-};
-
-static const char *const job_variables[] = {
-	"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "PMIX_NAMESPACE", NULL,
-};
-
 struct callers *callers_new(struct tracer *tracer)
 {
 	/* Zeroed memory holds unlocked mutexes, and stays untouched until a slot is used. */
@@ -71,38 +62,6 @@ struct callers *callers_new(struct tracer *tracer)
 void callers_free(struct callers *callers)
 {
 	free(callers);
-}
-
-static const char *first_value(const char *environment, size_t size, const char *const *names)
-{
-	for (; *names; names++) {
-		size_t length = strlen(*names);
-
-		for (const char *at = environment; at < environment + size; at += strlen(at) + 1)
-			if (strncmp(at, *names, length) == 0 && at[length] == '=' && at[length + 1])
-				return at + length + 1;
-	}
-	return "";
-}
-
-static int32_t parse_count(const char *text, int32_t otherwise)
-{
-	char *end;
-	long number = strtol(text, &end, 10);
-
-	return *text && !*end && number >= 0 && number <= INT32_MAX ? (int32_t)number : otherwise;
-}
-
-static void read_environment(pid_t tid, struct record_process *process)
-{
-	AUTO_FREE char *environment = NULL;
-	ssize_t size = proc_read(tid, "environ", &environment);
-	if (size < 0)
-		return;
-
-	process->rank = parse_count(first_value(environment, size, rank_variables), NO_RANK);
-	snprintf(process->job, sizeof(process->job), "%s",
-		 first_value(environment, size, job_variables));
 }
 
 /* A hash of the start time, and of the addresses of the code and the stack. */
@@ -182,7 +141,7 @@ static bool find_program(struct callers *callers, pid_t tid, bool cautious,
 	proc_read_line(pid, "comm", process->comm, sizeof(process->comm));
 	if (!cautious) {
 		program->stamp = read_stamp(pid);
-		read_environment(tid, process);
+		launch_describe(tid, process);
 	}
 	remember_program(callers, program);
 	return true;

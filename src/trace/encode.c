@@ -383,6 +383,8 @@ size_t encode_process(char *out, const struct encoder *encoder,
 	at = put_unsigned(KEY(at, "uid"), process->uid);
 	if (process->rank != NO_RANK)
 		at = put_signed(KEY(at, "rank"), process->rank);
+	if (process->world_size > 0)
+		at = put_signed(KEY(at, "world_size"), process->world_size);
 	if (process->job[0])
 		at = put_string(KEY(at, "job"), process->job, sizeof(process->job));
 	return finish(out, at);

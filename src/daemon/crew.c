@@ -1,0 +1,103 @@
+/* The `flowfs run`s that share this daemon. The mount lasts until the last of them has left. */
+#include "base/text.h"
+#include "daemon/internal.h"
+
+/* A rank with little to do can end before its neighbours have started. */
+#define LINGER_NS (3 * NS_PER_S)
+
+json_t *crew_terms(const struct daemon_plan *plan)
+{
+	char directory[PATH_MAX] = "";
+	json_t *terms = config_to_json(plan->config);
+
+	path_tidy(plan->directory, directory);
+	if (plan->config->mountpoint)
+		json_object_set_new(terms, "DIR", printable_json(directory));
+	json_object_del(terms, "mountpoint");
+	return terms;
+}
+
+static void name_conflicts(json_t *ours, json_t *theirs, char *text, size_t size)
+{
+	AUTO_JSON json_t *all = json_copy(ours);
+	const char *name;
+	json_t *ignored;
+
+	json_object_update(all, theirs);
+	json_object_foreach(all, name, ignored) {
+		if (json_equal(json_object_get(ours, name), json_object_get(theirs, name)))
+			continue;
+
+		AUTO_FREE char *mine = json_dumps(json_object_get(ours, name), JSON_ENCODE_ANY);
+		AUTO_FREE char *yours = json_dumps(json_object_get(theirs, name), JSON_ENCODE_ANY);
+		text_append(text, size, "%s%s%s is %s there and %s here", *text ? "; " : "",
+			    strcmp(name, "DIR") == 0 ? "" : "--", name, mine ? mine : "unset",
+			    yours ? yours : "unset");
+	}
+}
+
+static void dismiss(struct daemon *daemon, uint64_t client)
+{
+	listener_send(daemon->listener, client,
+		      json_pack("{s:s,s:I}", "event", "left", "failed",
+				(json_int_t)server_state(daemon->server).failed));
+	listener_set_role(daemon->listener, client, ROLE_VISITOR);
+}
+
+void crew_join(struct daemon *daemon, uint64_t client, const json_t *message)
+{
+	struct crew *crew = &daemon->crew;
+	char conflicts[2 * KIB] = "";
+	char refusal[2 * PATH_MAX];
+
+	/* It tries again when we have gone. */
+	if (daemon->stopping)
+		return;
+
+	name_conflicts(crew->terms, json_object_get(message, "terms"), conflicts,
+		       sizeof(conflicts));
+	if (!daemon->plan.for_run || *conflicts) {
+		snprintf(refusal, sizeof(refusal), "flowfs is already mounted on %s%s%s",
+			 daemon->estate->point,
+			 daemon->plan.for_run ? " by a run with other options: " : "",
+			 daemon->plan.for_run ? conflicts : "");
+		listener_send(daemon->listener, client, event_error(refusal));
+		return;
+	}
+
+	crew->joined++;
+	listener_set_role(daemon->listener, client, ROLE_OWNER);
+	listener_send(daemon->listener, client, daemon_ready_event(daemon));
+	if (crew->lingerer)
+		dismiss(daemon, crew->lingerer);
+	crew->lingerer = 0;
+}
+
+void crew_leave(struct daemon *daemon, uint64_t client, const json_t *message)
+{
+	struct crew *crew = &daemon->crew;
+
+	if (!daemon->stopping && listener_count(daemon->listener, ROLE_OWNER) > 1) {
+		dismiss(daemon, client);
+	} else if (!daemon->stopping && crew->joined + 1 < crew->expected &&
+		   !member_is_true(message, "signalled")) {
+		crew->lingerer = client;
+		crew->linger_until_ns = clock_now_ns() + LINGER_NS;
+	} else {
+		crew->lingerer = 0;
+		shutdown_begin(daemon, member_is_true(message, "force"));
+	}
+}
+
+int crew_check_linger(struct daemon *daemon)
+{
+	struct crew *crew = &daemon->crew;
+	int64_t left_ns = crew->linger_until_ns - clock_now_ns();
+
+	if (crew->lingerer && left_ns > 0)
+		return (int)howmany(left_ns, NS_PER_MS);
+	if (crew->lingerer)
+		shutdown_begin(daemon, false);
+	crew->lingerer = 0;
+	return -1;
+}
