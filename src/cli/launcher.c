@@ -10,6 +10,7 @@
 #include "control/meeting.h"
 
 #define EXIT_PATIENCE_NS (400 * NS_PER_MS)
+#define MEETING_TRIES 300
 #define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
 
 /* The descriptor comes by value, since a log that is stuck outlives the launcher. */
@@ -161,12 +162,15 @@ static void join(struct launcher *launcher, const struct daemon_plan *plan, int6
 /* Returns a listening socket if it falls to us to start the daemon, or else -1. */
 static int meet(struct launcher *launcher, const struct daemon_plan *plan, int64_t until_ns)
 {
+	unsigned refusals = 0;
+
 	while (!launcher->ready && !launcher->refused && !launcher->signals &&
 	       clock_now_ns() < until_ns) {
 		bool first = false;
 		int fd = meeting_attend(plan->mountpoint, &first);
 
-		if (fd == -EAGAIN) {
+		/* A killed daemon with a stuck thread keeps the name, and never answers. */
+		if (fd == -EAGAIN && refusals++ < MEETING_TRIES) {
 			launcher_wait(launcher, clock_now_ns() + NS_PER_MS);
 		} else if (first || fd < 0) {
 			launcher->started_daemon = true;
