@@ -16,6 +16,7 @@ enum {
 };
 
 int cli_check(int argc, char **argv);
+int cli_doctor(int argc, char **argv);
 int cli_export(int argc, char **argv);
 int cli_mount(int argc, char **argv);
 int cli_report(int argc, char **argv);

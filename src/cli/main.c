@@ -34,6 +34,8 @@ static const struct subcommand {
 	{"export", cli_export,
 	 "--format perfetto|dftracer|csv|fio --output FILE [FILTERS] TRACE...",
 	 "Convert traces for a timeline viewer, a spreadsheet or a replay."},
+	{"doctor", cli_doctor, "[DIR]",
+	 "Try what this machine allows, and say how to mend the rest."},
 };
 
 static const struct subcommand *find(const char *name)
