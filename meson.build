@@ -25,10 +25,11 @@ add_project_arguments(
 )
 
 includes = include_directories('include', 'src')
+uring = dependency('liburing', version: '>= 2.3', include_type: 'system')
 libraries = [
   dependency('threads'),
   dependency('fuse3', version: '>= 3.14', include_type: 'system'),
-  dependency('liburing', version: '>= 2.3', include_type: 'system'),
+  uring,
   dependency('jansson', version: '>= 2.14', include_type: 'system'),
   dependency('zlib', include_type: 'system'),
   dependency('libzstd', version: '>= 1.4', include_type: 'system'),
@@ -57,6 +58,26 @@ core_dependency = declare_dependency(
   dependencies: libraries,
 )
 
-executable('flowfs', 'src/cli/main.c', dependencies: core_dependency, install: true)
+executable(
+  'flowfs',
+  'src/cli/main.c',
+  c_args: '-DLIBURING_BUILT_WITH="@0@"'.format(uring.version()),
+  dependencies: core_dependency,
+  install: true,
+)
+
+# Not where bash-completion's pkg-config file says: that is outside a prefix in a home directory.
+install_data(
+  'conf/completion.bash',
+  rename: 'flowfs',
+  install_dir: get_option('datadir') / 'bash-completion/completions',
+)
+install_man('docs/flowfs.1')
+
+# Side by side as they are here, so that the links between them hold.
+shared = get_option('datadir') / 'flowfs'
+install_data('README.md', install_dir: shared)
+install_subdir('conf', exclude_files: 'completion.bash', install_dir: shared)
+install_subdir('docs', exclude_files: 'flowfs.1', install_dir: shared)
 
 subdir('tests/unit')

@@ -1,5 +1,11 @@
 #include <fcntl.h>
+#include <fuse_lowlevel.h>
+#include <jansson.h>
+#include <liburing.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <zlib.h>
+#include <zstd.h>
 
 #include "base/text.h"
 #include "cli/cli.h"
@@ -72,6 +78,29 @@ static void print_overview(FILE *out)
 	fputs("\nEach takes --help. flowfs --version prints the version.\n", out);
 }
 
+static void print_version(void)
+{
+	printf("flowfs " FLOWFS_VERSION "\nlibfuse %s\n", fuse_pkgversion());
+#ifdef IO_URING_VERSION_MAJOR
+	printf("liburing %d.%d\n", io_uring_major_version(), io_uring_minor_version());
+#else
+	/* Before 2.4 the library cannot be asked. */
+	puts("liburing " LIBURING_BUILT_WITH " (at build time)");
+#endif
+	printf("jansson %s\nzlib %s\nzstd %s\n", jansson_version_str(), zlibVersion(),
+	       ZSTD_versionString());
+}
+
+/* mount.fuse3 runs "flowfs DIR POINT -o LIST". "flowfs monut DIR -o ro" has that shape too. */
+static bool is_from_mount_helper(int argc, char **argv)
+{
+	struct stat source;
+
+	if (argc != 5 || strcmp(argv[3], "-o") != 0)
+		return false;
+	return strchr(argv[1], '/') || (stat(argv[1], &source) == 0 && S_ISDIR(source.st_mode));
+}
+
 static int refuse(const char *name)
 {
 	char names[256] = "";
@@ -99,7 +128,7 @@ int main(int argc, char **argv)
 
 	const char *name = argv[1];
 	if (strcmp(name, "--version") == 0 || strcmp(name, "-V") == 0) {
-		puts("flowfs " FLOWFS_VERSION);
+		print_version();
 		return EXIT_SUCCESS;
 	}
 	if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
@@ -112,6 +141,9 @@ int main(int argc, char **argv)
 	}
 
 	const struct subcommand *subcommand = find(name);
+	if (!subcommand && is_from_mount_helper(argc, argv))
+		return cli_mount(argc, argv);
+
 	int status = subcommand ? subcommand->run(argc - 1, argv + 1) : refuse(name);
 	if (fflush(stdout) != 0 || ferror(stdout))
 		return cli_fail(EXIT_FAILURE, "cannot write to standard output: %s",

@@ -27,6 +27,25 @@ static int refuse_item(const char *item, size_t length, const char *source, stru
 	return -EINVAL;
 }
 
+/* These speak to mount(8) or systemd, or of access times, which the backing filesystem keeps. */
+static bool is_fstab_word(const char *item, size_t length)
+{
+	static const char *const words[] = {
+		"defaults",    "auto",          "noauto",   "user",       "nouser",   "users",
+		"owner",       "group",         "nofail",   "_netdev",    "relatime", "norelatime",
+		"strictatime", "nostrictatime", "diratime", "nodiratime", "lazytime", "nolazytime",
+	};
+	static const char *const prefixes[] = {"x-", "X-", "comment=", "user="};
+
+	for (size_t i = 0; i < COUNT_OF(words); i++)
+		if (text_equals(item, length, words[i]))
+			return true;
+	for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+		if (strncmp(item, prefixes[i], strlen(prefixes[i])) == 0)
+			return true;
+	return false;
+}
+
 /* Adds the item of a -o list that *LIST points to, and moves *LIST to its end. */
 static int add_item(struct layer *layer, const struct option_row *list_row, const char **list,
 		    const char *source, struct error *error)
@@ -35,7 +54,7 @@ static int add_item(struct layer *layer, const struct option_row *list_row, cons
 
 	*list += strcspn(item, ",");
 	size_t length = text_trim(&item, (size_t)(*list - item));
-	if (length == 0)
+	if (length == 0 || is_fstab_word(item, length))
 		return 0;
 	if (option_is_for_kernel(item, length))
 		return append(layer, list_row, item, length, source, error);
