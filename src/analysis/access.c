@@ -139,6 +139,24 @@ const struct pattern *access_finish(struct access *access)
 	return access->patterns;
 }
 
+void access_merge(struct access *into, struct access *from)
+{
+	const struct pattern *part = access_finish(from);
+
+	for (size_t i = 0; i < COUNT_OF(into->patterns); i++, part++) {
+		struct pattern *pattern = &into->patterns[i];
+
+		pattern->transfers += part->transfers;
+		pattern->sequential += part->sequential;
+		pattern->strided += part->strided;
+		pattern->random += part->random;
+		pattern->small += part->small;
+		pattern->misaligned += part->misaligned;
+		for (size_t power = 0; power < COUNT_OF(pattern->sizes); power++)
+			pattern->sizes[power] += part->sizes[power];
+	}
+}
+
 void access_add(struct access *access, const struct entry *entry)
 {
 	if (entry->ret <= 0 || entry->offset < 0 || entry->offset > INT64_MAX / 2)

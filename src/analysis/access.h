@@ -31,4 +31,7 @@ void access_add(struct access *access, const struct entry *entry);
 /* Counts what is still held back, and returns the patterns of reads and of writes. */
 const struct pattern *access_finish(struct access *access);
 
+/* Finishes FROM, and adds its patterns. */
+void access_merge(struct access *into, struct access *from);
+
 json_t *pattern_to_json(const struct pattern *pattern);

@@ -297,6 +297,22 @@ static void judge(struct check *check, const json_t *warnings)
 		judge_hang(check, intern_at(&check->hangs, i));
 }
 
+/* The reader's warnings about the set as a run. They are guesses, and so no findings. */
+static json_t *list_doubts(const json_t *warnings)
+{
+	json_t *doubts = json_array();
+
+	for (size_t i = 0; i < json_array_size(warnings); i++) {
+		json_t *warning = json_array_get(warnings, i);
+		const char *kind = member_text(warning, "kind");
+
+		if (strcmp(kind, "missing_ranks") == 0 || strcmp(kind, "mixed_jobs") == 0 ||
+		    strcmp(kind, "clock") == 0)
+			json_array_append(doubts, warning);
+	}
+	return doubts;
+}
+
 static void check_free(struct check *check)
 {
 	for (size_t i = 0; i < check->pieces.count; i++) {
@@ -332,10 +348,11 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 
 	judge(&check, traces_warnings(traces));
 	*verdict = json_pack(
-		"{s:b,s:I,s:I,s:O,s:O,s:o,s:o}", "ok", json_object_size(check.counts) == 0,
+		"{s:b,s:I,s:I,s:O,s:O,s:o,s:o,s:o}", "ok", json_object_size(check.counts) == 0,
 		"traces", (json_int_t)check.pieces.count, "requests", (json_int_t)check.requests,
 		"findings", check.findings, "finding_counts", check.counts, "coverage",
-		coverage_json(&check.coverage), "ior_posix", coverage_ior_json(&check.coverage));
+		coverage_json(&check.coverage), "ior_posix", coverage_ior_json(&check.coverage),
+		"warnings", list_doubts(traces_warnings(traces)));
 	return *verdict ? 0 : error_set(error, -ENOMEM, "out of memory");
 }
 

@@ -9,6 +9,17 @@ void histogram_add(struct histogram *histogram, int64_t value)
 	histogram->buckets[histogram_bucket(value)]++;
 }
 
+void histogram_merge(struct histogram *into, const struct histogram *from)
+{
+	if (from->count == 0)
+		return;
+	into->min = into->count ? MIN(into->min, from->min) : from->min;
+	into->max = MAX(into->max, from->max);
+	into->count += from->count;
+	for (unsigned i = histogram_bucket(from->min); i <= histogram_bucket(from->max); i++)
+		into->buckets[i] += from->buckets[i];
+}
+
 static int64_t middle_of(unsigned bucket)
 {
 	if (bucket < 2 * HISTOGRAM_OCTAVE)

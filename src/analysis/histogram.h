@@ -27,6 +27,7 @@ static inline unsigned histogram_bucket(int64_t value)
 }
 
 void histogram_add(struct histogram *histogram, int64_t value);
+void histogram_merge(struct histogram *into, const struct histogram *from);
 
 /* The smallest value that PERCENT of all are at most. */
 int64_t histogram_percentile(const struct histogram *histogram, unsigned percent);

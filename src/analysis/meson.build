@@ -14,6 +14,7 @@ sources += files(
   'story.c',
   'stragglers.c',
   'summary.c',
+  'summary_merge.c',
   'timeline.c',
   'trouble.c',
   'words.c',

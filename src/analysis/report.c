@@ -217,7 +217,7 @@ int report_build(struct traces *traces, const struct filter *filter, json_t **re
 
 	if (!summary)
 		return r;
-	r = traces_read(traces, filter, summary_add, summary, error);
+	r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing, error);
 	*report = r < 0 ? NULL : summary_to_json(summary);
 	summary_free(summary);
 	if (!*report)

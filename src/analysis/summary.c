@@ -7,7 +7,6 @@
 #include "base/sort.h"
 
 #define MAX_OP_NAMES 256
-#define MAX_MARKS 10000
 
 /* 36 years: later times and longer durations are cut to it. */
 #define LONGEST_NS (INT64_C(1) << 60)
@@ -83,26 +82,47 @@ static enum kind kind_of(const struct entry *entry)
 	return entry->wait ? KIND_LOCK_WAIT : KIND_META;
 }
 
-static struct op_sum *find_op(struct summary *summary, const struct entry *entry)
+struct op_sum *summary_op(struct summary *summary, int op, const char *name)
 {
-	if (entry->op >= 0 && summary->known_ops[entry->op])
-		return summary->known_ops[entry->op];
-
-	const char *name = entry->op_name;
-	if (!name || (entry->op < 0 && summary->ops.count >= MAX_OP_NAMES))
+	if (op >= 0 && summary->known_ops[op])
+		return summary->known_ops[op];
+	if (!name || (op < 0 && summary->ops.count >= MAX_OP_NAMES))
 		name = "unknown";
 
 	struct op_sum *sum = intern_get(&summary->ops, name, strlen(name));
 	if (sum)
-		sum->op = entry->op;
-	if (entry->op >= 0)
-		summary->known_ops[entry->op] = sum;
+		sum->op = op;
+	if (op >= 0)
+		summary->known_ops[op] = sum;
 	return sum;
+}
+
+struct party *summary_host(struct summary *summary, const char *name)
+{
+	struct party *host = intern_get(&summary->hosts, name, strlen(name));
+
+	if (host) {
+		host->rank = ENTRY_ABSENT;
+		host->host = (uint32_t)intern_number(host);
+	}
+	return host;
+}
+
+struct party *summary_rank(struct summary *summary, const struct party *host, int32_t number)
+{
+	const uint32_t key[] = {number, host->host};
+	struct party *rank = intern_get(&summary->ranks, key, sizeof(key));
+
+	if (rank) {
+		rank->rank = number;
+		rank->host = host->host;
+	}
+	return rank;
 }
 
 static int add_to_op(struct summary *summary, const struct entry *entry, const struct tally *one)
 {
-	struct op_sum *sum = find_op(summary, entry);
+	struct op_sum *sum = summary_op(summary, entry->op, entry->op_name);
 	int64_t dur_ns = one->last_ns - one->first_ns;
 	if (!sum)
 		return -ENOMEM;
@@ -119,21 +139,16 @@ static int add_to_op(struct summary *summary, const struct entry *entry, const s
 static int add_to_parties(struct summary *summary, const struct entry *entry,
 			  const struct tally *one)
 {
-	struct party *host = intern_get(&summary->hosts, entry->host, strlen(entry->host));
+	struct party *host = summary_host(summary, entry->host);
 	if (!host)
 		return -ENOMEM;
-	host->rank = ENTRY_ABSENT;
-	host->host = (uint32_t)intern_number(host);
 	tally_merge(&host->kinds[kind_of(entry)], one);
 	if (entry->rank < 0)
 		return 0;
 
-	const uint32_t key[] = {entry->rank, host->host};
-	struct party *rank = intern_get(&summary->ranks, key, sizeof(key));
+	struct party *rank = summary_rank(summary, host, entry->rank);
 	if (!rank)
 		return -ENOMEM;
-	rank->rank = entry->rank;
-	rank->host = host->host;
 	tally_merge(&rank->kinds[kind_of(entry)], one);
 	return 0;
 }
@@ -217,6 +232,13 @@ static void add_header(struct summary *summary, const struct entry *entry)
 int summary_add(void *context, const struct entry *entry)
 {
 	struct summary *summary = context;
+
+	/* A trace without a header must not take the settings of the one before it. */
+	if (entry->trace != summary->trace) {
+		summary->trace = entry->trace;
+		summary->cached = false;
+		summary->trouble.categories = CATEGORIES_ALL;
+	}
 
 	int r = trouble_add(&summary->trouble, entry);
 	if (r < 0 || entry->type == RECORD_OP)

@@ -5,8 +5,10 @@
 #include "analysis/histogram.h"
 #include "analysis/timeline.h"
 #include "analysis/trouble.h"
+#include "reader/traces.h"
 
 #define SLOWEST 20
+#define MAX_MARKS 10000
 
 enum kind {
 	KIND_READ,
@@ -61,7 +63,8 @@ struct summary {
 	struct access *access;
 	struct trouble trouble;
 
-	bool cached; /* the current trace's reads are the kernel's, and not the application's */
+	uint64_t trace; /* the current one */
+	bool cached;    /* the current trace's reads are the kernel's, and not the application's */
 	uint64_t dropped;
 	uint64_t injected;
 	json_t *traces;
@@ -73,6 +76,12 @@ struct summary {
 struct summary *summary_new(int64_t origin_us);
 void summary_free(struct summary *summary);
 int summary_add(void *context, const struct entry *entry);
+extern const struct sharing summary_sharing;
+
+/* These add what is new, and return null without memory. */
+struct op_sum *summary_op(struct summary *summary, int op, const char *name);
+struct party *summary_host(struct summary *summary, const char *name);
+struct party *summary_rank(struct summary *summary, const struct party *host, int32_t number);
 
 void tally_merge(struct tally *into, const struct tally *from);
 

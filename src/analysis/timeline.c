@@ -49,6 +49,14 @@ void timeline_add(struct timeline *timeline, int64_t start_ns, int64_t dur_ns, u
 	}
 }
 
+void timeline_merge(struct timeline *into, struct timeline *from)
+{
+	while (into->widenings != from->widenings)
+		widen(into->widenings < from->widenings ? into : from);
+	for (size_t i = 0; i < TIMELINE_SLOTS; i++)
+		pour(&into->slots[i], from->slots[i]);
+}
+
 int64_t timeline_active_ns(const struct timeline *timeline)
 {
 	int64_t active_ns = 0;

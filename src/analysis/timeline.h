@@ -22,6 +22,9 @@ int64_t timeline_step_ns(const struct timeline *timeline);
 /* The bytes are spread evenly over the request's time. */
 void timeline_add(struct timeline *timeline, int64_t start_ns, int64_t dur_ns, uint64_t bytes);
 
+/* Widens the finer of the two first. */
+void timeline_merge(struct timeline *into, struct timeline *from);
+
 /* From the first start to the last end, less the pauses between phases. */
 int64_t timeline_active_ns(const struct timeline *timeline);
 

@@ -199,6 +199,46 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 	}
 }
 
+static int merge_errors(struct trouble *into, const struct trouble *from)
+{
+	for (size_t i = 0; i < from->errors.count; i++) {
+		const struct error_kind *part = intern_at(&from->errors, i);
+		size_t length;
+		const char *key = intern_key(&from->errors, part, &length);
+
+		if (into->errors.count >= MAX_ERROR_KINDS &&
+		    !intern_find(&into->errors, key, length))
+			continue;
+
+		struct error_kind *kind = intern_get(&into->errors, key, length);
+		if (!kind)
+			return -ENOMEM;
+		if (kind->count == 0)
+			kind->first = json_incref(part->first);
+		kind->count += part->count;
+	}
+	return 0;
+}
+
+int trouble_merge(struct trouble *into, const struct trouble *from)
+{
+	into->timeout_count += from->timeout_count;
+	for (size_t i = 0; i < from->watched.count; i++) {
+		const struct watched *part = intern_at(&from->watched, i);
+
+		if (into->watched.count >= MAX_WATCHED * (part->timed_out ? 2 : 1))
+			continue;
+
+		struct watched *watched = intern_counterpart(&into->watched, &from->watched, i);
+		if (!watched)
+			return -ENOMEM;
+		json_decref(watched->record);
+		*watched = *part;
+		json_incref(watched->record);
+	}
+	return merge_errors(into, from);
+}
+
 static json_t *list_errors(const struct trouble *trouble)
 {
 	json_t *list = json_array();

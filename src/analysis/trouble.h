@@ -26,5 +26,8 @@ void trouble_free(struct trouble *trouble);
 /* Takes records of every type. */
 int trouble_add(struct trouble *trouble, const struct entry *entry);
 
+/* The two must have seen different mounts. */
+int trouble_merge(struct trouble *into, const struct trouble *from);
+
 /* Sets "timeouts", "timeout_count", "unfinished" and "errors". */
 void trouble_report(const struct trouble *trouble, json_t *report);

@@ -78,6 +78,13 @@ void *intern_get(struct intern *table, const void *key, size_t length)
 	return member->item;
 }
 
+void *intern_counterpart(struct intern *table, const struct intern *other, size_t number)
+{
+	const struct intern_member *member = other->members[number];
+
+	return intern_get(table, member->item + other->item_size, member->length);
+}
+
 void *intern_at(const struct intern *table, size_t number)
 {
 	return table->members[number]->item;

@@ -21,6 +21,9 @@ void *intern_get(struct intern *table, const void *key, size_t length);
 /* Null if the key is new. */
 void *intern_find(struct intern *table, const void *key, size_t length);
 
+/* As intern_get(), with the key of item NUMBER of OTHER. */
+void *intern_counterpart(struct intern *table, const struct intern *other, size_t number);
+
 void *intern_at(const struct intern *table, size_t number);
 size_t intern_number(const void *item);
 

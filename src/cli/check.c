@@ -14,6 +14,7 @@ int cli_check(int argc, char **argv)
 	bool as_json = false;
 	const struct flag flags[] = {
 		{"json", .help = "print one JSON object", .set = &as_json},
+		reading_clock_flag(&reading),
 		{0},
 	};
 
@@ -26,6 +27,7 @@ int cli_check(int argc, char **argv)
 	    check_build(reading.traces, &verdict, &error) < 0)
 		return cli_fail(EXIT_FAILURE, "%s", error.text);
 
+	reading_print_warnings(json_object_get(verdict, "warnings"));
 	if (as_json)
 		print_json(verdict);
 	else

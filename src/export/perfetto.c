@@ -54,7 +54,7 @@ static bool is_plain(const struct entry *entry)
 static void end_with_record(struct drawing *drawing, const struct entry *entry)
 {
 	fputs(",\"args\":", drawing->out);
-	if (is_plain(entry)) {
+	if (is_plain(entry) && !entry->shift_us) {
 		fwrite(entry->line, 1, entry->line_length, drawing->out);
 	} else {
 		AUTO_JSON json_t *record = entry_to_json(entry);

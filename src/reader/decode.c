@@ -158,10 +158,23 @@ void decoder_clear(struct decoder *decoder)
 	*decoder = (struct decoder){0};
 }
 
+void shift_times(json_t *record, int64_t shift_us)
+{
+	static const char *const keys[] = {"ts_us", "realtime_us"};
+
+	for (size_t i = 0; i < COUNT_OF(keys); i++) {
+		int64_t us = member_integer(record, keys[i]);
+
+		if (us > 0 && us <= FIELD_EXACT_MAX)
+			json_integer_set(json_object_get(record, keys[i]), us + shift_us);
+	}
+}
+
 json_t *entry_to_json(const struct entry *entry)
 {
 	json_t *record = json_loadb(entry->line, entry->line_length, JSON_ALLOW_NUL, NULL);
 
 	restore_integers(record);
+	shift_times(record, entry->shift_us);
 	return record;
 }

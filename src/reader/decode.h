@@ -17,3 +17,6 @@ struct decoder {
 int decode_line(struct decoder *decoder, const char *line, size_t length, struct entry *entry,
 		struct error *why);
 void decoder_clear(struct decoder *decoder);
+
+/* Moves the times of day in a record. */
+void shift_times(json_t *record, int64_t shift_us);

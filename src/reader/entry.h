@@ -27,6 +27,7 @@ struct entry {
 	uint64_t open_flow;
 	uint64_t blocked_by;
 	int64_t ts_us;
+	int64_t shift_us; /* what a clock offset has added to the times, except in LINE */
 	int64_t dur_ns;
 	int64_t io_ns;
 	int64_t ret;

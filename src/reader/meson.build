@@ -1,8 +1,11 @@
 sources += files(
+  'batches.c',
+  'census.c',
   'decode.c',
   'filter.c',
   'input.c',
   'lines.c',
+  'outline.c',
   'pass.c',
   'progress.c',
   'scan.c',

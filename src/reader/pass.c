@@ -106,6 +106,18 @@ static void begin_stretch(struct pass *pass, struct entry *header)
 		stretch->is_finished |= pass->plan->rescued[i] == header_identity(header);
 }
 
+static void correct_clock(struct pass *pass, struct entry *entry)
+{
+	int64_t ahead_us = member_integer(pass->plan->ahead_us, entry->host);
+
+	if (!ahead_us || !entry->ts_us)
+		return;
+	entry->shift_us = MIN(MAX(entry->ts_us - ahead_us, 1), FIELD_EXACT_MAX) - entry->ts_us;
+	entry->ts_us += entry->shift_us;
+	if (entry->json)
+		shift_times(pass->decoder.json, entry->shift_us);
+}
+
 static int deliver(struct pass *pass, const struct line *line, struct entry *entry)
 {
 	const struct pass_plan *plan = pass->plan;
@@ -115,6 +127,8 @@ static int deliver(struct pass *pass, const struct line *line, struct entry *ent
 	if (!stretch->first_line)
 		stretch->first_line = pass->lines.number;
 	entry->host = entry->host ?: stretch->host;
+	if (plan->ahead_us)
+		correct_clock(pass, entry);
 	entry->line = line->text;
 	entry->line_length = line->length;
 	entry->file = pass->source->name;

@@ -14,6 +14,7 @@ struct source {
 	off_t start;
 	off_t end;
 	uint32_t number; /* its place in the set */
+	bool is_tied;    /* a mount has traces both before it, and in it or after it */
 };
 
 enum pass_depth {
@@ -26,6 +27,7 @@ struct pass_plan {
 	enum pass_depth depth;
 	const struct filter *filter; /* may be null */
 	int64_t origin_us;
+	const json_t *ahead_us; /* clock offsets by host; may be null */
 	entry_visitor *visit;
 	void *context;
 

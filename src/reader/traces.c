@@ -1,14 +1,17 @@
 #include "reader/traces.h"
 
 #include <inttypes.h>
+#include <string.h>
 
-#include "reader/progress.h"
+#include "base/json.h"
+#include "reader/batches.h"
+#include "reader/census.h"
 #include "reader/sources.h"
 
 struct traces {
 	struct intern sources;
-	uint64_t stored_bytes;
-	int64_t origin_us;
+	struct outline *outline;
+	json_t *ahead_us; /* by host; null if no clock is corrected */
 	uint64_t *rescued;
 	size_t rescued_count;
 
@@ -16,33 +19,6 @@ struct traces {
 	json_t *warnings;
 	bool was_read;
 };
-
-/* What is learnt before the first reading, since any header of any file may be the earliest. */
-struct outline {
-	struct traces *traces;
-	struct intern headers;
-	uint64_t headed_trace; /* the latest that had a header */
-};
-
-static void advance_progress(void *progress, uint64_t bytes)
-{
-	progress_advance(progress, bytes);
-}
-
-static int run_passes(struct traces *traces, struct pass_plan plan, struct warnings *warnings,
-		      struct error *error)
-{
-	struct progress progress = progress_start(plan.depth == PASS_FULL ? "reading" : "opening",
-						  traces->stored_bytes);
-	int r = 0;
-
-	plan.advance = advance_progress;
-	plan.advance_context = &progress;
-	for (size_t i = 0; r == 0 && i < traces->sources.count; i++)
-		r = pass_run(intern_at(&traces->sources, i), &plan, warnings, error);
-	progress_end(&progress);
-	return r;
-}
 
 static int note_rescued(struct traces *traces, uint64_t identity)
 {
@@ -57,50 +33,55 @@ static int note_rescued(struct traces *traces, uint64_t identity)
 }
 
 /* Two files with one header may be copies or different extracts, so both are read. */
-static int note_header(struct outline *outline, const struct entry *header)
+static int note_header(struct traces *traces, struct intern *headers,
+		       const struct outline_trace *trace)
 {
-	uint64_t identity = header_identity(header);
+	if (trace->is_rescued)
+		return note_rescued(traces, trace->identity);
 
-	if (json_object_get(header->json, "continues"))
-		return note_rescued(outline->traces, identity);
-
-	const char **first = intern_get(&outline->headers, &identity, sizeof(identity));
+	const char **first = intern_get(headers, &trace->identity, sizeof(trace->identity));
 	if (!first)
 		return -ENOMEM;
 	if (*first)
-		warnings_add(&outline->traces->from_opening, WARNING_DUPLICATE,
+		warnings_add(&traces->from_opening, WARNING_DUPLICATE,
 			     "%s:%" PRIu64 ": this header is also in %s; records that are in both "
 			     "traces count twice",
-			     header->file, header->line_number, *first);
+			     trace->file, trace->line_number, *first);
 	else
-		*first = header->file;
+		*first = trace->file;
 	return 0;
 }
 
-static int visit_outline(void *context, const struct entry *entry)
+/* A request's timeout may be in one file of a mount, and its late result in the next. */
+static int tie_mount(struct traces *traces, struct intern *mounts,
+		     const struct outline_trace *trace)
 {
-	struct outline *outline = context;
-	bool is_header = entry->type == RECORD_HEADER;
+	uint32_t *after_latest = intern_get(mounts, &trace->mount, sizeof(trace->mount));
 
-	if (entry->ts_us && (is_header || entry->trace != outline->headed_trace))
-		outline->traces->origin_us = MIN(outline->traces->origin_us, entry->ts_us);
-	if (is_header && entry->ts_us)
-		outline->headed_trace = entry->trace;
-	return is_header ? note_header(outline, entry) : 0;
+	if (!after_latest)
+		return -ENOMEM;
+	for (uint32_t i = *after_latest; i > 0 && i <= trace->source; i++)
+		((struct source *)intern_at(&traces->sources, i))->is_tied = true;
+	*after_latest = trace->source + 1;
+	return 0;
 }
 
+/* Comes before the first reading, since any header of any file may be the earliest. */
 static int take_outline(struct traces *traces, struct error *error)
 {
-	struct outline outline = {traces, INTERN_OF(const char *), UINT64_MAX};
+	CLEANUP(intern_free) struct intern headers = INTERN_OF(const char *);
+	CLEANUP(intern_free) struct intern mounts = INTERN_OF(uint32_t);
 	struct pass_plan plan = {
-		.depth = PASS_OUTLINE, .visit = visit_outline, .context = &outline};
+		.depth = PASS_OUTLINE, .visit = outline_add, .context = traces->outline};
 
-	traces->origin_us = INT64_MAX;
+	int r = batches_run(&traces->sources, &plan, &outline_sharing, NULL, error);
+	for (size_t i = 0; r == 0 && i < traces->outline->traces.count; i++) {
+		const struct outline_trace *trace = intern_at(&traces->outline->traces, i);
 
-	int r = run_passes(traces, plan, NULL, error);
-	intern_free(&outline.headers);
-	if (traces->origin_us == INT64_MAX)
-		traces->origin_us = 0;
+		r = tie_mount(traces, &mounts, trace);
+		if (r == 0 && trace->file)
+			r = note_header(traces, &headers, trace);
+	}
 	return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
 }
 
@@ -108,18 +89,14 @@ static int gather(struct traces *traces, char *const *names, size_t count, struc
 {
 	traces->sources = INTERN_OF(struct source);
 	traces->warnings = json_array();
-	if (!traces->warnings)
+	traces->outline = outline_new();
+	if (!traces->warnings || !traces->outline)
 		return error_set(error, -ENOMEM, "out of memory");
 
 	for (size_t i = 0; i < count; i++) {
 		int r = sources_add(&traces->sources, names[i], &traces->from_opening, error);
 		if (r < 0)
 			return r;
-	}
-	for (size_t i = 0; i < traces->sources.count; i++) {
-		const struct source *source = intern_at(&traces->sources, i);
-
-		traces->stored_bytes += source->end - source->start;
 	}
 	return take_outline(traces, error);
 }
@@ -149,23 +126,57 @@ void traces_close(struct traces *traces)
 	sources_free(&traces->sources);
 	warnings_clear(&traces->from_opening);
 	json_decref(traces->warnings);
+	json_decref(traces->ahead_us);
+	outline_free(traces->outline);
 	free(traces->rescued);
 	free(traces);
 }
 
+int traces_correct_clock(struct traces *traces, const char *host, int64_t ahead_us)
+{
+	for (size_t i = 0; i < traces->outline->traces.count; i++) {
+		const struct outline_trace *trace = intern_at(&traces->outline->traces, i);
+
+		if (strcmp(trace->host, host) != 0)
+			continue;
+		if (!traces->ahead_us)
+			traces->ahead_us = json_object();
+		return json_object_set_new(traces->ahead_us, host, json_integer(ahead_us)) < 0
+			       ? -ENOMEM
+			       : 0;
+	}
+	return -ENOENT;
+}
+
 int64_t traces_origin_us(const struct traces *traces)
 {
-	return traces->origin_us;
+	int64_t origin_us = 0;
+
+	for (size_t i = 0; i < traces->outline->traces.count; i++) {
+		const struct outline_trace *trace = intern_at(&traces->outline->traces, i);
+		int64_t start_us = trace->start_us - member_integer(traces->ahead_us, trace->host);
+
+		if (trace->start_us)
+			origin_us = MIN(origin_us ?: INT64_MAX, MAX(start_us, 1));
+	}
+	return origin_us;
 }
 
 int traces_read(struct traces *traces, const struct filter *filter, entry_visitor *visit,
 		void *context, struct error *error)
 {
+	return traces_read_shared(traces, filter, visit, context, NULL, error);
+}
+
+int traces_read_shared(struct traces *traces, const struct filter *filter, entry_visitor *visit,
+		       void *context, const struct sharing *sharing, struct error *error)
+{
 	struct warnings warnings = {0};
 	struct pass_plan plan = {
 		.depth = PASS_FULL,
 		.filter = filter && !filter_is_empty(filter) ? filter : NULL,
-		.origin_us = traces->origin_us,
+		.origin_us = traces_origin_us(traces),
+		.ahead_us = traces->ahead_us,
 		.visit = visit,
 		.context = context,
 		.rescued = traces->rescued,
@@ -174,8 +185,10 @@ int traces_read(struct traces *traces, const struct filter *filter, entry_visito
 
 	warnings_merge(&warnings, &traces->from_opening);
 
-	int r = run_passes(traces, plan, &warnings, error);
+	int r = batches_run(&traces->sources, &plan, sharing, &warnings, error);
 	if (r == 0 && !traces->was_read) {
+		if (census_take(traces->outline, traces->ahead_us, &warnings) < 0)
+			r = error_set(error, -ENOMEM, "out of memory");
 		warnings_list(&warnings, traces->warnings);
 		traces->was_read = true;
 	}

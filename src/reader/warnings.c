@@ -15,6 +15,9 @@ static const struct {
 	[WARNING_NO_HEADER] = {"no_header", "traces without a header"},
 	[WARNING_NO_FOOTER] = {"no_footer", "traces without a footer"},
 	[WARNING_DUPLICATE] = {"duplicate", "duplicates"},
+	[WARNING_MISSING_RANKS] = {"missing_ranks", "jobs with missing ranks"},
+	[WARNING_MIXED_JOBS] = {"mixed_jobs", "mixed jobs"},
+	[WARNING_CLOCK] = {"clock", "clocks that seem to be off"},
 };
 
 void warnings_add(struct warnings *warnings, enum warning_kind kind, const char *format, ...)
