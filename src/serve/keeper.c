@@ -3,8 +3,10 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "backing/own_ring.h"
+#include "base/units.h"
 #include "serve/internal.h"
 
 #define RING_SLOTS 256
@@ -29,6 +31,11 @@ struct keeper {
 	struct entry_queue returned;
 };
 
+static unsigned spares_per_queue(unsigned queues)
+{
+	return MAX(ALL_SPARES / queues, LEAST_SPARES);
+}
+
 int server_probe_ring(struct error *error)
 {
 	FILE *parameter = fopen(RING_SWITCH, "re");
@@ -43,6 +50,15 @@ int server_probe_ring(struct error *error)
 		return error_set(
 			error, -EOPNOTSUPP,
 			"FUSE over io_uring is switched off: root turns it on with echo 1 > " RING_SWITCH);
+
+	/* The kernel holds back every request until each queue has an entry. */
+	struct rlimit space = {RLIM_INFINITY, RLIM_INFINITY};
+	size_t needed = (size_t)spares_per_queue(proc_possible_cpus()) * proc_possible_cpus() *
+			ring_entry_size();
+	getrlimit(RLIMIT_AS, &space);
+	if (space.rlim_cur / 4 < needed)
+		return error_set(error, -ENOMEM, "it needs an address space of %s (ulimit -v)",
+				 units_size(4 * needed).text);
 
 	struct io_uring ring;
 	int r = own_ring_open(&ring, RING_SLOTS, COMPLETION_SLOTS);
@@ -75,7 +91,7 @@ static void offer(struct keeper *keeper, struct ring_entry *entry, enum ring_com
 
 static void stock(struct keeper *keeper, struct seat *seat)
 {
-	unsigned wanted = MAX(ALL_SPARES / keeper->server->pool.seat_count, LEAST_SPARES);
+	unsigned wanted = spares_per_queue(keeper->server->pool.seat_count);
 	struct ring_entry *entry;
 
 	while (!keeper->failed && seat->spares < wanted &&
