@@ -33,7 +33,8 @@ def writers(tool, directory):
         return system.mpirun(4, "ior", "-F", "-w", "-k", "-t", "64k", "-b", "2m", "-o",
                              directory / "f")
     return system.mpirun(4, *system.python("""
-fd = os.open(f"{sys.argv[1]}/f.{int(os.environ['OMPI_COMM_WORLD_RANK']):08}", os.O_RDWR | os.O_CREAT)
+rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+fd = os.open(f"{sys.argv[1]}/f.{rank:08}", os.O_RDWR | os.O_CREAT)
 for _ in range(32):
     os.write(fd, bytes(65536))""", directory))
 

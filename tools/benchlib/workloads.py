@@ -54,7 +54,8 @@ class Transfers:
         text = output_of(*mpirun(self.ranks), *place.prefix, "ior", "-a", "POSIX", "-w", "-r",
                          "-t", self.size, "-b", self.block, *([] if self.shared else ["-F"]),
                          *(["--posix.odirect"] if self.direct else []), "-o", place.directory / "f")
-        return {phase: float(rate) for phase, rate in re.findall(r"^(write|read) +(\S+)", text, re.M)}
+        found = re.findall(r"^(write|read) +(\S+)", text, re.M)
+        return {phase: float(rate) for phase, rate in found}
 
     def run_fio(self, place: Place) -> Rates:
         layout = [f"--offset_increment={self.block}", "--filename=f"] if self.shared else []
