@@ -252,7 +252,8 @@ bool pool_resume_listening(struct worker *worker)
 
 	pthread_mutex_lock(&pool->lock);
 	if (worker->holds_seat) {
-		worker->holds_seat = seat->held = false;
+		worker->holds_seat = false;
+		seat->held = false;
 		pool->held_seats--;
 	}
 
