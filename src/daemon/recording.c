@@ -112,6 +112,7 @@ static int start(const struct errand *errand, struct trace_start *started, struc
 	AUTO_JSON json_t *header = status_describe_mount(daemon);
 	struct trace_settings settings = recording_settings(&config);
 	json_object_set_new(header, "settings", config_to_json(&config));
+	json_object_set_new(header, "on_demand", json_true());
 	settings.directory_fd = fd;
 	settings.directory_name = directory;
 	settings.path = slash + 1;

@@ -1,6 +1,5 @@
 #include "reader/outline.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -39,13 +38,13 @@ static bool is_on(const json_t *header, const char *key)
 
 static bool is_whole(const struct entry *header)
 {
-	static const char *const narrowing[] = {"settings_no_trace", "settings_rotate",
-						"settings_path", "settings_min_duration"};
+	static const char *const narrowing[] = {"on_demand", "settings_rotate", "settings_path",
+						"settings_min_duration"};
 
 	for (size_t i = 0; i < COUNT_OF(narrowing); i++)
 		if (is_on(header->json, narrowing[i]))
 			return false;
-	return fnmatch("*.w+([0-9]).jsonl*", header->file, FNM_EXTMATCH) != 0;
+	return true;
 }
 
 static void note_header(struct outline_trace *trace, const struct entry *header)

@@ -78,7 +78,7 @@ def test_every_command_warns(cluster, traces, text):
     [node(0), node(1, ahead_us=3_000_000, longer_us=-3_000_000), node(2, longer_us=5_000_000)],
     [node(0, [0]), node(1, []), node(2, [])],
     [node(0, [0]), node(1, [4]), node(2, [8])],
-    [node(0, [1, 2], settings_no_trace=True)],
+    [node(0, [1, 2], on_demand=True)],
     [node(0, [1, 2], settings_rotate="1MiB")],
 ], ids=["whole", "late-and-slow", "one-writer", "leaders", "window", "piece"])
 def test_no_false_alarm(cluster, traces):
