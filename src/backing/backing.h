@@ -14,6 +14,8 @@
 #include "base/util.h"
 #include "flowfs/record.h"
 
+#define OPCODE_FTRUNCATE 55 /* Linux 6.9; newer than the oldest liburing that we build with */
+
 /* What all threads share. */
 struct backing_engine {
 	bool uring;

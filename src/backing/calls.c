@@ -8,8 +8,6 @@
 #include "backing/backing.h"
 #include "base/proc.h"
 
-#define OPCODE_FTRUNCATE 55 /* Linux 6.9; newer than the oldest liburing that we build with */
-
 /* An entry to fill in, or NULL if this call has to be a system call. */
 static struct io_uring_sqe *ring_entry(struct backing *backing, int opcode)
 {

@@ -9,8 +9,6 @@
 #include "cli/doctor.h"
 #include "daemon/internal.h"
 
-#define OPCODE_FTRUNCATE 55 /* Linux 6.9; older headers lack it */
-
 void doctor_try_device(struct examination *exam)
 {
 	struct error error;
