@@ -114,6 +114,7 @@ static int copy_items(struct intern *into, const struct intern *from)
 
 static void *begin_part(const void *whole)
 {
+	(void)whole;
 	return outline_new();
 }
 

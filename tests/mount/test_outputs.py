@@ -126,5 +126,5 @@ def test_messages_that_cannot_be_written_delay_nothing(flowfs, sandbox, freezabl
 def test_a_standard_error_that_is_a_file_is_complete_at_the_exit(flowfs, sandbox, store):
     path = sandbox.name("messages")
     flowfs.run(store, ["sh", "-c", "echo first >&2"], stderr=sandbox.open(path))
-    first, summary = path.read_text().splitlines()[-2:]
-    assert first == "first" and "0 timeouts" in summary
+    first, warning, summary = path.read_text().splitlines()[-3:]
+    assert first == "first" and "no request" in warning and "0 timeouts" in summary
