@@ -37,7 +37,7 @@ struct thread_slot {
 	int cpu;
 	struct program program;
 	int64_t checked_ns;
-	_Atomic int64_t seen_ns;
+	_Atomic int64_t seen_ns[2]; /* the end of its last full request, and of any */
 };
 
 struct callers {
@@ -191,7 +191,7 @@ void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t ti
 	bool known = slot->tid == tid;
 	bool fresh = known && (cautious || program.stamp != 0) &&
 		     now_ns - slot->checked_ns < RECHECK_NS &&
-		     now_ns - slot->seen_ns < SAME_PROGRAM_GAP_NS;
+		     now_ns - slot->seen_ns[cautious] < SAME_PROGRAM_GAP_NS;
 	pthread_mutex_unlock(&slot->lock);
 
 	if (!fresh || program.window != window) {
@@ -216,7 +216,12 @@ void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t ti
 	*caller = (struct caller){tid, program.process, cpu};
 }
 
-void callers_seen(struct callers *callers, pid_t tid, int64_t now_ns)
+/* An execve() itself reads and closes files, so those requests vouch only for their like. */
+void callers_seen(struct callers *callers, pid_t tid, bool cautious, int64_t now_ns)
 {
-	atomic_store_explicit(&callers->threads[tid % SLOTS].seen_ns, now_ns, memory_order_relaxed);
+	struct thread_slot *slot = &callers->threads[tid % SLOTS];
+
+	atomic_store_explicit(&slot->seen_ns[true], now_ns, memory_order_relaxed);
+	if (!cautious)
+		atomic_store_explicit(&slot->seen_ns[false], now_ns, memory_order_relaxed);
 }

@@ -27,7 +27,7 @@ void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t ti
 		      bool cautious, const struct caller *opener, struct caller *caller);
 
 /* Notes that the thread's request has just ended. */
-void callers_seen(struct callers *callers, pid_t tid, int64_t now_ns);
+void callers_seen(struct callers *callers, pid_t tid, bool cautious, int64_t now_ns);
 
 /* Writes the process record for a caller identified earlier, if the trace lacks it. */
 void callers_announce(struct callers *callers, struct trace_lane *lane,

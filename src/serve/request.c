@@ -254,7 +254,8 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 	result.cpu_ns = cpu ? clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began_ns : -1;
 
 	if (settle(rq, &result)) {
-		callers_seen(server->callers, (pid_t)rq->header->pid, end_ns);
+		if (!rq->for_opener)
+			callers_seen(server->callers, rq->caller.tid, rq->cautious, end_ns);
 		steps->answer(rq, result.ret);
 		request_record_answer(rq, worker->lane, &result);
 		if (result.blocked_by && rq->cached_node)
