@@ -72,15 +72,6 @@ static void client_close(struct client *client)
 	free(client->output);
 }
 
-void listener_free(struct listener *listener)
-{
-	for (size_t i = 0; i < listener->count; i++)
-		client_close(&listener->clients[i]);
-	listener_shut(listener);
-	close(listener->wake_fd);
-	free(listener);
-}
-
 int listener_open(struct listener *listener, dev_t device, int meeting_fd)
 {
 	uint64_t token = (uint64_t)clock_now_ns();

@@ -25,7 +25,6 @@ struct listener_hooks {
 };
 
 struct listener *listener_new(const struct listener_hooks *hooks);
-void listener_free(struct listener *listener);
 
 /* Accepts the mount's owner and root from now on, also on MEETING_FD unless it is negative; or
  * nobody any more. */
