@@ -81,12 +81,23 @@ void screen_open(struct screen *screen)
 	take_over(screen);
 }
 
+static bool has_hung_up(void)
+{
+	struct pollfd terminal = {STDOUT_FILENO, 0, 0};
+
+	return poll(&terminal, 1, 0) == 1 && (terminal.revents & POLLHUP);
+}
+
 void screen_close(struct screen *screen)
 {
 	if (!screen->terminal)
 		return;
 	hand_back(screen);
 	close(screen->signal_fd);
+
+	/* The terminal fails before its SIGHUP is sent. End alike whichever is seen first. */
+	if (!screen->fatal_signal && has_hung_up())
+		screen->fatal_signal = SIGHUP;
 	if (screen->fatal_signal)
 		suffer(screen->fatal_signal);
 }

@@ -96,6 +96,17 @@ def test_ends_with_its_reader_or_its_mount(mount, sandbox):
     assert second.returncode == 0
 
 
+def test_a_terminal_that_hangs_up_ends_it_as_sighup_does(mount, sandbox):
+    m = mount()
+    outer, inner = os.openpty()
+    top = sandbox.spawn("env", "--default-signal=HUP", "TERM=xterm", "flowfs", "top", m.path,
+                        stdin=inner, stdout=inner)
+    os.close(inner)
+    assert os.read(outer, 1) == b"\033"
+    os.close(outer)
+    assert top.wait(PATIENCE) == -signal.SIGHUP
+
+
 def test_refuses_bad_arguments(flowfs, store):
     for flag in "--interval=1ms", "--interval=1m", "--interval=x", "--count=0", "--count=2x":
         assert flag.partition("=")[0] in flowfs("top", flag, store, status=2).stderr
