@@ -7,8 +7,6 @@
 #include "base/units.h"
 #include "reader/fields.h"
 
-_Static_assert(OP_COUNT <= 64, "a set of operations is one word");
-
 /* A range of numbers, or a glob. */
 struct choice {
 	int64_t least;
@@ -123,29 +121,18 @@ static int add_ranges(struct choices *choices, const char *value, struct error *
 	}
 }
 
-static uint64_t ops_named(const char *name, size_t length)
-{
-	int category = category_from_name(name, length);
-	uint64_t ops = 0;
-
-	for (int op = 0; op < OP_COUNT; op++)
-		if ((int)op_table[op].category == category ||
-		    text_equals(name, length, op_table[op].name))
-			ops |= UINT64_C(1) << op;
-	return ops;
-}
-
 static int add_ops(struct filter *filter, const char *value, struct error *error)
 {
 	for (const char *at = value;; at++) {
 		size_t length = strcspn(at, ",");
-		uint64_t ops = ops_named(at, length);
+		uint64_t ops = ops_from_name(at, length);
 
-		if (!ops)
-			return error_set(error, -EINVAL,
-					 "'%.*s' is neither an operation, such as write, nor a "
-					 "category of them, such as meta",
-					 (int)length, at);
+		if (!ops) {
+			error_set(error, 0, "'%.*s' is no operation or category; use one of ",
+				  (int)MIN(length, 40), at);
+			ops_list_names(error->text, sizeof(error->text));
+			return -EINVAL;
+		}
 		filter->ops |= ops;
 		at += length;
 		if (!*at)

@@ -223,3 +223,8 @@ def test_filters(reader, flags):
 @pytest.mark.parametrize("flags", ["--op wirte", "--rank 7-4", "--flow 1,", "--from soon"])
 def test_a_bad_filter_is_a_usage_error(reader, flags):
     assert flags.split()[1] in reader.refusal(*flags.split(), reader.write(SAMPLE), status=2)
+
+
+def test_a_wrong_operation_is_refused_with_the_choices(reader):
+    message = reader.refusal("--op", "read,wirte", reader.write(SAMPLE), status=2)
+    assert all(word in message for word in ["'wirte'", "meta", "copy_file_range"])
