@@ -39,18 +39,19 @@ static void print_settings(FILE *out, const json_t *status)
 		if (strcmp(name, "inject") == 0 || strstr(name, "trace"))
 			continue;
 		if (json_is_true(value))
-			text_append(text, sizeof(text), "%s ", name);
+			text_append(text, sizeof(text), " %s", name);
 		else if (json_is_string(value))
-			text_append(text, sizeof(text), "%s=%s ", name, json_string_value(value));
+			text_append(text, sizeof(text), " %s=%s", name, json_string_value(value));
 		else if (json_is_integer(value))
-			text_append(text, sizeof(text), "%s=%lld ", name,
+			text_append(text, sizeof(text), " %s=%lld", name,
 				    json_integer_value(value));
+		else if (json_array_size(value) > 0)
+			text_append(text, sizeof(text), " %s", name);
 		json_array_foreach(value, i, item)
-			text_append(text, sizeof(text), "%s%s%s%s", i ? "" : name, i ? "," : "=",
-				    json_string_value(item),
-				    i + 1 == json_array_size(value) ? " " : "");
+			text_append(text, sizeof(text), "%c%s", i ? ',' : '=',
+				    json_string_value(item));
 	}
-	words_wrap(out, "Settings: ", "%s", text);
+	words_wrap(out, "Settings: ", "%s", text + (text[0] == ' '));
 }
 
 static void print_totals(FILE *out, const json_t *totals)
