@@ -15,8 +15,7 @@ struct histogram {
 	uint64_t buckets[HISTOGRAM_BUCKETS];
 };
 
-/* Also a cheap logarithm: it rises by HISTOGRAM_OCTAVE when VALUE, which is not negative, doubles.
- */
+/* Also a cheap logarithm: it rises by HISTOGRAM_OCTAVE when VALUE (not negative) doubles. */
 static inline unsigned histogram_bucket(int64_t value)
 {
 	if (value < HISTOGRAM_OCTAVE)

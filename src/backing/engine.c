@@ -33,8 +33,7 @@ int backing_engine_probe(struct backing_engine *engine)
 	struct io_uring_probe *probe = io_uring_get_probe_ring(&ring);
 	r = backing_try_ring(&ring);
 
-	/* Before its helpers were the submitter's threads, they ignored its umask and /proc/self.
-	 */
+	/* Helpers that are not the submitter's threads ignore its umask and /proc/self. */
 	if (r == 0 && (!probe || !(ring.features & IORING_FEAT_NATIVE_WORKERS)))
 		r = -EOPNOTSUPP;
 	for (int opcode = 0; r == 0 && opcode < (int)COUNT_OF(engine->opcodes); opcode++)
@@ -82,8 +81,7 @@ static bool make_ring(struct backing *backing)
 	if (r < 0)
 		return false;
 
-	/* Buffered writes and most metadata calls pass through a helper, twice across CPUs if not.
-	 */
+	/* Buffered writes and most metadata calls pass through a helper: keep it on our CPU. */
 	if (backing->cpu >= 0) {
 		cpu_set_t set;
 

@@ -12,6 +12,7 @@
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
+#define CACHE_LINE 64
 
 static inline void cleanup_free(void *pointer)
 {

@@ -3,7 +3,11 @@
 
 #include <stdbool.h>
 
+#include "base/clock.h"
 #include "base/util.h"
+
+/* How long a command that is done waits for the daemon to go, or for its last messages. */
+#define EXIT_PATIENCE_NS (400 * NS_PER_MS)
 
 enum {
 	EXIT_USAGE = 2,

@@ -9,7 +9,6 @@
 #include "cli/courier.h"
 #include "control/meeting.h"
 
-#define EXIT_PATIENCE_NS (400 * NS_PER_MS)
 #define MEETING_TRIES 300
 #define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
 

@@ -7,8 +7,6 @@
 #include "control/channel.h"
 #include "control/detach.h"
 
-#define EXIT_PATIENCE_NS (400 * NS_PER_MS)
-
 static int conclude(struct channel *channel, const json_t *done)
 {
 	AUTO_JSON json_t *nothing = NULL;

@@ -90,8 +90,7 @@ struct sighting {
 	bool found;
 };
 
-/* A directory above the mount may have been renamed, so the number counts for more than the name.
- */
+/* A directory above the mount may have been renamed, so the number outweighs the name. */
 static void sight(const struct mount_entry *entry, void *context)
 {
 	struct sighting *sighting = context;

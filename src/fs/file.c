@@ -115,8 +115,7 @@ static long open_subject(struct call *call)
 
 	int r = pin_subject(call, &pin);
 
-	/* Running a program needs no right to read it, and the kernel has checked the right to run.
-	 */
+	/* A program need not be readable to run, and the kernel has checked that it may run. */
 	if (r == 0 && call->rq.record.op == OP_OPEN && call->for_exec)
 		r = call_act_as_daemon(call);
 	if (r < 0)
@@ -163,8 +162,7 @@ static long handle_release(struct call *call)
 
 	handle_retire(call->fs, handle);
 
-	/* The kernel's reference goes. If ours is not the last, a late call still needs the file.
-	 */
+	/* The kernel's reference goes. If ours is not the last, a late call needs the file. */
 	if (--handle->references > 1)
 		return 0;
 	return backing_close(call->rq.backing, take_fd(&handle->fd));

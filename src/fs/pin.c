@@ -95,8 +95,7 @@ static int take_step(struct call *call, struct step *step, struct pin *held)
 		node_set_fd(nodes, step->node, fd);
 		try_pin(call->fs, step->node, held);
 	} else if (fd == -ESTALE && step->node->fd < 0) {
-		/* (A rename through the mount opens its node first, and then notes the new name.)
-		 */
+		/* (A rename through the mount opens its node, then notes the new name.) */
 		struct alias *alias = names_find(nodes, step->parent_node, step->name);
 
 		if (alias && alias->node == step->node)

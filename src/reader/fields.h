@@ -90,8 +90,7 @@ static inline enum via via_from_name(const char *name, size_t length)
 	return text_equals(name, length, "syscall") ? VIA_SYSCALL : VIA_NONE;
 }
 
-/* What a record starts from. A time and a type that no record has show that their keys are missing.
- */
+/* What a record starts from. An impossible time and type show that their keys are missing. */
 static const struct entry blank_entry = {
 	.type = RECORD_TYPE_COUNT,
 	.op = ENTRY_ABSENT,

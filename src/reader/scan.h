@@ -10,8 +10,7 @@
 struct scanner {
 	char strings[SCAN_LINE_MAX + SCAN_SLACK];
 
-	/* Names of operations seen before, by a hash: searching the table costs as much as a scan.
-	 */
+	/* Operations seen before, by a hash: searching the table costs as much as a scan. */
 	struct {
 		uint64_t name;
 		int op;

@@ -13,8 +13,6 @@
 #define INTERRUPT_SLOTS 4096
 #define DYING_SLOTS 1024
 
-#define CACHE_LINE 64
-
 /* One for each CPU. */
 struct seat {
 	_Alignas(CACHE_LINE) unsigned cpu;

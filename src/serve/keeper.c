@@ -1,5 +1,4 @@
-/* The thread that holds the ring transport's spare entries: see ring.h. It never waits on a call.
- */
+/* The thread that holds the ring transport's spare entries (ring.h). It never waits on a call. */
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>

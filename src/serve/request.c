@@ -178,8 +178,7 @@ static int admit(struct request *rq, struct record_result *result)
 	return result->blocked_by ? -ETIMEDOUT : 0;
 }
 
-/* A delay counts as the store's time, and the call follows it even past the deadline, as it would.
- */
+/* A delay counts as the store's time. As with a slow store, the call lands past a deadline too. */
 static long handle_with_faults(struct request *rq, const struct request_steps *steps)
 {
 	struct injector *injector = &rq->worker->server->injector;

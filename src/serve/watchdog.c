@@ -66,8 +66,7 @@ static bool was_interrupted(struct watchdog *watchdog, uint64_t unique, int64_t 
 	return found;
 }
 
-/* Answers in the worker's place. The fence goes up first, or the caller's next change could pass.
- */
+/* Answers for the worker. The fence goes up first, or the caller's next change could pass. */
 static void abandon(struct round *round, struct worker *worker, int error)
 {
 	struct server *server = round->server;
@@ -98,8 +97,7 @@ static void miss_deadline(struct round *round, struct worker *worker)
 	struct request *rq = worker->request;
 	enum on_timeout action = server->setup.config->on_timeout;
 
-	/* The application was told that these bytes are written, and an error would discard them.
-	 */
+	/* The application was told that these bytes are written; an error discards them. */
 	if (rq->record.writeback && action == ON_TIMEOUT_FAIL)
 		action = ON_TIMEOUT_WARN;
 

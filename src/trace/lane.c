@@ -7,7 +7,6 @@
 
 #define ROOM_PATIENCE_NS (100 * NS_PER_MS)
 #define STACK_LINE_SIZE (16 * KIB) /* enough for 1536 bytes of names */
-#define CACHE_LINE 64
 
 struct trace_lane {
 	/* Only a collection ever competes for it. It guards the next three members. */

@@ -1,5 +1,4 @@
-/* The file behind a trace. Any of these calls may block for ever; one thread at a time makes them.
- */
+/* The file behind a trace. These calls may block for ever; one thread at a time makes them. */
 #pragma once
 
 #include <limits.h>

@@ -25,8 +25,7 @@ enum spool_task {
 	SPOOL_FINISH, /* it is closed and empty */
 };
 
-/* The spool is counted, since a stuck writer may outlive its recording. LOG is used by lanes only.
- */
+/* The spool is counted, since a stuck writer may outlive its recording. Only lanes use LOG. */
 struct spool *spool_new(uint64_t size, struct log *log);
 struct spool *spool_ref(struct spool *spool);
 void spool_unref(struct spool *spool);
