@@ -5,9 +5,11 @@
 
 #include "serve/internal.h"
 
-/* A worker gives its entry back after a long request, if this many others wait on its queue. */
-#define ENOUGH_WAITING 2
+/* After a request of this length, a worker leaves if so many others wait on its queue. */
 #define LONG_REQUEST_NS (10 * NS_PER_MS)
+#define ENOUGH_AFTER_LONG 8
+#define STALL_NS (250 * NS_PER_MS)
+#define ENOUGH_AFTER_STALL 2
 
 #define NUDGE_UNIQUE (UINT64_C(1) << 62) /* far from the kernel's own numbers */
 
@@ -161,12 +163,22 @@ static void give_back(struct worker *worker)
 	keeper_take_back(worker->server->keeper, worker->entry, 0);
 }
 
+/*
+ * A slow store or a crowded CPU makes ordinary requests long. Those must not cost a new thread and
+ * a megabyte of page faults each.
+ */
+static bool is_surplus(const struct worker *worker)
+{
+	unsigned enough = worker->served_ns > STALL_NS ? ENOUGH_AFTER_STALL : ENOUGH_AFTER_LONG;
+
+	return worker->served_ns > LONG_REQUEST_NS && worker->seat->waiting >= enough;
+}
+
 /* Returns whether the entry is still this worker's, and holds the next request. */
 static bool commit_and_fetch(struct worker *worker)
 {
 	struct seat *seat = worker->seat;
-	bool surplus = worker->served_ns > LONG_REQUEST_NS && seat->waiting >= ENOUGH_WAITING;
-	struct io_uring *ring = surplus ? NULL : backing_ring(&worker->backing);
+	struct io_uring *ring = is_surplus(worker) ? NULL : backing_ring(&worker->backing);
 
 	if (!ring) {
 		give_back(worker);

@@ -64,3 +64,35 @@ def test_workers_stay_in_the_cpu_set_of_the_daemon(flowfs, store):
         with contextlib.suppress(ProcessLookupError):
             seen |= os.sched_getaffinity(int(tid))
     assert seen == {cpus[0]}
+
+
+def workers_of(pid):
+    tids = set()
+    for comm in Path(f"/proc/{pid}/task").glob("*/comm"):
+        with contextlib.suppress(OSError):
+            if comm.read_text() == "flowfs-worker\n":
+                tids.add(comm.parent.name)
+    return tids
+
+
+def test_a_slow_store_keeps_its_ring_workers_and_a_crowd_does_not(ring, mount, store):
+    (store / "f").write_text("x")
+    m = mount("--transport", "ring", "--inject", "op=read,delay=30ms")
+
+    def read(_):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        return os.pread(file.fileno(), 1, 0)
+
+    def workers_after(callers):
+        with ThreadPoolExecutor(callers) as pool:
+            assert set(pool.map(read, range(callers))) == {b"x"}
+        return workers_of(m.pid)
+
+    with open(m / "f") as file:
+        first, second = workers_after(6), workers_after(6)
+        workers_after(60)
+        system.wait_until(lambda: len(workers_of(m.pid)) < 30, "the crowd to leave")
+    reads = sorted(m.unmount().select("op", op="read"), key=lambda record: record["flow"])
+    if any(record["dur_ns"] > 200e6 for record in reads[:12]):
+        pytest.skip("the machine stalled, and after a stall workers do leave")
+    assert first and first <= second
