@@ -239,8 +239,9 @@ def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, stoppable,
     system.wait_until(emptied, "all descriptors to be closed")
     system.wait_until(lambda: json.loads(flowfs("status", "--json", m.path).stdout)["totals"][
         "known_files"] == 1, "all nodes but the root to be forgotten")
-    # On the ring a worker stays after a quick request, with its helper: one for each caller.
-    each_cpu = 2 * len(names) if m.wait_for("header")["transport"] == "ring" else 4
+    # On the ring a worker stays after a quick request, with its helper. A caller needs two at once,
+    # since a release runs behind it. A leak would leave thousands.
+    each_cpu = 4 * len(names) if m.wait_for("header")["transport"] == "ring" else 4
     system.wait_until(lambda: len(os.listdir(f"/proc/{pid}/task")) < 8 + each_cpu * os.cpu_count(),
                       "idle workers to end")
     trace = m.unmount()
