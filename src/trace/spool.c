@@ -29,8 +29,9 @@ struct spool {
 	pthread_mutex_t lock; /* guards what follows */
 	pthread_cond_t work;
 	pthread_cond_t room;
-	/* Used chunks are taken first, so memory past the first TOUCHED costs nothing. */
+	/* Used chunks are taken first, so only the TOUCHED ones from BASE on cost memory. */
 	struct chunk *used_before;
+	size_t base;
 	size_t touched;
 	size_t available;
 	struct chunk *first;
@@ -115,6 +116,13 @@ static bool has_room(const struct spool *spool, size_t length, bool urgent)
 	return spool->available >= chunks_for(spool, length) + (urgent ? 0 : spool->reserve);
 }
 
+static struct chunk *untouched(struct spool *spool)
+{
+	size_t index = (spool->base + spool->touched++) % spool->chunks;
+
+	return (struct chunk *)(spool->memory + index * spool->chunk_size);
+}
+
 static struct chunk *borrow(struct spool *spool)
 {
 	struct chunk *chunk = spool->used_before;
@@ -122,7 +130,7 @@ static struct chunk *borrow(struct spool *spool)
 	if (chunk)
 		spool->used_before = chunk->next;
 	else
-		chunk = (struct chunk *)(spool->memory + spool->touched++ * spool->chunk_size);
+		chunk = untouched(spool);
 	spool->available--;
 	*chunk = (struct chunk){.room = (uint32_t)(spool->chunk_size - sizeof(*chunk))};
 	return chunk;
@@ -235,24 +243,38 @@ void spool_close(struct spool *spool)
 	pthread_mutex_unlock(&spool->lock);
 }
 
-/* Gives back the memory of a burst. Meanwhile the pool is cut down to the part that stays. */
+/* A page that is shared with a chunk outside the range stays. */
+static void release(struct spool *spool, size_t first, size_t count)
+{
+	size_t page = (size_t)getpagesize();
+	size_t start = roundup(first * spool->chunk_size, page);
+	size_t end = (first + count) * spool->chunk_size / page * page;
+
+	if (start < end)
+		madvise(spool->memory + start, end - start, MADV_DONTNEED);
+}
+
+/* Gives back the memory of a burst. Meanwhile the pool is cut down to the chunks that follow it. */
 static bool shrink(struct spool *spool)
 {
-	size_t kept = spool->reserve + KEPT_CHUNKS;
-	size_t page = (size_t)getpagesize();
+	size_t least = spool->reserve + KEPT_CHUNKS;
 
-	if (spool->available < spool->chunks || spool->touched <= kept)
+	if (spool->available < spool->chunks || spool->touched <= KEPT_CHUNKS ||
+	    spool->chunks <= least)
 		return false;
 
-	size_t start = roundup(kept * spool->chunk_size, page);
-	size_t end = roundup(spool->touched * spool->chunk_size, page);
+	size_t first = spool->base;
+	size_t count = MIN(spool->touched, spool->chunks - least);
+	size_t before_end = MIN(count, spool->chunks - first);
 	spool->used_before = NULL;
+	spool->base = (first + count) % spool->chunks;
 	spool->touched = 0;
-	spool->available = kept;
+	spool->available -= count;
 	pthread_mutex_unlock(&spool->lock);
-	madvise(spool->memory + start, end - start, MADV_DONTNEED);
+	release(spool, first, before_end);
+	release(spool, 0, count - before_end);
 	pthread_mutex_lock(&spool->lock);
-	spool->available += spool->chunks - kept;
+	spool->available += count;
 	pthread_cond_broadcast(&spool->room);
 	return true;
 }

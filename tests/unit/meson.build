@@ -1,7 +1,7 @@
 cmocka = dependency('cmocka', required: false, include_type: 'system')
 
 if cmocka.found()
-  foreach name : ['config', 'encode', 'log', 'scan', 'text', 'tracer']
+  foreach name : ['config', 'encode', 'log', 'scan', 'spool', 'text', 'tracer']
     program = executable(
       'test_' + name,
       'test_' + name + '.c',
