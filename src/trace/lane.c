@@ -203,6 +203,10 @@ void trace_process(struct trace_lane *lane, const struct record_process *process
 
 	put(lane, RECORD_PROCESS, line,
 	    encode_process(line, &lane->lanes->encoder, process, now_ns));
+
+	/* The writer repeats it in each piece, so it must arrive before the caller's requests. */
+	if (lane->lanes->rotating)
+		collect(lane);
 }
 
 bool trace_mark(struct trace_lane *lane, const char *text, int64_t now_ns)

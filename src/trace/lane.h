@@ -13,6 +13,7 @@ struct lanes {
 	atomic_uint categories;
 	atomic_uint window;
 	_Atomic int64_t min_duration_ns;
+	atomic_bool rotating;
 	atomic_bool by_path;
 	char path_glob[PATH_MAX]; /* changes only while SPOOL is null */
 	/* Read under a lane's lock: once it is null and the lanes are collected, none uses it. */

@@ -99,6 +99,7 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 		 settings->path_glob ? settings->path_glob : "");
 	tracer->lanes.by_path = settings->path_glob != NULL;
 	tracer->lanes.min_duration_ns = settings->min_duration_ns;
+	tracer->lanes.rotating = settings->rotate_size != 0;
 	tracer->lanes.spool = spool;
 	tracer->lanes.window++;
 	tracer->lanes.categories = settings->categories;

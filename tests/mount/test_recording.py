@@ -141,9 +141,30 @@ def test_pieces_stand_alone_and_lose_nothing(flowfs, idle, ending, reader):
     for piece in pieces:
         Path("plain").write_bytes(subprocess.check_output([reader, piece]))
         trace = Trace(Path("plain"))
-        assert piece == pieces[0] or not unannounced(trace)
+        assert not unannounced(trace)
         offsets += [r["offset"] for r in trace.ops("write")]
     assert sorted(offsets) == list(range(3000))
+
+
+def test_each_piece_describes_a_caller_that_changed_workers(flowfs, idle):
+    """Its process record goes through the first worker, and its writes through the second."""
+    def move_and_write():
+        first, *_, last = sorted(os.sched_getaffinity(0)) * 2
+        os.sched_setaffinity(0, {first})
+        fd = os.open(idle / "f", os.O_WRONLY | os.O_CREAT)
+        os.sched_setaffinity(0, {last})
+        for _ in range(3000):
+            os.write(fd, b"x")
+        os.close(fd)
+
+    flowfs("trace", "start", idle, "--trace", "t.jsonl", "--rotate", "4K")
+    thread = threading.Thread(target=move_and_write)
+    thread.start()
+    thread.join()
+    flowfs("trace", "stop", idle)
+    traces = [Trace(piece) for piece in Path.cwd().glob("t.0*.jsonl")]
+    assert sum(len(trace.ops("write")) for trace in traces) == 3000
+    assert not any(map(unannounced, traces))
 
 
 def test_keep_removes_only_its_own_pieces(flowfs, store):
