@@ -38,15 +38,13 @@ static void print_settings(FILE *out, const json_t *status)
 		/* These can change, and have lines of their own. */
 		if (strcmp(name, "inject") == 0 || strstr(name, "trace"))
 			continue;
-		if (json_is_true(value))
+		if (json_is_true(value) || json_array_size(value) > 0)
 			text_append(text, sizeof(text), " %s", name);
 		else if (json_is_string(value))
 			text_append(text, sizeof(text), " %s=%s", name, json_string_value(value));
 		else if (json_is_integer(value))
 			text_append(text, sizeof(text), " %s=%lld", name,
 				    json_integer_value(value));
-		else if (json_array_size(value) > 0)
-			text_append(text, sizeof(text), " %s", name);
 		json_array_foreach(value, i, item)
 			text_append(text, sizeof(text), "%c%s", i ? ',' : '=',
 				    json_string_value(item));
