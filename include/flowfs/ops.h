@@ -49,8 +49,10 @@ extern const char *const category_names[CATEGORY_COUNT];
 int op_from_name(const char *name, size_t length);
 int category_from_name(const char *name, size_t length);
 
-/* A bit for the operation of that name, or for each in the category of that name; else 0. */
-uint64_t ops_from_name(const char *name, size_t length);
+struct error;
+
+/* Sets the bit of that operation, or of each in that category. A wrong name gets the choices. */
+int ops_add_named(uint64_t *ops, const char *name, size_t length, struct error *why);
 
 /* Appends the names of the categories that have operations, and of all operations. */
 void ops_list_names(char *buffer, size_t size);

@@ -1,5 +1,6 @@
 #include "flowfs/ops.h"
 
+#include "base/error.h"
 #include "base/text.h"
 
 const struct op_info op_table[OP_COUNT] = {
@@ -32,15 +33,22 @@ int category_from_name(const char *name, size_t length)
 
 _Static_assert(OP_COUNT < 64, "a set of operations is one word");
 
-uint64_t ops_from_name(const char *name, size_t length)
+int ops_add_named(uint64_t *ops, const char *name, size_t length, struct error *why)
 {
-	uint64_t ops = 0;
+	uint64_t named = 0;
 
 	for (int op = 0; op < OP_COUNT; op++)
 		if (text_equals(name, length, op_table[op].name) ||
 		    text_equals(name, length, category_names[op_table[op].category]))
-			ops |= UINT64_C(1) << op;
-	return ops;
+			named |= UINT64_C(1) << op;
+	if (!named) {
+		error_set(why, 0, "'%.*s' is no operation or category; use one of ",
+			  (int)MIN(length, 40), name);
+		ops_list_names(why->text, sizeof(why->text));
+		return -EINVAL;
+	}
+	*ops |= named;
+	return 0;
 }
 
 void ops_list_names(char *buffer, size_t size)

@@ -14,14 +14,9 @@ static int take_op(struct rule *rule, const char *value, struct error *why)
 	for (size_t length = 0; length == 0 || *value; value += length + (value[length] != '\0')) {
 		length = strcspn(value, "+");
 
-		uint64_t ops = ops_from_name(value, length);
-		if (!ops) {
-			error_set(why, 0, "'%.*s' is no operation or category; use one of ",
-				  (int)MIN(length, 40), value);
-			ops_list_names(why->text, sizeof(why->text));
-			return -EINVAL;
-		}
-		rule->ops |= ops;
+		int r = ops_add_named(&rule->ops, value, length, why);
+		if (r < 0)
+			return r;
 	}
 	return 0;
 }

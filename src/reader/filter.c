@@ -125,18 +125,11 @@ static int add_ops(struct filter *filter, const char *value, struct error *error
 {
 	for (const char *at = value;; at++) {
 		size_t length = strcspn(at, ",");
-		uint64_t ops = ops_from_name(at, length);
+		int r = ops_add_named(&filter->ops, at, length, error);
 
-		if (!ops) {
-			error_set(error, 0, "'%.*s' is no operation or category; use one of ",
-				  (int)MIN(length, 40), at);
-			ops_list_names(error->text, sizeof(error->text));
-			return -EINVAL;
-		}
-		filter->ops |= ops;
 		at += length;
-		if (!*at)
-			return 0;
+		if (r < 0 || !*at)
+			return r;
 	}
 }
 
