@@ -183,7 +183,7 @@ static void detach(struct daemon *daemon)
 	struct estate *estate = daemon->estate;
 	int r = 0;
 
-	if (!server_state(daemon->server).disconnected)
+	if (estate->attached && !server_state(daemon->server).disconnected)
 		r = detach_mount(estate->point, estate->device, estate->under_fd, true);
 	estate->attached = false;
 	if (r == -ETIMEDOUT)
@@ -347,6 +347,10 @@ static bool try_unmount(struct attempt *attempt)
 
 	wait_for(daemon, is_released, RELEASES_NS);
 	int r = detach_mount(estate->point, estate->device, estate->under_fd, false);
+
+	/* The device number may be another mount's before our workers see the connection end. */
+	if (r == 0)
+		estate->attached = false;
 
 	/* If the path to the mount hangs, all we can know is whether files or requests are open. */
 	if (r == -ETIMEDOUT)
