@@ -144,6 +144,10 @@ struct server {
 /* server.c */
 void server_raise(struct server *server, atomic_bool *flag);
 
+/* admission.c. Leave whether entering was allowed or not. */
+int admission_enter(struct request *rq);
+void admission_leave(struct request *rq);
+
 /* request.c */
 void request_record_answer(struct request *rq, struct trace_lane *lane,
 			   const struct record_result *result);

@@ -1,5 +1,6 @@
 sources += files(
   'activity.c',
+  'admission.c',
   'callers.c',
   'fence.c',
   'flight.c',

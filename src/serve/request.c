@@ -4,8 +4,6 @@
 #include "base/units.h"
 #include "serve/internal.h"
 
-#define FULL_WARNING_INTERVAL_NS (10 * NS_PER_S)
-
 void request_init(struct request *rq, enum op op)
 {
 	struct worker *worker = worker_current();
@@ -25,47 +23,6 @@ void request_init(struct request *rq, enum op op)
 int request_act_as(struct request *rq, const struct creds *creds)
 {
 	return creds_assume(&rq->worker->creds, creds);
-}
-
-static void warn_full(struct server *server, const char *what, const char *error)
-{
-	int64_t now_ns = clock_now_ns();
-	int64_t last_ns = server->warned_full_ns;
-
-	if ((last_ns == 0 || now_ns - last_ns > FULL_WARNING_INTERVAL_NS) &&
-	    atomic_compare_exchange_strong(&server->warned_full_ns, &last_ns, now_ns))
-		log_message(server->setup.log, "%s: new ones fail with %s (--max-workers is %u)",
-			    what, error, server->setup.config->max_workers);
-}
-
-static void mask_wake_signal(int how)
-{
-	sigset_t set;
-
-	sigemptyset(&set);
-	sigaddset(&set, SIGNAL_WAKE);
-	pthread_sigmask(how, &set, NULL);
-}
-
-int request_begin_wait(struct request *rq)
-{
-	struct server *server = rq->worker->server;
-
-	/* A quarter of the workers is kept for other work, such as the holder's. */
-	if (++server->pool.lock_waiters > server->setup.config->max_workers * 3 / 4) {
-		server->pool.lock_waiters--;
-		warn_full(server, "too many requests wait for locks", "ENOLCK");
-		return -ENOLCK;
-	}
-	pool_expect_wait(rq->worker);
-	mask_wake_signal(SIG_UNBLOCK);
-	return 0;
-}
-
-void request_end_wait(struct request *rq)
-{
-	mask_wake_signal(SIG_BLOCK);
-	rq->worker->server->pool.lock_waiters--;
 }
 
 /* From here on the watchdog may answer in our place. */
@@ -157,25 +114,19 @@ static void debug_end(const struct request *rq, const struct record_result *resu
 }
 
 /* The reasons not to run a request at all. */
-static int admit(struct request *rq, struct record_result *result)
+static int admit(struct request *rq)
 {
 	struct server *server = rq->worker->server;
-	bool full = ++server->pool.working > server->setup.config->max_workers;
 
-	if ((server->refusing && !rq->essential) ||
-	    (rq->record.writeback && server->watchdog.give_up == GIVE_UP_WRITEBACK_TOO))
-		return -ENOTCONN;
-	if (full && !rq->essential) {
-		/* To a lock request, EAGAIN would mean that somebody holds the lock. */
-		warn_full(server, "every worker is busy with a request", "EAGAIN");
-		return op_table[rq->record.op].category == CATEGORY_LOCK ? -ENOLCK : -EAGAIN;
-	}
+	int r = admission_enter(rq);
+	if (r < 0)
+		return r;
 
-	result->blocked_by =
+	rq->blocked_by =
 		fence_pass(&server->fences, &rq->claim, rq->record.writeback, &rq->abandoned);
 	if (rq->abandoned && !rq->essential)
 		return -ECANCELED;
-	return result->blocked_by ? -ETIMEDOUT : 0;
+	return rq->blocked_by ? -ETIMEDOUT : 0;
 }
 
 /* A delay counts as the store's time. As with a slow store, the call lands past a deadline too. */
@@ -238,18 +189,19 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 	if (debug)
 		debug_start(rq);
 
-	result.ret = admit(rq, &result);
+	result.ret = admit(rq);
 	if (result.ret == 0)
 		result.ret =
 			server->injector.count ? handle_with_faults(rq, steps) : steps->handle(rq);
 	steps->finish(rq);
-	server->pool.working--;
+	admission_leave(rq);
 
 	/* Taken before the answer, which may hand this CPU to the caller for a long time. */
 	int64_t end_ns = clock_now_ns();
 	result.dur_ns = worker->served_ns = end_ns - rq->record.start_ns;
 	result.io_ns = rq->backing->io_ns;
 	result.via = rq->backing->via;
+	result.blocked_by = rq->blocked_by;
 	result.cpu_ns = cpu ? clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began_ns : -1;
 
 	if (settle(rq, &result)) {

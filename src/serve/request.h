@@ -47,6 +47,8 @@ struct request {
 	struct caller caller;
 	unsigned window; /* 1 + the trace in which the caller was announced; 0 until then */
 	int64_t allowed_ns;
+	_Atomic uint64_t
+		blocked_by;      /* the hung flow that it is refused for; a handler may set it */
 	atomic_bool abandoned;   /* the watchdog has answered it */
 	atomic_bool interrupted; /* a lock wait should end */
 
