@@ -202,6 +202,8 @@ void on_setattr(fuse_req_t fuse, fuse_ino_t node, struct stat *values, int which
 	call_init(&call, fuse, name_setattr(which), node, file);
 	note_values(&call, values, which);
 	call.on_open_file = false;
+	if (which & FUSE_SET_ATTR_SIZE)
+		access_describe(&call, ACCESS_TRUNCATION, values->st_size, END_OF_ANY_FILE);
 
 	/* A writeback cache stores a file's times on close, which may be inside execve(). */
 	if (call.fs->config->cache == CACHE_WRITEBACK && call.rq.record.set == SET_MTIME)

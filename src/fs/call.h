@@ -3,6 +3,7 @@
 
 #include <sys/statvfs.h>
 
+#include "fs/contents.h"
 #include "fs/fs.h"
 #include "fs/handle.h"
 #include "fs/names.h"
@@ -14,6 +15,7 @@ struct fs {
 	struct log *log;
 	atomic_bool warned_of_fds;
 	struct nodes nodes;
+	struct closer closer;
 	LIST_HEAD(, handle) handles; /* under the node table's lock */
 	struct volumes volumes;
 };
@@ -41,6 +43,7 @@ struct call {
 	bool changes;      /* for an operation that CHANGES_BY_ARGUMENT */
 	bool on_open_file; /* no permission is checked, so the opener's credentials will do */
 	struct creds creds;
+	struct access access;
 
 	/* Arguments that the record does not hold. */
 	const void *data;

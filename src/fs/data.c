@@ -3,6 +3,9 @@
 #include <sys/uio.h>
 
 #include "fs/handlers.h"
+#include "fs/pages.h"
+
+#define LARGEST_COPY (1024 * MIB) /* the answer counts bytes in 32 bits */
 
 static long handle_read(struct call *call)
 {
@@ -26,21 +29,28 @@ static int sync_flags(int open_flags)
 	return open_flags & O_DSYNC ? RWF_DSYNC : 0;
 }
 
-/* An application deals with a short write itself. Writeback would take it for a whole one. */
-static long write_data(struct call *call)
+static long write_part(struct call *call, off_t start, off_t end)
 {
-	const struct record_request *record = &call->rq.record;
-	size_t done = 0;
+	return backing_write(call->rq.backing, call->at.handle->fd,
+			     (const char *)call->data + (start - call->rq.record.offset),
+			     end - start, start, sync_flags(call->flags));
+}
 
-	do {
-		long r = backing_write(call->rq.backing, call->at.handle->fd,
-				       (const char *)call->data + done, record->size - done,
-				       record->offset + (off_t)done, sync_flags(call->flags));
-		if (r < 0 || (r == 0 && record->writeback))
+/* An application deals with a short write itself. Writeback would take it for a whole one. */
+static long write_back(struct call *call)
+{
+	off_t end = pages_writeback_end(call);
+	if (end < 0)
+		return end;
+
+	for (off_t at = call->access.start, run_end;
+	     run_end = pages_next_run(call, &at, end), at < end;) {
+		long r = write_part(call, at, run_end);
+		if (r <= 0)
 			return r < 0 ? r : -EIO;
-		done += r;
-	} while (record->writeback && done < record->size);
-	return (long)done;
+		at += r;
+	}
+	return (long)call->rq.record.size;
 }
 
 static long handle_write(struct call *call)
@@ -53,7 +63,8 @@ static long handle_write(struct call *call)
 	if (r < 0)
 		return r;
 
-	r = write_data(call);
+	r = call->rq.record.writeback ? write_back(call)
+				      : write_part(call, call->access.start, call->access.end);
 	handle_leave(call->at.handle);
 	return r;
 }
@@ -91,26 +102,36 @@ static long handle_lseek(struct call *call)
 	return MIN(call->offset, 0);
 }
 
+/*
+ * After a copy the kernel throws away every page that it touched, dirty or not, and with them what
+ * a mapping has stored beside the copy. Told that we cannot, it copies by reads and writes.
+ */
 static long handle_copy(struct call *call)
 {
 	off_t from = call->rq.record.offset;
 	off_t to = call->rq.record.new_offset;
 
+	if (pages_may_be_mapped(call->access.contents))
+		return -EXDEV;
+
 	long r = handle_enter(call->to.handle, O_APPEND, 0);
 	if (r < 0)
 		return r;
 
-	/* The answer counts bytes in 32 bits. */
 	r = BACKING_SYSCALL(call->rq.backing,
 			    copy_file_range(call->at.handle->fd, &from, call->to.handle->fd, &to,
-					    MIN(call->rq.record.size, 1024 * MIB), 0));
+					    MIN(call->rq.record.size, LARGEST_COPY), 0));
 	handle_leave(call->to.handle);
-	return r;
+
+	/* Its first page may have been faulted in meanwhile. Copying again does no harm. */
+	return pages_may_be_mapped(call->access.contents) ? -EXDEV : r;
 }
 
 static long handle_fsync(struct call *call)
 {
-	return backing_fsync(call->rq.backing, call->at.handle->fd, call->rq.record.datasync);
+	long r = backing_fsync(call->rq.backing, call->at.handle->fd, call->rq.record.datasync);
+
+	return r < 0 ? r : pages_check_losses(call->at.handle);
 }
 
 void on_read(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t offset,
@@ -121,6 +142,10 @@ void on_read(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t offset,
 	call_init(&call, fuse, OP_READ, node, file);
 	call_set_range(&call, offset, size);
 	call.flags = file->flags;
+
+	/* The kernel names a lock owner only for transfers to and from the caller's own memory. */
+	if (!file->lock_owner)
+		access_describe(&call, ACCESS_PAGE_READ, offset, size);
 	call.rq.overlaps = !call.at.handle->direct_io || file->flags & O_DIRECT;
 	call_serve(&call, handle_read);
 }
@@ -132,6 +157,11 @@ void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t size, o
 
 	call_init(&call, fuse, OP_WRITE, node, file);
 	call_set_range(&call, offset, size);
+	access_describe(&call,
+			file->writepage    ? ACCESS_WRITEBACK
+			: file->lock_owner ? ACCESS_CHANGE
+					   : ACCESS_CACHED_WRITE,
+			offset, size);
 	call.data = data;
 	call.flags = file->writepage ? 0 : file->flags;
 
@@ -152,6 +182,8 @@ void on_fallocate(fuse_req_t fuse, fuse_ino_t node, int mode, off_t offset, off_
 	call_set_range(&call, offset, length);
 	if (mode)
 		call_set_flags(&call, mode);
+	if (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
+		access_describe(&call, ACCESS_CHANGE, offset, length);
 	call_serve(&call, handle_fallocate);
 }
 
@@ -179,6 +211,7 @@ void on_copy_file_range(fuse_req_t fuse, fuse_ino_t node, off_t offset, struct f
 	call_set_range(&call, offset, length);
 	call.rq.record.has |= HAS_NEW_OFFSET;
 	call.rq.record.new_offset = new_offset;
+	access_describe(&call, ACCESS_CHANGE, new_offset, MIN(length, LARGEST_COPY));
 	call_serve(&call, handle_copy);
 }
 

@@ -173,6 +173,8 @@ static void serve_open(struct call *call, const struct fuse_file_info *file)
 	call_set_flags(call, file->flags & ~OPEN_FOR_EXEC);
 	call->for_exec = file->flags & OPEN_FOR_EXEC;
 	call->changes = file->flags & O_TRUNC;
+	if (call->changes && call->rq.record.op == OP_OPEN)
+		access_describe(call, ACCESS_TRUNCATION, 0, END_OF_ANY_FILE);
 	call_serve(call, handle_any_open);
 }
 

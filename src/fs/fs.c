@@ -4,13 +4,14 @@
 
 static void on_forget_many(fuse_req_t fuse, size_t count, struct fuse_forget_data *items)
 {
-	struct nodes *nodes = &((struct fs *)fuse_req_userdata(fuse))->nodes;
+	struct fs *fs = fuse_req_userdata(fuse);
+	struct nodes *nodes = &fs->nodes;
 
 	fuse_reply_none(fuse);
 	for (size_t i = 0; i < count; i++) {
 		nodes_lock(nodes);
 		node_forget(nodes, nodes_find(nodes, items[i].ino), items[i].nlookup);
-		nodes_unlock(nodes);
+		nodes_unlock_promptly(nodes, &fs->closer);
 	}
 }
 
@@ -71,6 +72,7 @@ int fs_new(struct fs **fs, int root_fd, const struct config *config, struct back
 	fresh->engine = engine;
 	fresh->log = log;
 	pthread_mutex_init(&fresh->volumes.lock, NULL);
+	closer_init(&fresh->closer);
 
 	struct backing backing = {.engine = engine};
 	struct identity root;
@@ -96,7 +98,8 @@ void fs_free(struct fs *fs)
 		handle_put(fs, handle);
 	}
 	nodes_destroy(&fs->nodes);
-	free(fs);
+	if (closer_stop(&fs->closer))
+		free(fs);
 }
 
 void fs_set_own_device(struct fs *fs, dev_t device)
@@ -111,7 +114,6 @@ size_t fs_each_open_file(struct fs *fs, void (*visit)(const struct open_file *, 
 	const struct handle *handle;
 	size_t count = 0;
 
-	/* Not nodes_unlock(), which may block: this serves callers that must not. */
 	nodes_lock(&fs->nodes);
 	LIST_FOREACH(handle, &fs->handles, fs_link) {
 		count++;
@@ -122,7 +124,7 @@ size_t fs_each_open_file(struct fs *fs, void (*visit)(const struct open_file *, 
 						  &handle->opener.process, handle->writable},
 			      context);
 	}
-	pthread_mutex_unlock(&fs->nodes.lock);
+	nodes_unlock(&fs->nodes);
 	return count;
 }
 
@@ -158,6 +160,6 @@ size_t fs_count_nodes(struct fs *fs)
 {
 	nodes_lock(&fs->nodes);
 	size_t count = fs->nodes.count;
-	pthread_mutex_unlock(&fs->nodes.lock);
+	nodes_unlock(&fs->nodes);
 	return count;
 }

@@ -40,6 +40,7 @@ int handle_open(struct call *call, struct node *node, int fd, int flags)
 		.opener = call->rq.caller,
 		.creds = creds,
 		.writable = (flags & O_ACCMODE) != O_RDONLY,
+		.mappable = (call->rq.record.flags & O_ACCMODE) == O_RDWR,
 		.direct_io = fs->config->cache == CACHE_NONE || call->uncached,
 		.gate = PTHREAD_MUTEX_INITIALIZER,
 		.gate_free = PTHREAD_COND_INITIALIZER,
@@ -51,9 +52,14 @@ int handle_open(struct call *call, struct node *node, int fd, int flags)
 	handle->alias = node->aliases;
 	LIST_INSERT_HEAD(&node->handles, handle, link);
 	LIST_INSERT_HEAD(&fs->handles, handle, fs_link);
+	handle->contents = S_ISREG(node->identity.type) ? contents_hold(node) : NULL;
+	if (handle->contents) {
+		handle->contents->mappable += handle->mappable;
+		handle->losses_told = handle->contents->losses;
+	}
 	nodes_unlock(&fs->nodes);
 	call->opened = handle;
-	return 0;
+	return S_ISREG(node->identity.type) && !handle->contents ? -ENOMEM : 0;
 }
 
 void handle_retire(struct fs *fs, struct handle *handle)
@@ -63,23 +69,40 @@ void handle_retire(struct fs *fs, struct handle *handle)
 
 	nodes_lock(&fs->nodes);
 	handle->alias = NULL;
+	if (handle->contents)
+		handle->contents->mappable -= handle->mappable;
 	LIST_REMOVE(handle, link);
 	LIST_REMOVE(handle, fs_link);
 	nodes_unlock(&fs->nodes);
 }
 
-void handle_put(struct fs *fs, struct handle *handle)
+static void put(struct fs *fs, struct handle *handle, struct closer *closer)
 {
 	if (!handle || --handle->references > 0)
 		return;
 
-	cleanup_close(&handle->fd);
-	backing_return_fd(fs->engine);
 	nodes_lock(&fs->nodes);
+	fd_list_add(&fs->nodes.closing, handle->fd);
+	if (handle->contents)
+		contents_put(fs, handle->node);
 	node_put(&fs->nodes, handle->node);
-	nodes_unlock(&fs->nodes);
+	if (closer)
+		nodes_unlock_promptly(&fs->nodes, closer);
+	else
+		nodes_unlock(&fs->nodes);
+	backing_return_fd(fs->engine);
 	creds_free(&handle->creds);
 	free(handle);
+}
+
+void handle_put(struct fs *fs, struct handle *handle)
+{
+	put(fs, handle, NULL);
+}
+
+void handle_put_promptly(struct fs *fs, struct handle *handle)
+{
+	put(fs, handle, &fs->closer);
 }
 
 /*

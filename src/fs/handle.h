@@ -10,12 +10,15 @@ struct fs;
 struct handle {
 	atomic_uint references;
 	int fd;
-	struct node *node; /* holds a reference */
+	struct node *node;         /* holds a reference */
+	struct contents *contents; /* likewise; null for a directory */
 	uint64_t flow;
 	struct caller opener;
 	struct creds creds; /* the opener's */
 	bool writable;
+	bool mappable; /* a shared mapping of it can be written to */
 	bool direct_io;
+	atomic_uint losses_told;
 	atomic_bool took_locks;
 	_Atomic int64_t closed_ns; /* the latest close() of one of its descriptors */
 
@@ -42,6 +45,9 @@ int handle_open(struct call *call, struct node *node, int fd, int flags);
 /* Takes it off its node, and drops the locks that it holds. The kernel's reference remains. */
 void handle_retire(struct fs *fs, struct handle *handle);
 void handle_put(struct fs *fs, struct handle *handle); /* may be null */
+
+/* The same, but never waits for the store. */
+void handle_put_promptly(struct fs *fs, struct handle *handle);
 
 /* Brackets a call for which the flags in MASK (O_APPEND and the like) must be as in FLAGS. */
 int handle_enter(struct handle *handle, int mask, int flags);

@@ -13,38 +13,27 @@ void nodes_lock(struct nodes *nodes)
 	pthread_mutex_lock(&nodes->lock);
 }
 
-void nodes_unlock(struct nodes *nodes)
+static struct fd_list unlock_with_closing(struct nodes *nodes)
 {
-	int batch[32];
-	size_t count;
+	struct fd_list closing = nodes->closing;
 
-	do {
-		count = MIN(nodes->closing_count, COUNT_OF(batch));
-		for (size_t i = 0; i < count; i++)
-			batch[i] = nodes->closing[--nodes->closing_count];
-		pthread_mutex_unlock(&nodes->lock);
-
-		for (size_t i = 0; i < count; i++)
-			close(batch[i]);
-	} while (count == COUNT_OF(batch) && pthread_mutex_lock(&nodes->lock) == 0);
+	nodes->closing = (struct fd_list){0};
+	pthread_mutex_unlock(&nodes->lock);
+	return closing;
 }
 
-static void close_later(struct nodes *nodes, int fd)
+void nodes_unlock(struct nodes *nodes)
 {
-	if (fd < 0)
-		return;
+	struct fd_list closing = unlock_with_closing(nodes);
 
-	if (nodes->closing_count == nodes->closing_size) {
-		size_t size = MAX(nodes->closing_size * 2, 64);
-		int *larger = reallocarray(nodes->closing, size, sizeof(int));
-		if (!larger) {
-			close(fd);
-			return;
-		}
-		nodes->closing = larger;
-		nodes->closing_size = size;
-	}
-	nodes->closing[nodes->closing_count++] = fd;
+	fd_list_close(&closing);
+}
+
+void nodes_unlock_promptly(struct nodes *nodes, struct closer *closer)
+{
+	struct fd_list closing = unlock_with_closing(nodes);
+
+	closer_take(closer, &closing);
 }
 
 static void uncache(struct nodes *nodes, struct node *node)
@@ -59,7 +48,7 @@ static void uncache(struct nodes *nodes, struct node *node)
 static void drop_fd(struct nodes *nodes, struct node *node)
 {
 	uncache(nodes, node);
-	close_later(nodes, take_fd(&node->fd));
+	fd_list_add(&nodes->closing, take_fd(&node->fd));
 }
 
 void node_recache(struct nodes *nodes, struct node *node)
@@ -79,7 +68,7 @@ void node_recache(struct nodes *nodes, struct node *node)
 void node_set_fd(struct nodes *nodes, struct node *node, int fd)
 {
 	if (node->pins > 0) {
-		close_later(nodes, fd);
+		fd_list_add(&nodes->closing, fd);
 		return;
 	}
 	drop_fd(nodes, node);
@@ -248,7 +237,7 @@ void nodes_destroy(struct nodes *nodes)
 	for (uint32_t slot = 0; slot < nodes->slots_used; slot += CHUNK_NODES)
 		free(nodes->chunks[slot / CHUNK_NODES]);
 	free(nodes->chunks);
-	free(nodes->closing);
+	fd_list_close(&nodes->closing);
 	hash_destroy(&nodes->by_identity);
 	hash_destroy(&nodes->by_name);
 }

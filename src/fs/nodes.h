@@ -13,9 +13,11 @@
 #include <sys/types.h>
 
 #include "base/hash.h"
+#include "fs/closer.h"
 
 #define ROOT_NODE_ID 1
 
+struct contents;
 struct handle;
 struct lock_owner;
 
@@ -50,8 +52,10 @@ struct node {
 	bool superseded : 1; /* its identity belongs to another file now */
 	bool evictable : 1;
 	bool bulky : 1;
+	bool paged : 1; /* the kernel may have kept pages from when it was open */
 	TAILQ_ENTRY(node) lru;
 	struct alias *aliases;
+	struct contents *contents; /* of a regular file, while it is open or being truncated */
 	LIST_HEAD(, handle) handles;
 	LIST_HEAD(, lock_owner) lock_owners;
 };
@@ -70,9 +74,7 @@ struct nodes {
 	unsigned evictable_count;
 	unsigned cache_limit;
 
-	int *closing;
-	size_t closing_count;
-	size_t closing_size;
+	struct fd_list closing; /* empty whenever the lock is free */
 };
 
 /* Takes ROOT_FD, even on failure. */
@@ -80,7 +82,12 @@ int nodes_init(struct nodes *nodes, int root_fd, const struct identity *root, un
 void nodes_destroy(struct nodes *nodes);
 
 void nodes_lock(struct nodes *nodes);
-void nodes_unlock(struct nodes *nodes); /* may close descriptors, and so may block */
+
+/* Closes the descriptors that were dropped since nodes_lock(), and so may block if any were. */
+void nodes_unlock(struct nodes *nodes);
+
+/* For where no deadline watches: leaves those descriptors to CLOSER. */
+void nodes_unlock_promptly(struct nodes *nodes, struct closer *closer);
 
 /* Everything below needs the lock. */
 

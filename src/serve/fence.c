@@ -2,8 +2,16 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "base/util.h"
 
 #define GIVE_UP_POLL_NS (50 * NS_PER_MS)
+#define EVERY_NODE (~0U)
+
+void claim_add(struct claim *claim, uint64_t node, bool changed)
+{
+	claim->changed |= (unsigned)changed << claim->count;
+	claim->nodes[claim->count++] = node;
+}
 
 void fences_init(struct fences *fences)
 {
@@ -16,7 +24,8 @@ void fences_init(struct fences *fences)
 void fence_raise(struct fences *fences, struct claim *claim, uint64_t flow, bool hung)
 {
 	pthread_mutex_lock(&fences->lock);
-	claim->flow = flow;
+	if (!claim->trial)
+		claim->flow = flow;
 	claim->hung = hung;
 	LIST_INSERT_HEAD(&fences->raised, claim, link);
 	fences->count++;
@@ -32,23 +41,76 @@ void fence_lower(struct fences *fences, struct claim *claim)
 	pthread_mutex_unlock(&fences->lock);
 }
 
-static bool overlap(const struct claim *a, const struct claim *b)
+void fence_open(struct fences *fences, struct claim *claim)
 {
-	for (unsigned i = 0; i < a->count; i++)
+	pthread_mutex_lock(&fences->lock);
+	claim->changed = 0;
+	pthread_cond_broadcast(&fences->lowered);
+	pthread_mutex_unlock(&fences->lock);
+}
+
+/* Whether they share a node, among those of each that its mask selects. */
+static bool meet(const struct claim *a, unsigned a_mask, const struct claim *b, unsigned b_mask)
+{
+	for (unsigned i = 0; a != b && i < a->count; i++)
 		for (unsigned j = 0; j < b->count; j++)
-			if (a->nodes[i] == b->nodes[j])
+			if (a_mask >> i & b_mask >> j & 1 && a->nodes[i] == b->nodes[j])
 				return true;
 	return false;
 }
 
-/* A hung one, if there is a choice. */
-static const struct claim *obstacle(const struct fences *fences, const struct claim *claim)
+static bool collide(const struct claim *a, const struct claim *b)
 {
-	const struct claim *found = NULL;
-	const struct claim *fence;
+	return meet(a, a->changed, b, b->changed);
+}
+
+static bool bars(const struct claim *fence, const struct claim *claim)
+{
+	return fence->signature == claim->signature || fence->trial == LAST_TRIAL ||
+	       collide(fence, claim);
+}
+
+struct passage fence_judge(struct fences *fences, struct claim *claim)
+{
+	struct passage passage = {0};
+	struct claim *fence;
+	struct claim *bar = NULL;
+
+	if (claim->count == 0 || fences->count == 0)
+		return passage;
+
+	/* The list has the newest first, so it is the oldest that is blamed. */
+	pthread_mutex_lock(&fences->lock);
+	LIST_FOREACH(fence, &fences->raised, link) {
+		if (!meet(fence, EVERY_NODE, claim, EVERY_NODE))
+			continue;
+		if (fence->hung || !passage.trial)
+			passage.behind = fence->flow;
+		if (fence->hung)
+			passage.trial = MAX(passage.trial, fence->trial + 1);
+		if (fence->hung && bars(fence, claim))
+			bar = fence;
+	}
+	if (bar) {
+		passage = (struct passage){bar->flow, LAST_TRIAL, true, !bar->announced};
+		bar->announced = true;
+	}
+	if (passage.trial) {
+		claim->trial = passage.trial;
+		claim->flow = passage.behind;
+	}
+	pthread_mutex_unlock(&fences->lock);
+	return passage;
+}
+
+/* A hung one, if there is a choice. */
+static struct claim *obstacle(const struct fences *fences, const struct claim *claim)
+{
+	struct claim *found = NULL;
+	struct claim *fence;
 
 	LIST_FOREACH(fence, &fences->raised, link)
-		if (fence != claim && overlap(fence, claim) && (!found || fence->hung))
+		if (collide(fence, claim) && (!found || fence->hung))
 			found = fence;
 	return found;
 }
@@ -56,14 +118,18 @@ static const struct claim *obstacle(const struct fences *fences, const struct cl
 uint64_t fence_pass(struct fences *fences, const struct claim *claim, bool patient,
 		    const atomic_bool *give_up)
 {
-	if (claim->count == 0 || fences->count == 0)
+	if (claim->changed == 0 || fences->count == 0)
 		return 0;
 
-	const struct claim *fence;
+	struct claim *fence;
 	pthread_mutex_lock(&fences->lock);
 	while ((fence = obstacle(fences, claim)) && (patient || !fence->hung) && !*give_up)
 		thread_wait_until(&fences->lowered, &fences->lock,
 				  clock_now_ns() + GIVE_UP_POLL_NS);
+
+	/* What has kept us for a whole deadline is not healthy, and the next need not try it. */
+	if (fence && claim->hung)
+		fence->hung = true;
 	uint64_t flow = fence ? fence->flow : 0;
 	pthread_mutex_unlock(&fences->lock);
 	return flow;

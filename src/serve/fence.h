@@ -1,6 +1,10 @@
 /*
- * A change that was given up on may still land. Until its call returns, a fence keeps newer changes
- * away from the same files, so that it cannot overwrite them.
+ * A call that was given up on leaves a fence around its files until it returns.
+ *
+ * If it is a change it may still land, so newer changes are kept away. And the kernel may have
+ * queued any number of callers behind it, whom it lets through one at a time: a full deadline for
+ * each would keep the last waiting for hours. So a repeat of a hung call is refused, and other
+ * requests are on trial: each that hangs too halves the time of the next, until all are refused.
  */
 #pragma once
 
@@ -10,16 +14,22 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#define CLAIM_NODES 4 /* a rename: two directories and two files */
+#define CLAIM_NODES 5           /* a rename: two directories, two files and the next */
+#define RENAME_QUEUE UINT64_MAX /* as a node: renames between directories share one kernel lock */
+#define LAST_TRIAL 4
 
-/* The nodes that a request changes. */
+/* The nodes that a request is about. */
 struct claim {
 	uint64_t nodes[CLAIM_NODES];
 	unsigned count;
+	unsigned changed;   /* a bit for each of them that it may alter */
+	uint64_t signature; /* equal for a repeat of the same call */
 
-	/* Once it is a fence: */
-	uint64_t flow;
-	bool hung; /* it missed its deadline, rather than losing its caller */
+	/* Under the fences' lock. */
+	unsigned trial; /* 0, or how many hung one after another before it */
+	uint64_t flow;  /* to blame: its own, or on trial the first to hang */
+	bool hung;      /* it missed a deadline, rather than losing its caller */
+	bool announced; /* somebody has been refused for it */
 	LIST_ENTRY(claim) link;
 };
 
@@ -30,14 +40,36 @@ struct fences {
 	atomic_uint count;
 };
 
+/* What the fences say to a request. */
+struct passage {
+	uint64_t behind; /* the flow of a call that was given up on, on one of its nodes; or 0 */
+	unsigned trial;
+	bool refused;
+	bool first_refusal;
+};
+
+void claim_add(struct claim *claim, uint64_t node, bool changed);
+
 void fences_init(struct fences *fences);
 void fence_raise(struct fences *fences, struct claim *claim, uint64_t flow, bool hung);
 void fence_lower(struct fences *fences, struct claim *claim);
 
+/* The change has landed, so whatever its request still waits for need not keep others away. */
+void fence_open(struct fences *fences, struct claim *claim);
+
+/* Never waits. Notes a trial in CLAIM. */
+struct passage fence_judge(struct fences *fences, struct claim *claim);
+
 /*
- * Returns 0 once no fence overlaps CLAIM, or else the flow of one that does. It waits for a call
- * whose caller was killed, which is probably healthy, and if PATIENT for a hung one too; either
- * wait ends when GIVE_UP is set.
+ * Returns 0 once no fenced change alters what CLAIM does, or else the flow of one. It waits for a
+ * call whose caller was killed, which is probably healthy, and if PATIENT for a hung one too;
+ * either wait ends when GIVE_UP is set.
  */
 uint64_t fence_pass(struct fences *fences, const struct claim *claim, bool patient,
 		    const atomic_bool *give_up);
+
+/* All trials together take under half of a deadline. */
+static inline int64_t fence_trial_ns(int64_t deadline_ns, unsigned trial)
+{
+	return (deadline_ns >> (trial + 1)) + 1;
+}

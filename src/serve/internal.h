@@ -9,7 +9,7 @@
 #include "serve/ring.h"
 #include "serve/server.h"
 
-#define SIGNAL_WAKE SIGRTMIN /* breaks a worker's wait for a lock */
+#define SIGNAL_WAKE SIGURG /* breaks a worker's wait for a lock; repeats of it do not queue */
 #define INTERRUPT_SLOTS 4096
 #define DYING_SLOTS 1024
 
@@ -103,6 +103,7 @@ struct watchdog {
 	int64_t tick_ns;
 	pid_t dying[DYING_SLOTS]; /* callers lately found killed */
 	int64_t hurry_until_ns;
+	int64_t told_trial_ns; /* when it last spoke of a request on trial */
 	atomic_bool asleep;
 	atomic_bool in_round; /* it may have answered a request that it has yet to report */
 	_Atomic enum give_up give_up;

@@ -25,6 +25,16 @@ int request_act_as(struct request *rq, const struct creds *creds)
 	return creds_assume(&rq->worker->creds, creds);
 }
 
+void request_note_landed(struct request *rq)
+{
+	fence_open(&rq->worker->server->fences, &rq->claim);
+}
+
+bool request_any_abandoned(const struct request *rq)
+{
+	return rq->worker->server->fences.count > 0;
+}
+
 /* From here on the watchdog may answer in our place. */
 static void publish(struct request *rq)
 {
@@ -113,20 +123,57 @@ static void debug_end(const struct request *rq, const struct record_result *resu
 		  error ? error : "", (unsigned long long)rq->record.flow);
 }
 
+static void begin_trial(struct request *rq, const struct passage *passage)
+{
+	pthread_mutex_lock(&rq->worker->lock);
+	if (rq->allowed_ns && !rq->abandoned) {
+		rq->allowed_ns = fence_trial_ns(rq->allowed_ns, passage->trial);
+		rq->behind = passage->behind;
+	}
+	pthread_mutex_unlock(&rq->worker->lock);
+}
+
+/* Keeps callers that the kernel has queued behind a hung call from each waiting as long again. */
+static int heed_hangs(struct request *rq)
+{
+	struct server *server = rq->worker->server;
+	struct passage passage = fence_judge(&server->fences, &rq->claim);
+
+	if (passage.first_refusal)
+		log_message(server->setup.log,
+			    "refusing requests like '%s' on %s until flow %llu returns",
+			    op_table[rq->record.op].name, rq->record.path,
+			    (unsigned long long)passage.behind);
+	if (passage.refused && !rq->essential && (rq->allowed_ns || rq->claim.changed)) {
+		rq->blocked_by = passage.behind;
+		return -ETIMEDOUT;
+	}
+	if (passage.trial)
+		begin_trial(rq, &passage);
+	if (passage.behind && !rq->essential && proc_is_killed((pid_t)rq->header->pid, false))
+		return -EINTR;
+	return 0;
+}
+
 /* The reasons not to run a request at all. */
-static int admit(struct request *rq)
+static int admit(struct request *rq, const struct request_steps *steps)
 {
 	struct server *server = rq->worker->server;
 
 	int r = admission_enter(rq);
+	if (r == 0 && !rq->for_opener)
+		r = heed_hangs(rq);
 	if (r < 0)
 		return r;
 
-	rq->blocked_by =
-		fence_pass(&server->fences, &rq->claim, rq->record.writeback, &rq->abandoned);
-	if (rq->abandoned && !rq->essential)
-		return -ECANCELED;
-	return rq->blocked_by ? -ETIMEDOUT : 0;
+	do {
+		rq->blocked_by = fence_pass(&server->fences, &rq->claim, rq->record.writeback,
+					    &rq->abandoned);
+		if (rq->abandoned && (!rq->essential || r == -EAGAIN))
+			return -ECANCELED;
+		r = rq->blocked_by ? -ETIMEDOUT : steps->queue(rq);
+	} while (r == -EAGAIN);
+	return r;
 }
 
 /* A delay counts as the store's time. As with a slow store, the call lands past a deadline too. */
@@ -189,7 +236,7 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 	if (debug)
 		debug_start(rq);
 
-	result.ret = admit(rq);
+	result.ret = admit(rq, steps);
 	if (result.ret == 0)
 		result.ret =
 			server->injector.count ? handle_with_faults(rq, steps) : steps->handle(rq);

@@ -15,6 +15,8 @@ struct worker;
 
 /* The filesystem's side of a request. Each runs in the worker, in this order. */
 struct request_steps {
+	/* Waits for its turn, under the deadline. -EAGAIN has the fences asked again. */
+	int (*queue)(struct request *rq);
 	/* Does the operation, under the deadline. Returns what the record calls ret. */
 	long (*handle)(struct request *rq);
 	/* Lets go of what was taken for it, whether it ran or not. Still under the deadline. */
@@ -47,15 +49,17 @@ struct request {
 	struct caller caller;
 	unsigned window; /* 1 + the trace in which the caller was announced; 0 until then */
 	int64_t allowed_ns;
-	_Atomic uint64_t
-		blocked_by;      /* the hung flow that it is refused for; a handler may set it */
-	atomic_bool abandoned;   /* the watchdog has answered it */
-	atomic_bool interrupted; /* a lock wait should end */
+	uint64_t behind;             /* the hung flow for which that time was cut short */
+	_Atomic uint64_t blocked_by; /* the hung flow that it is refused for */
+	atomic_bool abandoned;       /* the watchdog has answered it */
+	atomic_bool interrupted;     /* a lock wait should end */
 
 	/* The watchdog's notes, under the worker's lock. */
 	bool reported_slow;
 	bool reported_timeout;
-	int64_t looked_at_ns;
+	int64_t looked_at_ns; /* at its caller */
+	int64_t seen_ns;
+	int64_t suspended_ns; /* the part of its age for which the daemon did not run */
 };
 
 /* Prepares RQ for the message that this worker has just received. */
@@ -65,8 +69,23 @@ void request_serve(struct request *rq, const struct request_steps *steps);
 /* Makes this thread's backing calls run with these credentials. */
 int request_act_as(struct request *rq, const struct creds *creds);
 
-/* Has the kernel write out, and drop, what it caches of a node from OFFSET on. Waits for that. */
-void request_write_back(struct request *rq, uint64_t node, off_t offset);
+/*
+ * Has the kernel write out, and drop, what it caches of a node, and waits for that. A LENGTH of 0
+ * is all from OFFSET on, and a negative OFFSET only the attributes.
+ */
+void request_drop_pages(struct request *rq, uint64_t node, off_t offset, off_t length);
+
+static inline void request_write_back(struct request *rq, uint64_t node, off_t offset)
+{
+	request_drop_pages(rq, node, offset, 0);
+}
+
+/* Its change is on the store. To be said before it waits for writeback, which its fence holds up.
+ */
+void request_note_landed(struct request *rq);
+
+/* Whether any call of this mount has been given up on, and has not returned. */
+bool request_any_abandoned(const struct request *rq);
 
 /*
  * Brackets a wait for a lock. In between, a signal breaks the wait once request_should_stop().

@@ -42,6 +42,7 @@ struct flight {
 	struct record_request record;
 	struct record_wait wait;
 	bool abandoned;
+	uint64_t behind; /* the hung flow for which its deadline was cut short */
 	pid_t worker_tid;
 	char wchan[64];
 	char *strings; /* what the record points into */

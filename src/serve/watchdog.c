@@ -13,6 +13,11 @@
 #define CALLER_POLL_NS (200 * NS_PER_MS)
 #define DYING_POLL_NS (NS_PER_MS / 2)
 #define INTERRUPT_LIFE_NS (2 * NS_PER_S)
+#define TRIAL_MESSAGE_INTERVAL_NS NS_PER_S
+
+/* A pause of ours counts as a suspension from half a deadline on, within these limits. */
+#define SHORTEST_SUSPENSION_NS (50 * NS_PER_MS)
+#define SURE_SUSPENSION_NS (200 * NS_PER_MS)
 
 enum verdict {
 	VERDICT_SLOW,
@@ -26,6 +31,8 @@ struct round {
 	struct server *server;
 	int64_t now_ns;
 	int64_t next_ns;
+	int64_t busy_ns;      /* the CPU time that the round before took */
+	int64_t suspended_ns; /* the longest that it has let a request off */
 	bool any_request;
 	struct flights flights[VERDICT_COUNT];
 };
@@ -75,14 +82,15 @@ static void abandon(struct round *round, struct worker *worker, int error)
 		.ret = error,
 		.dur_ns = MAX(clock_now_ns() - rq->record.start_ns, 0),
 		.cpu_ns = -1,
+		.blocked_by = error == -ETIMEDOUT ? rq->behind : 0,
 		.via = worker->backing.via,
 	};
 
 	/* The call's own time is not known yet. Nearly all of the wait was spent in it. */
 	result.io_ns = result.via == VIA_NONE ? 0 : result.dur_ns;
-	rq->abandoned = true;
 	if (rq->claim.count > 0)
 		fence_raise(&server->fences, &rq->claim, rq->record.flow, error == -ETIMEDOUT);
+	rq->abandoned = true;
 	wire_answer_error(worker, error);
 	request_record_answer(rq, server->watchdog.lane, &result);
 	load_add(&worker->answered, rq->record.op, &result);
@@ -107,8 +115,10 @@ static void miss_deadline(struct round *round, struct worker *worker)
 
 	struct flight *flight =
 		flights_add(&round->flights[VERDICT_TIMEOUT], worker, round->now_ns);
-	if (flight)
+	if (flight) {
 		flight->wait.action = on_timeout_names[action];
+		flight->behind = rq->behind;
+	}
 	if (action != ON_TIMEOUT_WARN && !rq->record.writeback)
 		abandon(round, worker, -ETIMEDOUT);
 }
@@ -116,7 +126,7 @@ static void miss_deadline(struct round *round, struct worker *worker)
 /* Whether the request is LIMIT_NS old. If not, the next round is held no later than that. */
 static bool is_due(struct round *round, const struct request *rq, int64_t limit_ns)
 {
-	int64_t left_ns = limit_ns - (round->now_ns - rq->record.start_ns);
+	int64_t left_ns = limit_ns - (round->now_ns - rq->record.start_ns - rq->suspended_ns);
 
 	if (limit_ns > 0 && left_ns > 0 && left_ns < round->next_ns - round->now_ns)
 		round->next_ns = round->now_ns + left_ns;
@@ -147,11 +157,29 @@ static bool caller_is_killed(const struct round *round, struct request *rq)
 	return true;
 }
 
+/*
+ * A scheduler that suspends a job stops us too, by a signal or by freezing the cgroup, and the
+ * clock runs on. All that shows it is that we have not seen the request for many ticks.
+ */
+static void excuse_suspension(struct round *round, struct request *rq)
+{
+	int64_t unseen_ns = round->now_ns - MAX(rq->seen_ns, rq->record.start_ns) - round->busy_ns;
+	int64_t least_ns = rq->allowed_ns ? MAX(rq->allowed_ns / 2, SHORTEST_SUSPENSION_NS)
+					  : SURE_SUSPENSION_NS;
+
+	rq->seen_ns = round->now_ns;
+	if (unseen_ns > MIN(least_ns, SURE_SUSPENSION_NS)) {
+		rq->suspended_ns += unseen_ns;
+		round->suspended_ns = MAX(round->suspended_ns, unseen_ns);
+	}
+}
+
 static void examine_unanswered(struct round *round, struct worker *worker)
 {
 	struct server *server = round->server;
 	struct request *rq = worker->request;
 
+	excuse_suspension(round, rq);
 	if (!rq->reported_slow && is_due(round, rq, server->setup.config->slow_ns)) {
 		rq->reported_slow = true;
 		flights_add(&round->flights[VERDICT_SLOW], worker, round->now_ns);
@@ -187,6 +215,21 @@ static void examine(struct round *round, struct worker *worker)
 	pthread_mutex_unlock(&worker->lock);
 }
 
+/* A hang can bring hundreds of these at once, and the first has said what hangs. */
+static void report_trial(struct server *server, const struct flight *flight, const char *what)
+{
+	int64_t now_ns = clock_now_ns();
+
+	if (now_ns - server->watchdog.told_trial_ns < TRIAL_MESSAGE_INTERVAL_NS)
+		return;
+	server->watchdog.told_trial_ns = now_ns;
+	log_message(
+		server->setup.log,
+		"operation '%s' timed out after %s: %s (cut short behind flow %llu, as others may be)",
+		op_table[flight->record.op].name, units_duration(flight->wait.deadline_ns).text,
+		what, (unsigned long long)flight->behind);
+}
+
 static void report(struct server *server, enum verdict verdict, const struct flight *flight)
 {
 	const struct record_request *record = &flight->record;
@@ -198,6 +241,9 @@ static void report(struct server *server, enum verdict verdict, const struct fli
 		trace_slow(server->watchdog.lane, record, &flight->wait);
 		log_message(log, "operation '%s' is slow, still running after %s: %s", name,
 			    units_duration(server->setup.config->slow_ns).text, what.text);
+	} else if (verdict == VERDICT_TIMEOUT && flight->behind) {
+		trace_timeout(server->watchdog.lane, record, &flight->wait);
+		report_trial(server, flight, what.text);
 	} else if (verdict == VERDICT_TIMEOUT) {
 		trace_timeout(server->watchdog.lane, record, &flight->wait);
 		log_message(log, "operation '%s' timed out after %s: %s%s", name,
@@ -229,6 +275,11 @@ static void hold_round(struct round *round)
 			report(server, verdict, &flights->list[i]);
 		flights_free(flights);
 	}
+	if (round->suspended_ns > NS_PER_S)
+		log_message(
+			server->setup.log,
+			"the daemon did not run for %s, as when a job is suspended: that time is in the durations of the requests in flight, but not held against their deadlines",
+			units_duration(round->suspended_ns).text);
 	if (server->timeouts > 0 && server->setup.config->on_timeout == ON_TIMEOUT_ABORT)
 		server_raise(server, &server->aborting);
 }
@@ -255,11 +306,14 @@ static void *watch(void *argument)
 	struct watchdog *watchdog = &server->watchdog;
 	uint64_t flows = 0;
 	int64_t active_ns = 0;
+	int64_t cpu_ns = 0;
 
 	for (;;) {
 		struct round round = {.server = server, .now_ns = clock_now_ns()};
 		bool was_asleep = watchdog->asleep;
 
+		round.busy_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+		cpu_ns += round.busy_ns;
 		round.next_ns = round.now_ns + watchdog->tick_ns;
 		watchdog->in_round = true;
 		hold_round(&round);

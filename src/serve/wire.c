@@ -150,10 +150,14 @@ void wire_answer_error(struct worker *worker, int error)
 		log_message(server->setup.log, "cannot answer a request: %s", strerror(errno));
 }
 
-void request_write_back(struct request *rq, uint64_t node, off_t offset)
+void request_drop_pages(struct request *rq, uint64_t node, off_t offset, off_t length)
 {
+	struct server *server = rq->worker->server;
+
 	pool_expect_wait(rq->worker);
-	fuse_lowlevel_notify_inval_inode(rq->worker->server->setup.session, node, offset, 0);
+	server->invalidations++;
+	fuse_lowlevel_notify_inval_inode(server->setup.session, node, offset, length);
+	server->invalidations--;
 }
 
 struct invalidation {

@@ -1,0 +1,37 @@
+/*
+ * Closing the last descriptor of a deleted file frees the file, which hangs when the store does. So
+ * where no deadline watches, as when the kernel forgets a file, a thread of its own does it.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define FEW_FDS 4
+
+struct fd_list {
+	size_t count;
+	int few[FEW_FDS];
+	int *more;
+};
+
+struct closer {
+	pthread_mutex_t lock; /* taken last */
+	pthread_cond_t moved;
+	struct fd_list waiting;
+	bool running;
+	bool stopping;
+};
+
+/* Ignores a negative FD. Without memory, closes it at once. */
+void fd_list_add(struct fd_list *list, int fd);
+void fd_list_close(struct fd_list *list);
+
+void closer_init(struct closer *closer);
+
+/* Empties LIST. Waits only if no thread can be started. */
+void closer_take(struct closer *closer, struct fd_list *list);
+
+/* False if its thread is stuck, and CLOSER therefore cannot be freed. */
+bool closer_stop(struct closer *closer);

@@ -1,0 +1,77 @@
+/*
+ * What is being done to the bytes of an open regular file.
+ *
+ * Requests that overlap take turns (contents.c), so one that hangs cannot overwrite one that began
+ * after it. And the kernel's pages are kept from undoing a change that went past them (pages.c).
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+#include <sys/types.h>
+
+#include "fs/ranges.h"
+
+#define END_OF_ANY_FILE INT64_MAX
+#define RECENT_READS 8
+
+struct call;
+struct fs;
+struct node;
+
+enum access_kind {
+	ACCESS_NONE,
+	ACCESS_PAGE_READ,    /* the kernel fills its pages */
+	ACCESS_WRITEBACK,    /* it stores them */
+	ACCESS_CACHED_WRITE, /* it has put these bytes into its pages too */
+	ACCESS_CHANGE,       /* it goes past the pages */
+	ACCESS_TRUNCATION,   /* likewise, from START on */
+};
+
+/* One request's. */
+struct access {
+	enum access_kind kind;
+	off_t start;
+	off_t end;
+	struct contents *contents; /* a handle's reference, or without one our own */
+
+	/* Under the lock of the contents. */
+	bool queued;
+	bool landed; /* its call on the store has returned */
+	TAILQ_ENTRY(access) link;
+};
+
+struct contents {
+	unsigned references;  /* under the node table's lock */
+	atomic_uint mappable; /* handles through which a mapping can store */
+	atomic_bool paged;    /* the kernel has had pages of it */
+	atomic_uint losses;   /* times that the kernel may have dropped dirty pages unseen */
+
+	pthread_mutex_t lock; /* guards the rest; taken after the node table's */
+	pthread_cond_t moved;
+	TAILQ_HEAD(, access) queue;
+	struct ranges stale; /* changed on the store, and perhaps not in the kernel's pages */
+	bool emptied;        /* by O_TRUNC, which the kernel does not order with writeback */
+	bool shrunk;         /* by a truncation that the kernel was told had failed */
+	struct page_read {
+		off_t start;
+		off_t end;
+		uint64_t unique;
+	} reads[RECENT_READS];
+	unsigned read_count;
+};
+
+/* Both need the node table's lock. Null without memory. */
+struct contents *contents_hold(struct node *node);
+void contents_put(struct fs *fs, struct node *node);
+
+void access_describe(struct call *call, enum access_kind kind, off_t start, uint64_t size);
+
+/* Waits for the request's turn. -EAGAIN if the one before it has been given up on. */
+int access_enter(struct call *call);
+void access_land(struct access *access); /* needs the lock of the contents */
+void access_leave(struct access *access);
+bool access_is_abandoned(const struct access *access);

@@ -1,0 +1,179 @@
+"""Shared mappings beside every other way of changing a file."""
+import errno
+import mmap
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_long
+
+import pytest
+
+from harness import MIB, PATIENCE, system
+
+PAGE = mmap.PAGESIZE
+PUNCH_HOLE = 3
+START_WRITEBACK = 2
+
+# Counts up in the first bytes of the page, and prints the last value that msync vouched for.
+COUNTER = """
+import select
+pages = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), mmap.PAGESIZE)
+print(flush=True)
+count = 0
+while not select.select([0], [], [], 0)[0]:
+    assert int.from_bytes(pages[:8], "little") == count, "a store was thrown away"
+    count += 1
+    pages[:8] = count.to_bytes(8, "little")
+    if count % 16 == 0:
+        pages.flush()
+pages.flush()
+print(count)
+"""
+
+
+def by_write(fd, source, value):
+    os.pwrite(fd, value, 2048)
+
+
+def by_copy(fd, source, value):
+    os.pwrite(source, value, 0)
+    assert os.copy_file_range(source, fd, len(value), 0, 2048) == len(value)
+
+
+def by_punch(fd, source, value):
+    os.pwrite(fd, value, 2048)
+    assert system.libc.fallocate(fd, PUNCH_HOLE, c_long(2048), c_long(len(value))) == 0
+    return bytes(len(value))
+
+
+@pytest.mark.parametrize("change", [by_write, by_copy, by_punch])
+def test_a_mapping_and_a_change_beside_it_keep_both(mount, sandbox, store, cache, change):
+    (store / "f").write_bytes(bytes(PAGE))
+    m = mount("--cache", cache, "--no-trace")
+    fd, source, behind = sandbox.open(m / "f"), sandbox.open(m / "g"), sandbox.open(store / "f")
+    counter = sandbox.spawn(*system.python(COUNTER, m / "f"))
+    counter.stdout.readline()
+
+    until = time.monotonic() + 1
+    while time.monotonic() < until:
+        value = os.urandom(8)
+        value = change(fd, source, value) or value
+        os.fsync(fd)
+        assert os.pread(behind, 8, 2048) == value
+    count, complaint = counter.communicate("\n", timeout=PATIENCE)
+    assert not complaint and os.pread(behind, 8, 0) == int(count).to_bytes(8, "little")
+
+
+def test_a_mapping_can_answer_a_write_that_it_has_seen(mount, sandbox, store, cache):
+    (store / "f").write_bytes(bytes(PAGE))
+    m = mount("--cache", cache, "--no-trace")
+    fd = sandbox.open(m / "f")
+    sandbox.spawn(*system.python("""
+pages = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), mmap.PAGESIZE)
+while True:
+    if pages[9] == 1:
+        pages[9] = 2
+    os.sched_yield()""", m / "f"))
+    for _ in range(100):
+        os.pwrite(fd, b"\1", 9)
+        system.wait_until(lambda: os.pread(fd, 1, 9) == b"\2", "the mapping's answer")
+
+
+def test_writeback_does_not_outlive_a_truncation_on_open(mount, store, cache):
+    m = mount("--cache", cache, "--inject", "op=write,delay=5ms")
+    for _ in range(5):
+        old = os.open(m / "f", os.O_RDWR | os.O_CREAT)
+        os.ftruncate(old, 4 * MIB)
+        with mmap.mmap(old, 4 * MIB) as pages:
+            pages[:] = b"O" * len(pages)
+            system.libc.sync_file_range(old, c_long(0), c_long(0), START_WRITEBACK)
+            (m / "f").write_bytes(b"new")
+        os.close(old)
+        assert (store / "f").read_bytes() == b"new"
+    assert any("O_TRUNC" in record["flags"] for record in m.unmount().ops("open"))
+
+
+def test_a_mapping_stores_into_a_file_that_was_emptied_and_grown(mount, sandbox, store, cache):
+    (store / "f").write_bytes(b"a" * 2 * PAGE)
+    m = mount("--cache", cache)
+    fd = sandbox.open(m / "f")
+    with mmap.mmap(fd, 2 * PAGE) as pages:
+        pages[0] = 1
+        (m / "f").write_bytes(b"b" * PAGE)
+        os.ftruncate(fd, 2 * PAGE)
+        pages[1] = pages[-1] = 2
+        pages.flush()
+    assert (store / "f").read_bytes() == b"b\2" + b"b" * (PAGE - 2) + bytes(PAGE - 1) + b"\2"
+
+
+LATE = """
+import time
+fd = os.open(sys.argv[1], os.O_RDWR)
+pages = mmap.mmap(fd, 8192)
+assert pages[0] and pages[-1]
+try:
+    {call}
+    sys.exit("it did not time out")
+except TimeoutError:
+    pass
+pages[:] = b"N" * 8192
+print(flush=True)
+while sys.argv[2] == "polled" and os.stat(sys.argv[1]).st_size and not select.select(
+        [0], [], [], 0)[0]:
+    pass
+input()
+os.stat(sys.argv[1])
+try:
+    pages.flush()
+except OSError as error:
+    sys.exit(error.errno)
+"""
+LATE_CALLS = {
+    "truncate": "os.ftruncate(fd, 0)",
+    "open": "os.open(sys.argv[1], os.O_WRONLY | os.O_TRUNC)",
+    "write": "os.pwrite(os.open(sys.argv[1], os.O_WRONLY | os.O_DIRECT), mmap.mmap(-1, 4096), 0)",
+}
+
+
+@pytest.mark.parametrize("op, how", [*((op, "alone") for op in LATE_CALLS), ("truncate", "polled")])
+def test_what_is_stored_after_a_timeout_outlives_the_late_call(mount, sandbox, store, cache, op,
+                                                               how):
+    (store / "f").write_bytes(b"a" * 8192)
+    m = mount("--cache", cache, "--timeout", f"{op}=200ms", "--inject",
+              f"op={op},hang,count=1,after={int(op == 'open')}")
+    mapper = sandbox.spawn(*system.python("import select" + LATE.format(call=LATE_CALLS[op]),
+                                          m / "f", how))
+    assert mapper.stdout.readline(), mapper.stderr.read()
+    m.flowfs("inject", "--clear", m.path)
+    m.wait_for("late", op=op)
+    complaint = mapper.communicate("\n", timeout=PATIENCE)[1]
+    if how == "polled" and mapper.returncode:
+        assert mapper.returncode in (errno.EIO, -signal.SIGBUS), complaint
+    else:
+        assert (mapper.returncode, (store / "f").read_bytes()) == (0, b"N" * 8192), complaint
+
+
+def test_a_write_that_hangs_does_not_overwrite_one_that_began_after_it(mount, sandbox, store):
+    (store / "f").write_bytes(b"---")
+    m = mount("--timeout", "write=500ms", "--slow", "50ms", "--inject", "op=write,hang,count=1")
+    fd = sandbox.open(m / "f")
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(os.pwrite, fd, b"11", 0)
+        m.wait_for("slow", op="write")
+        assert os.pwrite(fd, b"3", 2) == 1
+        second = pool.submit(os.pwrite, fd, b"2", 1)
+        assert isinstance(first.exception(), TimeoutError)
+        assert isinstance(second.exception(), TimeoutError)
+
+
+def test_a_file_that_nobody_maps_makes_no_extra_request(mount, store):
+    (store / "f").write_bytes(b"old")
+    m = mount()
+    fd = os.open(m / "f", os.O_RDWR | os.O_TRUNC)
+    os.write(fd, b"a" * 100)
+    assert os.copy_file_range(fd, fd, 10, 0, 200) == 10
+    os.close(fd)
+    trace = m.unmount()
+    assert trace.op("copy_file_range")["ret"] == 10
+    assert not trace.ops("truncate") and not trace.ops("read") and len(trace.ops("write")) == 1
