@@ -127,8 +127,7 @@ def test_a_file_can_be_read_while_its_fsync_hangs(mount, sandbox, store):
 
 @system.needs("ior")
 def test_ior_ranks_on_a_shared_file_time_out_together(flowfs, store):
-    run = flowfs.run(store, ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", 8, "ior",
-                             "-w", "-e", "-t", "4k", "-b", "4k", "-o", store / "f"],
+    run = flowfs.run(store, system.mpirun(8, "ior", "-we", "-t4k", "-b4k", "-o", store / "f"),
                      "--timeout", "fsync=1s", "--inject", "op=fsync,hang", status=124)
     ends = [r["ts_us"] + r["dur_ns"] / 1000 for r in run.trace.ops("fsync")]
     assert len(ends) == 8 and max(ends) - min(ends) < 1e6
@@ -159,20 +158,16 @@ def test_signals_do_not_pile_up_at_a_lock_waiter_that_is_stuck(mount, sandbox):
     assert any(pending) and max(pending) < 1 << 31, "only real-time signals queue"
 
 
-def test_forgetting_deleted_files_on_a_hung_store_holds_no_worker(flowfs, freezable):
-    m = flowfs.mount(freezable.path)
-    for n in range(20):
-        (freezable.path / str(n)).write_text("x")
-    held = [os.open(m / str(n), os.O_PATH) for n in range(20)]
-    for n in range(20):
-        os.unlink(m / str(n))
-
-    def waiting():
-        return [(task / "comm").read_text().strip() for task in Path(f"/proc/{m.pid}/task").iterdir()
-                if "State:\tD" in (task / "status").read_text()]
-
-    with freezable.hung():
-        for fd in held:
-            os.close(fd)
-            os.statvfs(m.path)
-        assert system.wait_until(waiting, "a close to hang") == ["flowfs-closer"]
+def test_no_worker_closes_a_forgotten_file(mount, sandbox, store):
+    """Nothing watches a worker then, and on many stores a deleted file's last close can hang."""
+    system.require("strace")
+    m = mount()
+    (store / "f").write_text("x")
+    held = os.open(m / "f", os.O_PATH)
+    os.unlink(m / "f")
+    strace = sandbox.spawn("strace", "-fy", "--decode-pids=comm", "-e", "close", "-p", m.pid)
+    assert "attached" in strace.stderr.readline()
+    os.close(held)
+    closing = next(line for line in strace.stderr if f"{store}/f" in line)
+    strace.terminate()
+    assert "flowfs-closer" in closing
