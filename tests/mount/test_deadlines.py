@@ -1,8 +1,10 @@
 """Deadlines, against stores that really hang."""
+import contextlib
 import errno
 import fcntl
 import os
 import re
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +14,7 @@ from harness import MIB, PATIENCE, system
 
 DEADLINE = 0.3
 SLACK = 3.0
+PROMISED = 0.1  # seconds from the deadline to the release, in docs/deadlines.md
 
 
 def seconds_to_time_out(call, *args):
@@ -42,6 +45,25 @@ def test_a_hung_write_is_failed_reported_and_followed_up(flowfs, sandbox, freeza
     assert timeout["age_ns"] >= DEADLINE * 1e9
     assert trace.op("write", flow=flow)["error"] == "ETIMEDOUT"
     assert (freezable.path / "f").read_bytes() == bytes(5) + b"late"
+
+
+@pytest.mark.parametrize("callers", [1, 16])
+def test_callers_are_released_within_100_ms_of_the_deadline(flowfs, freezable, engine, callers):
+    """On the median, which a busy machine's pauses do not move. A file takes only one timeout."""
+    deadline, count = 0.05, 15 if callers == 1 else 64
+    m = flowfs.mount(freezable.path, "--engine", engine, "--timeout", f"write={deadline}")
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(open(m / str(n), "wb", buffering=0)) for n in range(count)]
+        with ThreadPoolExecutor(callers) as pool, freezable.hung():
+            waits = list(pool.map(lambda file: seconds_to_time_out(file.write, b"x"), files))
+    trace = m.unmount()
+
+    answers = [r["dur_ns"] / 1e9 for r in trace.ops("write", error="ETIMEDOUT", blocked_by=None)]
+    reports = [r["age_ns"] / 1e9 for r in trace.select("timeout", op="write")]
+    for seconds in answers, reports, waits:
+        print(f"median {(statistics.median(seconds) - deadline) * 1e3:.2f} ms past the deadline")
+        assert len(seconds) == count
+        assert deadline <= min(seconds) and statistics.median(seconds) < deadline + PROMISED
 
 
 def test_a_hung_lookup_times_out(flowfs, stoppable, engine):
