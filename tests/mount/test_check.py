@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from harness import KIB, stores
+from harness import KIB, stores, system
 
 
 def check(flowfs, *traces, kinds=()):
@@ -160,3 +160,51 @@ def test_the_story_of_a_hung_write(flowfs, hung):
     refused = flowfs("report", "--json", "--flow", blocked[0]["flow"], path).stdout
     assert json.loads(refused)["flows"][0]["blocker"]["flow"] == flow
     assert "no such request" in flowfs("report", "--flow", 10**9, path, status=1).stderr
+
+
+CROWD = """
+import threading
+fds = [os.open(f"{sys.argv[1]}/{n % int(sys.argv[2])}", os.O_WRONLY) for n in range(200)]
+def write(n):
+    try:
+        os.pwrite(fds[n], b"x", n)
+    except TimeoutError:
+        pass
+threads = [threading.Thread(target=write, args=[n]) for n in range(200)]
+for thread in threads:
+    thread.start()
+for thread in threads:
+    thread.join()
+"""
+
+
+@pytest.mark.parametrize("files, ending", [(1, "unmount"), (200, "unmount"), (200, "clear"),
+                                           (200, "run"), (200, "thaw")])
+def test_a_hang_of_200_callers_that_ends_with_the_mount_has_every_late_result(
+        request, flowfs, store, files, ending):
+    rehearsal = ["--inject", "op=write,hang"]
+    if ending == "thaw":
+        freezable = request.getfixturevalue("freezable")
+        store, rehearsal = freezable.path, []
+    for n in range(files):
+        (store / str(n)).write_bytes(bytes(200))
+    options = ["--timeout", "write=200ms", *rehearsal]
+
+    if ending == "run":
+        run = flowfs.run(store, system.python(CROWD, store, files), *options, status=124)
+        path, trace, said = run.trace_path, run.trace, run.stderr
+    else:
+        m = flowfs.mount(store, *options)
+        if ending == "thaw":
+            freezable.hang()
+        system.run(*system.python(CROWD, m.path, files))
+        if ending == "thaw":
+            freezable.thaw()
+        elif ending == "clear":
+            flowfs("inject", m.path, "--clear")
+        path, trace, said = m.trace_path, m.unmount(), m.log
+
+    assert len(trace.ops("write", error="ETIMEDOUT")) == 200
+    assert len(trace.select("late")) == trace.footer["timeouts"] >= files
+    assert "still outstanding" not in said
+    check(flowfs, path)
