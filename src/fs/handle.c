@@ -76,7 +76,7 @@ void handle_retire(struct fs *fs, struct handle *handle)
 	nodes_unlock(&fs->nodes);
 }
 
-static void put(struct fs *fs, struct handle *handle, struct closer *closer)
+static void put(struct fs *fs, struct handle *handle, bool promptly)
 {
 	if (!handle || --handle->references > 0)
 		return;
@@ -86,8 +86,8 @@ static void put(struct fs *fs, struct handle *handle, struct closer *closer)
 	if (handle->contents)
 		contents_put(fs, handle->node);
 	node_put(&fs->nodes, handle->node);
-	if (closer)
-		nodes_unlock_promptly(&fs->nodes, closer);
+	if (promptly)
+		nodes_unlock_promptly(&fs->nodes, &fs->closer);
 	else
 		nodes_unlock(&fs->nodes);
 	backing_return_fd(fs->engine);
@@ -97,12 +97,12 @@ static void put(struct fs *fs, struct handle *handle, struct closer *closer)
 
 void handle_put(struct fs *fs, struct handle *handle)
 {
-	put(fs, handle, NULL);
+	put(fs, handle, false);
 }
 
 void handle_put_promptly(struct fs *fs, struct handle *handle)
 {
-	put(fs, handle, &fs->closer);
+	put(fs, handle, true);
 }
 
 /*
