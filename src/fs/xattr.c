@@ -7,6 +7,21 @@
 #include "fs/pin.h"
 
 #define ATTRIBUTES_ONLY (-1) /* as the offset from which the kernel drops its cache */
+#define ACCESS_ACL "system.posix_acl_access"
+
+static long get_xattr(struct call *call, int fd, size_t size)
+{
+	const char *name = call->rq.record.xattr;
+	long r = backing_getxattr(call->rq.backing, fd, name, call->rq.scratch, size);
+
+	/*
+	 * Where the kernel checks permissions, it asks for this first, and fails the caller on any
+	 * error but "none". Its request looks just like a program's own.
+	 */
+	if (r == -EOPNOTSUPP && call->fs->config->allow_other && strcmp(name, ACCESS_ACL) == 0)
+		return -ENODATA;
+	return r;
+}
 
 static long set_xattr(struct call *call, int fd, size_t size)
 {
@@ -15,7 +30,7 @@ static long set_xattr(struct call *call, int fd, size_t size)
 				  (int)record->flags);
 
 	/* An ACL changes the mode, which the kernel expects only where it checks ACLs itself. */
-	if (r == 0 && strcmp(record->xattr, "system.posix_acl_access") == 0)
+	if (r == 0 && strcmp(record->xattr, ACCESS_ACL) == 0)
 		request_write_back(&call->rq, call->at.id, ATTRIBUTES_ONLY);
 	return r;
 }
@@ -33,7 +48,7 @@ static long handle_xattr(struct call *call)
 
 	switch (record->op) {
 	case OP_GETXATTR:
-		return backing_getxattr(backing, pin.fd, record->xattr, call->rq.scratch, size);
+		return get_xattr(call, pin.fd, size);
 	case OP_SETXATTR:
 		return set_xattr(call, pin.fd, size);
 	case OP_LISTXATTR:

@@ -6,6 +6,7 @@ from os import O_CREAT, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY
 
 import pytest
 
+from harness import system
 from harness.system import NOBODY
 from harness.twin import as_user, attempt, compare, describe, elsewhere, make, read, try_open
 
@@ -142,6 +143,29 @@ def test_a_swapped_in_symlink_is_not_followed(mount, sandbox, store, cache, opti
     attempt(os.unlink, "f", dir_fd=directory)
     assert (os.stat(outside / "f"), os.stat(outside)) == before
     assert os.listdir(outside) == ["f"]
+
+
+@pytest.mark.parametrize("below", ["", "below"], ids=["store", "below-the-store"])
+def test_a_store_without_access_lists(mount, sandbox, store, cache, below):
+    def observe(directory):
+        file, acl = directory / "open", "system.posix_acl_access"
+        entries = ((1, 6, -1), (2, 4, NOBODY), (4, 0, -1), (16, 7, -1), (32, 4, -1))
+        value = b"\2\0\0\0" + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+        return (as_user(read, file), as_user(append, file), as_user(read, directory / "shut"),
+                as_user(lambda: sorted(os.listdir(directory))), attempt(os.listxattr, file),
+                attempt(os.setxattr, file, acl, value), attempt(os.getxattr, file, "user.k"),
+                attempt(os.getxattr, directory, "system.posix_acl_default"),
+                system.run("ls", "-ln", directory).stderr, describe(file))
+
+    bare = store / below
+    bare.mkdir(exist_ok=True)
+    system.run("mount", "-t", "ramfs", "-o", "mode=755", "ramfs", bare)
+    sandbox.defer(system.detach, bare)
+    make(bare / "open", b"data", 0o644)
+    make(bare / "shut", b"data", 0o640)
+    seen = observe(mount("--allow-other", "--cache", cache) / below)
+    assert seen[:3] == (b"data", "EACCES", "EACCES")
+    assert seen == observe(bare)
 
 
 def test_the_trace_is_private(mount):
