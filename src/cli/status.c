@@ -19,7 +19,11 @@ static void add_mount(const struct mount_entry *entry, void *list)
 
 	if (!entry->flowfs || (entry->owner != getuid() && getuid() != 0))
 		return;
-	if (live_ask_entry(entry, status_command(), LISTING_PATIENCE_NS, &status, &error) < 0)
+
+	int r = live_ask_entry(entry, status_command(), LISTING_PATIENCE_NS, &status, &error);
+	if (r < 0 && !mounts_still_has(entry))
+		return;
+	if (r < 0)
 		status = json_pack("{s:o,s:o}", "mount", printable_json(entry->point), "error",
 				   printable_json(error.text));
 	json_array_append_new(list, status);

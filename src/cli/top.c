@@ -29,7 +29,7 @@ static int refresh(struct top *top, struct error *error)
 	if (r == -ECONNREFUSED || r == -EPIPE)
 		return -ESRCH;
 
-	/* A later mount may get the same device number. */
+	/* Mounts without a serial can follow each other under one identity. */
 	if (r == 0 && member_integer(before, "pid") != member_integer(top->status, "pid"))
 		return -ESRCH;
 	return r;

@@ -7,20 +7,29 @@
 #include "control/channel.h"
 #include "control/detach.h"
 
-static int conclude(struct channel *channel, const json_t *done)
+static int conclude(struct channel *channel, const struct mount_entry *entry, const json_t *done)
 {
 	AUTO_JSON json_t *nothing = NULL;
 	char trace[PATH_MAX];
+	struct error error;
 
 	/* The daemon hangs up as it exits. */
 	channel_receive(channel, clock_now_ns() + EXIT_PATIENCE_NS, &nothing);
+
+	/* It knows nothing of a bind mount, or of a copy in another mount namespace. */
+	bool remains = !member_is_true(done, "detaching") && mounts_still_has(entry);
+	int r = remains ? detach_if_dead(entry, &error) : 0;
+	if (r == -EALREADY)
+		return cli_fail(EXIT_FAILURE, "%s is still mounted: try again", entry->point);
+	if (r < 0 && r != -ESRCH)
+		return cli_fail(EXIT_FAILURE, "%s", error.text);
 	if (json_is_false(json_object_get(done, "complete")))
 		return cli_fail(EXIT_FAILURE, "unmounted, but the trace %s is not complete",
 				message_unpack_bytes(done, "trace", trace, sizeof(trace)));
 	return EXIT_SUCCESS;
 }
 
-static int ask_daemon(struct channel *channel, const char *point, bool force)
+static int ask_daemon(struct channel *channel, const struct mount_entry *entry, bool force)
 {
 	/* If this fails the daemon has hung up, and has left us its reason to read. */
 	channel_send(channel, json_pack("{s:s,s:b}", "command", "unmount", "force", force));
@@ -31,9 +40,9 @@ static int ask_daemon(struct channel *channel, const char *point, bool force)
 		if (channel_receive(channel, INT64_MAX, &message) < 0)
 			return cli_fail(EXIT_FAILURE,
 					"the daemon of %s died before it had completed the trace",
-					point);
+					entry->point);
 		if (message_is(message, "done"))
-			return conclude(channel, message);
+			return conclude(channel, entry, message);
 		if (message_is(message, "error"))
 			return cli_fail(EXIT_FAILURE, "%s", member_text(message, "text"));
 		if (message_is(message, "log"))
@@ -54,7 +63,7 @@ static int unmount(const char *typed, bool force)
 	if (r == 0)
 		r = channel_connect(&channel, &entry, &error);
 	if (r == 0)
-		return ask_daemon(&channel, entry.point, force);
+		return ask_daemon(&channel, &entry, force);
 
 	if (r == -ECONNREFUSED)
 		r = detach_if_dead(&entry, &error);

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <stdio.h>
-#include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "base/proc.h"
@@ -10,9 +9,9 @@
 
 #define REPLY_LIMIT (256 * MIB)
 
-void channel_prefix(char *prefix, size_t size, dev_t device)
+void channel_prefix(char *prefix, size_t size, struct mount_identity identity)
 {
-	snprintf(prefix, size, "flowfs/%u:%u/", major(device), minor(device));
+	snprintf(prefix, size, "flowfs/%s/", identity_text(identity).text);
 }
 
 static socklen_t channel_address(struct sockaddr_un *address, const char *name)
@@ -53,6 +52,10 @@ int channel_dial(const char *name, uid_t owner)
 	return peer.uid == owner ? take_fd(&fd) : -EACCES;
 }
 
+/*
+ * Only a mount without a serial can have two candidates (-ENOTUNIQ): its own daemon, and one that
+ * had the device number before and is still ending.
+ */
 static int find_daemon(const struct mount_entry *entry)
 {
 	FILE *sockets = fopen("/proc/net/unix", "re");
@@ -60,29 +63,55 @@ static int find_daemon(const struct mount_entry *entry)
 		return -errno;
 
 	char prefix[64] = " @";
-	channel_prefix(prefix + 2, sizeof(prefix) - 2, entry->device);
+	channel_prefix(prefix + 2, sizeof(prefix) - 2, entry->identity);
 
 	AUTO_FREE char *line = NULL;
 	size_t size = 0;
-	int fd = -ECONNREFUSED;
-	while (fd < 0 && getline(&line, &size, sockets) > 0) {
+	char reached[sizeof(struct sockaddr_un)] = "";
+	AUTO_CLOSE int fd = -1;
+	int failure = -ECONNREFUSED;
+	while (!(fd >= 0 && entry->identity.serial) && getline(&line, &size, sockets) > 0) {
 		char *name = strstr(line, prefix);
-		if (!name)
+		if (!name || strchr(name + strlen(prefix), '/'))
 			continue;
 		name[strcspn(name, "\n")] = '\0';
-		fd = channel_dial(name + 2, entry->owner);
-		if (fd == -EACCES)
-			fd = -ECONNREFUSED;
+
+		/* Each accepted connection is listed under the listener's name. */
+		if (strcmp(name, reached) == 0)
+			continue;
+
+		AUTO_CLOSE int candidate = channel_dial(name + 2, entry->owner);
+		if (candidate >= 0 && fd >= 0) {
+			failure = -ENOTUNIQ;
+			break;
+		}
+		if (candidate >= 0) {
+			fd = take_fd(&candidate);
+			snprintf(reached, sizeof(reached), "%s", name);
+		} else if (candidate != -EACCES && candidate != -ECONNREFUSED) {
+			failure = candidate;
+		}
 	}
 	fclose(sockets);
-	return fd;
+	return fd >= 0 && failure != -ENOTUNIQ ? take_fd(&fd) : failure;
 }
 
 int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error)
 {
 	int fd = find_daemon(entry);
 
-	*channel = (struct channel){.fd = MAX(fd, -1)};
+	*channel = (struct channel){.fd = MAX(fd, -1), .addressee = identity_text(entry->identity)};
+
+	/* A device number alone names the right daemon only for as long as the mount holds it. */
+	if ((fd < 0 || !entry->identity.serial) && !mounts_still_has(entry)) {
+		channel_close(channel);
+		return error_set(error, -ESRCH, "the mount on %s has ended", entry->point);
+	}
+	if (fd == -ENOTUNIQ)
+		return error_set(
+			error, fd,
+			"cannot tell the daemon of %s from that of an earlier mount, which is still ending: try again",
+			entry->point);
 	if (fd == -ECONNREFUSED)
 		return error_set(
 			error, fd,
@@ -111,6 +140,10 @@ void channel_close(struct channel *channel)
 int channel_send(struct channel *channel, json_t *message)
 {
 	AUTO_JSON json_t *owned = message;
+
+	if (*channel->addressee.text)
+		json_object_set_new(owned, "identity", json_string(channel->addressee.text));
+
 	AUTO_FREE char *line = json_dumps(owned, JSON_COMPACT);
 	if (!line)
 		return -ENOMEM;

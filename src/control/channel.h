@@ -2,8 +2,9 @@
  * A command's end of a connection to a daemon. Each message is a JSON object on one line: commands
  * have the key "command", and what the daemon sends has "event".
  *
- * A daemon listens on an abstract socket named after its mount's device number and a random token.
- * So it is found without touching the mount, and nobody can take its name beforehand.
+ * A daemon listens on an abstract socket named after its mount's identity and a random token. So it
+ * is found without touching the mount, and nobody can take its name beforehand. Commands repeat the
+ * identity as "identity", and the daemon refuses one that is not its own.
  */
 #pragma once
 
@@ -20,12 +21,13 @@ struct channel {
 	char *input;
 	size_t used;
 	size_t size;
+	struct identity_text addressee; /* added to each message, unless empty */
 };
 
 #define CHANNEL_NONE ((struct channel){.fd = -1})
 #define AUTO_CHANNEL CLEANUP(channel_close)
 
-/* -ECONNREFUSED if no daemon of the mount's owner listens. */
+/* -ECONNREFUSED if no daemon of the mount's owner listens, or -ESRCH if the mount has gone. */
 int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error);
 void channel_close(struct channel *channel);
 bool channel_is_offered(const struct mount_entry *entry);
@@ -48,7 +50,7 @@ bool message_is(const json_t *message, const char *event);
 char *message_unpack_bytes(const json_t *message, const char *key, char *buffer, size_t size);
 
 /* The start of the socket name for a mount. */
-void channel_prefix(char *prefix, size_t size, dev_t device);
+void channel_prefix(char *prefix, size_t size, struct mount_identity identity);
 
 /* Both return a socket in the abstract namespace. -EACCES if the listener is not OWNER's. */
 int channel_listen(const char *name);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
@@ -76,49 +77,66 @@ static int unmount_job(const struct target *target)
 	return -ENOPKG;
 }
 
-static bool is_on_top(const char *point, dev_t device)
+static bool is_on_top(const char *point, struct mount_identity identity)
 {
 	struct mount_entry entry;
 
-	return mounts_holding(point, &entry) == 0 && entry.device == device;
+	return mounts_holding(point, &entry) == 0 && identity_equals(entry.identity, identity);
 }
 
 struct sighting {
 	const char *point;
-	dev_t device;
+	struct mount_identity identity;
 	struct mount_entry entry;
 	bool found;
 };
 
-/* A directory above the mount may have been renamed, so the number outweighs the name. */
+/* A directory above the mount may have been renamed, so the identity outweighs the name. */
 static void sight(const struct mount_entry *entry, void *context)
 {
 	struct sighting *sighting = context;
 
-	if (entry->flowfs && entry->device == sighting->device &&
+	if (entry->flowfs && identity_equals(entry->identity, sighting->identity) &&
 	    (!sighting->found || strcmp(entry->point, sighting->point) == 0)) {
 		sighting->entry = *entry;
 		sighting->found = true;
 	}
 }
 
-int detach_mount(const char *point, dev_t device, int under_fd, bool lazy)
+/*
+ * Unmounting goes by path. Of two that remove one mount, such as a guardian and the next daemon,
+ * the slower would take off its successor. So they take turns, though nobody waits for long.
+ */
+static int take_turn(struct mount_identity identity)
 {
-	struct sighting sighting = {.point = point, .device = device};
+	int64_t until_ns = clock_now_ns() + PATIENCE_NS;
+	char name[64];
+	int fd;
+
+	snprintf(name, sizeof(name), "flowfs-detach/%s", identity_text(identity).text);
+	while ((fd = channel_listen(name)) == -EADDRINUSE && clock_now_ns() < until_ns)
+		clock_sleep_ns(NS_PER_MS);
+	return fd;
+}
+
+int detach_mount(const char *point, struct mount_identity identity, int under_fd, bool lazy)
+{
+	AUTO_CLOSE int turn = take_turn(identity);
+	struct sighting sighting = {.point = point, .identity = identity};
 	int r = mounts_each(sight, &sighting);
 	if (r < 0 || !sighting.found)
 		return r;
 
 	/* Unmounting by path would take off whatever has been mounted over ours. */
 	point = sighting.entry.point;
-	if (!is_on_top(point, device))
-		return -EBUSY;
+	if (!is_on_top(point, identity))
+		return mounts_still_has(&sighting.entry) ? -EBUSY : 0;
 
 	struct fd_path shortcut = proc_fd_path(under_fd);
 	bool direct = under_fd >= 0 && geteuid() == 0;
 	r = run_bounded(unmount_job, &(struct target){point, direct ? shortcut.text : NULL, lazy},
 			!lazy);
-	if (r == 0 || !is_on_top(point, device))
+	if (r == 0 || !mounts_still_has(&sighting.entry))
 		return 0;
 
 	/* fusermount3 exits with 1 whatever is wrong. */
@@ -136,11 +154,16 @@ static int probe_job(const struct target *target)
 int detach_if_dead(const struct mount_entry *entry, struct error *error)
 {
 	/* A daemon in another network namespace has no socket that we can see, but it answers. */
-	if (channel_is_offered(entry) ||
-	    run_bounded(probe_job, &(struct target){.point = entry->point}, true) == 0)
+	bool answers = channel_is_offered(entry) ||
+		       run_bounded(probe_job, &(struct target){.point = entry->point}, true) == 0;
+
+	/* Then the answer came from whatever is at that path now. */
+	if (!mounts_still_has(entry))
+		return error_set(error, -ESRCH, "the mount on %s has ended", entry->point);
+	if (answers)
 		return error_set(error, -EALREADY, "flowfs is already mounted on %s", entry->point);
 
-	int r = detach_mount(entry->point, entry->device, -1, true);
+	int r = detach_mount(entry->point, entry->identity, -1, true);
 	if (r < 0)
 		return error_set(
 			error, r,

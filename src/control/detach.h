@@ -8,7 +8,7 @@
  * a filesystem that may be hung. Fails with -EBUSY (never if LAZY), or with -ETIMEDOUT, in which
  * case a LAZY attempt goes on by itself.
  */
-int detach_mount(const char *point, dev_t device, int under_fd, bool lazy);
+int detach_mount(const char *point, struct mount_identity identity, int under_fd, bool lazy);
 
-/* Removes ENTRY if its daemon is gone. -EALREADY if it still answers. */
+/* Removes ENTRY if its daemon is gone. -EALREADY if it still answers, -ESRCH if it went itself. */
 int detach_if_dead(const struct mount_entry *entry, struct error *error);

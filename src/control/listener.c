@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
-#include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -23,7 +22,9 @@ struct client {
 	int64_t heard_ns;
 	char *output;
 	size_t output_used;
-	bool finished; /* to be dropped */
+	bool for_mount; /* came by DOOR_MOUNT */
+	bool concluded; /* has been sent the conclusion */
+	bool finished;  /* to be dropped */
 };
 
 enum door {
@@ -40,6 +41,7 @@ struct listener {
 	/* Only the thread that polls adds and removes clients. */
 	pthread_mutex_t lock;
 	int doors[DOOR_COUNT]; /* listening sockets */
+	char *conclusion;
 	uint64_t last_id;
 	size_t count;
 	struct client clients[MAX_CLIENTS];
@@ -72,15 +74,12 @@ static void client_close(struct client *client)
 	free(client->output);
 }
 
-int listener_open(struct listener *listener, dev_t device, int meeting_fd)
+int listener_open(struct listener *listener, struct mount_identity identity, int meeting_fd)
 {
-	uint64_t token = (uint64_t)clock_now_ns();
 	char name[80];
 
-	if (getrandom(&token, sizeof(token), GRND_NONBLOCK) < 0)
-		token ^= (uint64_t)getpid() << 40;
-	channel_prefix(name, sizeof(name), device);
-	text_append(name, sizeof(name), "%016" PRIx64, token);
+	channel_prefix(name, sizeof(name), identity);
+	text_append(name, sizeof(name), "%016" PRIx64, identity_random());
 
 	listener->doors[DOOR_MOUNT] = channel_listen(name);
 	listener->doors[DOOR_MEETING] = meeting_fd;
@@ -89,14 +88,6 @@ int listener_open(struct listener *listener, dev_t device, int meeting_fd)
 	if (meeting_fd >= 0 && listen(meeting_fd, SOMAXCONN) < 0)
 		return -errno;
 	return MIN(listener->doors[DOOR_MOUNT], 0);
-}
-
-void listener_shut(struct listener *listener)
-{
-	for (int door = 0; door < DOOR_COUNT; door++) {
-		cleanup_close(&listener->doors[door]);
-		listener->doors[door] = -1;
-	}
 }
 
 int listener_adopt(struct listener *listener, int fd, enum role role)
@@ -218,6 +209,23 @@ void listener_relay(struct listener *listener, json_t *message)
 	deliver(listener, 0, 1, message);
 }
 
+void listener_conclude(struct listener *listener, json_t *message)
+{
+	AUTO_JSON json_t *owned = message;
+
+	pthread_mutex_lock(&listener->lock);
+	listener->conclusion = json_dumps(owned, JSON_COMPACT);
+	for (size_t i = 0; listener->conclusion && i < listener->count; i++) {
+		struct client *each = &listener->clients[i];
+
+		each->concluded = each->role != ROLE_VISITOR;
+		if (each->concluded)
+			queue_line(each, listener->conclusion);
+	}
+	pthread_mutex_unlock(&listener->lock);
+	eventfd_write(listener->wake_fd, 1);
+}
+
 static void finish(struct listener *listener, struct client *client, const char *reason)
 {
 	if (reason)
@@ -279,12 +287,13 @@ static void make_room(struct listener *listener)
 		finish(listener, quietest, "too many connections");
 }
 
-static void admit(struct listener *listener, int door_fd)
+/* Returns whether anybody was at the door. */
+static bool admit(struct listener *listener, enum door door)
 {
-	int fd = accept4(door_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int fd = accept4(listener->doors[door], NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (fd < 0) {
 		listener->accept_after_ns = errno == EAGAIN ? 0 : clock_now_ns() + ACCEPT_PAUSE_NS;
-		return;
+		return false;
 	}
 
 	struct ucred peer;
@@ -298,10 +307,34 @@ static void admit(struct listener *listener, int door_fd)
 			event_error(
 				"permission denied: only the mount's owner and root may control it"));
 		channel_close(&stranger);
-		return;
+		return true;
 	}
 	make_room(listener);
-	listener_adopt(listener, fd, ROLE_VISITOR);
+	if (listener_adopt(listener, fd, ROLE_VISITOR) == 0)
+		listener->clients[listener->count - 1].for_mount = door == DOOR_MOUNT;
+	return true;
+}
+
+void listener_shut(struct listener *listener)
+{
+	/* Whoever has connected already would take a reset for the daemon's death. */
+	if (shutdown(listener->doors[DOOR_MOUNT], SHUT_RD) == 0)
+		while (admit(listener, DOOR_MOUNT))
+			;
+	for (int door = 0; door < DOOR_COUNT; door++) {
+		cleanup_close(&listener->doors[door]);
+		listener->doors[door] = -1;
+	}
+}
+
+void listener_close(struct listener *listener)
+{
+	listener_shut(listener);
+	pthread_mutex_lock(&listener->lock);
+	for (size_t i = 0; listener->conclusion && i < listener->count; i++)
+		if (listener->clients[i].for_mount && !listener->clients[i].concluded)
+			queue_line(&listener->clients[i], listener->conclusion);
+	pthread_mutex_unlock(&listener->lock);
 }
 
 /* Returns whether an owner was among those dropped. */
@@ -364,7 +397,7 @@ void listener_poll(struct listener *listener, struct pollfd *others, size_t coun
 			hear(listener, &listener->clients[i]);
 	for (int door = 0; door < DOOR_COUNT; door++)
 		if (fds[clients + door].revents && listener->doors[door] >= 0)
-			admit(listener, listener->doors[door]);
+			admit(listener, door);
 	if (sweep(listener))
 		listener->hooks.owner_left(listener->hooks.context);
 }

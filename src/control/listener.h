@@ -28,7 +28,7 @@ struct listener *listener_new(const struct listener_hooks *hooks);
 
 /* Accepts the mount's owner and root from now on, also on MEETING_FD unless it is negative; or
  * nobody any more. */
-int listener_open(struct listener *listener, dev_t device, int meeting_fd);
+int listener_open(struct listener *listener, struct mount_identity identity, int meeting_fd);
 void listener_shut(struct listener *listener);
 
 /* Takes a connected socket. */
@@ -43,6 +43,10 @@ void listener_poll(struct listener *listener, struct pollfd *others, size_t coun
 void listener_send(struct listener *listener, uint64_t client, json_t *message);
 void listener_broadcast(struct listener *listener, json_t *message);
 void listener_relay(struct listener *listener, json_t *message); /* of the owners, only the first */
+
+/* A broadcast that listener_close() repeats to those who came for the mount too late to hear it. */
+void listener_conclude(struct listener *listener, json_t *message);
+void listener_close(struct listener *listener);
 
 /* The most bytes that wait to be sent to any one client. */
 size_t listener_backlog(struct listener *listener);

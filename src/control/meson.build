@@ -1,6 +1,7 @@
 sources += files(
   'channel.c',
   'detach.c',
+  'identity.c',
   'listener.c',
   'meeting.c',
   'mounts.c',

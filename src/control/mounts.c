@@ -78,8 +78,12 @@ static bool parse_line(char *line, struct mount_entry *entry)
 	char *colon;
 	unsigned long major = strtoul(mount[2], &colon, 10);
 	const char *owner = strstr(super[2], "user_id=");
+	const char *serial = strstr(super[2], SERIAL_OPTION);
 
-	entry->device = makedev(major, strtoul(colon + 1, NULL, 10));
+	entry->identity = (struct mount_identity){
+		.device = makedev(major, strtoul(colon + 1, NULL, 10)),
+		.serial = serial ? (uint32_t)strtoul(serial + strlen(SERIAL_OPTION), NULL, 10) : 0,
+	};
 	entry->owner = owner ? (uid_t)strtoul(owner + strlen("user_id="), NULL, 10) : 0;
 	entry->noexec = strstr(mount[5], "noexec") != NULL;
 	entry->flowfs = strcmp(super[0], "fuse.flowfs") == 0;
@@ -128,6 +132,28 @@ int mounts_holding(const char *path, struct mount_entry *entry)
 	int r = mounts_each(consider, &search);
 
 	return r == 0 && !search.found ? -ENOENT : r;
+}
+
+struct comparison {
+	const struct mount_entry *wanted;
+	bool found;
+};
+
+static void compare(const struct mount_entry *entry, void *context)
+{
+	struct comparison *comparison = context;
+	const struct mount_entry *wanted = comparison->wanted;
+
+	comparison->found |= identity_equals(entry->identity, wanted->identity) &&
+			     strcmp(entry->point, wanted->point) == 0 &&
+			     strcmp(entry->source, wanted->source) == 0;
+}
+
+bool mounts_still_has(const struct mount_entry *entry)
+{
+	struct comparison comparison = {entry, false};
+
+	return mounts_each(compare, &comparison) < 0 || comparison.found;
 }
 
 int mounts_find_flowfs(const char *typed, struct mount_entry *entry, struct error *error)

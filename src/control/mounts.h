@@ -6,12 +6,13 @@
 #include <sys/types.h>
 
 #include "base/error.h"
+#include "control/identity.h"
 
 struct mount_entry {
 	char point[PATH_MAX];
 	char source[PATH_MAX];
 	char type[64];
-	dev_t device;
+	struct mount_identity identity;
 	uid_t owner; /* of a FUSE mount */
 	bool flowfs;
 	bool noexec;
@@ -22,6 +23,9 @@ int mounts_each(void (*visit)(const struct mount_entry *entry, void *context), v
 
 /* The mount that an absolute, canonical PATH lies on. */
 int mounts_holding(const char *path, struct mount_entry *entry);
+
+/* Whether the mount that ENTRY describes is still in its place. */
+bool mounts_still_has(const struct mount_entry *entry);
 
 /* The flowfs mount at a path that a user typed. */
 int mounts_find_flowfs(const char *typed, struct mount_entry *entry, struct error *error);

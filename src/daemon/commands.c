@@ -72,7 +72,15 @@ void commands_handle(void *context, uint64_t client, const json_t *message)
 {
 	struct daemon *daemon = context;
 	const char *name = member_text(message, "command");
+	const char *addressee = member_text(message, "identity");
 	char refusal[512];
+
+	/* Launchers name no mount, nor do the commands of older releases. */
+	if (*addressee && strcmp(addressee, identity_text(daemon->estate->identity).text) != 0) {
+		listener_send(daemon->listener, client,
+			      event_error("the command has reached the daemon of another mount"));
+		return;
+	}
 
 	snprintf(refusal, sizeof(refusal), "unknown control command '%.64s': use", name);
 	for (size_t i = 0; i < COUNT_OF(commands); i++) {

@@ -107,7 +107,7 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 		shutdown_begin(daemon, true);
 	}
 	if (state.disconnected && !known->disconnected) {
-		/* The next mount may get our device number, and with it our socket's prefix. */
+		/* The next mount may get our device number, by which older commands go. */
 		listener_shut(daemon->listener);
 		shutdown_begin(daemon, false);
 	}
@@ -131,6 +131,9 @@ static void serve(struct daemon *daemon, int signal_fd)
 /* Frees everything if nothing is stuck, so that leak checkers can vouch for the rest. */
 static bool tear_down(struct daemon *daemon)
 {
+	/* While the connection lasts, libfuse would unmount whatever is at our path by now. */
+	if (estate_is_connected(daemon->estate))
+		return false;
 	if (daemon->flushing || daemon->unmounting || daemon->errands ||
 	    !server_free(daemon->server))
 		return false;
@@ -149,7 +152,7 @@ static void say_farewell(struct daemon *daemon)
 {
 	int64_t until_ns = clock_now_ns() + FAREWELL_NS;
 
-	listener_shut(daemon->listener);
+	listener_close(daemon->listener);
 	while (listener_backlog(daemon->listener) > 0 && clock_now_ns() < until_ns)
 		listener_poll(daemon->listener, NULL, 0, 10);
 }

@@ -19,9 +19,9 @@
 #define QUIET_MS 20
 #define MESSAGE_SIZE (2 * MIB)
 
-static bool is_connected(int fd)
+bool estate_is_connected(const struct estate *estate)
 {
-	struct pollfd state = {fd, 0, 0};
+	struct pollfd state = {estate->fuse_fd, 0, 0};
 
 	return poll(&state, 1, 0) == 0;
 }
@@ -78,10 +78,7 @@ static int settle(struct estate *estate)
 	int fuse_fd = estate->fuse_fd;
 
 	if (fuse_fd >= 0) {
-		/* Once the connection has ended, the device number may be another mount's. */
-		bool connected = is_connected(fuse_fd);
-
-		if (connected) {
+		if (estate_is_connected(estate)) {
 			ledger_fail_requests(estate->ledger, fuse_fd);
 			fail_requests(fuse_fd);
 		}
@@ -89,8 +86,8 @@ static int settle(struct estate *estate)
 
 		/* The waiting commands of the ring transport hold the connection too. */
 		close_all("anon_inode:[io_uring]");
-		if (connected && estate->attached)
-			detach_mount(estate->point, estate->device, estate->under_fd, true);
+		if (estate->attached)
+			detach_mount(estate->point, estate->identity, estate->under_fd, true);
 	}
 	close_all("socket:");
 	return trim_trace(&estate->trace);

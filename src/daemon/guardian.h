@@ -8,6 +8,7 @@
 
 #include <limits.h>
 
+#include "control/identity.h"
 #include "serve/ledger.h"
 #include "trace/tracer.h"
 
@@ -16,11 +17,13 @@ struct estate {
 	atomic_int fuse_fd; /* negative unless there is a connection to close */
 	atomic_bool attached;
 	int under_fd; /* the directory that the mount covers */
-	dev_t device;
+	struct mount_identity identity;
 	char point[PATH_MAX];
 	struct trace_extent trace;
 	struct ledger *ledger;
 };
+
+bool estate_is_connected(const struct estate *estate);
 
 /* Call it before the process has threads. Returns NULL with errno set on failure. */
 struct estate *guardian_start(void);

@@ -117,7 +117,7 @@ static int start(const struct errand *errand, struct trace_start *started, struc
 	settings.directory_name = directory;
 	settings.path = slash + 1;
 	settings.expanded = true;
-	settings.own_device = daemon->estate->device;
+	settings.own_device = daemon->estate->identity.device;
 	settings.header = header;
 	settings.started = started;
 	return tracer_start(daemon->tracer, &settings, error);

@@ -32,14 +32,27 @@ static bool has_option(const char *list, const char *option)
 	return false;
 }
 
+/* libfuse wants the option repeated here, and its user data is the filesystem's. */
+static uint32_t serial;
+
+static void on_init(void *fs, struct fuse_conn_info *connection)
+{
+	if (fs_operations.init)
+		fs_operations.init(fs, connection);
+	connection->max_read = serial;
+}
+
 static char *mount_options(const struct daemon *daemon)
 {
 	const struct config *config = daemon->config;
 	char source[PATH_MAX + 8];
+	char tag[32];
 	char *options = NULL;
 
 	snprintf(source, sizeof(source), "fsname=%s", daemon->source);
+	snprintf(tag, sizeof(tag), SERIAL_OPTION "%u", serial);
 	fuse_opt_add_opt(&options, "subtype=flowfs");
+	fuse_opt_add_opt(&options, tag);
 	fuse_opt_add_opt_escaped(&options, source);
 
 	/* The store's own checks miss what never reaches it: running a program, opening a FIFO. */
@@ -57,10 +70,12 @@ static int create_and_mount(struct daemon *daemon)
 	AUTO_FREE char *options = mount_options(daemon);
 	char *words[] = {"flowfs", "-o", options};
 	struct fuse_args arguments = FUSE_ARGS_INIT(COUNT_OF(words), words);
+	struct fuse_lowlevel_ops operations = fs_operations;
 
+	operations.init = on_init;
 	if (options)
-		daemon->session = fuse_session_new(&arguments, &fs_operations,
-						   sizeof(fs_operations), daemon->fs);
+		daemon->session =
+			fuse_session_new(&arguments, &operations, sizeof(operations), daemon->fs);
 	fuse_opt_free_args(&arguments);
 	return daemon->session ? fuse_session_mount(daemon->session, daemon->estate->point) : -1;
 }
@@ -89,21 +104,30 @@ static int mount_and_listen(struct daemon *daemon, char *complaint, size_t size)
 	return r;
 }
 
+static void find_own(const struct mount_entry *entry, void *context)
+{
+	struct estate *estate = context;
+
+	if (entry->flowfs && entry->identity.serial == serial &&
+	    strcmp(entry->point, estate->point) == 0) {
+		estate->identity = entry->identity;
+		estate->attached = true;
+	}
+}
+
 int session_mount(struct daemon *daemon, struct error *error)
 {
 	struct estate *estate = daemon->estate;
 	char complaint[512];
 
+	serial = identity_new_serial();
 	if (mount_and_listen(daemon, complaint, sizeof(complaint)) != 0)
 		return error_set(error, -EPERM, "cannot mount on %s (%s): %s", estate->point,
 				 *complaint ? complaint : "refused", advice(complaint));
 
-	struct mount_entry entry;
 	estate->fuse_fd = fuse_session_fd(daemon->session);
-	if (mounts_holding(estate->point, &entry) < 0 || !entry.flowfs)
+	if (mounts_each(find_own, estate) < 0 || !estate->attached)
 		return error_set(error, -ENOENT, "the mount on %s is not in /proc/self/mountinfo",
 				 estate->point);
-	estate->device = entry.device;
-	estate->attached = true;
 	return 0;
 }

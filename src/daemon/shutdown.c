@@ -178,13 +178,14 @@ static void name_losses(struct daemon *daemon)
 		fs_each_open_file(daemon->fs, name_if_writable, &risk);
 }
 
-static void detach(struct daemon *daemon)
+/* Returns whether the unmounting is stuck on the path, and goes on by itself. */
+static bool detach(struct daemon *daemon)
 {
 	struct estate *estate = daemon->estate;
 	int r = 0;
 
-	if (estate->attached && !server_state(daemon->server).disconnected)
-		r = detach_mount(estate->point, estate->device, estate->under_fd, true);
+	if (estate->attached)
+		r = detach_mount(estate->point, estate->identity, estate->under_fd, true);
 	estate->attached = false;
 	if (r == -ETIMEDOUT)
 		daemon_tell(daemon, "the path to %s hangs: the mount goes once the store answers",
@@ -192,6 +193,7 @@ static void detach(struct daemon *daemon)
 	else if (r < 0)
 		daemon_tell(daemon, "cannot unmount %s: %s", estate->point,
 			    r == -EBUSY ? "something is mounted over it" : strerror(-r));
+	return r == -ETIMEDOUT;
 }
 
 /* Other hosts and later mounts are not fenced off from these. */
@@ -260,7 +262,7 @@ static void *shut_down(void *argument)
 	injector_clear(server_injector(daemon->server));
 	wait_for(daemon, is_released, RELEASES_NS);
 	bool drained = drain_writeback(daemon);
-	detach(daemon);
+	bool detaching = detach(daemon);
 
 	/* Processes that still have files open get a moment, and then errors. */
 	if (!wait_for(daemon, has_ended, GRACE_NS)) {
@@ -274,9 +276,10 @@ static void *shut_down(void *argument)
 	list_outstanding(daemon);
 
 	json_t *event = finish_trace(daemon);
+	json_object_set_new(event, "detaching", json_boolean(detaching));
 	log_flush(daemon->log, GRACE_NS);
 	listener_relay(daemon->listener, json_pack("{s:s}", "event", "speaker"));
-	listener_broadcast(daemon->listener, event);
+	listener_conclude(daemon->listener, event);
 
 	int event_fd = daemon->event_fd;
 	daemon->done = true;
@@ -346,9 +349,9 @@ static bool try_unmount(struct attempt *attempt)
 		return true;
 
 	wait_for(daemon, is_released, RELEASES_NS);
-	int r = detach_mount(estate->point, estate->device, estate->under_fd, false);
+	int r = detach_mount(estate->point, estate->identity, estate->under_fd, false);
 
-	/* The device number may be another mount's before our workers see the connection end. */
+	/* A later attempt would find a bind mount of ours, and take that off. */
 	if (r == 0)
 		estate->attached = false;
 

@@ -90,6 +90,8 @@ static int clear_mountpoint(struct daemon *daemon, struct error *error)
 
 	while (mounts_find_flowfs(daemon->plan.mountpoint, &entry, &ignored) == 0) {
 		int r = detach_if_dead(&entry, error);
+		if (r == -ESRCH)
+			continue;
 		if (r == -EALREADY)
 			listener_broadcast(daemon->listener,
 					   json_pack("{s:s,s:o}", "event", "occupied", "mount",
@@ -228,8 +230,8 @@ static int start_serving(struct daemon *daemon, struct error *error)
 	if (r < 0)
 		return r;
 
-	fs_set_own_device(daemon->fs, daemon->estate->device);
-	r = listener_open(daemon->listener, daemon->estate->device, daemon->plan.meeting_fd);
+	fs_set_own_device(daemon->fs, daemon->estate->identity.device);
+	r = listener_open(daemon->listener, daemon->estate->identity, daemon->plan.meeting_fd);
 	if (r < 0)
 		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
 	if (chdir("/") < 0)
