@@ -185,6 +185,8 @@ static void step_answer(struct request *rq, long result)
 		take_back_results(call, PROMPTLY);
 	else if (has_truncated(call))
 		pages_note_truncation(call, false);
+	if (is_locking(call))
+		locks_confirm(call, result);
 	call_answer(call, result);
 	if (holds_on(call))
 		drop_operands(call, PROMPTLY);
@@ -194,11 +196,12 @@ static void step_undo(struct request *rq, long result)
 {
 	struct call *call = CONTAINER_OF(rq, struct call, rq);
 
+	(void)result;
 	fuse_reply_none(call->fuse);
 	take_back_results(call, MAY_WAIT);
 	if (has_truncated(call))
 		pages_note_truncation(call, true);
-	if (is_locking(call) && result == 0)
+	if (is_locking(call))
 		locks_undo(call);
 	if (holds_on(call))
 		drop_operands(call, MAY_WAIT);

@@ -7,6 +7,7 @@
 #include "fs/fs.h"
 #include "fs/handle.h"
 #include "fs/names.h"
+#include "fs/turns.h"
 #include "fs/volumes.h"
 
 struct fs {
@@ -61,6 +62,8 @@ struct call {
 	bool keep_cache;
 	bool uncached; /* the handle must bypass the page cache, whatever the mode */
 	struct lock_owner *locker;
+	struct turn turn;
+	bool changed_locks; /* the store may differ from what the locker was granted */
 	union {
 		struct stat attributes;
 		struct statvfs space;

@@ -53,18 +53,24 @@ static long handle_getlk(struct call *call)
 	return r;
 }
 
-static long set_lock(struct call *call, bool wait)
+static struct span span_of(const struct flock *lock)
 {
-	struct backing *backing = call->rq.backing;
+	uint64_t start = lock->l_start;
 
-	if (call->rq.record.op == OP_FLOCK)
-		return BACKING_SYSCALL(
-			backing, flock(call->at.handle->fd, call->flags | (wait ? 0 : LOCK_NB)));
-	return BACKING_SYSCALL(
-		backing, fcntl(call->locker->fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &call->lock));
+	return (struct span){start, lock->l_len ? start + lock->l_len : SPAN_END};
 }
 
-static long wait_for_lock(struct call *call)
+static long set_lock(struct call *call, bool wait)
+{
+	long r = BACKING_SYSCALL(call->rq.backing,
+				 locks_set(call->locker, call->lock.l_type, call->turn.span, wait));
+
+	/* flock() drops the old lock before it looks for a conflict. */
+	call->changed_locks |= r == 0 || call->locker->of_flock;
+	return r;
+}
+
+static long wait_once(struct call *call)
 {
 	long r = request_begin_wait(&call->rq);
 	if (r < 0)
@@ -77,9 +83,52 @@ static long wait_for_lock(struct call *call)
 	return r;
 }
 
+static long wait_for_lock(struct call *call)
+{
+	struct turns *turns = &call->locker->turns;
+
+	for (;;) {
+		turn_step_aside(turns, &call->turn);
+		long r = wait_once(call);
+		if (!turn_resume(turns, &call->turn) || r < 0 || call->rq.abandoned)
+			return r;
+
+		/* Another call of the owner's may have come after the grant, and changed it. */
+		r = set_lock(call, false);
+		if (r != -EAGAIN)
+			return r;
+		if (!call->locker->of_flock)
+			locks_restore(call);
+	}
+}
+
+/*
+ * What a conversion gives up, somebody else may take, and then it cannot be undone. So the store is
+ * first asked for a lock that the owner has already: if it hangs, it does so in a harmless call.
+ */
+static void sound_store(struct call *call)
+{
+	struct lock_owner *owner = call->locker;
+	struct span rest = call->turn.span;
+	bool shared = call->lock.l_type == F_RDLCK;
+
+	while ((shared || owner->of_flock) && rest.start < rest.end) {
+		struct grant held = turns_first_grant(&owner->turns, rest);
+
+		if (held.type == (shared ? F_WRLCK : F_RDLCK)) {
+			BACKING_SYSCALL(call->rq.backing,
+					locks_set(owner, held.type, held.span, false));
+			return;
+		}
+		rest.start = held.span.end;
+	}
+}
+
 static long take_lock(struct call *call)
 {
-	call->at.handle->took_locks = true;
+	sound_store(call);
+	if (call->rq.abandoned)
+		return -ECANCELED;
 
 	long r = set_lock(call, false);
 	if (r != -EAGAIN)
@@ -91,38 +140,59 @@ static long take_lock(struct call *call)
 	do {
 		again = wait_for_release(call);
 		r = set_lock(call, false);
-	} while (r == -EAGAIN && again);
+	} while (r == -EAGAIN && again && !call->rq.abandoned);
 	return r;
 }
 
-static long handle_setlk(struct call *call)
+static long handle_lock(struct call *call)
 {
-	if (call->lock.l_type == F_UNLCK) {
-		call->locker = locks_find_owner(call);
-		return call->locker ? set_lock(call, false) : 0;
-	}
+	if (call->rq.abandoned)
+		return -ECANCELED;
 
-	long r = locks_obtain_owner(call, &call->locker);
+	call->at.handle->took_locks = true;
+	call->locker = locks_obtain_owner(call);
+	if (!call->locker)
+		return -ENOLCK;
+
+	call->turn = (struct turn){.rq = &call->rq, .span = span_of(&call->lock)};
+	long r = turn_begin(&call->locker->turns, &call->turn, false);
 	if (r < 0)
 		return r;
 
 	r = take_lock(call);
-	call->locker->takers--;
+	if (r < 0 && r != -EAGAIN)
+		locks_restore(call);
 	return r;
 }
 
-static long handle_flock(struct call *call)
+static long handle_unlock(struct call *call)
 {
-	return call->flags == LOCK_UN ? set_lock(call, false) : take_lock(call);
+	call->locker = locks_find_owner(call);
+	return call->locker ? locks_drop(call, call->locker, span_of(&call->lock)) : 0;
+}
+
+void locks_confirm(struct call *call, long result)
+{
+	struct lock_owner *owner = call->locker;
+
+	if (!call->turn.begun)
+		return;
+
+	/* An flock() that met a conflict has lost its old lock, as it would without us. */
+	struct grant grant = {call->turn.span, result == 0 ? call->lock.l_type : (short)F_UNLCK,
+			      clock_now_ns(), call->at.handle->flow};
+	if (call->changed_locks)
+		turns_set_grant(&owner->turns, &grant);
+	owner->open_flow = grant.open_flow;
+	turn_end(&owner->turns, &call->turn);
 }
 
 void locks_undo(struct call *call)
 {
-	if (call->rq.essential)
+	if (!call->turn.begun)
 		return;
-	call->flags = LOCK_UN;
-	call->lock.l_type = F_UNLCK;
-	set_lock(call, false);
+	locks_restore(call);
+	turn_end(&call->locker->turns, &call->turn);
 }
 
 static void note_kind(struct call *call, bool unlock, bool shared, bool wait)
@@ -158,15 +228,18 @@ void on_setlk(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file, str
 
 	call_init(&call, fuse, OP_SETLK, node, file);
 	note_range(&call, file, lock, wait);
-	call_serve(&call, handle_setlk);
+	call_serve(&call, lock->l_type == F_UNLCK ? handle_unlock : handle_lock);
 }
 
 void on_flock(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file, int operation)
 {
+	bool unlock = operation & LOCK_UN;
+	bool shared = operation & LOCK_SH;
 	struct call call;
 
 	call_init(&call, fuse, OP_FLOCK, node, file);
-	call.flags = operation & ~LOCK_NB;
-	note_kind(&call, call.flags == LOCK_UN, call.flags == LOCK_SH, !(operation & LOCK_NB));
-	call_serve(&call, handle_flock);
+	call.lock_owner = call.at.handle->flow;
+	call.lock.l_type = unlock ? F_UNLCK : shared ? F_RDLCK : F_WRLCK;
+	note_kind(&call, unlock, shared, !(operation & LOCK_NB));
+	call_serve(&call, unlock ? handle_unlock : handle_lock);
 }

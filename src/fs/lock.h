@@ -2,6 +2,8 @@
  * Locks reach the backing file. An flock() goes on the handle's own descriptor. The fcntl locks of
  * one owner (a process, or an open file for OFD locks) on one node become OFD locks on a descriptor
  * kept for that pair: with one per handle, a process would conflict with itself.
+ *
+ * What each owner was granted is noted, so that a late call can leave just that on the store.
  */
 #pragma once
 
@@ -9,23 +11,23 @@
 
 struct lock_owner {
 	uint64_t id;
+	bool of_flock; /* then it stands for a handle, and borrows its descriptor */
 	pid_t pid;
 	int fd;
-	atomic_uint takers; /* requests that are getting a lock for it */
+	struct turns turns;
+
+	/* The latest handle to lock, or 0 once closed. Until then, it is kept even without locks.
+	 */
+	_Atomic uint64_t open_flow;
 
 	/* Under the node table's lock. */
 	unsigned users;
-	bool listed;
-	const struct handle *handle; /* the latest to lock; an OFD lock ends with its release */
 	LIST_ENTRY(lock_owner) link;
 };
 
-/*
- * owners.c. The first two return it with a user, whom locks_put_owner() takes away. The second also
- * counts a taker, whom the caller takes away.
- */
+/* owners.c. The first two return it with a user, whom locks_put_owner() takes away. */
 struct lock_owner *locks_find_owner(struct call *call);
-int locks_obtain_owner(struct call *call, struct lock_owner **owner);
+struct lock_owner *locks_obtain_owner(struct call *call);
 void locks_put_owner(struct fs *fs, struct lock_owner *owner); /* may be null */
 
 /* The process that holds CONFLICT through this mount, or 0. */
@@ -35,5 +37,16 @@ pid_t locks_find_holder(struct call *call, const struct flock *conflict);
 void locks_close_owner(struct call *call);
 void locks_release_handle(struct fs *fs, struct handle *handle);
 
-/* lock.c: gives back a lock that was granted after its caller had been told otherwise. */
+/* holding.c. One call to the store, which fails as a system call does. */
+int locks_set(const struct lock_owner *owner, short type, struct span span, bool wait);
+
+/* Unlock, in their turn: SPAN except for what was granted since CALL came, or a handle's locks. */
+long locks_drop(struct call *call, struct lock_owner *owner, struct span span);
+void locks_drop_handle(struct lock_owner *owner, const struct handle *handle);
+
+/* Makes the store hold what the owner was granted, on the bytes whose turn CALL has. */
+void locks_restore(struct call *call);
+
+/* lock.c. One of these ends each setlk and flock: before it is answered, or if it was abandoned. */
+void locks_confirm(struct call *call, long result);
 void locks_undo(struct call *call);

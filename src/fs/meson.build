@@ -9,7 +9,9 @@ sources += files(
   'entry.c',
   'file.c',
   'fs.c',
+  'grants.c',
   'handle.c',
+  'holding.c',
   'ioctl.c',
   'lock.c',
   'names.c',
@@ -19,6 +21,7 @@ sources += files(
   'pin.c',
   'ranges.c',
   'remove.c',
+  'turns.c',
   'volumes.c',
   'xattr.c',
 )

@@ -1,6 +1,5 @@
-/* The descriptors that hold fcntl locks, one for each owner and node. */
+/* The owners of locks on each node, and the descriptors that hold their locks. */
 #include <fcntl.h>
-#include <sys/file.h>
 
 #include "base/proc.h"
 #include "fs/lock.h"
@@ -13,22 +12,11 @@ static struct lock_owner *use_owner(const struct call *call)
 	struct lock_owner *owner;
 
 	LIST_FOREACH(owner, &call->at.node->lock_owners, link) {
-		if (owner->id == call->lock_owner) {
+		if (owner->id == call->lock_owner &&
+		    owner->of_flock == (call->rq.record.op == OP_FLOCK)) {
 			owner->users++;
 			break;
 		}
-	}
-	return owner;
-}
-
-/* Likewise. */
-static struct lock_owner *use_owner_to_lock(const struct call *call)
-{
-	struct lock_owner *owner = use_owner(call);
-
-	if (owner) {
-		owner->takers++;
-		owner->handle = call->at.handle;
 	}
 	return owner;
 }
@@ -43,8 +31,11 @@ struct lock_owner *locks_find_owner(struct call *call)
 
 static void free_owner(struct fs *fs, struct lock_owner *owner)
 {
-	cleanup_close(&owner->fd);
-	backing_return_fd(fs->engine);
+	if (!owner->of_flock) {
+		cleanup_close(&owner->fd);
+		backing_return_fd(fs->engine);
+	}
+	free(owner->turns.grants.list);
 	free(owner);
 }
 
@@ -54,7 +45,9 @@ void locks_put_owner(struct fs *fs, struct lock_owner *owner)
 		return;
 
 	nodes_lock(&fs->nodes);
-	bool unused = --owner->users == 0 && !owner->listed;
+	bool unused = --owner->users == 0 && !owner->open_flow && owner->turns.grants.count == 0;
+	if (unused)
+		LIST_REMOVE(owner, link);
 	nodes_unlock(&fs->nodes);
 	if (unused)
 		free_owner(fs, owner);
@@ -77,55 +70,44 @@ static int open_for_locks(struct call *call)
 	return (int)or_errno(fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
-int locks_obtain_owner(struct call *call, struct lock_owner **owner)
+static struct lock_owner *new_owner(struct call *call)
 {
-	nodes_lock(&call->fs->nodes);
-	*owner = use_owner_to_lock(call);
-	nodes_unlock(&call->fs->nodes);
-	if (*owner)
-		return 0;
-	if (handle_reserve(call) < 0)
-		return -ENOLCK;
+	bool of_flock = call->rq.record.op == OP_FLOCK;
+	struct lock_owner *owner = malloc(sizeof(*owner));
 
-	struct lock_owner *fresh = malloc(sizeof(*fresh));
-	if (!fresh) {
-		backing_return_fd(call->fs->engine);
-		return -ENOLCK;
+	if (!owner || (!of_flock && handle_reserve(call) < 0)) {
+		free(owner);
+		return NULL;
 	}
-	*fresh = (struct lock_owner){
+	*owner = (struct lock_owner){
 		.id = call->lock_owner,
+		.of_flock = of_flock,
 		.pid = call->rq.caller.process.pid,
-		.fd = open_for_locks(call),
-		.takers = 1,
+		.fd = of_flock ? call->at.handle->fd : open_for_locks(call),
+		.turns = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
 		.users = 1,
-		.listed = true,
-		.handle = call->at.handle,
 	};
+	return owner;
+}
+
+struct lock_owner *locks_obtain_owner(struct call *call)
+{
+	struct lock_owner *owner = locks_find_owner(call);
+	struct lock_owner *fresh = owner ? NULL : new_owner(call);
+	if (!fresh)
+		return owner;
 
 	/* Another of the owner's threads may have been quicker. */
 	nodes_lock(&call->fs->nodes);
-	*owner = use_owner_to_lock(call);
-	if (!*owner && fresh->fd >= 0) {
+	owner = use_owner(call);
+	if (!owner && fresh->fd >= 0) {
 		LIST_INSERT_HEAD(&call->at.node->lock_owners, fresh, link);
-		*owner = fresh;
+		owner = fresh;
 	}
 	nodes_unlock(&call->fs->nodes);
-	if (*owner != fresh)
+	if (owner != fresh)
 		free_owner(call->fs, fresh);
-	return *owner ? 0 : -ENOLCK;
-}
-
-static void unlock_all(const struct lock_owner *owner)
-{
-	fcntl(owner->fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
-}
-
-/* Needs the table's lock. */
-static void unlist(struct lock_owner *owner)
-{
-	if (owner->listed)
-		LIST_REMOVE(owner, link);
-	owner->listed = false;
+	return owner;
 }
 
 void locks_close_owner(struct call *call)
@@ -134,25 +116,28 @@ void locks_close_owner(struct call *call)
 	if (!owner)
 		return;
 
-	unlock_all(owner);
-
-	/* If another of its threads waits for a lock, that lock is still to be granted and kept. */
-	nodes_lock(&call->fs->nodes);
-	if (owner->takers == 0)
-		unlist(owner);
-	nodes_unlock(&call->fs->nodes);
+	owner->open_flow = 0;
+	locks_drop(call, owner, WHOLE_FILE);
 	locks_put_owner(call->fs, owner);
 }
 
-static struct lock_owner *take_owner_of(struct fs *fs, const struct handle *handle)
+static bool has_used(struct lock_owner *owner, const struct handle *handle)
+{
+	pthread_mutex_lock(&owner->turns.lock);
+	bool used = owner->open_flow == handle->flow ||
+		    grants_any_through(&owner->turns.grants, handle->flow);
+	pthread_mutex_unlock(&owner->turns.lock);
+	return used;
+}
+
+static struct lock_owner *use_owner_of(struct fs *fs, const struct handle *handle)
 {
 	struct lock_owner *owner;
 
 	nodes_lock(&fs->nodes);
 	LIST_FOREACH(owner, &handle->node->lock_owners, link) {
-		if (owner->handle == handle) {
+		if (has_used(owner, handle)) {
 			owner->users++;
-			unlist(owner);
 			break;
 		}
 	}
@@ -160,12 +145,17 @@ static struct lock_owner *take_owner_of(struct fs *fs, const struct handle *hand
 	return owner;
 }
 
-/* Explicitly, since a hung call can keep the descriptors open. */
+/*
+ * Explicitly, since a hung call can keep the descriptors open. Only the handle's own locks go: by
+ * now the kernel may have given the id of an OFD owner to another open file.
+ */
 void locks_release_handle(struct fs *fs, struct handle *handle)
 {
-	flock(handle->fd, LOCK_UN);
-	for (struct lock_owner *owner; (owner = take_owner_of(fs, handle));) {
-		unlock_all(owner);
+	for (struct lock_owner *owner; (owner = use_owner_of(fs, handle));) {
+		uint64_t flow = handle->flow;
+
+		atomic_compare_exchange_strong(&owner->open_flow, &flow, 0);
+		locks_drop_handle(owner, handle);
 		locks_put_owner(fs, owner);
 	}
 }
@@ -192,7 +182,7 @@ pid_t locks_find_holder(struct call *call, const struct flock *conflict)
 
 	nodes_lock(&call->fs->nodes);
 	LIST_FOREACH(owner, &call->at.node->lock_owners, link) {
-		if (owner->id != call->lock_owner && count < MAX_SUSPECTS) {
+		if (!owner->of_flock && owner->id != call->lock_owner && count < MAX_SUSPECTS) {
 			owner->users++;
 			suspects[count++] = owner;
 		}

@@ -1,0 +1,117 @@
+/* Brings the store's locks into line with what their owner was granted. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "fs/lock.h"
+
+int locks_set(const struct lock_owner *owner, short type, struct span span, bool wait)
+{
+	if (owner->of_flock) {
+		int how = type == F_UNLCK ? LOCK_UN : type == F_RDLCK ? LOCK_SH : LOCK_EX;
+
+		return flock(owner->fd, how | (wait ? 0 : LOCK_NB));
+	}
+
+	struct flock lock = {
+		.l_type = type,
+		.l_start = (off_t)span.start,
+		.l_len = span.end == SPAN_END ? 0 : (off_t)(span.end - span.start),
+	};
+	return fcntl(owner->fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &lock);
+}
+
+/* Which grants an unlock is meant for. */
+struct scope {
+	int64_t until_ns;
+	uint64_t open_flow; /* or 0 for any */
+};
+
+static bool is_spared(const struct grant *grant, struct scope scope)
+{
+	return grant->type != F_UNLCK && (grant->at_ns > scope.until_ns ||
+					  (scope.open_flow && grant->open_flow != scope.open_flow));
+}
+
+/* The first grant in SPAN that is outside SCOPE, or nothing at its end. */
+static struct span first_spared(struct lock_owner *owner, struct span span, struct scope scope)
+{
+	while (span.start < span.end) {
+		struct grant grant = turns_first_grant(&owner->turns, span);
+
+		if (is_spared(&grant, scope))
+			return grant.span;
+		span.start = grant.span.end;
+	}
+	return span;
+}
+
+/* Fails as a system call does. */
+static int drop(struct lock_owner *owner, struct request *rq, struct span span, struct scope scope)
+{
+	struct turn turn = {.rq = rq, .span = span};
+	int error = -turn_begin(&owner->turns, &turn, true);
+
+	while (turn.begun && span.start < span.end) {
+		struct span spared = first_spared(owner, span, scope);
+		struct grant gap = {.span = {span.start, spared.start}, .type = F_UNLCK};
+
+		if (gap.span.start < gap.span.end) {
+			if (locks_set(owner, F_UNLCK, gap.span, false) < 0)
+				error = errno;
+			turns_set_grant(&owner->turns, &gap);
+		}
+		span.start = spared.end;
+	}
+	turn_end(&owner->turns, &turn);
+	errno = error;
+	return error ? -1 : 0;
+}
+
+long locks_drop(struct call *call, struct lock_owner *owner, struct span span)
+{
+	struct scope scope = {.until_ns = call->rq.record.start_ns};
+
+	return BACKING_SYSCALL(call->rq.backing, drop(owner, &call->rq, span, scope));
+}
+
+void locks_drop_handle(struct lock_owner *owner, const struct handle *handle)
+{
+	drop(owner, NULL, WHOLE_FILE, (struct scope){INT64_MAX, handle->flow});
+}
+
+/* Somebody took the lock while the call had it converted. Notes what is left of it. */
+static void concede(struct call *call, struct grant grant, int error)
+{
+	struct lock_owner *owner = call->locker;
+	const struct record_request *record = &call->rq.record;
+
+	/* An flock() that fails to convert a lock drops it. */
+	bool shared = grant.type == F_WRLCK && locks_set(owner, F_RDLCK, grant.span, false) == 0;
+	grant.type = shared ? F_RDLCK : F_UNLCK;
+	turns_set_grant(&owner->turns, &grant);
+	if (call->rq.abandoned)
+		log_message(call->fs->log,
+			    "a late '%s' cost its owner a lock (%s): %s, pid %d, flow %" PRIu64,
+			    op_table[record->op].name,
+			    error == EAGAIN ? "another holds it now" : strerror(error),
+			    record->path ? record->path : "?", record->pid, record->flow);
+}
+
+void locks_restore(struct call *call)
+{
+	struct lock_owner *owner = call->locker;
+	struct span rest = call->turn.span;
+
+	while (call->changed_locks && rest.start < rest.end) {
+		struct grant grant = turns_first_grant(&owner->turns, rest);
+		long r = BACKING_ASIDE(call->rq.backing,
+				       locks_set(owner, grant.type, grant.span, false));
+
+		if (r < 0 && grant.type != F_UNLCK)
+			concede(call, grant, (int)-r);
+		rest.start = grant.span.end;
+	}
+	call->changed_locks = false;
+}
