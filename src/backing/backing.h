@@ -30,6 +30,8 @@ struct backing {
 	struct backing_engine *engine;
 	struct io_uring ring; /* made on first use */
 	bool has_ring;
+	bool has_helper;          /* known to; the kernel keeps a thread's last one */
+	int64_t unaided_until_ns; /* a helper could not start: system calls till then; or 0 */
 	int cpu; /* where the thread is pinned, and its kernel helpers with it; or -1 */
 	bool own_umask;
 	mode_t umask;
@@ -59,6 +61,9 @@ long backing_await(struct io_uring *ring);
 
 /* A seccomp filter may allow a ring to be made and forbid its use. */
 int backing_try_ring(struct io_uring *ring);
+
+/* The thread for which TID, another thread of ours, is an io_uring helper; or 0. */
+pid_t backing_helper_owner(pid_t tid);
 
 void backing_reset(struct backing *backing);
 void backing_note_route(struct backing *backing, enum via via);

@@ -1,9 +1,12 @@
 /* Setting up the engine, and each thread's share of it. */
 #include <fcntl.h>
 #include <sched.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "backing/backing.h"
 #include "backing/own_ring.h"
+#include "base/proc.h"
 
 int backing_engine_init(struct backing_engine *engine, long fd_budget)
 {
@@ -66,6 +69,27 @@ void backing_init(struct backing *backing, struct backing_engine *engine, int cp
 	/* Before the ring exists, so that its kernel helpers share this thread's umask. */
 	backing->own_umask = unshare(CLONE_FS) == 0;
 	umask(0);
+
+	/* They share its working directory too, which thus says whose they are. */
+	if (backing->own_umask && chdir("/proc/thread-self") < 0)
+		return;
+}
+
+/* A helper's name has its owner's id as the host sees it, which in a pid namespace is not ours. */
+pid_t backing_helper_owner(pid_t tid)
+{
+	char name[32];
+	char path[64];
+	char directory[64] = "";
+
+	if (proc_read_line(tid, "comm", name, sizeof(name)) < 0 || strstr(name, "flowfs") == name)
+		return 0;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/cwd", tid);
+	bool marked =
+		readlink(path, directory, sizeof(directory) - 1) > 0 && strstr(directory, "/task/");
+	const char *number = marked ? strrchr(directory, '/') : strrchr(name, '-');
+	return number ? (pid_t)strtol(number + 1, NULL, 10) : 0;
 }
 
 static bool make_ring(struct backing *backing)

@@ -1,17 +1,33 @@
-/* Whether there is room for a request. */
+/* Whether there is room for a request, and what becomes of it if not. */
+#include <fcntl.h>
+
 #include "serve/internal.h"
 
 #define FULL_WARNING_INTERVAL_NS (10 * NS_PER_S)
 
-static void warn_full(struct server *server, const char *what, const char *error)
+static bool is_time_to_warn(struct server *server)
 {
 	int64_t now_ns = clock_now_ns();
 	int64_t last_ns = server->warned_full_ns;
 
-	if ((last_ns == 0 || now_ns - last_ns > FULL_WARNING_INTERVAL_NS) &&
-	    atomic_compare_exchange_strong(&server->warned_full_ns, &last_ns, now_ns))
+	return (last_ns == 0 || now_ns - last_ns > FULL_WARNING_INTERVAL_NS) &&
+	       atomic_compare_exchange_strong(&server->warned_full_ns, &last_ns, now_ns);
+}
+
+static void warn_full(struct server *server, const char *what, const char *error)
+{
+	if (is_time_to_warn(server))
 		log_message(server->setup.log, "%s: new ones fail with %s (--max-workers is %u)",
 			    what, error, server->setup.config->max_workers);
+}
+
+static void warn_no_worker(struct server *server)
+{
+	if (is_time_to_warn(server))
+		log_message(
+			server->setup.log,
+			"cannot start another worker, with %u busy: new requests fail with EAGAIN (see ulimit -u and -v, and the job's pids.max)",
+			server->pool.working - 1);
 }
 
 static void mask_wake_signal(int how)
@@ -44,6 +60,58 @@ void request_end_wait(struct request *rq)
 	rq->worker->server->pool.lock_waiters--;
 }
 
+bool admission_is_essential(const struct fuse_in_header *message)
+{
+	const void *argument = message + 1;
+
+	switch (message->opcode) {
+	case FUSE_WRITE:
+		return ((const struct fuse_write_in *)argument)->write_flags & FUSE_WRITE_CACHE;
+	case FUSE_SETLK:
+	case FUSE_SETLKW:
+		return ((const struct fuse_lk_in *)argument)->lk.type == F_UNLCK;
+	case FUSE_FLUSH:
+	case FUSE_RELEASE:
+	case FUSE_RELEASEDIR:
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* Returns whether the porter will answer the message. */
+static bool leave_to_porter(struct worker *worker, size_t length)
+{
+	struct server *server = worker->server;
+	struct reserve *reserve = &server->reserve;
+	uint32_t opcode = worker->message->opcode;
+	bool release = opcode == FUSE_RELEASE || opcode == FUSE_RELEASEDIR;
+
+	/* A close or unlock that is still owed needs its file. */
+	if (!worker->last)
+		return release && reserve->owed > 0 && reserve_defer(worker, length, false);
+
+	/* Idle workers of other queues may hold all threads, and cannot be called away. */
+	if (!admission_is_essential(worker->message))
+		return worker->on_ring && server->pool.working == 0 &&
+		       reserve_porter_is_free(reserve) && reserve_defer(worker, length, false);
+
+	/* No deadline runs in the backlog, so a caller gets an error rather than wait there. */
+	bool answered = !release && opcode != FUSE_WRITE && !reserve_porter_is_free(reserve);
+	if (reserve_defer(worker, length, answered))
+		return !answered;
+
+	/* With no memory to keep it in, it is better to keep the others waiting than to lose it. */
+	worker->last = false;
+	return false;
+}
+
+void admission_dispatch(struct worker *worker, size_t length)
+{
+	if (!leave_to_porter(worker, length))
+		wire_dispatch(worker, length);
+}
+
 int admission_enter(struct request *rq)
 {
 	struct server *server = rq->worker->server;
@@ -52,12 +120,25 @@ int admission_enter(struct request *rq)
 	if ((server->refusing && !rq->essential) ||
 	    (rq->record.writeback && server->watchdog.give_up == GIVE_UP_WRITEBACK_TOO))
 		return -ENOTCONN;
-	if (full && !rq->essential) {
-		/* To a lock request, EAGAIN would mean that somebody holds the lock. */
-		warn_full(server, "every worker is busy with a request", "EAGAIN");
-		return op_table[rq->record.op].category == CATEGORY_LOCK ? -ENOLCK : -EAGAIN;
+
+	/* To a lock request, EAGAIN would mean that somebody holds the lock. */
+	bool is_lock = op_table[rq->record.op].category == CATEGORY_LOCK;
+	int refusal = is_lock ? -ENOLCK : -EAGAIN;
+
+	/* The porter has a copy of an essential one. */
+	if (rq->worker->last) {
+		warn_no_worker(server);
+		return refusal;
 	}
-	return 0;
+	if (rq->essential)
+		return 0;
+	if (full) {
+		warn_full(server, "every worker is busy with a request", "EAGAIN");
+		return refusal;
+	}
+
+	/* An unlock that is still owed would take the new lock away. */
+	return is_lock && server->reserve.owed > 0 ? refusal : 0;
 }
 
 void admission_leave(struct request *rq)

@@ -6,7 +6,9 @@
 #include "base/text.h"
 #include "serve/internal.h"
 
-#define HELPER_PREFIX "iou-wrk-" /* followed by the id of the thread that it works for */
+/* Parts of the names of functions in which flowfs waits for itself, and not for the store. */
+static const char *const own_waits[] = {"io_cqring", "io_uring_enter", "io_wq_worker",
+					"futex",     "nanosleep",      "fuse_dev_"};
 
 static bool copy_strings(struct flight *flight)
 {
@@ -64,10 +66,13 @@ static void read_wchan(struct flight *flight, pid_t tid)
 {
 	char wchan[sizeof(flight->wchan)];
 
-	/* "0" is a thread that runs, and io_wq_worker a helper with nothing to do. */
+	/* "0" is a thread that runs. */
 	if (proc_read_line(tid, "wchan", wchan, sizeof(wchan)) < 0 || wchan[0] == '\0' ||
-	    strcmp(wchan, "0") == 0 || strcmp(wchan, "io_wq_worker") == 0)
+	    strcmp(wchan, "0") == 0)
 		return;
+	for (size_t i = 0; i < COUNT_OF(own_waits); i++)
+		if (strstr(wchan, own_waits[i]))
+			return;
 	memcpy(flight->wchan, wchan, sizeof(wchan));
 	flight->wait.wchan = flight->wchan;
 }
@@ -75,28 +80,26 @@ static void read_wchan(struct flight *flight, pid_t tid)
 static void visit_helper(pid_t tid, void *context)
 {
 	struct flights *flights = context;
-	char name[32];
+	pid_t owner = backing_helper_owner(tid);
 
-	if (proc_read_line(tid, "comm", name, sizeof(name)) < 0 ||
-	    strncmp(name, HELPER_PREFIX, strlen(HELPER_PREFIX)) != 0)
-		return;
-
-	long owner = strtol(name + strlen(HELPER_PREFIX), NULL, 10);
 	for (size_t i = 0; i < flights->count; i++)
 		if (flights->list[i].worker_tid == owner)
 			read_wchan(&flights->list[i], tid);
 }
 
-/* Finds where each call waits: in the worker's io_uring helper if that is busy, else the worker. */
+/*
+ * Finds where each call waits: in the worker or in its io_uring helper. No thread waits for what
+ * the kernel does asynchronously, such as direct I/O, and then no place is given.
+ */
 void flights_locate(struct flights *flights)
 {
-	bool any_in_ring = false;
+	bool any_unknown = false;
 
 	for (size_t i = 0; i < flights->count; i++) {
 		read_wchan(&flights->list[i], flights->list[i].worker_tid);
-		any_in_ring |= flights->list[i].wait.via == VIA_URING;
+		any_unknown |= !flights->list[i].wait.wchan;
 	}
-	if (any_in_ring)
+	if (any_unknown)
 		proc_each_thread(getpid(), visit_helper, flights);
 }
 

@@ -48,6 +48,9 @@ struct worker {
 	bool holds_seat;
 	bool served_neighbour; /* the caller is bound to our CPU */
 
+	void (*duty)(struct worker *worker); /* null unless it is of the reserve */
+	bool last; /* nobody else could take the next request, so it must not call the store */
+
 	bool on_ring;
 	bool replied;
 	struct ring_entry *entry; /* the watchdog takes it away when it answers */
@@ -77,6 +80,8 @@ struct pool {
 	unsigned seat_count;
 	atomic_uint held_seats;
 	atomic_uint lock_waiters;
+	atomic_uint parked;
+	_Atomic int64_t short_until_ns; /* a worker has lately failed to start */
 
 	/* What every request writes shares one cache line. */
 	_Alignas(CACHE_LINE) atomic_uint listeners; /* on /dev/fuse, with those on their way */
@@ -84,6 +89,17 @@ struct pool {
 	_Atomic int64_t taken_ns;                   /* when a listener last got a message */
 	_Atomic int64_t eager_until_ns;             /* till then, a spare always listens */
 	_Atomic uint64_t flows;
+};
+
+struct reserve {
+	pthread_mutex_t lock; /* taken last */
+	pthread_cond_t changed;
+	STAILQ_HEAD(, ring_entry) unserved;
+	int backlog;
+	off_t end;        /* of the backlog; 0 while the porter is free */
+	int64_t taken_ns; /* when the porter began its present request */
+	atomic_uint owed; /* closes and unlocks in the backlog whose callers have gone on */
+	bool dismissed;
 };
 
 struct interrupt {
@@ -127,6 +143,7 @@ struct server {
 	struct injector injector;
 	struct activity activity;
 	struct pool pool;
+	struct reserve reserve;
 	struct watchdog watchdog;
 	struct keeper *_Atomic keeper; /* null on /dev/fuse */
 
@@ -149,6 +166,22 @@ void server_raise(struct server *server, atomic_bool *flag);
 int admission_enter(struct request *rq);
 void admission_leave(struct request *rq);
 
+/* Whether refusing it would lose data, or leak a lock or a file. */
+bool admission_is_essential(const struct fuse_in_header *message);
+
+/* Serves the worker's message, or leaves it and its ring entry to the porter. */
+void admission_dispatch(struct worker *worker, size_t length);
+
+/* reserve.c */
+void reserve_init(struct reserve *reserve);
+int reserve_start(struct server *server);
+void reserve_dismiss(struct reserve *reserve);
+void reserve_turn_away(struct reserve *reserve, struct ring_entry *entry);
+bool reserve_porter_is_free(struct reserve *reserve); /* waits a moment for that */
+
+/* Copies the worker's message for the porter, who answers it unless it is ANSWERED otherwise. */
+bool reserve_defer(struct worker *worker, size_t length, bool answered);
+
 /* request.c */
 void request_record_answer(struct request *rq, struct trace_lane *lane,
 			   const struct record_result *result);
@@ -159,6 +192,7 @@ struct worker *worker_current(void);
 /* It listens on /dev/fuse, or serves ENTRY if there is one. */
 int worker_spawn(struct server *server, struct seat *seat, bool holds_seat,
 		 struct ring_entry *entry);
+int worker_spawn_reserve(struct server *server, const char *name, void (*duty)(struct worker *));
 
 /* pool.c */
 int pool_init(struct pool *pool);

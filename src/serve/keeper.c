@@ -24,7 +24,6 @@ struct keeper {
 	eventfd_t wakes;
 	atomic_bool quit;
 	bool failed;
-	struct entry_queue unserved; /* no worker could be started for them yet */
 
 	pthread_mutex_t lock; /* taken last */
 	struct entry_queue returned;
@@ -104,12 +103,6 @@ static void answer(struct keeper *keeper, struct ring_entry *entry, int error)
 	offer(keeper, entry, RING_COMMIT_AND_FETCH);
 }
 
-static bool is_essential(uint32_t opcode)
-{
-	return opcode == FUSE_WRITE || opcode == FUSE_FLUSH || opcode == FUSE_RELEASE ||
-	       opcode == FUSE_RELEASEDIR || opcode == FUSE_SETLK;
-}
-
 static void hand_out(struct keeper *keeper, struct ring_entry *entry)
 {
 	uint32_t opcode = entry->address->in.opcode;
@@ -118,12 +111,8 @@ static void hand_out(struct keeper *keeper, struct ring_entry *entry)
 	entry->taken = true;
 	if (opcode == FUSE_NOTIFY_REPLY)
 		answer(keeper, entry, 0);
-	else if (worker_spawn(keeper->server, seat_of(keeper, entry), false, entry) == 0)
-		return;
-	else if (is_essential(opcode))
-		STAILQ_INSERT_TAIL(&keeper->unserved, entry, link);
-	else
-		answer(keeper, entry, -EAGAIN);
+	else if (worker_spawn(keeper->server, seat_of(keeper, entry), false, entry) < 0)
+		reserve_turn_away(&keeper->server->reserve, entry);
 }
 
 /* The new spares are registered first, so that the new worker's nudge finds one. */
@@ -132,7 +121,6 @@ static void take_completions(struct keeper *keeper)
 	struct entry_queue filled = STAILQ_HEAD_INITIALIZER(filled);
 	struct io_uring_cqe *completion;
 
-	STAILQ_CONCAT(&filled, &keeper->unserved);
 	while (io_uring_peek_cqe(&keeper->ring, &completion) == 0) {
 		struct ring_entry *entry = io_uring_cqe_get_data(completion);
 		int result = completion->res;
@@ -167,6 +155,9 @@ static void take_completions(struct keeper *keeper)
 
 void keeper_take_back(struct keeper *keeper, struct ring_entry *entry, int error)
 {
+	if (!entry)
+		return;
+
 	pthread_mutex_lock(&keeper->lock);
 	entry->error = error;
 	STAILQ_INSERT_TAIL(&keeper->returned, entry, link);
@@ -217,7 +208,7 @@ static void *keep(void *argument)
 	server_raise(server, &server->ready);
 
 	while (!keeper->quit) {
-		bool retry = commit_returned(keeper) || !STAILQ_EMPTY(&keeper->unserved);
+		bool retry = commit_returned(keeper);
 
 		if (retry)
 			clock_sleep_ns(RETRY_NS);
@@ -241,7 +232,6 @@ int keeper_start(struct server *server)
 	keeper->wake_fd = eventfd(0, EFD_CLOEXEC);
 	pthread_mutex_init(&keeper->lock, NULL);
 	STAILQ_INIT(&keeper->returned);
-	STAILQ_INIT(&keeper->unserved);
 	server->keeper = keeper;
 
 	int r = keeper->wake_fd < 0 ? -errno

@@ -9,6 +9,7 @@ sources += files(
   'ledger.c',
   'pool.c',
   'request.c',
+  'reserve.c',
   'ring.c',
   'server.c',
   'watchdog.c',

@@ -5,6 +5,9 @@
  * turn. So each CPU with a busy caller has a seat, held by one worker that is pinned there, and no
  * more listen than there are such callers. A spare is woken only if requests may overlap beyond
  * that. Should a request hang when nobody listens, the watchdog brings one.
+ *
+ * That must not depend on starting a thread then, so some worker is always listening or parked. The
+ * last one takes on a request only if it can start a successor.
  */
 #include <sys/resource.h>
 
@@ -17,20 +20,36 @@
 #define EAGER_NS (20 * NS_PER_MS)
 #define RELAXED memory_order_relaxed
 
-/* Needs the pool's lock. */
+/* These three need the pool's lock. */
+static bool unpark(struct pool *pool, struct seat *seat, bool to_hold)
+{
+	struct worker *worker = LIST_FIRST(&seat->parked);
+	if (!worker)
+		return false;
+
+	LIST_REMOVE(worker, parked_link);
+	pool->parked--;
+	worker->parked = false;
+	worker->holds_seat = to_hold;
+	pthread_cond_signal(&worker->unparked);
+	return true;
+}
+
+static bool unpark_any(struct pool *pool)
+{
+	for (unsigned cpu = 0; cpu < pool->seat_count; cpu++)
+		if (unpark(pool, &pool->seats[cpu], false))
+			return true;
+	return false;
+}
+
 static bool add_listener(struct server *server, struct seat *seat, bool to_hold)
 {
 	struct pool *pool = &server->pool;
-	struct worker *worker = LIST_FIRST(&seat->parked);
 
-	if (worker) {
-		LIST_REMOVE(worker, parked_link);
-		worker->parked = false;
-		worker->holds_seat = to_hold;
-		pthread_cond_signal(&worker->unparked);
-	} else if (worker_spawn(server, seat, to_hold, NULL) < 0) {
+	if (!unpark(pool, seat, to_hold) && worker_spawn(server, seat, to_hold, NULL) < 0 &&
+	    (to_hold || !unpark_any(pool)))
 		return false;
-	}
 	pool->listeners++;
 	if (to_hold) {
 		seat->held = true;
@@ -61,11 +80,25 @@ int pool_start(struct server *server)
 {
 	struct pool *pool = &server->pool;
 
+	reserve_init(&server->reserve);
+	bool started = reserve_start(server) == 0;
+
 	pthread_mutex_lock(&pool->lock);
-	bool started =
+	started =
+		started &&
 		add_listener(server, &pool->seats[MAX(sched_getcpu(), 0) % pool->seat_count], true);
 	pthread_mutex_unlock(&pool->lock);
-	return started ? 0 : -EAGAIN;
+	if (started)
+		return 0;
+
+	/* The server is freed next. */
+	reserve_dismiss(&server->reserve);
+	for (bool gone = false; !gone; clock_sleep_ns(NS_PER_MS)) {
+		pthread_mutex_lock(&pool->lock);
+		gone = pool->count == 0;
+		pthread_mutex_unlock(&pool->lock);
+	}
+	return -EAGAIN;
 }
 
 void pool_join(struct worker *worker)
@@ -91,9 +124,16 @@ void pool_leave(struct worker *worker)
 void pool_stop_listening(struct worker *worker)
 {
 	struct server *server = worker->server;
+	struct pool *pool = &server->pool;
 
-	atomic_store_explicit(&server->pool.taken_ns, worker->received_ns, RELAXED);
-	server->pool.listeners--;
+	atomic_store_explicit(&pool->taken_ns, worker->received_ns, RELAXED);
+	worker->last = --pool->listeners == 0 && pool->parked == 0;
+	if (worker->last) {
+		pthread_mutex_lock(&pool->lock);
+		worker->last = pool->listeners == 0 && pool->parked == 0 &&
+			       !add_listener(server, worker->seat, false);
+		pthread_mutex_unlock(&pool->lock);
+	}
 	if (server->watchdog.asleep)
 		watchdog_rouse(&server->watchdog);
 }
@@ -177,7 +217,7 @@ void pool_place(struct worker *worker, const struct caller *caller, bool overlap
 	struct seat *seat = worker->seat;
 	int64_t now_ns = worker->received_ns;
 
-	if (worker->on_ring)
+	if (worker->on_ring || worker->duty || worker->last)
 		return;
 	if (caller) {
 		bool bound = (unsigned)caller->cpu < pool->seat_count &&
@@ -212,15 +252,27 @@ bool pool_watch(struct server *server, int64_t now_ns)
 static bool park(struct worker *worker)
 {
 	struct server *server = worker->server;
+	struct pool *pool = &server->pool;
 	int64_t until_ns = clock_now_ns() + IDLE_LIFE_NS;
 
+	/* Near a limit, the job or an unmount may need the thread. */
+	if (pool->parked > 0 && worker->received_ns < pool->short_until_ns)
+		return false;
+
 	worker->parked = true;
+	pool->parked++;
 	LIST_INSERT_HEAD(&worker->seat->parked, worker, parked_link);
-	while (worker->parked && !server->disconnected &&
-	       thread_wait_until(&worker->unparked, &server->pool.lock, until_ns))
-		;
-	if (worker->parked)
+	while (worker->parked && !server->disconnected) {
+		if (thread_wait_until(&worker->unparked, &pool->lock, until_ns))
+			continue;
+		if (pool->parked > 1)
+			break;
+		until_ns = clock_now_ns() + IDLE_LIFE_NS;
+	}
+	if (worker->parked) {
 		LIST_REMOVE(worker, parked_link);
+		pool->parked--;
+	}
 	return !worker->parked;
 }
 
@@ -258,7 +310,7 @@ bool pool_resume_listening(struct worker *worker)
 	}
 
 	/* A holder that is in a short request will be back before it matters. */
-	bool needed = pool->listeners == 0 && (eager || pool->held_seats == 0);
+	bool needed = pool->listeners == 0 && (eager || worker->last || pool->held_seats == 0);
 	pool->listeners += needed;
 	bool stays = needed || park(worker);
 	pthread_mutex_unlock(&pool->lock);
@@ -269,6 +321,8 @@ void pool_dismiss(struct server *server)
 {
 	struct worker *worker;
 
+	if (server->disconnected)
+		reserve_dismiss(&server->reserve);
 	pthread_mutex_lock(&server->pool.lock);
 	LIST_FOREACH(worker, &server->pool.workers, link)
 		pthread_cond_signal(&worker->unparked);

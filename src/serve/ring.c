@@ -171,6 +171,9 @@ static bool is_surplus(const struct worker *worker)
 {
 	unsigned enough = worker->served_ns > STALL_NS ? ENOUGH_AFTER_STALL : ENOUGH_AFTER_LONG;
 
+	/* Another queue may need the thread. */
+	if (worker->received_ns < worker->server->pool.short_until_ns)
+		return worker->seat->waiting > 0;
 	return worker->served_ns > LONG_REQUEST_NS && worker->seat->waiting >= enough;
 }
 
@@ -202,7 +205,34 @@ static void serve_one(struct worker *worker)
 	if (worker->view->in.opcode == FUSE_FLUSH)
 		worker->server->regular_node = worker->view->in.nodeid;
 	if (worker->view->in.opcode != FUSE_NOTIFY_REPLY)
-		wire_dispatch(worker, assemble(worker));
+		admission_dispatch(worker, assemble(worker));
+}
+
+static void copy_entry(struct ring_header *to, const struct ring_header *from)
+{
+	memcpy(to, from, (size_t)getpagesize() + from->payload_size);
+}
+
+void ring_return_copy(struct worker *worker)
+{
+	struct ring_entry *entry = worker->entry;
+
+	if (!entry)
+		return;
+	worker->view->commit_id = entry->commit_id;
+	copy_entry(entry->address, worker->view);
+	keeper_take_back(worker->server->keeper, entry, 0);
+}
+
+void ring_serve_copy(struct worker *worker, struct ring_entry *entry)
+{
+	copy_entry(worker->view, entry->address);
+	worker->entry = entry;
+	worker->scratch = payload_of(worker);
+	serve_one(worker);
+	if (!worker->replied)
+		ring_set_error(worker->view, worker->view->in.unique, 0);
+	ring_return_copy(worker);
 }
 
 void ring_serve(struct worker *worker)
@@ -220,5 +250,4 @@ void ring_serve(struct worker *worker)
 		if (!worker->replied)
 			ring_set_error(worker->view, unique, 0);
 	} while (commit_and_fetch(worker));
-	munmap(worker->view, ring_entry_size());
 }

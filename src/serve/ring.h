@@ -69,6 +69,10 @@ void ring_set_error(struct ring_header *header, uint64_t unique, int error);
 /* A worker's life on the ring. It starts with a request in its entry. */
 void ring_serve(struct worker *worker);
 
+/* For the reserve, which has pages of its own. Both give the entry back to the keeper. */
+void ring_serve_copy(struct worker *worker, struct ring_entry *entry);
+void ring_return_copy(struct worker *worker);
+
 /* Puts an answer into the worker's entry, from where ring_serve() commits it. */
 ssize_t ring_answer(struct worker *worker, const struct iovec *parts, int count);
 
@@ -78,5 +82,5 @@ struct keeper;
 int keeper_start(struct server *server);
 void keeper_stop(struct keeper *keeper); /* may be null; once no worker is left */
 
-/* Has the keeper commit the entry, with ERROR if that is not 0. Never waits. */
+/* Has the keeper commit the entry, if any, with ERROR if that is not 0. Never waits. */
 void keeper_take_back(struct keeper *keeper, struct ring_entry *entry, int error);

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import PATIENCE, system
+from test_transport import threads_named
 
 SLACK = 3.0
 
@@ -23,6 +24,10 @@ def error_of(call, *args):
     except OSError as error:
         return errno.errorcode[error.errno]
     return None
+
+
+def is_of_the_store(wchan):
+    return not re.search(r"^0?$|io_cqring|io_uring|io_wq|futex|nanosleep|fuse_dev", wchan)
 
 
 def write_and_sync(fd):
@@ -64,10 +69,45 @@ def test_each_hang_is_timed_out_located_and_survived(request, flowfs, sandbox, e
     m.wait_for("late", flow=timeout["flow"])
 
     assert 0.3e9 <= m.wait_for("op", flow=timeout["flow"])["dur_ns"] < (0.3 + SLACK) * 1e9
-    assert timeout["wchan"].strip("0")
+    assert is_of_the_store(timeout["wchan"])
     os.pwrite(fd, b"after", 0)
     os.mkdir(m / "later")
     assert (store.path / "f").read_bytes()[:5] == b"after"
+
+
+IN_PID_NAMESPACE = """
+flowfs mount --engine uring --trace trace --slow 100ms --timeout write=300ms "$1" "$2" || exit
+exec 3> "$2/f"
+echo && read
+printf x >&3
+flowfs status --json "$2" > status
+echo && read
+exec 3>&-
+flowfs unmount "$2"
+"""
+
+
+def test_a_hang_is_located_in_a_pid_namespace(flowfs, sandbox, freezable, uring):
+    """There, the number in a helper's name is not the id of its worker."""
+    job = sandbox.spawn("unshare", "-mpf", "--mount-proc", "--kill-child", "bash", "-c",
+                        IN_PID_NAMESPACE, "-", freezable.path, sandbox.mkdir("m"))
+    job.stdout.readline()
+    with freezable.hung():
+        print(file=job.stdin, flush=True)
+        job.stdout.readline()
+    job.communicate("\n", timeout=PATIENCE)
+
+    records = map(json.loads, (sandbox.path / "trace").read_text().splitlines())
+    places = [record["wchan"] for record in records
+              if record["type"] in ("slow", "timeout") and record["op"] == "write"]
+    places += re.findall(r'"wchan": ?"(.*?)"', (sandbox.path / "status").read_text())
+    assert len(places) == 3 and all(map(is_of_the_store, places))
+
+
+def test_a_wait_of_flowfs_is_not_blamed_on_the_store(mount):
+    m = mount("--timeout", "mkdir=100ms", "--inject", "op=mkdir,hang")
+    assert error_of(os.mkdir, m / "d") == "ETIMEDOUT"
+    assert "wchan" not in m.wait_for("timeout")
 
 
 def test_200_hung_requests_do_not_stall_a_healthy_file(flowfs, sandbox, freezable, engine):
@@ -178,6 +218,24 @@ RACE_DEADLINE = 0.02
 RACE_REQUESTS = 10_000
 
 
+IDLE_WORKERS = 8  # on /dev/fuse a listener and a spare, and on the ring two for each queue in use
+
+
+def stay_on_one_cpu():
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(os.getpid()))})
+
+
+def workers_left(m, stoppable):
+    """A ring worker leaves only with an answer, and after a stall. So each is given one."""
+    count = len(threads_named("flowfs-worker", m.pid))
+    if count > IDLE_WORKERS and m.wait_for("header")["transport"] == "ring":
+        with ThreadPoolExecutor(count + 200, initializer=stay_on_one_cpu) as pool, stoppable.hung():
+            list(pool.map(lambda _: error_of(os.statvfs, m.path), range(count + 200)))
+            time.sleep(0.3)
+        time.sleep(0.3)
+    return len(threads_named("flowfs-worker", m.pid))
+
+
 def churn(directory, stop):
     """Requests of the kinds that leave something to undo, each of which may time out."""
     while not stop.is_set():
@@ -219,7 +277,7 @@ def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, stoppable,
     m = flowfs.mount(stoppable.path, "--engine", engine, "--timeout", RACE_DEADLINE)
     pid, stop, chance = m.pid, threading.Event(), random.Random(1)
 
-    with ThreadPoolExecutor(len(names)) as pool:
+    with ThreadPoolExecutor(len(names), initializer=stay_on_one_cpu) as pool:
         try:
             jobs = [pool.submit(churn, m / name, stop) for name in names]
             close_calls = stutter(stoppable, m, chance)
@@ -239,11 +297,10 @@ def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, stoppable,
     system.wait_until(emptied, "all descriptors to be closed")
     system.wait_until(lambda: json.loads(flowfs("status", "--json", m.path).stdout)["totals"][
         "known_files"] == 1, "all nodes but the root to be forgotten")
-    # On the ring a worker stays after a quick request, with its helper. A caller needs two at once,
-    # since a release runs behind it. A leak would leave thousands.
-    each_cpu = 4 * len(names) if m.wait_for("header")["transport"] == "ring" else 4
-    system.wait_until(lambda: len(os.listdir(f"/proc/{pid}/task")) < 8 + each_cpu * os.cpu_count(),
-                      "idle workers to end")
+    system.wait_until(lambda: workers_left(m, stoppable) <= IDLE_WORKERS, "idle workers to end")
+    # Each may have a helper, and the daemon has a few threads for other jobs.
+    system.wait_until(lambda: len(os.listdir(f"/proc/{pid}/task")) <= 2 * IDLE_WORKERS + 8,
+                      "their helpers to end")
     trace = m.unmount()
 
     assert close_calls >= RACE_REQUESTS and "cannot answer" not in m.log
