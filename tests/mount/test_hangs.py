@@ -225,13 +225,12 @@ def stay_on_one_cpu():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(os.getpid()))})
 
 
-def workers_left(m, stoppable):
+def workers_left(m):
     """A ring worker leaves only with an answer, and after a stall. So each is given one."""
     count = len(threads_named("flowfs-worker", m.pid))
     if count > IDLE_WORKERS and m.wait_for("header")["transport"] == "ring":
-        with ThreadPoolExecutor(count + 200, initializer=stay_on_one_cpu) as pool, stoppable.hung():
-            list(pool.map(lambda _: error_of(os.statvfs, m.path), range(count + 200)))
-            time.sleep(0.3)
+        with ThreadPoolExecutor(count + 100, initializer=stay_on_one_cpu) as pool:
+            list(pool.map(lambda _: error_of(os.statvfs, m.path), range(count + 100)))
         time.sleep(0.3)
     return len(threads_named("flowfs-worker", m.pid))
 
@@ -274,7 +273,8 @@ def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, stoppable,
     names = [f"w{i}" for i in range(64)]
     for name in names:
         (stoppable.path / name).mkdir()
-    m = flowfs.mount(stoppable.path, "--engine", engine, "--timeout", RACE_DEADLINE)
+    m = flowfs.mount(stoppable.path, "--engine", engine, "--timeout", RACE_DEADLINE,
+                     "--timeout", "statfs=0", "--inject", "op=statfs,delay=500ms")
     pid, stop, chance = m.pid, threading.Event(), random.Random(1)
 
     with ThreadPoolExecutor(len(names), initializer=stay_on_one_cpu) as pool:
@@ -297,7 +297,7 @@ def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, stoppable,
     system.wait_until(emptied, "all descriptors to be closed")
     system.wait_until(lambda: json.loads(flowfs("status", "--json", m.path).stdout)["totals"][
         "known_files"] == 1, "all nodes but the root to be forgotten")
-    system.wait_until(lambda: workers_left(m, stoppable) <= IDLE_WORKERS, "idle workers to end")
+    system.wait_until(lambda: workers_left(m) <= IDLE_WORKERS, "idle workers to end")
     # Each may have a helper, and the daemon has a few threads for other jobs.
     system.wait_until(lambda: len(os.listdir(f"/proc/{pid}/task")) <= 2 * IDLE_WORKERS + 8,
                       "their helpers to end")
