@@ -221,18 +221,19 @@ RACE_REQUESTS = 10_000
 IDLE_WORKERS = 8  # on /dev/fuse a listener and a spare, and on the ring two for each queue in use
 
 
-def stay_on_one_cpu():
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(os.getpid()))})
-
-
 def workers_left(m):
-    """A ring worker leaves only with an answer, and after a stall. So each is given one."""
-    count = len(threads_named("flowfs-worker", m.pid))
-    if count > IDLE_WORKERS and m.wait_for("header")["transport"] == "ring":
-        with ThreadPoolExecutor(count + 100, initializer=stay_on_one_cpu) as pool:
-            list(pool.map(lambda _: error_of(os.statvfs, m.path), range(count + 100)))
-        time.sleep(0.3)
     return len(threads_named("flowfs-worker", m.pid))
+
+
+def dismiss_ring_workers(m):
+    """One leaves only with an answer, after a stall. Spare entries may be ahead of it in line."""
+    for crowd in (300, 600, 1000):
+        together = threading.Barrier(crowd)
+        with ThreadPoolExecutor(crowd) as pool:
+            list(pool.map(lambda _: (together.wait(), os.statvfs(m.path)), range(crowd)))
+        time.sleep(0.3)
+        if workers_left(m) <= IDLE_WORKERS:
+            return
 
 
 def churn(directory, stop):
@@ -269,15 +270,18 @@ def stutter(store, m, chance):
 
 
 @pytest.mark.timeout(240)
-def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, stoppable, engine):
+def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, sandbox, stoppable, engine):
     names = [f"w{i}" for i in range(64)]
     for name in names:
         (stoppable.path / name).mkdir()
     m = flowfs.mount(stoppable.path, "--engine", engine, "--timeout", RACE_DEADLINE,
-                     "--timeout", "statfs=0", "--inject", "op=statfs,delay=500ms")
+                     "--timeout", "statfs=0", "--inject", "op=statfs,delay=1s")
     pid, stop, chance = m.pid, threading.Event(), random.Random(1)
+    # So that the ring uses one queue, however many cores there are.
+    sandbox.defer(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
-    with ThreadPoolExecutor(len(names), initializer=stay_on_one_cpu) as pool:
+    with ThreadPoolExecutor(len(names)) as pool:
         try:
             jobs = [pool.submit(churn, m / name, stop) for name in names]
             close_calls = stutter(stoppable, m, chance)
@@ -297,6 +301,8 @@ def test_requests_that_end_around_their_deadline_leak_nothing(flowfs, stoppable,
     system.wait_until(emptied, "all descriptors to be closed")
     system.wait_until(lambda: json.loads(flowfs("status", "--json", m.path).stdout)["totals"][
         "known_files"] == 1, "all nodes but the root to be forgotten")
+    if m.wait_for("header")["transport"] == "ring":
+        dismiss_ring_workers(m)
     system.wait_until(lambda: workers_left(m) <= IDLE_WORKERS, "idle workers to end")
     # Each may have a helper, and the daemon has a few threads for other jobs.
     system.wait_until(lambda: len(os.listdir(f"/proc/{pid}/task")) <= 2 * IDLE_WORKERS + 8,
