@@ -18,6 +18,7 @@
 #define SEAT_KEPT_NS (3 * NS_PER_MS) /* after its CPU's last request */
 #define LONG_REQUEST_NS (2 * NS_PER_MS)
 #define EAGER_NS (20 * NS_PER_MS)
+#define RETURN_NS (100 * NS_PER_MS) /* by when a worker is back from a healthy request */
 #define RELAXED memory_order_relaxed
 
 /* These three need the pool's lock. */
@@ -121,19 +122,35 @@ void pool_leave(struct worker *worker)
 	pthread_mutex_unlock(&pool->lock);
 }
 
+/* If none can be started, one that took a request just now may yet return. */
+static bool find_successor(struct worker *worker, int64_t until_ns)
+{
+	struct pool *pool = &worker->server->pool;
+
+	for (;; clock_sleep_ns(NS_PER_MS)) {
+		pthread_mutex_lock(&pool->lock);
+		bool found = pool->listeners > 0 || pool->parked > 0 ||
+			     add_listener(worker->server, worker->seat, false);
+		pthread_mutex_unlock(&pool->lock);
+		if (found || clock_now_ns() > until_ns)
+			return found;
+	}
+}
+
 void pool_stop_listening(struct worker *worker)
 {
 	struct server *server = worker->server;
 	struct pool *pool = &server->pool;
+	int64_t before_ns =
+		MIN(atomic_load_explicit(&pool->taken_ns, RELAXED), worker->received_ns);
 
 	atomic_store_explicit(&pool->taken_ns, worker->received_ns, RELAXED);
-	worker->last = --pool->listeners == 0 && pool->parked == 0;
-	if (worker->last) {
-		pthread_mutex_lock(&pool->lock);
-		worker->last = pool->listeners == 0 && pool->parked == 0 &&
-			       !add_listener(server, worker->seat, false);
-		pthread_mutex_unlock(&pool->lock);
-	}
+	worker->last = --pool->listeners == 0 && pool->parked == 0 &&
+		       !find_successor(worker, before_ns + RETURN_NS);
+
+	/* Refusals must not prolong the wait for a successor. */
+	if (worker->last)
+		atomic_store_explicit(&pool->taken_ns, before_ns, RELAXED);
 	if (server->watchdog.asleep)
 		watchdog_rouse(&server->watchdog);
 }
