@@ -84,7 +84,10 @@ mapping = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)
 mapping[:4] = b"kept"
 print(flush=True)
 sys.stdin.readline()
-mapping.flush()
+try:
+    mapping.flush()
+except BlockingIOError:
+    pass  # the fsync that follows the writeback may find no worker yet
 """
 
 
