@@ -14,6 +14,8 @@
 #define RELEASES_NS (100 * NS_PER_MS)
 #define GRACE_NS (400 * NS_PER_MS)
 #define STUCK_NS (800 * NS_PER_MS)
+#define LATE_GAP_NS (300 * NS_PER_MS)
+#define LATE_NS (1500 * NS_PER_MS)
 #define TRACE_PATIENCE_NS (800 * NS_PER_MS)
 #define LISTED 5 /* files or requests named in one line */
 
@@ -196,6 +198,26 @@ static bool detach(struct daemon *daemon)
 	return r == -ETIMEDOUT;
 }
 
+/*
+ * When a hang has just ended, as a rehearsed one does with the mount, its calls all return at once,
+ * and that takes a while. They are waited for as long as they keep coming.
+ */
+static void await_late_results(struct daemon *daemon)
+{
+	int64_t limit_ns = clock_now_ns() + LATE_NS;
+	int64_t until_ns = limit_ns;
+
+	for (unsigned before = UINT_MAX; clock_now_ns() < until_ns; clock_sleep_ns(STEP_NS)) {
+		unsigned left = server_state(daemon->server).overdue;
+
+		if (left == 0)
+			return;
+		if (left < before)
+			until_ns = MIN(limit_ns, clock_now_ns() + LATE_GAP_NS);
+		before = left;
+	}
+}
+
 /* Other hosts and later mounts are not fenced off from these. */
 static void list_outstanding(struct daemon *daemon)
 {
@@ -272,6 +294,7 @@ static void *shut_down(void *argument)
 	if (!drained)
 		name_losses(daemon);
 	server_give_up(daemon->server, !drained);
+	await_late_results(daemon);
 	wait_for(daemon, has_let_go, GRACE_NS);
 	list_outstanding(daemon);
 

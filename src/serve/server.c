@@ -80,6 +80,7 @@ struct server_state server_state(struct server *server)
 		const struct request *rq = worker->request;
 		load_merge(&state.answered, &worker->answered);
 		state.busy += worker->busy;
+		state.overdue += rq && rq->abandoned;
 		if (rq && rq->record.writeback && !rq->abandoned &&
 		    (!state.oldest_writeback_ns || rq->record.start_ns < state.oldest_writeback_ns))
 			state.oldest_writeback_ns = rq->record.start_ns;

@@ -34,6 +34,7 @@ struct server_state {
 	unsigned workers;
 	unsigned invalidations;      /* threads that wait inside the connection */
 	unsigned busy;               /* requests that are not yet answered and recorded */
+	unsigned overdue;            /* requests that are answered, but whose call goes on */
 	int64_t oldest_writeback_ns; /* when it began; 0 if none is in flight */
 };
 
