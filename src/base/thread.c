@@ -1,6 +1,7 @@
 #include "base/thread.h"
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #include "base/clock.h"
@@ -52,6 +53,14 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
 	if (r != 0)
 		free(launch);
 	return -r;
+}
+
+bool thread_room_is_left(void)
+{
+	const size_t size = 4 * STACK_SIZE;
+	void *room = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	return room != MAP_FAILED && munmap(room, size) == 0;
 }
 
 bool thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t until_ns)

@@ -92,7 +92,7 @@ static void stock(struct keeper *keeper, struct seat *seat)
 	unsigned wanted = spares_per_queue(keeper->server->pool.seat_count);
 	struct ring_entry *entry;
 
-	while (!keeper->failed && seat->spares < wanted &&
+	while (!keeper->failed && seat->spares < wanted && thread_room_is_left() &&
 	       (entry = ring_add_entry(keeper->server->setup.ledger, seat->cpu)))
 		offer(keeper, entry, RING_REGISTER);
 }

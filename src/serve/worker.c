@@ -107,7 +107,7 @@ static int start(struct server *server, struct worker *worker, const char *name)
 
 		server->pool.count++;
 		if (worker->lane && worker->memory != MAP_FAILED && worker->view != MAP_FAILED &&
-		    thread_start(NULL, name, worker_run, worker) == 0)
+		    thread_room_is_left() && thread_start(NULL, name, worker_run, worker) == 0)
 			return 0;
 
 		server->pool.count--;

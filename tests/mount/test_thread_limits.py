@@ -20,7 +20,7 @@ def thread_count(pid):
 
 def limit_address_space(sandbox, pid, room):
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[0])
-    size = pages * resource.getpagesize() + (room + 1) * MIB
+    size = pages * resource.getpagesize() + (room + 3) * MIB
     resource.prlimit(pid, resource.RLIMIT_AS, (size, size))
 
 
