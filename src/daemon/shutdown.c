@@ -407,15 +407,12 @@ void shutdown_if_idle(struct daemon *daemon, uint64_t client)
 {
 	struct attempt *attempt = calloc(1, sizeof(*attempt));
 
-	daemon->unmounting++;
-	if (attempt) {
-		attempt->daemon = daemon;
-		attempt->client = client;
-		if (thread_start(NULL, "flowfs-unmount", attempt_unmount, attempt) == 0)
-			return;
+	if (!attempt) {
+		listener_send(daemon->listener, client, event_error("the daemon is out of memory"));
+		return;
 	}
-	free(attempt);
-	daemon->unmounting--;
-	listener_send(daemon->listener, client,
-		      event_error("the daemon cannot start a thread: use flowfs unmount --force"));
+	*attempt = (struct attempt){.daemon = daemon, .client = client};
+	daemon->unmounting++;
+	if (thread_start(NULL, "flowfs-unmount", attempt_unmount, attempt) < 0)
+		attempt_unmount(attempt);
 }

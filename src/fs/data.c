@@ -169,7 +169,7 @@ void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t size, o
 	if (call.fs->config->cache == CACHE_WRITEBACK && !call.at.handle->direct_io)
 		call.flags &= ~O_APPEND;
 	call.rq.overlaps = file->writepage || file->flags & O_DIRECT;
-	call.rq.record.writeback = call.rq.for_opener = call.rq.essential = file->writepage;
+	call.rq.record.writeback = call.rq.for_opener = file->writepage;
 	call_serve(&call, handle_write);
 }
 

@@ -212,7 +212,6 @@ void on_flush(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 
 	call_init(&call, fuse, OP_CLOSE, node, file);
 	call.lock_owner = file->lock_owner;
-	call.rq.essential = true;
 	call_serve(&call, handle_close);
 }
 
@@ -222,7 +221,6 @@ static void serve_release(fuse_req_t fuse, enum op op, fuse_ino_t node,
 	struct call call;
 
 	call_init(&call, fuse, op, node, file);
-	call.rq.essential = true;
 	call.rq.for_opener = true;
 	call_serve(&call, handle_release);
 }

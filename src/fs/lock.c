@@ -199,7 +199,6 @@ static void note_kind(struct call *call, bool unlock, bool shared, bool wait)
 {
 	call->rq.record.lock = unlock ? "unlock" : shared ? "read" : "write";
 	call->rq.record.wait = wait && !unlock;
-	call->rq.essential = unlock;
 }
 
 static void note_range(struct call *call, const struct fuse_file_info *file,

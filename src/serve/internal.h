@@ -99,6 +99,7 @@ struct reserve {
 	off_t end;        /* of the backlog; 0 while the porter is free */
 	int64_t taken_ns; /* when the porter began its present request */
 	atomic_uint owed; /* closes and unlocks in the backlog whose callers have gone on */
+	_Atomic int64_t writeback_ns; /* when writeback first joined the backlog; 0 if none has */
 	bool dismissed;
 };
 

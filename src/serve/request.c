@@ -17,6 +17,7 @@ void request_init(struct request *rq, enum op op)
 		.record.op = worker->tmpfile ? OP_TMPFILE : op,
 		.record.start_ns = worker->received_ns,
 		.record.rank = NO_RANK,
+		.essential = admission_is_essential(worker->message),
 	};
 }
 

@@ -35,6 +35,7 @@ struct request {
 	const struct fuse_in_header *header;
 	char *scratch;  /* MAX_TRANSFER page-aligned bytes for the result */
 	char *paths[2]; /* RECORD_PATH_MAX bytes each */
+	bool essential; /* refusing it would lose data or leak a lock or a file */
 
 	/* Set by the filesystem before request_serve(). The watchdog reads them from then on. */
 	struct record_request record;
@@ -43,7 +44,6 @@ struct request {
 	bool for_opener;             /* the kernel asks on its own behalf */
 	bool cautious;               /* see callers_identify() */
 	bool overlaps;               /* its caller may have more like it in flight */
-	bool essential;              /* refusing it would lose data or leak a lock or a file */
 	uint64_t cached_node;        /* whose page cache is wrong if the result goes untold */
 
 	struct caller caller;

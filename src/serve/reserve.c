@@ -47,6 +47,9 @@ bool reserve_defer(struct worker *worker, size_t length, bool answered)
 	if (kept) {
 		if (reserve->end == 0)
 			reserve->taken_ns = clock_now_ns();
+		if (worker->message->opcode == FUSE_WRITE && !reserve->writeback_ns &&
+		    admission_is_essential(worker->message))
+			reserve->writeback_ns = worker->received_ns;
 		reserve->end += size;
 		reserve->owed += answered;
 		pthread_cond_broadcast(&reserve->changed);
@@ -93,6 +96,7 @@ static void be_porter(struct worker *porter)
 		reserve->owed -= label.answered;
 		if (at == reserve->end && ftruncate(reserve->backlog, 0) == 0) {
 			at = reserve->end = 0;
+			reserve->writeback_ns = 0;
 			pthread_cond_broadcast(&reserve->changed);
 		}
 	}

@@ -69,6 +69,7 @@ struct server_state server_state(struct server *server)
 		.requests = server->pool.flows,
 		.timeouts = server->timeouts,
 		.failed = server->failed,
+		.oldest_writeback_ns = server->reserve.writeback_ns,
 	};
 	struct worker *worker;
 

@@ -13,8 +13,11 @@ RING_SWITCH = Path("/sys/module/fuse/parameters/enable_uring")
 HP = ["passthrough_hp", "--foreground", "--nopassthrough"]
 STRACE = ["strace", "-f", "--seccomp-bpf", "-ttt", "-T", "-y", "-e", "trace=%file,%desc"]
 
+BASELINE = os.getenv("BENCH_BASELINE", "")  # another build, to compare a change with
+
 FLOWFS = {
     "flowfs": ["--transport", "device"],
+    "baseline": ["--transport", "device"],
     "flowfs-untraced": ["--transport", "device", "--no-trace"],
     "flowfs-sync": ["--transport", "device", "--engine", "sync"],
     "flowfs-writeback": ["--transport", "device", "--cache", "writeback"],
@@ -47,6 +50,8 @@ def why_not(name: str) -> str | None:
     program = SERVERS[name][0] if name in SERVERS else name
     if name not in (*FLOWFS, "none") and not shutil.which(program):
         return f"{program} is not on PATH"
+    if name == "baseline" and not BASELINE:
+        return "BENCH_BASELINE names no other build of flowfs"
     if "ring" in name and not (RING_SWITCH.exists() and RING_SWITCH.read_text().startswith("Y")):
         return "the fuse module's enable_uring is off"
     return None
@@ -113,7 +118,8 @@ def serve_peer(command: list[str], point: Path) -> Iterator[Place]:
 def serve(name: str, binary: str, work: Path) -> contextlib.AbstractContextManager[Place]:
     store, point = work / "store", work / "mount"
     if name in FLOWFS:
-        return serve_flowfs(binary, FLOWFS[name], store, point)
+        return serve_flowfs(BASELINE if name == "baseline" else binary,
+                            FLOWFS[name], store, point)
     if name in SERVERS:
         return serve_peer([*SERVERS[name], str(store), str(point)], point)
     if name == "loggedfs":
