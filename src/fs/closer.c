@@ -5,6 +5,7 @@
 #include "base/util.h"
 
 #define IDLE_LIFE_NS NS_PER_S
+#define BATCH_NS (2 * NS_PER_MS) /* a wake-up for each file would slow a mass removal */
 #define STOP_PATIENCE_NS (200 * NS_PER_MS)
 
 void fd_list_add(struct fd_list *list, int fd)
@@ -67,6 +68,7 @@ static void *close_waiting(void *argument)
 		closer->waiting = (struct fd_list){0};
 		pthread_mutex_unlock(&closer->lock);
 		fd_list_close(&batch);
+		clock_sleep_ns(BATCH_NS);
 		pthread_mutex_lock(&closer->lock);
 	}
 	closer->running = false;
