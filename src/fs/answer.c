@@ -8,11 +8,20 @@ static double cache_seconds(const struct call *call)
 	return call->fs->config->cache == CACHE_NONE ? 0 : CACHE_SECONDS;
 }
 
+static struct stat *shown_attributes(struct call *call)
+{
+	if (call->fs->shows_own_ids) {
+		call->attributes.st_uid = call->fs->shown_uid;
+		call->attributes.st_gid = call->fs->shown_gid;
+	}
+	return &call->attributes;
+}
+
 static void answer_with_file(struct call *call)
 {
 	struct fuse_entry_param entry = {
 		.ino = call->entry ? call->entry->id : 0,
-		.attr = call->attributes,
+		.attr = *shown_attributes(call),
 		.attr_timeout = cache_seconds(call),
 		.entry_timeout = cache_seconds(call),
 	};
@@ -59,7 +68,7 @@ static void answer_with_value(struct call *call, long result)
 	case OP_CHMOD:
 	case OP_CHOWN:
 	case OP_UTIMENS:
-		fuse_reply_attr(fuse, &call->attributes, cache_seconds(call));
+		fuse_reply_attr(fuse, shown_attributes(call), cache_seconds(call));
 		break;
 	case OP_LSEEK:
 		fuse_reply_lseek(fuse, call->offset);

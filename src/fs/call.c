@@ -216,7 +216,7 @@ static const char *resolve(struct call *call, struct operand *operand, char *buf
 	if (handle) {
 		handle->references++;
 		operand->node = handle->node;
-		return names_path(handle->node, handle->alias, NULL, buffer);
+		return names_path(nodes, handle->node, handle->alias, NULL, buffer);
 	}
 
 	struct node *node = operand->node = nodes_find(nodes, operand->id);
@@ -232,7 +232,7 @@ static const char *resolve(struct call *call, struct operand *operand, char *buf
 		if (alias)
 			alias->node->references++;
 	}
-	return names_path(node, NULL, operand->name, buffer);
+	return names_path(nodes, node, NULL, operand->name, buffer);
 }
 
 static void claim_operand(struct claim *claim, const struct operand *operand, bool changed)

@@ -15,6 +15,9 @@ struct fs {
 	struct backing_engine *engine;
 	struct log *log;
 	atomic_bool warned_of_fds;
+	bool shows_own_ids;
+	uid_t shown_uid;
+	gid_t shown_gid;
 	struct nodes nodes;
 	struct closer closer;
 	LIST_HEAD(, handle) handles; /* under the node table's lock */

@@ -102,6 +102,18 @@ void fs_free(struct fs *fs)
 		free(fs);
 }
 
+void fs_set_prefix(struct fs *fs, const char *prefix)
+{
+	fs->nodes.prefix = prefix;
+}
+
+void fs_show_own_ids(struct fs *fs)
+{
+	fs->shown_uid = getuid();
+	fs->shown_gid = getgid();
+	fs->shows_own_ids = true;
+}
+
 void fs_set_own_device(struct fs *fs, dev_t device)
 {
 	fs->volumes.own_device = device;
@@ -119,8 +131,8 @@ size_t fs_each_open_file(struct fs *fs, void (*visit)(const struct open_file *, 
 		count++;
 		if (visit)
 			visit(&(struct open_file){handle->node->id,
-						  names_path(handle->node, handle->alias, NULL,
-							     buffer),
+						  names_path(&fs->nodes, handle->node,
+							     handle->alias, NULL, buffer),
 						  &handle->opener.process, handle->writable},
 			      context);
 	}

@@ -17,6 +17,15 @@ int fs_new(struct fs **fs, int root_fd, const struct config *config, struct back
 	   struct log *log, unsigned fd_cache);
 void fs_free(struct fs *fs);
 
+/* Has the paths in records begin with PREFIX, which must outlive it. */
+void fs_set_prefix(struct fs *fs, const char *prefix);
+
+/*
+ * In a user namespace that maps only our own IDs, the kernel refuses to write to a file that has
+ * others. So all files are shown with ours, and the store decides as before.
+ */
+void fs_show_own_ids(struct fs *fs);
+
 /* Tells it the device number of its own mount, which it must never enter. */
 void fs_set_own_device(struct fs *fs, dev_t device);
 

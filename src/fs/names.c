@@ -186,8 +186,8 @@ static bool prepend(char **start, const char *buffer, const char *name)
 	return fits;
 }
 
-const char *names_path(const struct node *node, const struct alias *preferred, const char *name,
-		       char *buffer)
+const char *names_path(const struct nodes *nodes, const struct node *node,
+		       const struct alias *preferred, const char *name, char *buffer)
 {
 	char *start = buffer + RECORD_PATH_MAX - 1;
 	const struct alias *alias = preferred ? preferred : node->aliases;
@@ -196,5 +196,7 @@ const char *names_path(const struct node *node, const struct alias *preferred, c
 	bool fits = !name || prepend(&start, buffer, name);
 	for (; alias && fits; alias = alias->parent->aliases)
 		fits = prepend(&start, buffer, alias->name);
+	if (fits && nodes->prefix)
+		prepend(&start, buffer, nodes->prefix + 1);
 	return *start ? start : "/";
 }

@@ -33,5 +33,5 @@ struct node *alias_free(struct nodes *nodes, struct alias *alias);
  * The path of NODE by way of PREFERRED (or null), with NAME (or null) added. It is built at the end
  * of BUFFER, of RECORD_PATH_MAX bytes; if it is longer, it starts with "/...".
  */
-const char *names_path(const struct node *node, const struct alias *preferred, const char *name,
-		       char *buffer);
+const char *names_path(const struct nodes *nodes, const struct node *node,
+		       const struct alias *preferred, const char *name, char *buffer);

@@ -69,6 +69,7 @@ struct nodes {
 	struct hash_table by_identity;
 	struct hash_table by_name;
 	struct node *root;
+	const char *prefix; /* of every path, with a leading slash; or null */
 
 	TAILQ_HEAD(, node) evictable; /* the least recently used first */
 	unsigned evictable_count;
