@@ -113,5 +113,6 @@ struct record_process {
 	int32_t world_size; /* 0 if unknown */
 	uint32_t uid;
 	char comm[16];
-	char job[64]; /* empty outside a job */
+	char job[64];  /* empty outside a job */
+	char step[16]; /* of the job; empty outside one */
 };

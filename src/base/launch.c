@@ -21,6 +21,8 @@ static const char *const job_variables[] = {
 	"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "PMIX_NAMESPACE", NULL,
 };
 
+static const char *const step_variables[] = {"SLURM_STEP_ID", NULL};
+
 static const char *first_value(const char *environment, size_t size, const char *const *names)
 {
 	for (; *names; names++) {
@@ -56,6 +58,8 @@ void launch_describe(pid_t pid, struct record_process *process)
 			parse_count(first_value(environment, size, size_variables), 0);
 	snprintf(process->job, sizeof(process->job), "%s",
 		 first_value(environment, size, job_variables));
+	snprintf(process->step, sizeof(process->step), "%s",
+		 first_value(environment, size, step_variables));
 }
 
 /* "4(x2),3" is four tasks on each of the first two nodes, and three on the next. */

@@ -5,7 +5,7 @@
 
 #include "flowfs/record.h"
 
-/* Sets rank, world_size and job. Reading the environment takes the process's address space. */
+/* Sets rank, world_size, job and step. Reading the environment takes the process's memory lock. */
 void launch_describe(pid_t pid, struct record_process *process);
 
 /* How many ranks the launcher of this process starts on this host, or 0 if it does not say. */

@@ -102,7 +102,7 @@ static struct process_slot *lock_process(struct callers *callers, pid_t pid)
 static bool same_process(const struct record_process *a, const struct record_process *b)
 {
 	return a->pid == b->pid && a->rank == b->rank && strcmp(a->comm, b->comm) == 0 &&
-	       strcmp(a->job, b->job) == 0;
+	       strcmp(a->job, b->job) == 0 && strcmp(a->step, b->step) == 0;
 }
 
 /* Stores PROGRAM, unless another of its threads was quicker. */

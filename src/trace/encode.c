@@ -387,6 +387,8 @@ size_t encode_process(char *out, const struct encoder *encoder,
 		at = put_signed(KEY(at, "world_size"), process->world_size);
 	if (process->job[0])
 		at = put_string(KEY(at, "job"), process->job, sizeof(process->job));
+	if (process->step[0])
+		at = put_string(KEY(at, "step"), process->step, sizeof(process->step));
 	return finish(out, at);
 }
 
