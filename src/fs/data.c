@@ -162,6 +162,7 @@ void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t size, o
 			: file->lock_owner ? ACCESS_CHANGE
 					   : ACCESS_CACHED_WRITE,
 			offset, size);
+	call.rq.cache_is_ahead = call.access.kind == ACCESS_CACHED_WRITE;
 	call.data = data;
 	call.flags = file->writepage ? 0 : file->flags;
 

@@ -257,7 +257,7 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 			callers_seen(server->callers, rq->caller.tid, rq->cautious, end_ns);
 		steps->answer(rq, result.ret);
 		request_record_answer(rq, worker->lane, &result);
-		if (result.blocked_by && rq->cached_node)
+		if (result.blocked_by && rq->cache_is_ahead)
 			wire_invalidate_later(server, rq->cached_node);
 	} else {
 		conclude_late(rq, steps, &result);

@@ -44,6 +44,7 @@ struct request {
 	bool for_opener;             /* the kernel asks on its own behalf */
 	bool cautious;               /* see callers_identify() */
 	bool overlaps;               /* its caller may have more like it in flight */
+	bool cache_is_ahead;         /* the kernel has put the change into its pages already */
 	uint64_t cached_node;        /* whose page cache is wrong if the result goes untold */
 
 	struct caller caller;

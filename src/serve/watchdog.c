@@ -94,7 +94,9 @@ static void abandon(struct round *round, struct worker *worker, int error)
 	wire_answer_error(worker, error);
 	request_record_answer(rq, server->watchdog.lane, &result);
 	load_add(&worker->answered, rq->record.op, &result);
-	if (rq->cached_node)
+
+	/* Only if need be: it writes dirty pages back, and a mapping then waits at the fence. */
+	if (rq->cache_is_ahead)
 		wire_invalidate_later(server, rq->cached_node);
 	worker->busy = false;
 }
