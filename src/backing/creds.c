@@ -103,7 +103,7 @@ static bool creds_equal(const struct creds *a, const struct creds *b)
 		memcmp(a->groups, b->groups, a->group_count * sizeof(gid_t)) == 0);
 }
 
-static int set_effective(uint64_t capabilities)
+int creds_limit_capabilities(uint64_t capabilities)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
 	struct __user_cap_data_struct sets[2] = {{0}};
@@ -117,7 +117,7 @@ static int set_effective(uint64_t capabilities)
 
 static int switch_to(const struct creds *wanted)
 {
-	int r = set_effective(ALL_CAPABILITIES);
+	int r = creds_limit_capabilities(ALL_CAPABILITIES);
 	if (r < 0)
 		return r;
 
@@ -130,7 +130,7 @@ static int switch_to(const struct creds *wanted)
 	setfsuid(wanted->uid);
 	if ((gid_t)setfsgid((gid_t)-1) != wanted->gid || (uid_t)setfsuid((uid_t)-1) != wanted->uid)
 		return -EPERM;
-	return set_effective(wanted->capabilities);
+	return creds_limit_capabilities(wanted->capabilities);
 }
 
 int creds_assume(struct creds *current, const struct creds *wanted)

@@ -28,3 +28,6 @@ void creds_free(struct creds *creds);
 /* Changes this thread only. CURRENT remembers what it acts as, and starts as creds_unknown(). */
 int creds_assume(struct creds *current, const struct creds *wanted);
 struct creds creds_unknown(void);
+
+/* Makes only these of the thread's capabilities effective. */
+int creds_limit_capabilities(uint64_t capabilities);

@@ -1,13 +1,16 @@
 #include "cli/command.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/proc.h"
+#include "base/units.h"
 #include "cli/cli.h"
+#include "daemon/namespace.h"
 
-#define TERM_GRACE_NS (1500 * NS_PER_MS)
+#define ABORT_GRACE_NS (1500 * NS_PER_MS)
 #define KILL_GRACE_NS (500 * NS_PER_MS)
 #define KILL_STEP_NS (20 * NS_PER_MS)
 #define STATUS_UNKNOWN (-1)
@@ -15,20 +18,47 @@
 struct command {
 	pid_t pid;
 	int status;
+	bool stopped;
 };
+
+static bool is_covered(const struct launcher *launcher, const char *path)
+{
+	const json_t *mount;
+	char point[PATH_MAX];
+	size_t i;
+
+	json_array_foreach(json_object_get(launcher->welcome, "mounts"), i, mount)
+		if (path_is_within(path,
+				   message_unpack_bytes(mount, "mount", point, sizeof(point))))
+			return true;
+	return path_is_within(path, launcher->mount);
+}
+
+/* The inherited working directory is the one under the mounts, and would bypass them. */
+static void enter_mounts(const struct launcher *launcher)
+{
+	const char *kind = member_text(launcher->welcome, "namespace");
+	AUTO_CLOSE int inherited = open("/proc/self/cwd", O_PATH | O_CLOEXEC);
+	char cwd[PATH_MAX];
+
+	if (!getcwd(cwd, sizeof(cwd)))
+		cwd[0] = '\0';
+
+	int r = *kind ? namespace_enter(launcher->daemon, strcmp(kind, "user") == 0) : 0;
+	if (r < 0)
+		_exit(cli_fail(EXIT_RUN_FAILED, "cannot enter the private namespace: %s",
+			       strerror(-r)));
+
+	bool covered = *cwd && is_covered(launcher, cwd);
+	if ((covered || *kind) && chdir(cwd) < 0 && (covered || fchdir(inherited) < 0))
+		_exit(cli_fail(EXIT_RUN_FAILED, "cannot enter %s through the mount: %s", cwd,
+			       strerror(errno)));
+}
 
 static _Noreturn void become_command(const struct launcher *launcher, char **argv)
 {
-	char cwd[PATH_MAX];
-
-	sigaction(SIGCHLD, &launcher->original_sigchld, NULL);
-	sigprocmask(SIG_SETMASK, &launcher->original_mask, NULL);
-
-	/* The inherited working directory is the one under the mount, and would bypass it. */
-	if (getcwd(cwd, sizeof(cwd)) && path_is_within(cwd, launcher->mount) && chdir(cwd) < 0)
-		_exit(cli_fail(EXIT_RUN_FAILED, "cannot enter %s through the mount: %s", cwd,
-			       strerror(errno)));
-
+	signals_restore(&launcher->signals);
+	enter_mounts(launcher);
 	execvp(argv[0], argv);
 	_exit(cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s",
 		       argv[0], strerror(errno)));
@@ -39,38 +69,64 @@ static bool reap(struct command *command)
 {
 	int status;
 
-	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-		if (pid == command->pid)
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+		if (pid != command->pid)
+			continue;
+		command->stopped = WIFSTOPPED(status);
+		if (WIFEXITED(status) || WIFSIGNALED(status))
 			command->status =
 				WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+	}
 	return command->status != STATUS_UNKNOWN;
 }
 
-/* An mpirun may ignore SIGTERM, and its ranks are in process groups of their own. */
-static void end(struct launcher *launcher, struct command *command)
+/* Returns when the command has ended, or is to be killed. */
+static void await_end(struct launcher *launcher, struct command *command, int64_t kill_after_ns)
 {
-	unsigned signals = launcher->signals;
+	struct signals *signals = &launcher->signals;
+	int64_t until_ns = INT64_MAX;
+	bool aborted = false;
 
-	if (!signals || !launcher->from_terminal)
-		kill(command->pid, signals ? launcher->last_signal : SIGTERM);
-
-	int64_t until_ns = clock_now_ns() + TERM_GRACE_NS;
-	while (!reap(command) && launcher->signals == signals && clock_now_ns() < until_ns)
+	while (!reap(command) && signals->endings < 2 && clock_now_ns() < until_ns) {
+		/* A shell gets its prompt back only when we have stopped too. */
+		if (command->stopped && signals->stop_asked) {
+			signals->stop_asked = false;
+			raise(SIGSTOP);
+		}
+		if (launcher->aborting && !aborted) {
+			aborted = true;
+			kill(command->pid, SIGTERM);
+			until_ns = MIN(until_ns, clock_now_ns() + ABORT_GRACE_NS);
+		}
+		if (signals->endings && kill_after_ns && until_ns == INT64_MAX)
+			until_ns = signals->ending_ns + MIN(kill_after_ns, INT64_MAX / 2);
 		launcher_wait(launcher, until_ns);
+	}
+	if (command->status == STATUS_UNKNOWN && !aborted && signals->endings < 2)
+		log_message(
+			launcher->log,
+			"killing the command, which has not ended %s after the signal (--kill-after)",
+			units_duration(kill_after_ns).text);
+}
 
-	until_ns = clock_now_ns() + KILL_GRACE_NS;
+/* An mpirun may ignore SIGTERM, and its ranks are in process groups of their own. */
+static void kill_descendants(struct launcher *launcher, struct command *command)
+{
+	int64_t until_ns = clock_now_ns() + KILL_GRACE_NS;
+
 	while (proc_signal_descendants(getpid(), SIGKILL) > 0 && clock_now_ns() < until_ns)
 		launcher_wait(launcher, clock_now_ns() + KILL_STEP_NS);
 	if (!reap(command))
 		command->status = 128 + SIGKILL;
 }
 
-int command_run(struct launcher *launcher, char **argv)
+int command_run(struct launcher *launcher, char **argv, int64_t kill_after_ns)
 {
 	/* So that what the command leaves orphaned can still be found and ended. */
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	signals_start_witness(&launcher->signals);
 
-	struct command command = {fork(), STATUS_UNKNOWN};
+	struct command command = {fork(), STATUS_UNKNOWN, false};
 	if (command.pid == 0)
 		become_command(launcher, argv);
 	if (command.pid < 0) {
@@ -78,9 +134,10 @@ int command_run(struct launcher *launcher, char **argv)
 		return EXIT_RUN_FAILED;
 	}
 
-	while (!launcher->signals && !launcher->aborting && !reap(&command))
-		launcher_wait(launcher, INT64_MAX);
-	if (command.status == STATUS_UNKNOWN)
-		end(launcher, &command);
+	signals_follow(&launcher->signals, command.pid);
+	await_end(launcher, &command, kill_after_ns);
+	signals_unfollow(&launcher->signals);
+	if (launcher->signals.endings || launcher->aborting)
+		kill_descendants(launcher, &command);
 	return command.status;
 }

@@ -7,4 +7,4 @@
  * Runs it while relaying the daemon's messages, ends it on a signal or an abort, and returns its
  * status as a shell would. One that cannot be killed is left behind.
  */
-int command_run(struct launcher *launcher, char **argv);
+int command_run(struct launcher *launcher, char **argv, int64_t kill_after_ns);

@@ -2,12 +2,15 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/proc.h"
 
 #define PIECE_SIZE (32 * KIB) /* more than the log writes at once */
 
@@ -25,13 +28,19 @@ static _Noreturn void deliver(int socket)
 	_exit(EXIT_SUCCESS);
 }
 
-int courier_start(void)
+static bool is_file(int fd)
 {
 	struct statx file;
+
+	return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) == 0 &&
+	       S_ISREG(file.stx_mode);
+}
+
+int courier_start(void)
+{
 	int pair[2];
 
-	if (statx(STDERR_FILENO, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) < 0 ||
-	    !S_ISREG(file.stx_mode))
+	if (!is_file(STDERR_FILENO))
 		return -ENOTSUP;
 	/* Packets keep lines whole among the command's own output. */
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -62,4 +71,25 @@ void courier_finish(int fd, int64_t patience_ns)
 
 	if (fd >= 0 && shutdown(fd, SHUT_WR) == 0)
 		ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, &patience, NULL);
+}
+
+void courier_inherit_files(void)
+{
+	pid_t launcher = getpid();
+	sigset_t all;
+
+	if ((!is_file(STDOUT_FILENO) && !is_file(STDERR_FILENO)) || proc_fork_sharing_files() != 0)
+		return;
+
+	sigfillset(&all);
+	prctl(PR_SET_PDEATHSIG, SIGUSR2);
+	while (getppid() == launcher)
+		sigwaitinfo(&all, NULL);
+
+	/* Nobody's pipe must wait for those files. */
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (!is_file(fd))
+			close(fd);
+	closefrom(STDERR_FILENO + 1);
+	_exit(EXIT_SUCCESS);
 }

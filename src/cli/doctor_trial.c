@@ -66,8 +66,9 @@ static bool mount_and_use(struct trial *trial)
 
 	struct daemon_plan plan = {
 		.config = &config,
-		.directory = trial->point,
-		.mountpoint = trial->point,
+		.count = 1,
+		.directories[0] = trial->point,
+		.mountpoints[0] = trial->point,
 		.launcher = ROLE_OWNER,
 	};
 	CLEANUP(launcher_close) struct launcher launcher;

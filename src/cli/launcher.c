@@ -1,13 +1,12 @@
 #include "cli/launcher.h"
 
-#include <sys/signalfd.h>
-
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
 #include "cli/courier.h"
 #include "control/meeting.h"
+#include "daemon/namespace.h"
 
 #define MEETING_TRIES 300
 #define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
@@ -42,17 +41,21 @@ static void take_message(struct launcher *launcher, json_t *message)
 		launcher->daemon = (pid_t)member_integer(message, "pid");
 		snprintf(launcher->step, sizeof(launcher->step), "%s",
 			 member_text(message, "step"));
-	} else if (message_is(message, "ready")) {
+	} else if (message_is(message, "ready") && !launcher->ready) {
 		message_unpack_bytes(message, "mount", launcher->mount, sizeof(launcher->mount));
 		launcher->daemon = (pid_t)member_integer(message, "pid");
+		launcher->welcome = json_incref(message);
 		launcher->ready = true;
+	} else if (message_is(message, "elsewhere")) {
+		snprintf(launcher->elsewhere, sizeof(launcher->elsewhere), "%s", text);
+		launcher->refused = true;
 	} else if (message_is(message, "occupied")) {
 		message_unpack_bytes(message, "mount", launcher->mount, sizeof(launcher->mount));
 		launcher->occupied = launcher->may_join;
 	} else if (message_is(message, "speaker")) {
 		launcher->speaker = true;
 	} else if (message_is(message, "error")) {
-		if (!launcher->occupied)
+		if (!launcher->occupied && !*launcher->elsewhere)
 			log_message(messages(launcher), "%s", text);
 		launcher->refused = true;
 	} else if (message_is(message, "abort")) {
@@ -81,28 +84,14 @@ static void take_messages(struct launcher *launcher)
 
 static void take_signal(struct launcher *launcher)
 {
-	struct signalfd_siginfo info;
-	int64_t now_ns = clock_now_ns();
-
-	if (read(launcher->signal_fd, &info, sizeof(info)) != sizeof(info) ||
-	    info.ssi_signo == SIGCHLD || info.ssi_signo == SIGPIPE)
-		return;
-	if (info.ssi_signo == SIGUSR1) {
-		if (launcher->ready && !launcher->gone)
-			kill(launcher->daemon, SIGUSR1);
-		return;
-	}
-	if (launcher->signals > 0 && now_ns - launcher->signalled_ns < REPEATED_SIGNAL_NS)
-		return;
-	launcher->signals++;
-	launcher->signalled_ns = now_ns;
-	launcher->last_signal = (int)info.ssi_signo;
-	launcher->from_terminal = info.ssi_code == SI_KERNEL;
+	if (signals_take(&launcher->signals) == SIGUSR1 && launcher->ready && !launcher->gone)
+		kill(launcher->daemon, SIGUSR1);
 }
 
 void launcher_wait(struct launcher *launcher, int64_t until_ns)
 {
-	struct pollfd fds[] = {{launcher->channel.fd, POLLIN, 0}, {launcher->signal_fd, POLLIN, 0}};
+	struct pollfd fds[] = {{launcher->channel.fd, POLLIN, 0},
+			       {launcher->signals.fd, POLLIN, 0}};
 	struct timespec left = clock_timespec(MAX(until_ns - clock_now_ns(), 0));
 
 	ppoll(fds, COUNT_OF(fds), &left, NULL);
@@ -110,28 +99,6 @@ void launcher_wait(struct launcher *launcher, int64_t until_ns)
 		take_messages(launcher);
 	if (fds[1].revents)
 		take_signal(launcher);
-}
-
-static int catch_signals(struct launcher *launcher)
-{
-	static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
-	sigset_t set;
-
-	sigemptyset(&set);
-	sigaddset(&set, SIGCHLD);
-	sigaddset(&set, SIGPIPE);
-	sigaddset(&set, SIGUSR1);
-	for (size_t i = 0; i < COUNT_OF(endings); i++) {
-		struct sigaction inherited;
-
-		/* nohup means it. A shell ignores SIGINT for "&" only as a habit. */
-		sigaction(endings[i], NULL, &inherited);
-		if (endings[i] != SIGHUP || inherited.sa_handler != SIG_IGN)
-			sigaddset(&set, endings[i]);
-	}
-	sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &launcher->original_sigchld);
-	sigprocmask(SIG_BLOCK, &set, &launcher->original_mask);
-	return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
 static void await_hangup(struct launcher *launcher)
@@ -144,8 +111,8 @@ static void await_hangup(struct launcher *launcher)
 
 static void await_answer(struct launcher *launcher, int64_t until_ns)
 {
-	while (!launcher->ready && !launcher->refused && !launcher->gone && !launcher->signals &&
-	       clock_now_ns() < until_ns)
+	while (!launcher->ready && !launcher->refused && !launcher->gone &&
+	       !launcher->signals.endings && clock_now_ns() < until_ns)
 		launcher_wait(launcher, until_ns);
 }
 
@@ -153,29 +120,56 @@ static void join(struct launcher *launcher, const struct daemon_plan *plan, int6
 {
 	snprintf(launcher->step, sizeof(launcher->step), "waiting for the daemon of another run");
 	launcher->started_daemon = launcher->refused = launcher->gone = false;
-	channel_send(&launcher->channel,
-		     json_pack("{s:s,s:o}", "command", "join", "terms", crew_terms(plan)));
+	channel_send(&launcher->channel, crew_request(plan));
 	await_answer(launcher, until_ns);
 }
 
+static int name_meeting(struct place *place, const struct daemon_plan *plan, bool private)
+{
+	AUTO_JSON json_t *terms = private ? crew_terms(plan) : NULL;
+
+	return meeting_name(place, plan->mountpoints, plan->count, terms);
+}
+
+/* A neighbour has found that the host's namespace will not do. */
+static void follow_neighbours(struct daemon_plan *plan)
+{
+	struct place place;
+
+	if (plan->may_move && name_meeting(&place, plan, true) == 0 && meeting_is_held(&place)) {
+		plan->private = true;
+		plan->may_move = false;
+	}
+}
+
 /* Returns a listening socket if it falls to us to start the daemon, or else -1. */
-static int meet(struct launcher *launcher, const struct daemon_plan *plan, int64_t until_ns)
+static int meet(struct launcher *launcher, struct daemon_plan *plan, int64_t until_ns)
 {
 	unsigned refusals = 0;
 
-	while (!launcher->ready && !launcher->refused && !launcher->signals &&
+	while (!launcher->ready && !launcher->refused && !launcher->signals.endings &&
 	       clock_now_ns() < until_ns) {
+		struct place place;
 		bool first = false;
-		int fd = meeting_attend(plan->mountpoint, &first);
+		bool private = plan->private;
+		int r = name_meeting(&place, plan, private);
+		AUTO_CLOSE int fd = r < 0 ? r : meeting_attend(&place, &first);
+
+		/* Only now, since that neighbour leaves one place after it has taken the other. */
+		follow_neighbours(plan);
+		if (plan->private != private)
+			continue;
 
 		/* A killed daemon with a stuck thread keeps the name, and never answers. */
 		if (fd == -EAGAIN && refusals++ < MEETING_TRIES) {
 			launcher_wait(launcher, clock_now_ns() + NS_PER_MS);
 		} else if (first || fd < 0) {
 			launcher->started_daemon = true;
-			return MAX(fd, -1);
+			return fd < 0 ? -1 : take_fd(&fd);
 		} else {
-			launcher->channel.fd = fd;
+			cleanup_close(&launcher->meeting_fd);
+			launcher->meeting_fd = -1;
+			launcher->channel.fd = take_fd(&fd);
 			join(launcher, plan, until_ns);
 		}
 	}
@@ -198,14 +192,12 @@ static void join_occupant(struct launcher *launcher, const struct daemon_plan *p
 		join(launcher, plan, until_ns);
 }
 
-static void start_daemon(struct launcher *launcher, struct daemon_plan plan, int meeting_fd,
-			 int64_t until_ns)
+static void start_daemon(struct launcher *launcher, struct daemon_plan plan, int64_t until_ns)
 {
 	struct error error;
 
-	plan.meeting_fd = meeting_fd;
+	plan.meeting_fd = launcher->meeting_fd;
 	int fd = daemon_spawn(&plan, &error);
-	cleanup_close(&meeting_fd);
 	launcher->channel.fd = MAX(fd, -1);
 	launcher->gone = launcher->refused = fd < 0;
 	if (fd < 0)
@@ -215,11 +207,53 @@ static void start_daemon(struct launcher *launcher, struct daemon_plan plan, int
 		join_occupant(launcher, &plan, until_ns);
 }
 
+static void attend(struct launcher *launcher, struct daemon_plan *plan, int64_t until_ns)
+{
+	launcher->started_daemon = !plan->for_run;
+	int fd = plan->for_run ? meet(launcher, plan, until_ns) : -1;
+
+	cleanup_close(&launcher->meeting_fd);
+	launcher->meeting_fd = fd;
+	if (launcher->started_daemon)
+		start_daemon(launcher, *plan, until_ns);
+}
+
+/* The daemon has said that the host's namespace will not do. */
+static void move(struct launcher *launcher, struct daemon_plan *plan, int64_t until_ns)
+{
+	char reason[sizeof(launcher->elsewhere)];
+	struct error forbidden;
+
+	if (launcher->started_daemon)
+		await_hangup(launcher);
+	snprintf(reason, sizeof(reason), "%s", launcher->elsewhere);
+	plan->may_move = false;
+	plan->private = namespace_probe(&forbidden) == 0;
+
+	/* To share the daemon of another job is better than nothing. */
+	if (!plan->private && launcher->started_daemon) {
+		log_message(
+			messages(launcher),
+			"%s; and a private mount is not possible, since %s. Give --mountpoint with a new directory on a local disk, and use that path in the command",
+			reason, forbidden.text);
+		return;
+	}
+
+	channel_close(&launcher->channel);
+	launcher->elsewhere[0] = '\0';
+	launcher->refused = launcher->gone = false;
+	attend(launcher, plan, until_ns);
+	if (plan->private && launcher->started_daemon && launcher->ready)
+		log_message(messages(launcher),
+			    "using a private namespace, where only the command sees the mount: %s",
+			    reason);
+}
+
 static void give_up(struct launcher *launcher, int64_t allowed_ns)
 {
 	if (launcher->refused) {
 		/* The daemon has said why. */
-	} else if (launcher->signals) {
+	} else if (launcher->signals.endings) {
 		log_message(messages(launcher), "interrupted while %s", launcher->step);
 	} else if (launcher->gone) {
 		log_message(messages(launcher), "the daemon ended before the mount was ready");
@@ -246,18 +280,25 @@ bool launcher_start(struct launcher *launcher, const struct daemon_plan *plan)
 		.channel = CHANNEL_NONE,
 		.courier = -1,
 		.step = "starting",
-		.started_daemon = !plan->for_run,
+		.meeting_fd = -1,
 		.may_join = plan->for_run,
 	};
-	launcher->signal_fd = catch_signals(launcher);
-	if (launcher->signal_fd < 0) {
+	if (signals_catch(&launcher->signals) < 0) {
 		perror("flowfs: cannot watch for signals");
 		return false;
 	}
 
-	int meeting_fd = plan->for_run ? meet(launcher, plan, until_ns) : -1;
-	if (launcher->started_daemon)
-		start_daemon(launcher, *plan, meeting_fd, until_ns);
+	enum namespace_mode mode = plan->for_run ? plan->config->namespace_mode : NAMESPACE_HOST;
+	struct daemon_plan chosen = *plan;
+	struct error ignored;
+	chosen.private = mode == NAMESPACE_PRIVATE ||
+			 (mode == NAMESPACE_PREFER_PRIVATE && namespace_probe(&ignored) == 0);
+	chosen.may_move = !chosen.private && mode != NAMESPACE_HOST;
+
+	attend(launcher, &chosen, until_ns);
+	if (*launcher->elsewhere)
+		move(launcher, &chosen, until_ns);
+	cleanup_close(&launcher->meeting_fd);
 	if (!launcher->ready)
 		give_up(launcher, allowed_ns);
 	return messages(launcher) && launcher->ready;
@@ -269,12 +310,12 @@ bool launcher_finish(struct launcher *launcher)
 
 	/* The first request to end is a plain one, and a second signal makes it a forced one. */
 	while (!launcher->done && !launcher->gone) {
-		if (passed_on != launcher->signals)
+		if (passed_on != launcher->signals.endings)
 			channel_send(&launcher->channel,
 				     json_pack("{s:s,s:b,s:b}", "command", "stop", "signalled",
-					       launcher->signals > 0, "force",
-					       launcher->signals > 1));
-		passed_on = launcher->signals;
+					       launcher->signals.endings > 0, "force",
+					       launcher->signals.endings > 1));
+		passed_on = launcher->signals.endings;
 		launcher_wait(launcher, INT64_MAX);
 	}
 	if (!launcher->left)
@@ -298,6 +339,8 @@ void launcher_close(struct launcher *launcher)
 	}
 	courier_finish(launcher->courier, EXIT_PATIENCE_NS);
 	channel_close(&launcher->channel);
-	cleanup_close(&launcher->signal_fd);
+	signals_close(&launcher->signals);
+	json_decref(launcher->welcome);
 	json_decref(launcher->done);
+	courier_inherit_files();
 }

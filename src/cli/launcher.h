@@ -4,26 +4,26 @@
  */
 #pragma once
 
-#include <signal.h>
-
 #include "base/log.h"
+#include "cli/signals.h"
 #include "daemon/daemon.h"
 
 struct launcher {
 	struct channel channel;
 	struct log *log;
 	int courier; /* negative if the log writes to standard error itself */
-	int signal_fd;
-	sigset_t original_mask;
-	struct sigaction original_sigchld;
+	struct signals signals;
 
+	int meeting_fd; /* held while the mount is being made, so that neighbours go on waiting */
 	bool started_daemon;
 	bool may_join;
 
 	/* What the daemon has said. */
 	pid_t daemon;
 	char step[512];
-	char mount[PATH_MAX];
+	char mount[PATH_MAX];                 /* the first */
+	json_t *welcome;                      /* the event "ready" */
+	char elsewhere[sizeof(struct error)]; /* why the host's namespace will not do, or "" */
 	bool ready;
 	bool refused;
 	bool aborting;
@@ -32,12 +32,6 @@ struct launcher {
 	bool left; /* the mount goes on without us */
 	bool gone; /* the connection has closed */
 	json_t *done;
-
-	/* Requests to end: SIGINT, SIGTERM, SIGHUP and SIGQUIT. */
-	unsigned signals;
-	int last_signal;
-	bool from_terminal; /* it went to the whole process group */
-	int64_t signalled_ns;
 };
 
 /* Returns once the mount answers, or false after saying why not. Call launcher_close() anyway. */

@@ -1,6 +1,7 @@
 #include "cli/live.h"
 
 #include "base/units.h"
+#include "control/reach.h"
 
 /* A client that waits for long also gets the daemon's news. */
 static int receive_reply(struct channel *channel, int64_t until_ns, json_t **reply)
@@ -49,6 +50,6 @@ int live_ask(const char *mountpoint, json_t *command, int64_t patience_ns, json_
 	AUTO_JSON json_t *owned = command;
 	struct mount_entry entry;
 
-	int r = mounts_find_flowfs(mountpoint, &entry, error);
+	int r = reach_find(mountpoint, &entry, error);
 	return r < 0 ? r : live_ask_entry(&entry, json_incref(owned), patience_ns, reply, error);
 }

@@ -16,8 +16,8 @@ static const struct subcommand {
 	const char *arguments;
 	const char *summary;
 } subcommands[] = {
-	{"run", cli_run, "[OPTIONS] DIR -- COMMAND...",
-	 "Mount over DIR, run COMMAND, unmount, and print a summary."},
+	{"run", cli_run, "[OPTIONS] DIR... -- COMMAND...",
+	 "Mount over each DIR, run COMMAND, unmount, and print a summary."},
 	{"mount", cli_mount, "[OPTIONS] DIR [MOUNTPOINT]",
 	 "Mount DIR on MOUNTPOINT, or over itself, and trace what passes."},
 	{"unmount", cli_unmount, "[--force] MOUNTPOINT",

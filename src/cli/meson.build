@@ -17,6 +17,7 @@ sources += files(
   'recording.c',
   'report.c',
   'run.c',
+  'signals.c',
   'status.c',
   'summary.c',
   'top.c',

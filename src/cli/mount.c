@@ -4,7 +4,7 @@
 
 static int stay_in_front(struct launcher *launcher)
 {
-	while (!launcher->signals && !launcher->done && !launcher->gone)
+	while (!launcher->signals.endings && !launcher->done && !launcher->gone)
 		launcher_wait(launcher, INT64_MAX);
 	if (!launcher_finish(launcher))
 		return EXIT_FAILURE;
@@ -30,10 +30,11 @@ int cli_mount(int argc, char **argv)
 
 	struct daemon_plan plan = {
 		.config = &config,
-		.directory = operands.words[0],
-		.mountpoint = operands.count == 1 && config.mountpoint
-				      ? config.mountpoint
-				      : operands.words[operands.count - 1],
+		.count = 1,
+		.directories[0] = operands.words[0],
+		.mountpoints[0] = operands.count == 1 && config.mountpoint
+					  ? config.mountpoint
+					  : operands.words[operands.count - 1],
 		.launcher = config.foreground ? ROLE_OWNER : ROLE_WATCHER,
 		.meeting_fd = -1,
 	};

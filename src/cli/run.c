@@ -10,7 +10,7 @@ static int run_mounted(const struct daemon_plan *plan, char **command)
 	if (!launcher_start(&launcher, plan))
 		return EXIT_RUN_FAILED;
 
-	int status = command_run(&launcher, command);
+	int status = command_run(&launcher, command, plan->config->kill_after_ns);
 	if (!launcher_finish(&launcher))
 		return EXIT_RUN_FAILED;
 	if (launcher.speaker)
@@ -34,15 +34,21 @@ int cli_run(int argc, char **argv)
 	if (operands.count == 0 || !operands.command || !operands.command[0])
 		return cli_fail(
 			EXIT_RUN_FAILED,
-			"run needs a directory and a command: flowfs run [OPTIONS] DIR -- COMMAND...");
+			"run needs a directory and a command: flowfs run [OPTIONS] DIR... -- COMMAND...");
+	if (operands.count > 1 && config.mountpoint)
+		return cli_fail(EXIT_RUN_FAILED, "--mountpoint takes one directory, not %d",
+				operands.count);
 
 	struct daemon_plan plan = {
 		.config = &config,
-		.directory = operands.words[0],
-		.mountpoint = config.mountpoint ? config.mountpoint : operands.words[0],
+		.count = operands.count,
 		.launcher = ROLE_OWNER,
 		.for_run = true,
 		.meeting_fd = -1,
 	};
+	for (int i = 0; i < operands.count; i++) {
+		plan.directories[i] = operands.words[i];
+		plan.mountpoints[i] = config.mountpoint ? config.mountpoint : operands.words[i];
+	}
 	return run_mounted(&plan, operands.command);
 }

@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "cli/cli.h"
 #include "cli/live.h"
+#include "control/reach.h"
 #include "control/status_text.h"
 
 #define LISTING_PATIENCE_NS (500 * NS_PER_MS)
@@ -55,7 +56,7 @@ static int list_mounts(bool json)
 	const json_t *status;
 	size_t i;
 
-	if (mounts_each(add_mount, mounts) < 0)
+	if (reach_each(add_mount, mounts) < 0)
 		return cli_fail(EXIT_FAILURE, "cannot read /proc/self/mountinfo");
 	if (json) {
 		print_json(listing);

@@ -34,8 +34,8 @@ static _Noreturn void write_report(char *trace, int fd)
 /* Returns false if the time ran out first, or the user asked to end. */
 static bool await_exit(struct launcher *launcher, pid_t child, int64_t until_ns)
 {
-	for (unsigned signals = launcher->signals; waitpid(child, NULL, WNOHANG) == 0;) {
-		if (launcher->signals != signals || clock_now_ns() > until_ns)
+	for (unsigned signals = launcher->signals.endings; waitpid(child, NULL, WNOHANG) == 0;) {
+		if (launcher->signals.endings != signals || clock_now_ns() > until_ns)
 			return false;
 		launcher_wait(launcher, until_ns);
 	}
@@ -48,7 +48,7 @@ static void print_report(struct launcher *launcher, char *trace)
 	int64_t patience_ns = BASE_PATIENCE_NS;
 	int ends[2];
 
-	if (!launcher->signals)
+	if (!launcher->signals.endings)
 		patience_ns += launcher_total(launcher, "ops") * PATIENCE_PER_RECORD_NS;
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
 		return;

@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 #include "cli/live.h"
 #include "cli/top_screen.h"
+#include "control/reach.h"
 
 /* The daemon measures no shorter interval, and stops counting after a much longer one. */
 #define SHORTEST_NS (200 * NS_PER_MS)
@@ -102,7 +103,7 @@ int cli_top(int argc, char **argv)
 	top.count = count ? strtol(count, &end, 10) : 0;
 	if (count && (top.count < 1 || *end))
 		return cli_fail(EXIT_USAGE, "--count takes a number from 1 up, not '%s'", count);
-	if (mounts_find_flowfs(operands.words[0], &top.entry, &error) < 0)
+	if (reach_find(operands.words[0], &top.entry, &error) < 0)
 		return cli_fail(EXIT_FAILURE, "%s", error.text);
 	return show(&top);
 }

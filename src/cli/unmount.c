@@ -6,6 +6,7 @@
 #include "cli/cli.h"
 #include "control/channel.h"
 #include "control/detach.h"
+#include "control/reach.h"
 
 static int conclude(struct channel *channel, const struct mount_entry *entry, const json_t *done)
 {
@@ -17,7 +18,8 @@ static int conclude(struct channel *channel, const struct mount_entry *entry, co
 	channel_receive(channel, clock_now_ns() + EXIT_PATIENCE_NS, &nothing);
 
 	/* It knows nothing of a bind mount, or of a copy in another mount namespace. */
-	bool remains = !member_is_true(done, "detaching") && mounts_still_has(entry);
+	bool remains =
+		!entry->viewer && !member_is_true(done, "detaching") && mounts_still_has(entry);
 	int r = remains ? detach_if_dead(entry, &error) : 0;
 	if (r == -EALREADY)
 		return cli_fail(EXIT_FAILURE, "%s is still mounted: try again", entry->point);
@@ -57,7 +59,7 @@ static int unmount(const char *typed, bool force)
 	struct error error;
 
 	/* Our own working directory must not be what keeps the mount busy. */
-	int r = mounts_find_flowfs(typed, &entry, &error);
+	int r = reach_find(typed, &entry, &error);
 	if (r == 0 && chdir("/") < 0)
 		r = error_set(&error, -errno, "cannot change to /: %s", strerror(errno));
 	if (r == 0)
@@ -65,7 +67,7 @@ static int unmount(const char *typed, bool force)
 	if (r == 0)
 		return ask_daemon(&channel, &entry, force);
 
-	if (r == -ECONNREFUSED)
+	if (r == -ECONNREFUSED && !entry.viewer)
 		r = detach_if_dead(&entry, &error);
 	if (r == 0)
 		return cli_fail(EXIT_SUCCESS, "removed a dead flowfs mount from %s", entry.point);

@@ -34,11 +34,21 @@ enum transport {
 	TRANSPORT_RING,
 };
 
+enum namespace_mode {
+	NAMESPACE_AUTO,
+	NAMESPACE_PRIVATE,
+	NAMESPACE_HOST,
+	NAMESPACE_PREFER_PRIVATE,
+};
+
+#define MAX_DIRECTORIES 16
+
 /* The words for the values above, each list ending with NULL. */
 extern const char *const on_timeout_names[];
 extern const char *const cache_mode_names[];
 extern const char *const engine_names[];
 extern const char *const transport_names[];
+extern const char *const namespace_mode_names[];
 
 /* The options that each `flowfs trace start` may set anew, ending with NULL. */
 extern const char *const window_option_names[];
@@ -69,6 +79,8 @@ struct config {
 	enum cache_mode cache;
 	enum engine engine;
 	enum transport transport;
+	enum namespace_mode namespace_mode;
+	int64_t kill_after_ns; /* 0: never */
 	char *mountpoint;
 	char *mount_options; /* for the kernel, checked and joined by commas: "ro,suid" */
 	bool allow_other;
@@ -88,7 +100,7 @@ enum config_command {
 
 /* What a command line holds besides options. The strings are those of argv. */
 struct config_operands {
-	const char *words[2];
+	const char *words[MAX_DIRECTORIES];
 	int count;
 	char **command; /* what follows "--" for run, ending with NULL; else NULL */
 	bool help;

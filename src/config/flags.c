@@ -78,9 +78,9 @@ static int add_operand(struct parser *parser, struct config_operands *operands, 
 {
 	bool run = parser->command == CONFIG_FOR_RUN;
 
-	if (operands->count == (run ? 1 : 2))
+	if (operands->count == (run ? MAX_DIRECTORIES : 2))
 		return error_set(parser->error, -EINVAL, "unexpected argument '%.200s'; %s", word,
-				 run ? "give one DIR, and put -- before the command"
+				 run ? "give at most 16 directories, and put -- before the command"
 				     : "give DIR and at most one MOUNTPOINT");
 	operands->words[operands->count++] = word;
 	return 0;

@@ -9,6 +9,7 @@ const char *const on_timeout_names[] = {"fail", "warn", "abort", NULL};
 const char *const cache_mode_names[] = {"none", "kernel", "writeback", NULL};
 const char *const engine_names[] = {"auto", "uring", "sync", NULL};
 const char *const transport_names[] = {"auto", "device", "ring", NULL};
+const char *const namespace_mode_names[] = {"auto", "private", "host", "prefer-private", NULL};
 const char *const window_option_names[] = {"trace",       "force", "categories",
 					   "buffer-size", "path",  "min-duration",
 					   "rotate",      "keep",  NULL};
@@ -44,6 +45,10 @@ const struct option_row option_table[] = {
 	 .help = "backing calls"},
 	{"transport", &option_choice, FIELD(transport), "NAME", "auto", .words = transport_names,
 	 .help = "request channel"},
+	{"namespace", &option_choice, FIELD(namespace_mode), "WHERE", "auto", .only = ONLY_RUN,
+	 .words = namespace_mode_names, .help = "who sees the mount"},
+	{"kill-after", &option_duration, FIELD(kill_after_ns), "T", "120s", .only = ONLY_RUN,
+	 .help = "time to end after a signal; 0 is no limit"},
 	{"mountpoint", &option_path, FIELD(mountpoint), "M", .only = ONLY_RUN,
 	 .help = "show DIR at M, not over itself"},
 	{"options", &option_mount_options, FIELD(mount_options), "LIST", .letter = 'o',

@@ -130,6 +130,21 @@ bool channel_is_offered(const struct mount_entry *entry)
 	return fd != -ECONNREFUSED;
 }
 
+pid_t channel_peer(int fd)
+{
+	struct ucred peer = {0};
+
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+	return peer.pid;
+}
+
+pid_t channel_find_daemon(const struct mount_entry *entry)
+{
+	AUTO_CLOSE int fd = find_daemon(entry);
+
+	return channel_peer(fd);
+}
+
 void channel_close(struct channel *channel)
 {
 	cleanup_close(&channel->fd);

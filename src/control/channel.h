@@ -31,6 +31,10 @@ struct channel {
 int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error);
 void channel_close(struct channel *channel);
 bool channel_is_offered(const struct mount_entry *entry);
+pid_t channel_find_daemon(const struct mount_entry *entry); /* 0 if there is none */
+
+/* The process at the other end of a socket, or 0. */
+pid_t channel_peer(int fd);
 
 /* Takes MESSAGE. */
 int channel_send(struct channel *channel, json_t *message);

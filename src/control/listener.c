@@ -6,10 +6,13 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "config/config.h"
 
 #define MAX_CLIENTS 1024
 #define MAX_VISITORS 32
 #define MAX_OTHERS 4
+#define DOOR_MEETING 0 /* each other door is a mount's */
+#define DOOR_COUNT (1 + MAX_DIRECTORIES)
 #define COMMAND_LIMIT (64 * KIB)
 #define BACKLOG_LIMIT (64 * MIB)
 #define VISIT_NS (5 * NS_PER_S)
@@ -22,15 +25,9 @@ struct client {
 	int64_t heard_ns;
 	char *output;
 	size_t output_used;
-	bool for_mount; /* came by DOOR_MOUNT */
+	bool for_mount; /* came by a mount's door */
 	bool concluded; /* has been sent the conclusion */
 	bool finished;  /* to be dropped */
-};
-
-enum door {
-	DOOR_MOUNT,
-	DOOR_MEETING,
-	DOOR_COUNT,
 };
 
 struct listener {
@@ -59,7 +56,8 @@ struct listener *listener_new(const struct listener_hooks *hooks)
 		return NULL;
 
 	listener->hooks = *hooks;
-	listener->doors[DOOR_MOUNT] = listener->doors[DOOR_MEETING] = -1;
+	for (int door = 0; door < DOOR_COUNT; door++)
+		listener->doors[door] = -1;
 	listener->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	pthread_mutex_init(&listener->lock, NULL);
 	if (listener->wake_fd >= 0)
@@ -74,20 +72,25 @@ static void client_close(struct client *client)
 	free(client->output);
 }
 
-int listener_open(struct listener *listener, struct mount_identity identity, int meeting_fd)
+int listener_open(struct listener *listener, struct mount_identity identity)
 {
+	int door = DOOR_MEETING + 1;
 	char name[80];
 
+	while (listener->doors[door] >= 0)
+		door++;
 	channel_prefix(name, sizeof(name), identity);
 	text_append(name, sizeof(name), "%016" PRIx64, identity_random());
+	listener->doors[door] = channel_listen(name);
+	return MIN(listener->doors[door], 0);
+}
 
-	listener->doors[DOOR_MOUNT] = channel_listen(name);
-	listener->doors[DOOR_MEETING] = meeting_fd;
+int listener_open_meeting(struct listener *listener, int fd)
+{
+	listener->doors[DOOR_MEETING] = fd;
 
 	/* Clients look at who called listen() last, and the run that did so may soon be gone. */
-	if (meeting_fd >= 0 && listen(meeting_fd, SOMAXCONN) < 0)
-		return -errno;
-	return MIN(listener->doors[DOOR_MOUNT], 0);
+	return (int)or_errno(listen(fd, SOMAXCONN));
 }
 
 int listener_adopt(struct listener *listener, int fd, enum role role)
@@ -126,6 +129,18 @@ unsigned listener_count(struct listener *listener, enum role role)
 	pthread_mutex_lock(&listener->lock);
 	for (size_t i = 0; i < listener->count; i++)
 		count += listener->clients[i].role == role && !listener->clients[i].finished;
+	pthread_mutex_unlock(&listener->lock);
+	return count;
+}
+
+size_t listener_owner_pids(struct listener *listener, pid_t *pids, size_t most)
+{
+	size_t count = 0;
+
+	pthread_mutex_lock(&listener->lock);
+	for (size_t i = 0; i < listener->count && count < most; i++)
+		if (listener->clients[i].role == ROLE_OWNER && !listener->clients[i].finished)
+			pids[count++] = channel_peer(listener->clients[i].channel.fd);
 	pthread_mutex_unlock(&listener->lock);
 	return count;
 }
@@ -288,7 +303,7 @@ static void make_room(struct listener *listener)
 }
 
 /* Returns whether anybody was at the door. */
-static bool admit(struct listener *listener, enum door door)
+static bool admit(struct listener *listener, int door)
 {
 	int fd = accept4(listener->doors[door], NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (fd < 0) {
@@ -311,17 +326,17 @@ static bool admit(struct listener *listener, enum door door)
 	}
 	make_room(listener);
 	if (listener_adopt(listener, fd, ROLE_VISITOR) == 0)
-		listener->clients[listener->count - 1].for_mount = door == DOOR_MOUNT;
+		listener->clients[listener->count - 1].for_mount = door != DOOR_MEETING;
 	return true;
 }
 
 void listener_shut(struct listener *listener)
 {
 	/* Whoever has connected already would take a reset for the daemon's death. */
-	if (shutdown(listener->doors[DOOR_MOUNT], SHUT_RD) == 0)
-		while (admit(listener, DOOR_MOUNT))
-			;
 	for (int door = 0; door < DOOR_COUNT; door++) {
+		if (door != DOOR_MEETING && shutdown(listener->doors[door], SHUT_RD) == 0)
+			while (admit(listener, door))
+				;
 		cleanup_close(&listener->doors[door]);
 		listener->doors[door] = -1;
 	}

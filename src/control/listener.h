@@ -26,15 +26,16 @@ struct listener_hooks {
 
 struct listener *listener_new(const struct listener_hooks *hooks);
 
-/* Accepts the mount's owner and root from now on, also on MEETING_FD unless it is negative; or
- * nobody any more. */
-int listener_open(struct listener *listener, struct mount_identity identity, int meeting_fd);
+/* These accept the mount's owner and root from now on, or nobody any more. */
+int listener_open(struct listener *listener, struct mount_identity identity);
+int listener_open_meeting(struct listener *listener, int fd);
 void listener_shut(struct listener *listener);
 
 /* Takes a connected socket. */
 int listener_adopt(struct listener *listener, int fd, enum role role);
 void listener_set_role(struct listener *listener, uint64_t client, enum role role);
 unsigned listener_count(struct listener *listener, enum role role);
+size_t listener_owner_pids(struct listener *listener, pid_t *pids, size_t most);
 
 /* Serves clients until something has happened, to them or to one of the COUNT descriptors. */
 void listener_poll(struct listener *listener, struct pollfd *others, size_t count, int timeout_ms);

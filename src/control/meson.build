@@ -5,5 +5,6 @@ sources += files(
   'listener.c',
   'meeting.c',
   'mounts.c',
+  'reach.c',
   'status_text.c',
 )

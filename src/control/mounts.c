@@ -93,15 +93,37 @@ static bool parse_line(char *line, struct mount_entry *entry)
 	return true;
 }
 
+bool mount_is_remote(const struct mount_entry *entry)
+{
+	static const char *const types[] = {"nfs",  "nfs4", "lustre", "gpfs",   "beegfs", "ceph",
+					    "cifs", "smb3", "panfs",  "wekafs", "afs",    "dvs"};
+
+	for (size_t i = 0; i < COUNT_OF(types); i++)
+		if (strcmp(entry->type, types[i]) == 0)
+			return true;
+	return false;
+}
+
 int mounts_each(void (*visit)(const struct mount_entry *entry, void *context), void *context)
 {
-	FILE *table = fopen("/proc/self/mountinfo", "re");
+	return mounts_each_of(0, visit, context);
+}
+
+int mounts_each_of(pid_t viewer, void (*visit)(const struct mount_entry *entry, void *context),
+		   void *context)
+{
+	char path[64] = "/proc/self/mountinfo";
+
+	if (viewer)
+		snprintf(path, sizeof(path), "/proc/%d/mountinfo", viewer);
+
+	FILE *table = fopen(path, "re");
 	if (!table)
 		return -errno;
 
 	AUTO_FREE char *line = NULL;
 	size_t size = 0;
-	struct mount_entry entry;
+	struct mount_entry entry = {.viewer = viewer};
 	while (getline(&line, &size, table) > 0)
 		if (parse_line(line, &entry))
 			visit(&entry, context);
@@ -153,7 +175,8 @@ bool mounts_still_has(const struct mount_entry *entry)
 {
 	struct comparison comparison = {entry, false};
 
-	return mounts_each(compare, &comparison) < 0 || comparison.found;
+	return mounts_each_of(entry->viewer, compare, &comparison) < 0 ? !entry->viewer
+								       : comparison.found;
 }
 
 int mounts_find_flowfs(const char *typed, struct mount_entry *entry, struct error *error)

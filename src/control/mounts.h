@@ -13,13 +13,21 @@ struct mount_entry {
 	char source[PATH_MAX];
 	char type[64];
 	struct mount_identity identity;
-	uid_t owner; /* of a FUSE mount */
+	uid_t owner;  /* of a FUSE mount */
+	pid_t viewer; /* the daemon in whose private namespace it is; 0 if it is in ours */
 	bool flowfs;
 	bool noexec;
 };
 
 /* In the order in which they were mounted. */
 int mounts_each(void (*visit)(const struct mount_entry *entry, void *context), void *context);
+
+/* The same for the namespace of another process. */
+int mounts_each_of(pid_t viewer, void (*visit)(const struct mount_entry *entry, void *context),
+		   void *context);
+
+/* Whether it needs a server, which may hang or refuse root. */
+bool mount_is_remote(const struct mount_entry *entry);
 
 /* The mount that an absolute, canonical PATH lies on. */
 int mounts_holding(const char *path, struct mount_entry *entry);

@@ -8,23 +8,22 @@ static void command_unmount(struct daemon *daemon, uint64_t client, const json_t
 	if (member_is_true(message, "force"))
 		shutdown_begin(daemon, true);
 	else
-		shutdown_if_idle(daemon, client);
+		shutdown_if_idle(daemon, daemon_find_mount(daemon, message), client);
 }
 
 static void command_status(struct daemon *daemon, uint64_t client, const json_t *message)
 {
-	json_t *status = status_gather(daemon);
+	json_t *status = status_gather(daemon, daemon_find_mount(daemon, message));
 
 	if (member_is_true(message, "watch"))
-		json_object_set_new(status, "activity",
-				    activity_watch(server_activity(daemon->server)));
+		json_object_set_new(status, "activity", activity_watch(&daemon->monitor.activity));
 	json_object_set_new(status, "event", json_string("status"));
 	listener_send(daemon->listener, client, status);
 }
 
 static int change_rules(struct daemon *daemon, const json_t *message, struct error *error)
 {
-	struct injector *injector = server_injector(daemon->server);
+	struct injector *injector = &daemon->monitor.injector;
 	struct rule rule;
 	char text[2 * sizeof(rule.text)];
 
@@ -65,6 +64,7 @@ static const struct {
 	{"mark", recording_mark},
 	{"stop", crew_leave},
 	{"join", crew_join},
+	{"lend", stores_lend},
 	{"unmount", command_unmount},
 };
 
@@ -72,11 +72,9 @@ void commands_handle(void *context, uint64_t client, const json_t *message)
 {
 	struct daemon *daemon = context;
 	const char *name = member_text(message, "command");
-	const char *addressee = member_text(message, "identity");
 	char refusal[512];
 
-	/* Launchers name no mount, nor do the commands of older releases. */
-	if (*addressee && strcmp(addressee, identity_text(daemon->estate->identity).text) != 0) {
+	if (!daemon_find_mount(daemon, message)) {
 		listener_send(daemon->listener, client,
 			      event_error("the command has reached the daemon of another mount"));
 		return;

@@ -1,5 +1,6 @@
 /* The `flowfs run`s that share this daemon. The mount lasts until the last of them has left. */
 #include "base/text.h"
+#include "control/meeting.h"
 #include "daemon/internal.h"
 
 /* A rank with little to do can end before its neighbours have started. */
@@ -7,14 +8,37 @@
 
 json_t *crew_terms(const struct daemon_plan *plan)
 {
-	char directory[PATH_MAX] = "";
+	static const char *const own_to_a_run[] = {"mountpoint", "namespace", "kill-after"};
 	json_t *terms = config_to_json(plan->config);
+	json_t *directories = json_array();
 
-	path_tidy(plan->directory, directory);
-	if (plan->config->mountpoint)
-		json_object_set_new(terms, "DIR", printable_json(directory));
-	json_object_del(terms, "mountpoint");
+	for (int i = 0; i < plan->count; i++) {
+		char directory[PATH_MAX] = "";
+
+		path_tidy(plan->directories[i], directory);
+		json_array_append_new(directories, printable_json(directory));
+	}
+	if (plan->config->mountpoint || plan->count > 1)
+		json_object_set(terms, "DIR",
+				plan->count > 1 ? directories : json_array_get(directories, 0));
+	json_decref(directories);
+	for (size_t i = 0; i < COUNT_OF(own_to_a_run); i++)
+		json_object_del(terms, own_to_a_run[i]);
 	return terms;
+}
+
+json_t *crew_request(const struct daemon_plan *plan)
+{
+	return json_pack("{s:s,s:o,s:o,s:o,s:b}", "command", "join", "terms", crew_terms(plan),
+			 "job", printable_json(meeting_job()), "step",
+			 printable_json(meeting_step()), "may_move", plan->may_move);
+}
+
+/* A scheduler kills the daemon with the step that started it, under any other that had joined. */
+static bool is_of_another_step(const json_t *request)
+{
+	return strcmp(member_text(request, "job"), meeting_job()) != 0 ||
+	       strcmp(member_text(request, "step"), meeting_step()) != 0;
 }
 
 static void name_conflicts(json_t *ours, json_t *theirs, char *text, size_t size)
@@ -40,7 +64,7 @@ static void dismiss(struct daemon *daemon, uint64_t client)
 {
 	listener_send(daemon->listener, client,
 		      json_pack("{s:s,s:I}", "event", "left", "failed",
-				(json_int_t)server_state(daemon->server).failed));
+				(json_int_t)daemon_state(daemon).failed));
 	listener_set_role(daemon->listener, client, ROLE_VISITOR);
 }
 
@@ -54,11 +78,17 @@ void crew_join(struct daemon *daemon, uint64_t client, const json_t *message)
 	if (daemon->stopping)
 		return;
 
+	if (daemon->plan.for_run && member_is_true(message, "may_move") &&
+	    is_of_another_step(message)) {
+		daemon_send_elsewhere(daemon, client, "another job or step has a mount there");
+		return;
+	}
+
 	name_conflicts(crew->terms, json_object_get(message, "terms"), conflicts,
 		       sizeof(conflicts));
 	if (!daemon->plan.for_run || *conflicts) {
 		snprintf(refusal, sizeof(refusal), "flowfs is already mounted on %s%s%s",
-			 daemon->estate->point,
+			 daemon->mounts->place->point,
 			 daemon->plan.for_run ? " by a run with other options: " : "",
 			 daemon->plan.for_run ? conflicts : "");
 		listener_send(daemon->listener, client, event_error(refusal));

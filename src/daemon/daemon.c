@@ -43,7 +43,7 @@ void daemon_echo(struct daemon *daemon, const char *text)
 {
 	char line[4 * KIB] = "flowfs: ";
 
-	if (daemon->log_fd < 0)
+	if (daemon->log && daemon->log_fd < 0)
 		return;
 	text_printable(line + strlen(line), sizeof(line) - strlen(line) - 1, text);
 	text_append(line, sizeof(line), "\n");
@@ -58,7 +58,8 @@ void daemon_tell(struct daemon *daemon, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	log_message(daemon->log, "%s", text);
+	if (daemon->log)
+		log_message(daemon->log, "%s", text);
 	daemon_echo(daemon, text);
 }
 
@@ -66,7 +67,7 @@ static void owner_left(void *context)
 {
 	struct daemon *daemon = context;
 
-	if (daemon->server && listener_count(daemon->listener, ROLE_OWNER) == 0)
+	if (daemon->serving && listener_count(daemon->listener, ROLE_OWNER) == 0)
 		shutdown_begin(daemon, false);
 }
 
@@ -81,6 +82,10 @@ static void take_signal(struct daemon *daemon, int signal_fd)
 		status_log(daemon);
 		return;
 	}
+
+	/* A scheduler signals every process of a job, whose command then has its state to save. */
+	if (daemon->plan.for_run && !daemon->stopping)
+		return;
 	if (!daemon->signalled_ns)
 		daemon->signalled_ns = now_ns;
 	shutdown_begin(daemon, now_ns - daemon->signalled_ns > REPEATED_SIGNAL_NS);
@@ -88,8 +93,26 @@ static void take_signal(struct daemon *daemon, int signal_fd)
 
 json_t *daemon_ready_event(const struct daemon *daemon)
 {
-	return json_pack("{s:s,s:i,s:o}", "event", "ready", "pid", getpid(), "mount",
-			 hex_json(daemon->estate->point));
+	json_t *points = json_array();
+	const char *kind = daemon->user_namespace ? "user" : "mount";
+
+	FOR_EACH_MOUNT(mount, daemon)
+		json_array_append_new(points,
+				      json_pack("{s:o}", "mount", hex_json(mount->place->point)));
+	return json_pack("{s:s,s:i,s:o,s:o,s:s*}", "event", "ready", "pid", getpid(), "mount",
+			 hex_json(daemon->mounts->place->point), "mounts", points, "namespace",
+			 daemon->plan.private ? kind : NULL);
+}
+
+void daemon_send_elsewhere(struct daemon *daemon, uint64_t client, const char *reason)
+{
+	json_t *event =
+		json_pack("{s:s,s:o}", "event", "elsewhere", "text", printable_json(reason));
+
+	if (client)
+		listener_send(daemon->listener, client, event);
+	else
+		listener_broadcast(daemon->listener, event);
 }
 
 static void take_event(struct daemon *daemon, struct server_state *known)
@@ -97,7 +120,7 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 	eventfd_t ignored;
 
 	eventfd_read(daemon->event_fd, &ignored);
-	struct server_state state = server_state(daemon->server);
+	struct server_state state = daemon_state(daemon);
 	if (state.ready && !known->ready) {
 		log_flush(daemon->log, FAREWELL_NS);
 		listener_broadcast(daemon->listener, daemon_ready_event(daemon));
@@ -109,8 +132,10 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 	if (state.disconnected && !known->disconnected) {
 		/* The next mount may get our device number, by which older commands go. */
 		listener_shut(daemon->listener);
-		shutdown_begin(daemon, false);
 	}
+	FOR_EACH_MOUNT(mount, daemon)
+		if (server_state(mount->server).disconnected)
+			shutdown_begin(daemon, false);
 	*known = state;
 }
 
@@ -131,17 +156,21 @@ static void serve(struct daemon *daemon, int signal_fd)
 /* Frees everything if nothing is stuck, so that leak checkers can vouch for the rest. */
 static bool tear_down(struct daemon *daemon)
 {
-	/* While the connection lasts, libfuse would unmount whatever is at our path by now. */
-	if (estate_is_connected(daemon->estate))
-		return false;
-	if (daemon->flushing || daemon->unmounting || daemon->errands ||
-	    !server_free(daemon->server))
+	if (daemon->flushing || daemon->unmounting || daemon->errands)
 		return false;
 
-	daemon->estate->fuse_fd = -1;
-	fuse_session_unmount(daemon->session);
-	fuse_session_destroy(daemon->session);
-	fs_free(daemon->fs);
+	FOR_EACH_MOUNT(mount, daemon) {
+		/* While the connection lasts, libfuse would unmount whatever is at our path by now.
+		 */
+		if (attachment_is_connected(mount->place) || !server_free(mount->server))
+			return false;
+		mount->place->fuse_fd = -1;
+		fuse_session_unmount(mount->session);
+		fuse_session_destroy(mount->session);
+		fs_free(mount->fs);
+	}
+	free(daemon->mounts);
+	monitor_destroy(&daemon->monitor);
 	tracer_free(daemon->tracer);
 	backing_engine_destroy(&daemon->engine);
 	json_decref(daemon->crew.terms);
@@ -192,6 +221,23 @@ static int open_signals(void)
 	return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
+static int start(struct daemon *daemon, struct error *error)
+{
+	int r = startup_check_options(daemon->config, error);
+	if (r == 0)
+		r = stores_open(daemon, error);
+	if (r < 0)
+		return r;
+
+	daemon->estate = guardian_start(daemon->plan.count);
+	daemon->log = daemon->estate ? log_new(write_log, daemon) : NULL;
+	if (!daemon->log)
+		return error_set(error, -errno, "cannot start the daemon: %s", strerror(errno));
+	for (int i = 0; i < daemon->plan.count; i++)
+		daemon->mounts[i].place = &daemon->estate->mounts[i];
+	return startup_run(daemon, error);
+}
+
 static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 {
 	struct daemon daemon = {
@@ -201,22 +247,22 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 	leave_launcher(socket, &daemon.plan.meeting_fd);
 	daemon.crew = (struct crew){.terms = crew_terms(plan),
 				    .expected = plan->for_run ? launch_local_size() : 0};
-	daemon.estate = guardian_start();
+	daemon.mounts = calloc(plan->count, sizeof(*daemon.mounts));
 	daemon.listener =
 		listener_new(&(struct listener_hooks){commands_handle, owner_left, &daemon});
 	daemon.event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	daemon.log = daemon.listener ? log_new(write_log, &daemon) : NULL;
 
 	int signal_fd = open_signals();
-	if (!daemon.estate || !daemon.log || daemon.event_fd < 0 || signal_fd < 0) {
+	if (!daemon.mounts || !daemon.listener || daemon.event_fd < 0 || signal_fd < 0) {
 		error_set(&error, -errno, "cannot start the daemon: %s", strerror(errno));
 		channel_send(&(struct channel){.fd = LAUNCHER_FD}, event_error(error.text));
 		_exit(EXIT_FAILURE);
 	}
 	listener_adopt(daemon.listener, LAUNCHER_FD, plan->launcher);
 
-	if (startup_run(&daemon, &error) < 0) {
-		log_flush(daemon.log, FAREWELL_NS);
+	if (start(&daemon, &error) < 0) {
+		if (daemon.log)
+			log_flush(daemon.log, FAREWELL_NS);
 		listener_broadcast(daemon.listener, event_error(error.text));
 		_exit(EXIT_FAILURE);
 	}

@@ -10,8 +10,11 @@
 
 struct daemon_plan {
 	struct config *config;
-	const char *directory; /* both as typed */
-	const char *mountpoint;
+	int count;
+	const char *directories[MAX_DIRECTORIES]; /* both as typed */
+	const char *mountpoints[MAX_DIRECTORIES];
+	bool private;       /* in a namespace of its own */
+	bool may_move;      /* to one, if the host's will not do */
 	enum role launcher; /* an owner if the mount is to end with the process that starts it */
 	bool for_run;
 	int meeting_fd; /* the listening socket of meeting_attend(), or -1 */
@@ -22,7 +25,8 @@ struct daemon_plan {
  * socket connected to it. Call it before the process has threads. The daemon sends:
  *
  *   starting  pid, step: what it is about to do, which may hang
- *   ready     pid, mount
+ *   ready     pid, mounts; if they are private: namespace ("mount" or "user")
+ *   elsewhere text: why a run that may move has to; an error follows, unless it asked to join
  *   occupied  mount: a live mount is there already, which a run may join; an error follows
  *   left      failed: the mount goes on for other runs
  *   speaker   this client is the one to print the summary
@@ -36,3 +40,4 @@ int daemon_spawn(const struct daemon_plan *plan, struct error *error);
 
 /* What two runs must agree on to share a daemon. */
 json_t *crew_terms(const struct daemon_plan *plan);
+json_t *crew_request(const struct daemon_plan *plan); /* to join */

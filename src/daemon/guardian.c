@@ -19,9 +19,9 @@
 #define QUIET_MS 20
 #define MESSAGE_SIZE (2 * MIB)
 
-bool estate_is_connected(const struct estate *estate)
+bool attachment_is_connected(const struct attachment *mount)
 {
-	struct pollfd state = {estate->fuse_fd, 0, 0};
+	struct pollfd state = {mount->fuse_fd, 0, 0};
 
 	return poll(&state, 1, 0) == 0;
 }
@@ -36,7 +36,9 @@ static void fail_requests(int fd)
 	AUTO_FREE struct fuse_in_header *in = malloc(MESSAGE_SIZE);
 	int64_t until_ns = clock_now_ns() + DRAIN_NS;
 
-	if (!in || write(fd, &out, sizeof(out)) < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+	/* An older kernel cannot send again what the daemon had taken, but has the rest. */
+	if (!in || (write(fd, &out, sizeof(out)) < 0 && errno != EINVAL) ||
+	    fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
 		return;
 	while (clock_now_ns() < until_ns &&
 	       poll(&(struct pollfd){fd, POLLIN, 0}, 1, QUIET_MS) > 0 &&
@@ -73,21 +75,29 @@ static int trim_trace(const struct trace_extent *trace)
 	return ftruncate(trace->fd, trace->whole_bytes);
 }
 
+static void disconnect(const struct attachment *mount)
+{
+	if (mount->fuse_fd < 0)
+		return;
+	if (attachment_is_connected(mount)) {
+		ledger_fail_requests(mount->ledger, mount->fuse_fd);
+		fail_requests(mount->fuse_fd);
+	}
+	close(mount->fuse_fd);
+}
+
 static int settle(struct estate *estate)
 {
-	int fuse_fd = estate->fuse_fd;
+	for (int i = 0; i < estate->count; i++)
+		disconnect(&estate->mounts[i]);
 
-	if (fuse_fd >= 0) {
-		if (estate_is_connected(estate)) {
-			ledger_fail_requests(estate->ledger, fuse_fd);
-			fail_requests(fuse_fd);
-		}
-		close(fuse_fd);
+	/* The waiting commands of the ring transport hold a connection too. */
+	close_all("anon_inode:[io_uring]");
+	for (int i = 0; i < estate->count; i++) {
+		const struct attachment *mount = &estate->mounts[i];
 
-		/* The waiting commands of the ring transport hold the connection too. */
-		close_all("anon_inode:[io_uring]");
-		if (estate->attached)
-			detach_mount(estate->point, estate->identity, estate->under_fd, true);
+		if (mount->attached)
+			detach_mount(mount->point, mount->identity, mount->under_fd, true);
 	}
 	close_all("socket:");
 	return trim_trace(&estate->trace);
@@ -114,16 +124,19 @@ static void await_death(pid_t daemon)
 	}
 }
 
-struct estate *guardian_start(void)
+struct estate *guardian_start(int mounts)
 {
-	struct estate *estate = mmap(NULL, sizeof(*estate), PROT_READ | PROT_WRITE,
-				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct estate *estate = mmap(NULL, sizeof(*estate) + mounts * sizeof(*estate->mounts),
+				     PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (estate == MAP_FAILED)
 		return NULL;
-	*estate = (struct estate){
-		.fuse_fd = -1, .under_fd = -1, .trace.fd = -1, .ledger = ledger_new()};
-	if (!estate->ledger)
-		return NULL;
+	*estate = (struct estate){.trace.fd = -1, .count = mounts};
+	for (int i = 0; i < mounts; i++) {
+		estate->mounts[i] =
+			(struct attachment){.fuse_fd = -1, .under_fd = -1, .ledger = ledger_new()};
+		if (!estate->mounts[i].ledger)
+			return NULL;
+	}
 
 	pid_t daemon = getpid();
 	pid_t child = proc_fork_sharing_files();

@@ -12,18 +12,23 @@
 #include "serve/ledger.h"
 #include "trace/tracer.h"
 
-/* In memory that both processes see. */
-struct estate {
+struct attachment {
 	atomic_int fuse_fd; /* negative unless there is a connection to close */
 	atomic_bool attached;
 	int under_fd; /* the directory that the mount covers */
 	struct mount_identity identity;
 	char point[PATH_MAX];
-	struct trace_extent trace;
 	struct ledger *ledger;
 };
 
-bool estate_is_connected(const struct estate *estate);
+/* In memory that both processes see. */
+struct estate {
+	struct trace_extent trace;
+	int count;
+	struct attachment mounts[];
+};
+
+bool attachment_is_connected(const struct attachment *mount);
 
 /* Call it before the process has threads. Returns NULL with errno set on failure. */
-struct estate *guardian_start(void);
+struct estate *guardian_start(int mounts);

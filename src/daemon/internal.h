@@ -14,6 +14,21 @@ struct crew {
 	int64_t linger_until_ns;
 };
 
+/* One directory. */
+struct mount {
+	char source[PATH_MAX];
+	int root_fd; /* of the source; owned by FS once there is one */
+	struct mount_entry backing;
+	struct attachment *place;
+	struct fs *fs;
+	struct fuse_session *session;
+	struct server *server;
+};
+
+#define FOR_EACH_MOUNT(mount, daemon)                                                              \
+	for (struct mount *mount = (daemon)->mounts;                                               \
+	     (mount) < (daemon)->mounts + (daemon)->plan.count; (mount)++)
+
 struct daemon {
 	struct crew crew;
 	struct daemon_plan plan;
@@ -25,15 +40,13 @@ struct daemon {
 	int event_fd;      /* wakes the main thread */
 
 	char cwd[PATH_MAX]; /* where the mount was started */
-	char source[PATH_MAX];
-	int root_fd; /* of the source, and owned by FS */
-	struct mount_entry backing;
+	struct mount *mounts;
+	bool user_namespace;
+	bool serving; /* every mount has its server */
 	struct backing_engine engine;
 	bool ring; /* the transport */
 	struct tracer *tracer;
-	struct fs *fs;
-	struct fuse_session *session;
-	struct server *server;
+	struct monitor monitor;
 
 	int64_t started_ns;
 	int64_t signalled_ns;
@@ -53,21 +66,40 @@ void daemon_echo(struct daemon *daemon, const char *text);
 
 json_t *daemon_ready_event(const struct daemon *daemon);
 
+/* Tells CLIENT, or with 0 the launcher, to use a private namespace. */
+void daemon_send_elsewhere(struct daemon *daemon, uint64_t client, const char *reason);
+
 /* crew.c. The last returns the milliseconds until it is to be called again, or -1. */
 void crew_join(struct daemon *daemon, uint64_t client, const json_t *message);
 void crew_leave(struct daemon *daemon, uint64_t client, const json_t *message);
 int crew_check_linger(struct daemon *daemon);
 
+/* mounts.c: all of them together. */
+struct server_state daemon_state(struct daemon *daemon);
+struct flights daemon_flights(struct daemon *daemon);
+size_t daemon_each_open_file(struct daemon *daemon, void (*visit)(const struct open_file *, void *),
+			     void *context);
+
+/* The mount that a command was addressed to, or the first if it names none. Null if not ours. */
+struct mount *daemon_find_mount(struct daemon *daemon, const json_t *message);
+
+/* stores.c. The first comes before any thread, since it may change the namespace. */
+int stores_open(struct daemon *daemon, struct error *error);
+int stores_prepare_points(struct daemon *daemon, struct error *error);
+void stores_lend(struct daemon *daemon, uint64_t client, const json_t *message);
+
 /* startup.c */
+void startup_announce(struct daemon *daemon, const char *doing, const char *path);
+int startup_check_options(const struct config *config, struct error *error);
 int startup_run(struct daemon *daemon, struct error *error);
 
-/* session.c: mounts, and fills in the estate. */
+/* session.c: mounts, and fills in the place. */
 int session_check_device(struct error *error);
-int session_mount(struct daemon *daemon, struct error *error);
+int session_mount(struct daemon *daemon, struct mount *mount, struct error *error);
 
-/* status.c. The first gives the keys that a trace's header has too. */
-json_t *status_describe_mount(const struct daemon *daemon);
-json_t *status_gather(struct daemon *daemon);
+/* status.c. The first gives the keys that a trace's header has too, for which MOUNT is null. */
+json_t *status_describe_mount(const struct daemon *daemon, const struct mount *mount);
+json_t *status_gather(struct daemon *daemon, const struct mount *mount);
 void status_log(struct daemon *daemon);
 
 /* recording.c. The settings lack the file and the header; the rest are commands. */
@@ -81,4 +113,4 @@ void commands_handle(void *context, uint64_t client, const json_t *message);
 
 /* shutdown.c. Both return at once, and leave the work to a thread. */
 void shutdown_begin(struct daemon *daemon, bool force);
-void shutdown_if_idle(struct daemon *daemon, uint64_t client);
+void shutdown_if_idle(struct daemon *daemon, struct mount *mount, uint64_t client);

@@ -3,9 +3,12 @@ sources += files(
   'crew.c',
   'daemon.c',
   'guardian.c',
+  'mounts.c',
+  'namespace.c',
   'recording.c',
   'session.c',
   'shutdown.c',
   'startup.c',
   'status.c',
+  'stores.c',
 )

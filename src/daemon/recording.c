@@ -69,22 +69,31 @@ static int name_trace(const struct errand *errand, const char *pattern, char pat
 	return length < PATH_MAX ? 0 : -ENAMETOOLONG;
 }
 
-/* A trace that was written through the mount would record its own writes without end. */
+static const struct mount *find_covering(const struct daemon *daemon, const char *path)
+{
+	FOR_EACH_MOUNT(mount, daemon)
+		if (path_is_within(path, mount->place->point))
+			return mount;
+	return NULL;
+}
+
+/* A trace that was written through a mount would record its own writes without end. */
 static int open_directory(const struct daemon *daemon, const char *directory)
 {
 	const int flags = O_PATH | O_DIRECTORY | O_CLOEXEC;
-	const char *point = daemon->estate->point;
 	char real[PATH_MAX];
 
 	/* By its text if possible, so that the mount is not even asked for the names. */
-	bool inside = path_tidy(directory, real) == 0 && path_is_within(real, point);
+	bool inside = path_tidy(directory, real) == 0 && find_covering(daemon, real);
 	if (!inside && !realpath(directory, real))
 		return -errno;
-	if (!path_is_within(real, point))
+
+	const struct mount *mount = find_covering(daemon, real);
+	if (!mount)
 		return (int)or_errno(open(real, flags));
 
-	const char *below = real + strlen(point);
-	return (int)or_errno(openat(daemon->root_fd, *below ? below + 1 : ".", flags));
+	const char *below = real + strlen(mount->place->point);
+	return (int)or_errno(openat(mount->root_fd, *below ? below + 1 : ".", flags));
 }
 
 static int start(const struct errand *errand, struct trace_start *started, struct error *error)
@@ -109,7 +118,7 @@ static int start(const struct errand *errand, struct trace_start *started, struc
 		return error_set(error, fd, "cannot write a trace in '%s': %s",
 				 text_printable(shown, sizeof(shown), directory), strerror(-fd));
 
-	AUTO_JSON json_t *header = status_describe_mount(daemon);
+	AUTO_JSON json_t *header = status_describe_mount(daemon, NULL);
 	struct trace_settings settings = recording_settings(&config);
 	json_object_set_new(header, "settings", config_to_json(&config));
 	json_object_set_new(header, "on_demand", json_true());
@@ -117,7 +126,7 @@ static int start(const struct errand *errand, struct trace_start *started, struc
 	settings.directory_name = directory;
 	settings.path = slash + 1;
 	settings.expanded = true;
-	settings.own_device = daemon->estate->identity.device;
+	settings.own_device = daemon_find_mount(daemon, errand->message)->place->identity.device;
 	settings.header = header;
 	settings.started = started;
 	return tracer_start(daemon->tracer, &settings, error);

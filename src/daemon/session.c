@@ -32,7 +32,8 @@ static bool has_option(const char *list, const char *option)
 	return false;
 }
 
-/* libfuse wants the option repeated here, and its user data is the filesystem's. */
+/* libfuse wants the option repeated here, and its user data is the filesystem's. The mounts of one
+ * daemon differ in their device numbers. */
 static uint32_t serial;
 
 static void on_init(void *fs, struct fuse_conn_info *connection)
@@ -42,14 +43,14 @@ static void on_init(void *fs, struct fuse_conn_info *connection)
 	connection->max_read = serial;
 }
 
-static char *mount_options(const struct daemon *daemon)
+static char *mount_options(const struct daemon *daemon, const struct mount *mount)
 {
 	const struct config *config = daemon->config;
 	char source[PATH_MAX + 8];
 	char tag[32];
 	char *options = NULL;
 
-	snprintf(source, sizeof(source), "fsname=%s", daemon->source);
+	snprintf(source, sizeof(source), "fsname=%s", mount->source);
 	snprintf(tag, sizeof(tag), SERIAL_OPTION "%u", serial);
 	fuse_opt_add_opt(&options, "subtype=flowfs");
 	fuse_opt_add_opt(&options, tag);
@@ -58,26 +59,26 @@ static char *mount_options(const struct daemon *daemon)
 	/* The store's own checks miss what never reaches it: running a program, opening a FIFO. */
 	if (config->allow_other)
 		fuse_opt_add_opt(&options, "allow_other,default_permissions");
-	if (daemon->backing.noexec && !has_option(config->mount_options, "exec"))
+	if (mount->backing.noexec && !has_option(config->mount_options, "exec"))
 		fuse_opt_add_opt(&options, "noexec");
 	if (config->mount_options && *config->mount_options)
 		fuse_opt_add_opt(&options, config->mount_options);
 	return options;
 }
 
-static int create_and_mount(struct daemon *daemon)
+static int create_and_mount(struct daemon *daemon, struct mount *mount)
 {
-	AUTO_FREE char *options = mount_options(daemon);
+	AUTO_FREE char *options = mount_options(daemon, mount);
 	char *words[] = {"flowfs", "-o", options};
 	struct fuse_args arguments = FUSE_ARGS_INIT(COUNT_OF(words), words);
 	struct fuse_lowlevel_ops operations = fs_operations;
 
 	operations.init = on_init;
 	if (options)
-		daemon->session =
-			fuse_session_new(&arguments, &operations, sizeof(operations), daemon->fs);
+		mount->session =
+			fuse_session_new(&arguments, &operations, sizeof(operations), mount->fs);
 	fuse_opt_free_args(&arguments);
-	return daemon->session ? fuse_session_mount(daemon->session, daemon->estate->point) : -1;
+	return mount->session ? fuse_session_mount(mount->session, mount->place->point) : -1;
 }
 
 static const char *advice(const char *complaint)
@@ -90,12 +91,13 @@ static const char *advice(const char *complaint)
 }
 
 /* libfuse and fusermount3 explain a refusal on standard error only. */
-static int mount_and_listen(struct daemon *daemon, char *complaint, size_t size)
+static int mount_and_listen(struct daemon *daemon, struct mount *mount, char *complaint,
+			    size_t size)
 {
 	AUTO_CLOSE int capture = memfd_create("mount-messages", MFD_CLOEXEC);
 
 	dup2(capture, STDERR_FILENO);
-	int r = create_and_mount(daemon);
+	int r = create_and_mount(daemon, mount);
 	dup2(STDOUT_FILENO, STDERR_FILENO);
 
 	ssize_t length = MAX(pread(capture, complaint, size - 1, 0), 0);
@@ -106,28 +108,29 @@ static int mount_and_listen(struct daemon *daemon, char *complaint, size_t size)
 
 static void find_own(const struct mount_entry *entry, void *context)
 {
-	struct estate *estate = context;
+	struct attachment *place = context;
 
 	if (entry->flowfs && entry->identity.serial == serial &&
-	    strcmp(entry->point, estate->point) == 0) {
-		estate->identity = entry->identity;
-		estate->attached = true;
+	    strcmp(entry->point, place->point) == 0) {
+		place->identity = entry->identity;
+		place->attached = true;
 	}
 }
 
-int session_mount(struct daemon *daemon, struct error *error)
+int session_mount(struct daemon *daemon, struct mount *mount, struct error *error)
 {
-	struct estate *estate = daemon->estate;
+	struct attachment *place = mount->place;
 	char complaint[512];
 
-	serial = identity_new_serial();
-	if (mount_and_listen(daemon, complaint, sizeof(complaint)) != 0)
-		return error_set(error, -EPERM, "cannot mount on %s (%s): %s", estate->point,
+	if (!serial)
+		serial = identity_new_serial();
+	if (mount_and_listen(daemon, mount, complaint, sizeof(complaint)) != 0)
+		return error_set(error, -EPERM, "cannot mount on %s (%s): %s", place->point,
 				 *complaint ? complaint : "refused", advice(complaint));
 
-	estate->fuse_fd = fuse_session_fd(daemon->session);
-	if (mounts_each(find_own, estate) < 0 || !estate->attached)
+	place->fuse_fd = fuse_session_fd(mount->session);
+	if (mounts_each(find_own, place) < 0 || !place->attached)
 		return error_set(error, -ENOENT, "the mount on %s is not in /proc/self/mountinfo",
-				 estate->point);
+				 place->point);
 	return 0;
 }

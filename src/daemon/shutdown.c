@@ -28,37 +28,42 @@ static bool wait_for(struct daemon *daemon, bool (*condition)(struct daemon *), 
 	return true;
 }
 
+static void give_up(struct daemon *daemon, bool writeback_too)
+{
+	FOR_EACH_MOUNT(mount, daemon)
+		server_give_up(mount->server, writeback_too);
+}
+
 static bool is_idle(struct daemon *daemon)
 {
-	return server_state(daemon->server).busy == 0;
+	return daemon_state(daemon).busy == 0;
 }
 
 /* The kernel sends a release after close() has returned, and discards it at unmount. */
 static bool is_released(struct daemon *daemon)
 {
-	return fs_each_open_file(daemon->fs, NULL, NULL) == 0 && is_idle(daemon);
+	return daemon_each_open_file(daemon, NULL, NULL) == 0 && is_idle(daemon);
 }
 
 static bool has_ended(struct daemon *daemon)
 {
-	return server_state(daemon->server).disconnected && is_idle(daemon);
+	return daemon_state(daemon).disconnected && is_idle(daemon);
 }
 
 /* A thread of ours that waits for a page would keep the connection open after we have gone. */
 static bool has_let_go(struct daemon *daemon)
 {
-	return !daemon->flushing && server_state(daemon->server).invalidations == 0 &&
-	       is_idle(daemon);
+	return !daemon->flushing && daemon_state(daemon).invalidations == 0 && is_idle(daemon);
 }
 
 static bool has_no_writeback(struct daemon *daemon)
 {
-	return server_state(daemon->server).oldest_writeback_ns == 0;
+	return daemon_state(daemon).oldest_writeback_ns == 0;
 }
 
 static bool is_writeback_stuck(struct daemon *daemon)
 {
-	int64_t oldest_ns = server_state(daemon->server).oldest_writeback_ns;
+	int64_t oldest_ns = daemon_state(daemon).oldest_writeback_ns;
 
 	return oldest_ns != 0 && clock_now_ns() - oldest_ns > STUCK_NS;
 }
@@ -77,7 +82,7 @@ static bool is_new_writeback(const struct flights *flights, size_t index)
 
 static void describe_writeback(struct daemon *daemon, char *text, size_t size)
 {
-	struct flights flights = server_flights(daemon->server);
+	struct flights flights = daemon_flights(daemon);
 	unsigned files = 0;
 
 	snprintf(text, size, "writeback is still waiting for the store:");
@@ -97,7 +102,8 @@ static void *flush_caches(void *argument)
 {
 	struct daemon *daemon = argument;
 
-	fs_flush_caches(daemon->fs, daemon->session);
+	FOR_EACH_MOUNT(mount, daemon)
+		fs_flush_caches(mount->fs, mount->session);
 	daemon->flushing = false;
 	return NULL;
 }
@@ -120,7 +126,7 @@ static bool drain_writeback(struct daemon *daemon)
 
 		/* Writeback that began after the flush is a live writer's, and could go on for
 		 * ever. */
-		int64_t oldest_ns = server_state(daemon->server).oldest_writeback_ns;
+		int64_t oldest_ns = daemon_state(daemon).oldest_writeback_ns;
 		if (flushed_ns <= now_ns && (oldest_ns == 0 || oldest_ns > flushed_ns))
 			return true;
 
@@ -128,7 +134,7 @@ static bool drain_writeback(struct daemon *daemon)
 		if (oldest_ns != 0)
 			quiet_since_ns = now_ns;
 		else if (now_ns - quiet_since_ns > GRACE_NS)
-			server_give_up(daemon->server, false);
+			give_up(daemon, false);
 
 		if (!is_writeback_stuck(daemon))
 			continue;
@@ -168,7 +174,7 @@ static void name_losses(struct daemon *daemon)
 {
 	AUTO_JSON json_t *named = json_object();
 	struct at_risk risk = {daemon, named};
-	struct flights flights = server_flights(daemon->server);
+	struct flights flights = daemon_flights(daemon);
 
 	for (size_t i = 0; i < flights.count; i++)
 		if (flights.list[i].record.writeback)
@@ -177,23 +183,22 @@ static void name_losses(struct daemon *daemon)
 
 	/* The flush has not come to these, which may have dirty pages too. */
 	if (daemon->flushing)
-		fs_each_open_file(daemon->fs, name_if_writable, &risk);
+		daemon_each_open_file(daemon, name_if_writable, &risk);
 }
 
 /* Returns whether the unmounting is stuck on the path, and goes on by itself. */
-static bool detach(struct daemon *daemon)
+static bool detach(struct daemon *daemon, struct attachment *place)
 {
-	struct estate *estate = daemon->estate;
 	int r = 0;
 
-	if (estate->attached)
-		r = detach_mount(estate->point, estate->identity, estate->under_fd, true);
-	estate->attached = false;
+	if (place->attached)
+		r = detach_mount(place->point, place->identity, place->under_fd, true);
+	place->attached = false;
 	if (r == -ETIMEDOUT)
 		daemon_tell(daemon, "the path to %s hangs: the mount goes once the store answers",
-			    estate->point);
+			    place->point);
 	else if (r < 0)
-		daemon_tell(daemon, "cannot unmount %s: %s", estate->point,
+		daemon_tell(daemon, "cannot unmount %s: %s", place->point,
 			    r == -EBUSY ? "something is mounted over it" : strerror(-r));
 	return r == -ETIMEDOUT;
 }
@@ -208,7 +213,7 @@ static void await_late_results(struct daemon *daemon)
 	int64_t until_ns = limit_ns;
 
 	for (unsigned before = UINT_MAX; clock_now_ns() < until_ns; clock_sleep_ns(STEP_NS)) {
-		unsigned left = server_state(daemon->server).overdue;
+		unsigned left = daemon_state(daemon).overdue;
 
 		if (left == 0)
 			return;
@@ -221,7 +226,7 @@ static void await_late_results(struct daemon *daemon)
 /* Other hosts and later mounts are not fenced off from these. */
 static void list_outstanding(struct daemon *daemon)
 {
-	struct flights flights = server_flights(daemon->server);
+	struct flights flights = daemon_flights(daemon);
 
 	for (size_t i = 0; i < flights.count; i++) {
 		const struct flight *flight = &flights.list[i];
@@ -257,11 +262,11 @@ static void echo_trace_losses(struct daemon *daemon, const struct trace_summary 
 
 static json_t *finish_trace(struct daemon *daemon)
 {
-	struct server_state state = server_state(daemon->server);
+	struct server_state state = daemon_state(daemon);
 	struct trace_summary trace;
 	json_t *event =
 		json_pack("{s:s,s:I,s:I,s:I,s:b}", "event", "done", "requests",
-			  (json_int_t)state.requests, "timeouts", (json_int_t)state.timeouts,
+			  (json_int_t)daemon->monitor.flows, "timeouts", (json_int_t)state.timeouts,
 			  "failed", (json_int_t)state.failed, "aborted", state.aborting);
 
 	tracer_retire(daemon->tracer);
@@ -281,19 +286,22 @@ static void *shut_down(void *argument)
 	struct daemon *daemon = argument;
 
 	/* Nobody could clear a rehearsed hang later. */
-	injector_clear(server_injector(daemon->server));
+	injector_clear(&daemon->monitor.injector);
 	wait_for(daemon, is_released, RELEASES_NS);
 	bool drained = drain_writeback(daemon);
-	bool detaching = detach(daemon);
+	bool detaching = false;
+	FOR_EACH_MOUNT(mount, daemon)
+		detaching |= detach(daemon, mount->place);
 
 	/* Processes that still have files open get a moment, and then errors. */
 	if (!wait_for(daemon, has_ended, GRACE_NS)) {
-		server_refuse_new(daemon->server);
+		FOR_EACH_MOUNT(mount, daemon)
+			server_refuse_new(mount->server);
 		drained = drained && drain_writeback(daemon);
 	}
 	if (!drained)
 		name_losses(daemon);
-	server_give_up(daemon->server, !drained);
+	give_up(daemon, !drained);
 	await_late_results(daemon);
 	wait_for(daemon, has_let_go, GRACE_NS);
 	list_outstanding(daemon);
@@ -323,6 +331,7 @@ void shutdown_begin(struct daemon *daemon, bool force)
 
 struct attempt {
 	struct daemon *daemon;
+	struct attachment *place; /* the one that was named; the others end with it */
 	uint64_t client;
 	unsigned files;
 	char refusal[4 * KIB];
@@ -340,12 +349,12 @@ static void name_user(const struct open_file *file, void *context)
 static void describe_users(struct attempt *attempt)
 {
 	struct daemon *daemon = attempt->daemon;
-	struct flights flights = server_flights(daemon->server);
+	struct flights flights = daemon_flights(daemon);
 	char *text = attempt->refusal;
 	const size_t size = sizeof(attempt->refusal);
 	unsigned waiting = 0;
 
-	snprintf(text, size, "%s is busy:", daemon->estate->point);
+	snprintf(text, size, "%s is busy:", attempt->place->point);
 	for (size_t i = 0; i < flights.count; i++) {
 		const struct flight *flight = &flights.list[i];
 
@@ -354,7 +363,7 @@ static void describe_users(struct attempt *attempt)
 				    op_table[flight->record.op].name, flight->record.path);
 	}
 	flights_free(&flights);
-	if (fs_each_open_file(daemon->fs, name_user, attempt) + waiting == 0)
+	if (daemon_each_open_file(daemon, name_user, attempt) + waiting == 0)
 		text_append(text, size, " it holds a working directory or another mount;");
 	text_append(text, size, " end that use, or run flowfs unmount --force");
 }
@@ -362,7 +371,7 @@ static void describe_users(struct attempt *attempt)
 static bool try_unmount(struct attempt *attempt)
 {
 	struct daemon *daemon = attempt->daemon;
-	struct estate *estate = daemon->estate;
+	struct attachment *place = attempt->place;
 
 	if (!wait_for(daemon, has_no_writeback, STUCK_NS) && is_writeback_stuck(daemon)) {
 		describe_writeback(daemon, attempt->refusal, sizeof(attempt->refusal));
@@ -371,12 +380,14 @@ static bool try_unmount(struct attempt *attempt)
 	if (daemon->stopping)
 		return true;
 
-	wait_for(daemon, is_released, RELEASES_NS);
-	int r = detach_mount(estate->point, estate->identity, estate->under_fd, false);
+	bool in_use = !wait_for(daemon, is_released, RELEASES_NS);
+	int r = in_use && daemon->plan.count > 1
+			? -EBUSY
+			: detach_mount(place->point, place->identity, place->under_fd, false);
 
 	/* A later attempt would find a bind mount of ours, and take that off. */
 	if (r == 0)
-		estate->attached = false;
+		place->attached = false;
 
 	/* If the path to the mount hangs, all we can know is whether files or requests are open. */
 	if (r == -ETIMEDOUT)
@@ -385,7 +396,7 @@ static bool try_unmount(struct attempt *attempt)
 		describe_users(attempt);
 	else if (r < 0)
 		snprintf(attempt->refusal, sizeof(attempt->refusal), "cannot unmount %s: %s",
-			 estate->point, strerror(-r));
+			 place->point, strerror(-r));
 	return r == 0;
 }
 
@@ -403,7 +414,7 @@ static void *attempt_unmount(void *argument)
 	return NULL;
 }
 
-void shutdown_if_idle(struct daemon *daemon, uint64_t client)
+void shutdown_if_idle(struct daemon *daemon, struct mount *mount, uint64_t client)
 {
 	struct attempt *attempt = calloc(1, sizeof(*attempt));
 
@@ -411,7 +422,7 @@ void shutdown_if_idle(struct daemon *daemon, uint64_t client)
 		listener_send(daemon->listener, client, event_error("the daemon is out of memory"));
 		return;
 	}
-	*attempt = (struct attempt){.daemon = daemon, .client = client};
+	*attempt = (struct attempt){.daemon = daemon, .place = mount->place, .client = client};
 	daemon->unmounting++;
 	if (thread_start(NULL, "flowfs-unmount", attempt_unmount, attempt) < 0)
 		attempt_unmount(attempt);

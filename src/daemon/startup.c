@@ -6,14 +6,13 @@
 #include <sys/resource.h>
 
 #include "base/text.h"
-#include "control/detach.h"
 #include "daemon/internal.h"
 #include "trace/sink.h"
 
 #define MAX_FD_CACHE 1024
 #define MIN_OPEN_FILES 128
 
-static void announce(struct daemon *daemon, const char *doing, const char *path)
+void startup_announce(struct daemon *daemon, const char *doing, const char *path)
 {
 	char step[PATH_MAX + 64];
 
@@ -82,62 +81,21 @@ static int choose_transport(struct daemon *daemon, struct error *error)
 	return 0;
 }
 
-/* A scheduler may have killed an earlier daemon together with its guardian. */
-static int clear_mountpoint(struct daemon *daemon, struct error *error)
+static int make_filesystems(struct daemon *daemon, unsigned fd_cache, struct error *error)
 {
-	struct mount_entry entry;
-	struct error ignored;
-
-	while (mounts_find_flowfs(daemon->plan.mountpoint, &entry, &ignored) == 0) {
-		int r = detach_if_dead(&entry, error);
-		if (r == -ESRCH)
-			continue;
-		if (r == -EALREADY)
-			listener_broadcast(daemon->listener,
-					   json_pack("{s:s,s:o}", "event", "occupied", "mount",
-						     hex_json(entry.point)));
+	FOR_EACH_MOUNT(mount, daemon) {
+		startup_announce(daemon, "opening", mount->source);
+		int r = fs_new(&mount->fs, mount->root_fd, daemon->config, &daemon->engine,
+			       daemon->log, MAX(fd_cache / daemon->plan.count, 1));
 		if (r < 0)
-			return r;
-		daemon_tell(daemon, "removed a dead flowfs mount from %s", entry.point);
+			return error_set(error, r, "cannot use '%s' as the directory: %s",
+					 mount->source, strerror(-r));
+		if (daemon->plan.count > 1)
+			fs_set_prefix(mount->fs, mount->place->point);
+		if (daemon->user_namespace)
+			fs_show_own_ids(mount->fs);
 	}
 	return 0;
-}
-
-static int open_directory(const char *role, const char *typed, char *real, struct error *error)
-{
-	int fd = realpath(typed, real) ? open(real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-
-	if (fd < 0)
-		return error_set(error, -errno, "cannot use '%s' as the %s: %s", typed, role,
-				 strerror(errno));
-	return fd;
-}
-
-static int open_store(struct daemon *daemon, unsigned fd_cache, struct error *error)
-{
-	const struct daemon_plan *plan = &daemon->plan;
-
-	announce(daemon, "opening", plan->directory);
-	int r = clear_mountpoint(daemon, error);
-	if (r < 0)
-		return r;
-
-	int root_fd = open_directory("directory", plan->directory, daemon->source, error);
-	if (root_fd < 0)
-		return root_fd;
-	daemon->root_fd = root_fd;
-	r = fs_new(&daemon->fs, root_fd, daemon->config, &daemon->engine, daemon->log, fd_cache);
-	if (r < 0)
-		return error_set(error, r, "cannot use '%s' as the directory: %s", plan->directory,
-				 strerror(-r));
-	mounts_holding(daemon->source, &daemon->backing);
-
-	announce(daemon, "opening", plan->mountpoint);
-	r = open_directory("mount point", plan->mountpoint, daemon->estate->point, error);
-	daemon->estate->under_fd = r;
-	if (r >= 0 && strcmp(daemon->estate->point, "/") == 0)
-		return error_set(error, -EINVAL, "cannot mount over /: give another mount point");
-	return MIN(r, 0);
 }
 
 static int open_log(struct daemon *daemon, struct error *error)
@@ -146,7 +104,7 @@ static int open_log(struct daemon *daemon, struct error *error)
 	if (!path)
 		return 0;
 
-	announce(daemon, "opening the log", path);
+	startup_announce(daemon, "opening the log", path);
 	int fd =
 		open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0600);
 	if (fd < 0 || fcntl(fd, F_SETFL, O_APPEND) < 0)
@@ -189,14 +147,14 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 	if (!daemon->tracer)
 		return error_set(error, -ENOMEM, "cannot start the tracer: out of memory");
 
-	announce(daemon, "creating the trace", config->trace);
+	startup_announce(daemon, "creating the trace", config->trace);
 	bool untraced = config->no_trace;
 	int r = name_trace(daemon, error);
 	daemon->plan.config->no_trace = untraced;
 	if (r < 0 || untraced)
 		return r;
 
-	AUTO_JSON json_t *header = status_describe_mount(daemon);
+	AUTO_JSON json_t *header = status_describe_mount(daemon, NULL);
 	struct trace_settings settings = recording_settings(config);
 	settings.directory_fd = AT_FDCWD;
 	settings.directory_name = cwd;
@@ -205,48 +163,99 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 	return tracer_start(daemon->tracer, &settings, error);
 }
 
-static void warn_of_bypass(struct daemon *daemon, const char *cwd)
+static void warn_of_bypass(struct daemon *daemon, const struct mount *mount)
 {
-	const char *point = daemon->estate->point;
+	const char *point = mount->place->point;
 	struct stat covered;
 
-	if (!daemon->plan.for_run && path_is_within(cwd, point))
+	if (!daemon->plan.for_run && path_is_within(daemon->cwd, point))
 		daemon_tell(
 			daemon,
 			"warning: your working directory is inside %s, and a shell that is already there bypasses the mount until it runs: cd \"$PWD\"",
 			point);
-	if (!daemon->config->allow_other && strcmp(point, daemon->source) == 0 &&
-	    fstat(daemon->estate->under_fd, &covered) == 0 && covered.st_uid != getuid())
+	if (!daemon->config->allow_other && !daemon->plan.private &&
+	    strcmp(point, mount->source) == 0 && fstat(mount->place->under_fd, &covered) == 0 &&
+	    covered.st_uid != getuid())
 		daemon_tell(
 			daemon,
-			"warning: %s is not yours, and its other users on this host are shut out while it is mounted over; another mount point (--mountpoint) avoids that",
-			point);
+			"warning: %s is not yours, and its other users on this host are shut out while it is mounted over; another mount point (--mountpoint)%s avoids that",
+			point, daemon->plan.for_run ? " or --namespace private" : "");
+}
+
+/* The kernel asks the server about each directory on the way, and no request of ours covers that.
+ */
+static void note_remote_path(struct daemon *daemon)
+{
+	FOR_EACH_MOUNT(mount, daemon) {
+		const struct mount_entry *store = &mount->backing;
+
+		if (!mount_is_remote(store) || strcmp(mount->place->point, store->point) == 0 ||
+		    !path_is_within(mount->place->point, store->point))
+			continue;
+		daemon_tell(
+			daemon,
+			"note: %s is below the root of a network filesystem (%s), so a hang on the way to it is reported but cannot be failed; naming %s gives full deadlines",
+			mount->place->point, store->type, store->point);
+		return;
+	}
+}
+
+static int attach(struct daemon *daemon, struct mount *mount, struct error *error)
+{
+	startup_announce(daemon, "mounting on", mount->place->point);
+	int r = session_mount(daemon, mount, error);
+	if (r < 0)
+		return r;
+
+	fs_set_own_device(mount->fs, mount->place->identity.device);
+	r = listener_open(daemon->listener, mount->place->identity);
+	if (r < 0)
+		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
+	return 0;
 }
 
 static int start_serving(struct daemon *daemon, struct error *error)
 {
-	announce(daemon, "mounting on", daemon->estate->point);
-	int r = session_mount(daemon, error);
-	if (r < 0)
-		return r;
-
-	fs_set_own_device(daemon->fs, daemon->estate->identity.device);
-	r = listener_open(daemon->listener, daemon->estate->identity, daemon->plan.meeting_fd);
-	if (r < 0)
-		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
+	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer) < 0)
+		return error_set(error, -ENOMEM, "cannot start the daemon: out of memory");
 	if (chdir("/") < 0)
 		return error_set(error, -errno, "cannot change to /: %s", strerror(errno));
 
-	daemon->server =
-		server_start(&(struct server_setup){daemon->config, daemon->session,
-						    &daemon->engine, daemon->tracer, daemon->log,
-						    daemon->ring ? daemon->estate->ledger : NULL,
-						    daemon->event_fd},
-			     error);
-	return daemon->server ? 0 : -EAGAIN;
+	FOR_EACH_MOUNT(mount, daemon) {
+		warn_of_bypass(daemon, mount);
+		int r = attach(daemon, mount, error);
+		if (r < 0)
+			return r;
+	}
+	FOR_EACH_MOUNT(mount, daemon) {
+		mount->server = server_start(
+			&(struct server_setup){
+				.config = daemon->config,
+				.session = mount->session,
+				.engine = &daemon->engine,
+				.monitor = &daemon->monitor,
+				.tracer = daemon->tracer,
+				.log = daemon->log,
+				.ledger = daemon->ring ? mount->place->ledger : NULL,
+				.event_fd = daemon->event_fd,
+			},
+			error);
+		if (!mount->server)
+			return -EAGAIN;
+	}
+
+	int r = daemon->plan.meeting_fd < 0
+			? 0
+			: listener_open_meeting(daemon->listener, daemon->plan.meeting_fd);
+	if (r < 0)
+		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
+	if (daemon->plan.for_run)
+		note_remote_path(daemon);
+	daemon->serving = true;
+	return 0;
 }
 
-static int check_options(const struct config *config, struct error *error)
+int startup_check_options(const struct config *config, struct error *error)
 {
 	if (config->allow_other && geteuid() != 0)
 		return error_set(
@@ -263,7 +272,7 @@ int startup_run(struct daemon *daemon, struct error *error)
 	if (!getcwd(cwd, sizeof(daemon->cwd)))
 		snprintf(cwd, sizeof(daemon->cwd), ".");
 
-	int r = check_options(daemon->config, error);
+	int r = stores_prepare_points(daemon, error);
 	if (r == 0)
 		r = open_log(daemon, error);
 	if (r == 0)
@@ -271,15 +280,18 @@ int startup_run(struct daemon *daemon, struct error *error)
 	if (r == 0)
 		r = choose_transport(daemon, error);
 	if (r == 0)
-		r = open_store(daemon, fd_cache, error);
+		r = make_filesystems(daemon, fd_cache, error);
 	if (r == 0)
 		r = start_trace(daemon, cwd, error);
 	if (r < 0)
 		return r;
 
-	warn_of_bypass(daemon, cwd);
 	r = start_serving(daemon, error);
 	if (r < 0 && !daemon->config->no_trace)
 		tracer_discard(daemon->tracer);
+
+	/* Only now, since the next daemon will make a trace of the same name. */
+	if (r == -EPERM && daemon->plan.may_move)
+		daemon_send_elsewhere(daemon, 0, error->text);
 	return r;
 }

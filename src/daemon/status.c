@@ -4,7 +4,7 @@
 
 static void add_flights(struct daemon *daemon, json_t *status)
 {
-	struct flights flights = server_flights(daemon->server);
+	struct flights flights = daemon_flights(daemon);
 	json_t *lists[] = {json_array(), json_array()};
 
 	for (size_t i = 0; i < flights.count; i++)
@@ -18,31 +18,57 @@ static void add_flights(struct daemon *daemon, json_t *status)
 
 static json_t *count_totals(struct daemon *daemon)
 {
-	struct server_state state = server_state(daemon->server);
+	struct server_state state = daemon_state(daemon);
 	json_t *totals = load_to_json(&state.answered);
+	size_t known_files = 0;
 
+	FOR_EACH_MOUNT(mount, daemon)
+		known_files += fs_count_nodes(mount->fs);
 	json_object_update_new(
 		totals,
 		json_pack("{s:I,s:I,s:i,s:I,s:I}", "timeouts", (json_int_t)state.timeouts, "failed",
 			  (json_int_t)state.failed, "workers", state.workers, "open_files",
-			  (json_int_t)fs_each_open_file(daemon->fs, NULL, NULL), "known_files",
-			  (json_int_t)fs_count_nodes(daemon->fs)));
+			  (json_int_t)daemon_each_open_file(daemon, NULL, NULL), "known_files",
+			  (json_int_t)known_files));
 	return totals;
 }
 
-json_t *status_describe_mount(const struct daemon *daemon)
+static void list_mounts(const struct daemon *daemon, json_t *description)
 {
-	return json_pack("{s:o,s:o,s:o,s:s,s:s,s:s,s:o}", "source", printable_json(daemon->source),
-			 "mount", printable_json(daemon->estate->point), "fs_type",
-			 printable_json(daemon->backing.type), "engine",
-			 engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC],
-			 "transport",
-			 transport_names[daemon->ring ? TRANSPORT_RING : TRANSPORT_DEVICE], "cache",
-			 cache_mode_names[daemon->config->cache], "settings",
-			 config_to_json(daemon->config));
+	json_t *points = json_array();
+	json_t *types = json_array();
+
+	FOR_EACH_MOUNT(mount, daemon) {
+		json_array_append_new(points, printable_json(mount->place->point));
+		json_array_append_new(types, printable_json(mount->backing.type));
+	}
+	json_object_update_new(description,
+			       json_pack("{s:o,s:o}", "mounts", points, "fs_types", types));
 }
 
-json_t *status_gather(struct daemon *daemon)
+json_t *status_describe_mount(const struct daemon *daemon, const struct mount *mount)
+{
+	/* The records of several mounts have whole paths, as if there were one on the root. */
+	bool as_root = !mount && daemon->plan.count > 1;
+
+	if (!mount)
+		mount = daemon->mounts;
+	json_t *description = json_pack(
+		"{s:o,s:o,s:o,s:s,s:s,s:s,s:s,s:o}", "source",
+		printable_json(as_root ? "/" : mount->source), "mount",
+		printable_json(as_root ? "/" : mount->place->point), "fs_type",
+		printable_json(mount->backing.type), "engine",
+		engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC], "transport",
+		transport_names[daemon->ring ? TRANSPORT_RING : TRANSPORT_DEVICE], "cache",
+		cache_mode_names[daemon->config->cache], "namespace",
+		namespace_mode_names[daemon->plan.private ? NAMESPACE_PRIVATE : NAMESPACE_HOST],
+		"settings", config_to_json(daemon->config));
+	if (daemon->plan.count > 1)
+		list_mounts(daemon, description);
+	return description;
+}
+
+json_t *status_gather(struct daemon *daemon, const struct mount *mount)
 {
 	json_t *status =
 		json_pack("{s:i,s:s,s:I,s:b}", "pid", getpid(), "host", tracer_host(daemon->tracer),
@@ -52,14 +78,14 @@ json_t *status_gather(struct daemon *daemon)
 	add_flights(daemon, status);
 	json_object_set_new(status, "totals", count_totals(daemon));
 	json_object_set_new(status, "tracing", tracer_state_to_json(daemon->tracer));
-	json_object_set_new(status, "rules", injector_to_json(server_injector(daemon->server)));
-	json_object_update_new(status, status_describe_mount(daemon));
+	json_object_set_new(status, "rules", injector_to_json(&daemon->monitor.injector));
+	json_object_update_new(status, status_describe_mount(daemon, mount));
 	return status;
 }
 
 void status_log(struct daemon *daemon)
 {
-	AUTO_JSON json_t *status = status_gather(daemon);
+	AUTO_JSON json_t *status = status_gather(daemon, daemon->mounts);
 	AUTO_FREE char *text = NULL;
 	size_t size;
 	FILE *out = open_memstream(&text, &size);

@@ -112,9 +112,8 @@ static int by_age(const void *left, const void *right)
 	       (a->record.start_ns < b->record.start_ns);
 }
 
-struct flights server_flights(struct server *server)
+static void gather(struct server *server, struct flights *flights)
 {
-	struct flights flights = {0};
 	struct worker *worker;
 	int64_t now_ns = clock_now_ns();
 
@@ -122,11 +121,18 @@ struct flights server_flights(struct server *server)
 	LIST_FOREACH(worker, &server->pool.workers, link) {
 		pthread_mutex_lock(&worker->lock);
 		if (worker->request)
-			flights_add(&flights, worker, now_ns);
+			flights_add(flights, worker, now_ns);
 		pthread_mutex_unlock(&worker->lock);
 	}
 	pthread_mutex_unlock(&server->pool.lock);
+}
 
+struct flights server_flights(struct server *const *servers, size_t count)
+{
+	struct flights flights = {0};
+
+	for (size_t i = 0; i < count; i++)
+		gather(servers[i], &flights);
 	if (flights.count > 0)
 		qsort(flights.list, flights.count, sizeof(*flights.list), by_age);
 	flights_locate(&flights);

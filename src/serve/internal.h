@@ -88,7 +88,6 @@ struct pool {
 	atomic_uint working;                        /* requests, and calls that were given up on */
 	_Atomic int64_t taken_ns;                   /* when a listener last got a message */
 	_Atomic int64_t eager_until_ns;             /* till then, a spare always listens */
-	_Atomic uint64_t flows;
 };
 
 struct reserve {
@@ -139,10 +138,7 @@ struct server {
 	size_t page_size;
 	uint64_t offered_flags; /* by the kernel, in its greeting */
 	int64_t allowed_ns[OP_COUNT];
-	struct callers *callers;
 	struct fences fences;
-	struct injector injector;
-	struct activity activity;
 	struct pool pool;
 	struct reserve reserve;
 	struct watchdog watchdog;

@@ -7,6 +7,7 @@ sources += files(
   'inject.c',
   'keeper.c',
   'ledger.c',
+  'monitor.c',
   'pool.c',
   'request.c',
   'reserve.c',

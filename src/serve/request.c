@@ -42,7 +42,7 @@ static void publish(struct request *rq)
 	struct worker *worker = rq->worker;
 	struct server *server = worker->server;
 
-	rq->record.flow = atomic_fetch_add(&server->pool.flows, 1) + 1;
+	rq->record.flow = atomic_fetch_add(&server->setup.monitor->flows, 1) + 1;
 	rq->record.pid = rq->record.tid = rq->for_opener ? 0 : (int32_t)rq->header->pid;
 	rq->allowed_ns = rq->record.wait
 				 ? config_timeout_ns(server->setup.config, rq->record.op, true)
@@ -72,7 +72,7 @@ static bool settle(struct request *rq, const struct record_result *result)
 static void identify_caller(struct request *rq)
 {
 	struct worker *worker = rq->worker;
-	struct callers *callers = worker->server->callers;
+	struct callers *callers = worker->server->setup.monitor->callers;
 
 	unsigned window = tracer_window(worker->server->setup.tracer);
 
@@ -100,9 +100,10 @@ void request_record_answer(struct request *rq, struct trace_lane *lane,
 
 	/* A trace that began while the request ran has yet to hear of its caller. */
 	if (rq->window && rq->window != tracer_window(server->setup.tracer) + 1 && rq->record.pid)
-		callers_announce(server->callers, lane, &rq->caller.process, rq->record.start_ns);
+		callers_announce(server->setup.monitor->callers, lane, &rq->caller.process,
+				 rq->record.start_ns);
 	trace_op(lane, &rq->record, result);
-	activity_add(&server->activity, &rq->record, result);
+	activity_add(&server->setup.monitor->activity, &rq->record, result);
 }
 
 static void debug_start(const struct request *rq)
@@ -180,7 +181,7 @@ static int admit(struct request *rq, const struct request_steps *steps)
 /* A delay counts as the store's time. As with a slow store, the call lands past a deadline too. */
 static long handle_with_faults(struct request *rq, const struct request_steps *steps)
 {
-	struct injector *injector = &rq->worker->server->injector;
+	struct injector *injector = &rq->worker->server->setup.monitor->injector;
 	struct fault fault;
 
 	/* Nobody would hear of a failed release, and failed writeback loses data. */
@@ -239,8 +240,8 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 
 	result.ret = admit(rq, steps);
 	if (result.ret == 0)
-		result.ret =
-			server->injector.count ? handle_with_faults(rq, steps) : steps->handle(rq);
+		result.ret = server->setup.monitor->injector.count ? handle_with_faults(rq, steps)
+								   : steps->handle(rq);
 	steps->finish(rq);
 	admission_leave(rq);
 
@@ -254,7 +255,8 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 
 	if (settle(rq, &result)) {
 		if (!rq->for_opener)
-			callers_seen(server->callers, rq->caller.tid, rq->cautious, end_ns);
+			callers_seen(server->setup.monitor->callers, rq->caller.tid, rq->cautious,
+				     end_ns);
 		steps->answer(rq, result.ret);
 		request_record_answer(rq, worker->lane, &result);
 		if (result.blocked_by && rq->cache_is_ahead)

@@ -19,14 +19,6 @@ static int start(struct server *server)
 	for (int op = 0; op < OP_COUNT; op++)
 		server->allowed_ns[op] = config_timeout_ns(setup->config, op, false);
 	fences_init(&server->fences);
-	activity_init(&server->activity);
-	injector_init(&server->injector);
-	for (unsigned i = 0; i < setup->config->inject.count; i++)
-		injector_add(&server->injector, &setup->config->inject.list[i]);
-
-	server->callers = callers_new(setup->tracer);
-	if (!server->callers)
-		return -ENOMEM;
 
 	int r = wire_attach(server);
 	if (r == 0)
@@ -53,7 +45,6 @@ struct server *server_start(const struct server_setup *setup, struct error *erro
 		if (r == 0)
 			return server;
 		free(server->pool.seats);
-		callers_free(server->callers);
 		free(server);
 	}
 	error_set(error, r, "cannot start the workers: %s (see ulimit -u and -v)", strerror(-r));
@@ -66,7 +57,6 @@ struct server_state server_state(struct server *server)
 		.ready = server->ready,
 		.disconnected = server->disconnected,
 		.aborting = server->aborting,
-		.requests = server->pool.flows,
 		.timeouts = server->timeouts,
 		.failed = server->failed,
 		.oldest_writeback_ns = server->reserve.writeback_ns,
@@ -93,16 +83,6 @@ struct server_state server_state(struct server *server)
 	return state;
 }
 
-struct injector *server_injector(struct server *server)
-{
-	return &server->injector;
-}
-
-struct activity *server_activity(struct server *server)
-{
-	return &server->activity;
-}
-
 void server_refuse_new(struct server *server)
 {
 	server->refusing = true;
@@ -127,8 +107,6 @@ bool server_free(struct server *server)
 	watchdog_stop(&server->watchdog);
 	keeper_stop(server->keeper);
 	free(server->pool.seats);
-	activity_destroy(&server->activity);
-	callers_free(server->callers);
 	free(server);
 	return true;
 }

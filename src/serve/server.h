@@ -5,9 +5,8 @@
 
 #include "backing/backing.h"
 #include "config/config.h"
-#include "serve/activity.h"
-#include "serve/inject.h"
 #include "serve/ledger.h"
+#include "serve/monitor.h"
 #include "trace/tracer.h"
 
 struct server;
@@ -17,6 +16,7 @@ struct server_setup {
 	const struct config *config;
 	struct fuse_session *session; /* mounted */
 	struct backing_engine *engine;
+	struct monitor *monitor;
 	struct tracer *tracer;
 	struct log *log;
 	struct ledger *ledger; /* null unless the ring transport is wanted */
@@ -27,7 +27,6 @@ struct server_state {
 	bool ready;        /* the kernel's greeting has been answered */
 	bool disconnected; /* the mount is gone */
 	bool aborting;     /* a deadline was missed under --on-timeout abort */
-	uint64_t requests;
 	struct load answered;
 	uint64_t timeouts;
 	uint64_t failed; /* requests that a deadline failed */
@@ -62,11 +61,8 @@ int server_probe_ring(struct error *error);
 struct server *server_start(const struct server_setup *setup, struct error *error);
 struct server_state server_state(struct server *server);
 
-struct injector *server_injector(struct server *server);
-struct activity *server_activity(struct server *server);
-
-/* What is in flight or abandoned, oldest first. Never waits on a worker's call. */
-struct flights server_flights(struct server *server);
+/* What is in flight or abandoned on COUNT servers, oldest first. Never waits on a worker's call. */
+struct flights server_flights(struct server *const *servers, size_t count);
 void flights_free(struct flights *flights);
 
 /* "/f, offset 0, size 4096, rank 3, pid 42, host n01, flow 9": a request, for messages. */

@@ -323,9 +323,9 @@ static void *watch(void *argument)
 		if (round.now_ns < watchdog->hurry_until_ns)
 			round.next_ns = MIN(round.next_ns, round.now_ns + SHORTEST_TICK_NS);
 
-		if (round.any_request || flows != server->pool.flows)
+		if (round.any_request || flows != server->setup.monitor->flows)
 			active_ns = round.now_ns;
-		flows = server->pool.flows;
+		flows = server->setup.monitor->flows;
 
 		bool idle = round.now_ns - active_ns > IDLE_AFTER_NS;
 		if (idle != was_asleep)

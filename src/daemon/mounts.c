@@ -1,0 +1,62 @@
+/* The mounts of a daemon, taken together. */
+#include "daemon/internal.h"
+
+static void add_state(struct server_state *sum, const struct server_state *one)
+{
+	sum->ready &= one->ready;
+	sum->disconnected &= one->disconnected;
+	sum->aborting |= one->aborting;
+	load_merge(&sum->answered, &one->answered);
+	sum->timeouts += one->timeouts;
+	sum->failed += one->failed;
+	sum->workers += one->workers;
+	sum->invalidations += one->invalidations;
+	sum->busy += one->busy;
+	sum->overdue += one->overdue;
+	if (one->oldest_writeback_ns &&
+	    (!sum->oldest_writeback_ns || one->oldest_writeback_ns < sum->oldest_writeback_ns))
+		sum->oldest_writeback_ns = one->oldest_writeback_ns;
+}
+
+struct server_state daemon_state(struct daemon *daemon)
+{
+	struct server_state sum = {.ready = true, .disconnected = true};
+
+	FOR_EACH_MOUNT(mount, daemon) {
+		struct server_state one = server_state(mount->server);
+
+		add_state(&sum, &one);
+	}
+	return sum;
+}
+
+struct flights daemon_flights(struct daemon *daemon)
+{
+	struct server *servers[MAX_DIRECTORIES];
+
+	FOR_EACH_MOUNT(mount, daemon)
+		servers[mount - daemon->mounts] = mount->server;
+	return server_flights(servers, daemon->plan.count);
+}
+
+size_t daemon_each_open_file(struct daemon *daemon, void (*visit)(const struct open_file *, void *),
+			     void *context)
+{
+	size_t count = 0;
+
+	FOR_EACH_MOUNT(mount, daemon)
+		count += fs_each_open_file(mount->fs, visit, context);
+	return count;
+}
+
+struct mount *daemon_find_mount(struct daemon *daemon, const json_t *message)
+{
+	const char *addressee = member_text(message, "identity");
+
+	/* Launchers name no mount, nor do the commands of older releases. */
+	FOR_EACH_MOUNT(mount, daemon)
+		if (!*addressee ||
+		    strcmp(addressee, identity_text(mount->place->identity).text) == 0)
+			return mount;
+	return NULL;
+}

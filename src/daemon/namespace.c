@@ -1,0 +1,149 @@
+#include "daemon/namespace.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "backing/creds.h"
+#include "base/proc.h"
+#include "base/util.h"
+#include "control/mounts.h"
+
+#define CAPABILITY(name) (UINT64_C(1) << (name))
+
+static int write_setting(const char *path, const char *text)
+{
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	return fd < 0 || write(fd, text, strlen(text)) < 0 ? -errno : 0;
+}
+
+static int map_to_itself(const char *path, unsigned id)
+{
+	char line[64];
+
+	snprintf(line, sizeof(line), "%u %u 1", id, id);
+	return write_setting(path, line);
+}
+
+static int create_as_user(void)
+{
+	uid_t uid = geteuid();
+	gid_t gid = getegid();
+
+	int r = (int)or_errno(unshare(CLONE_NEWUSER | CLONE_NEWNS));
+	if (r == 0)
+		r = write_setting("/proc/self/setgroups", "deny");
+	if (r == 0)
+		r = map_to_itself("/proc/self/uid_map", uid);
+	if (r == 0)
+		r = map_to_itself("/proc/self/gid_map", gid);
+
+	/* The others would override the modes of the user's own files, which root may. */
+	if (r == 0 && uid != 0)
+		r = creds_limit_capabilities(CAPABILITY(CAP_SYS_ADMIN) |
+					     CAPABILITY(CAP_SYS_PTRACE));
+	return r;
+}
+
+static int create(bool *of_user)
+{
+	*of_user = unshare(CLONE_NEWNS) < 0;
+
+	/* What the host mounts later, an automounter above all, still arrives here. */
+	int r = *of_user ? create_as_user() : 0;
+	return r < 0 ? r : (int)or_errno(mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL));
+}
+
+static int explain(int r, struct error *error)
+{
+	if (r == 0)
+		return 0;
+	return error_set(
+		error, r,
+		"user namespaces are not allowed here (%s; see the settings user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns)",
+		r == -ENOSPC ? "the limit is reached" : strerror(-r));
+}
+
+int namespace_create(bool *of_user, struct error *error)
+{
+	return explain(create(of_user), error);
+}
+
+int namespace_probe(struct error *error)
+{
+	bool of_user;
+	int status;
+
+	pid_t child = proc_fork_sharing_files();
+	if (child == 0)
+		_exit(-create(&of_user));
+	if (child < 0 || waitpid(child, &status, 0) < 0)
+		return error_set(error, -errno, "cannot try a namespace: %s", strerror(errno));
+	return explain(WIFEXITED(status) ? -WEXITSTATUS(status) : -EPERM, error);
+}
+
+static int open_namespace(pid_t daemon, const char *kind)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/%s", daemon, kind);
+	return (int)or_errno(open(path, O_RDONLY | O_CLOEXEC));
+}
+
+int namespace_enter(pid_t daemon, bool of_user)
+{
+	AUTO_CLOSE int users = open_namespace(daemon, "user");
+	AUTO_CLOSE int mounts = open_namespace(daemon, "mnt");
+
+	if (mounts < 0 || users < 0)
+		return MIN(mounts, users);
+	if (of_user && setns(users, CLONE_NEWUSER) < 0)
+		return -errno;
+	return (int)or_errno(setns(mounts, CLONE_NEWNS));
+}
+
+static bool may_mount_directly(void)
+{
+	AUTO_FREE char *status = NULL;
+
+	return proc_read(getpid(), "status", &status) > 0 &&
+	       strtoull(proc_field(status, "CapEff"), NULL, 16) & CAPABILITY(CAP_SYS_ADMIN);
+}
+
+/* fusermount3 works as root, whom a server may treat as a stranger. */
+static bool may_shut_out_root(const char *directory)
+{
+	struct mount_entry holder;
+	struct stat found;
+
+	return mounts_holding(directory, &holder) == 0 && mount_is_remote(&holder) &&
+	       stat(directory, &found) == 0 && !(found.st_mode & S_IXOTH);
+}
+
+int host_mount_obstacle(const char *real_path, struct error *why)
+{
+	char copy[PATH_MAX];
+
+	if (may_mount_directly())
+		return 0;
+	if (access(real_path, W_OK) < 0)
+		return error_set(why, -EACCES,
+				 "fusermount3 would refuse %s, which you cannot write", real_path);
+	if (may_shut_out_root(real_path))
+		return error_set(why, -EACCES, "the server may not let fusermount3 into %s",
+				 real_path);
+
+	snprintf(copy, sizeof(copy), "%s", real_path);
+	const char *parent = dirname(copy);
+	if (may_shut_out_root(parent))
+		return error_set(why, -EACCES,
+				 "the server may not let fusermount3 into %s to unmount", parent);
+	return 0;
+}
