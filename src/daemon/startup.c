@@ -242,6 +242,12 @@ static int start_serving(struct daemon *daemon, struct error *error)
 			error);
 		if (!mount->server)
 			return -EAGAIN;
+
+		int r = daemon->user_namespace ? fs_introduce_root(mount->fs, mount->place->point)
+					       : 0;
+		if (r < 0)
+			return error_set(error, r, "the mount on %s does not answer: %s",
+					 mount->place->point, strerror(-r));
 	}
 
 	int r = daemon->plan.meeting_fd < 0

@@ -15,6 +15,7 @@ struct fs {
 	struct backing_engine *engine;
 	struct log *log;
 	atomic_bool warned_of_fds;
+	atomic_bool introducing;
 	bool shows_own_ids;
 	uid_t shown_uid;
 	gid_t shown_gid;

@@ -20,11 +20,23 @@ static void on_forget(fuse_req_t fuse, fuse_ino_t node, uint64_t lookups)
 	on_forget_many(fuse, 1, &(struct fuse_forget_data){node, lookups});
 }
 
+static void on_any_getattr(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
+{
+	const struct fs *fs = fuse_req_userdata(fuse);
+	const struct stat root = {
+		.st_mode = S_IFDIR | S_IRWXU, .st_uid = fs->shown_uid, .st_gid = fs->shown_gid};
+
+	if (fs->introducing)
+		fuse_reply_attr(fuse, &root, 0);
+	else
+		on_getattr(fuse, node, file);
+}
+
 const struct fuse_lowlevel_ops fs_operations = {
 	.lookup = on_lookup,
 	.forget = on_forget,
 	.forget_multi = on_forget_many,
-	.getattr = on_getattr,
+	.getattr = on_any_getattr,
 	.setattr = on_setattr,
 	.readlink = on_readlink,
 	.mknod = on_mknod,
@@ -112,6 +124,16 @@ void fs_show_own_ids(struct fs *fs)
 	fs->shown_uid = getuid();
 	fs->shown_gid = getgid();
 	fs->shows_own_ids = true;
+}
+
+int fs_introduce_root(struct fs *fs, const char *mountpoint)
+{
+	struct stat ignored;
+
+	fs->introducing = true;
+	int r = (int)or_errno(stat(mountpoint, &ignored));
+	fs->introducing = false;
+	return r;
 }
 
 void fs_set_own_device(struct fs *fs, dev_t device)

@@ -26,6 +26,10 @@ void fs_set_prefix(struct fs *fs, const char *prefix);
  */
 void fs_show_own_ids(struct fs *fs);
 
+/* The kernel takes the root for uid 0's until it asks. Has it ask, unrecorded, before any caller.
+ */
+int fs_introduce_root(struct fs *fs, const char *mountpoint);
+
 /* Tells it the device number of its own mount, which it must never enter. */
 void fs_set_own_device(struct fs *fs, dev_t device);
 
