@@ -1,5 +1,6 @@
 /* Tells the kernel what a handler has left in its call. */
 #include "fs/call.h"
+#include "fs/ioctl.h"
 
 #define CACHE_SECONDS 1.0 /* for names and attributes, in the modes that cache */
 
@@ -87,10 +88,13 @@ static void answer_with_value(struct call *call, long result)
 	}
 }
 
-static int error_for_kernel(long result)
+static int error_for_kernel(enum op op, long result)
 {
-	/* The kernel takes ENOSYS to hold for the whole mount, and would then fake some calls. */
-	if (result == -ENOSYS)
+	/*
+	 * The kernel takes ENOSYS to hold for the whole mount, and would then fake some calls. Not
+	 * so for locks, where it is how Lustre says that it has none, and all that HDF5 forgives.
+	 */
+	if (result == -ENOSYS && op_table[op].category != CATEGORY_LOCK)
 		return EOPNOTSUPP;
 
 	/* NFS leaks kernel-internal numbers, and an answer with one of those is thrown away. */
@@ -99,8 +103,12 @@ static int error_for_kernel(long result)
 
 void call_answer(struct call *call, long result)
 {
+	enum op op = call->rq.record.op;
+
+	if (op == OP_IOCTL)
+		result = ioctl_deliver(call, result);
 	if (result < 0)
-		fuse_reply_err(call->fuse, error_for_kernel(result));
+		fuse_reply_err(call->fuse, error_for_kernel(op, result));
 	else if (call->entry || call->opened)
 		answer_with_file(call);
 	else

@@ -63,6 +63,7 @@ struct call {
 	/* Results. */
 	struct node *entry; /* with a lookup count, which is the kernel's once it is told */
 	struct handle *opened;
+	bool made_empty; /* the entry is a file that this very call has created */
 	bool keep_cache;
 	bool uncached; /* the handle must bypass the page cache, whatever the mode */
 	struct lock_owner *locker;

@@ -36,8 +36,8 @@ int entry_adopt(struct call *call, const struct operand *place, int fd, enum ent
 	struct nodes *nodes = &call->fs->nodes;
 	struct identity identity;
 
-	int r = volumes_identify(&call->fs->volumes, call->rq.backing, fd, &identity,
-				 &call->attributes);
+	int r = (call->made_empty ? volumes_recognize : volumes_identify)(
+		&call->fs->volumes, call->rq.backing, fd, &identity, &call->attributes);
 	if (r < 0)
 		return r;
 

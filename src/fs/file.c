@@ -4,21 +4,47 @@
 #include "fs/handlers.h"
 #include "fs/lock.h"
 #include "fs/pin.h"
+#include "fs/stores.h"
 
 #define OPEN_FOR_EXEC 0x20 /* the kernel's __FMODE_EXEC */
 #define FORWARDED_FLAGS                                                                            \
 	(O_ACCMODE | O_APPEND | O_DIRECT | O_DSYNC | O_SYNC | O_NOATIME | O_NONBLOCK | O_TRUNC)
+
+static bool is_on_lustre(const struct call *call)
+{
+	return volumes_type(&call->fs->volumes, call->at.node) == LUSTRE_TYPE;
+}
+
+static long create(struct call *call, int dir, int flags)
+{
+	struct backing *backing = call->rq.backing;
+	mode_t mode = call_creation_mode(call);
+	bool exclusive = call->rq.record.flags & O_EXCL;
+
+	/* The kernel has just found no such name. To be sure of that spares asking for the size. */
+	flags |= O_CREAT | O_NOFOLLOW | O_NOCTTY;
+	if (exclusive || is_on_lustre(call)) {
+		long fd = backing_openat(backing, dir, call->at.name, flags | O_EXCL, mode);
+
+		call->made_empty = fd >= 0;
+		if (exclusive || fd != -EEXIST)
+			return fd;
+	}
+	return backing_openat(backing, dir, call->at.name, flags, mode);
+}
 
 static long open_with(struct call *call, int fd, int flags)
 {
 	struct backing *backing = call->rq.backing;
 	int exclusive = (int)call->rq.record.flags & O_EXCL;
 
+	/* The kernel keeps O_NOCTTY from us. O_ASYNC has no other use in opening a file. */
+	if (call->rq.record.flags & O_ASYNC && is_on_lustre(call))
+		flags |= LUSTRE_DELAY_LAYOUT;
+
 	switch (call->rq.record.op) {
 	case OP_CREATE:
-		return backing_openat(backing, fd, call->at.name,
-				      flags | O_CREAT | O_NOFOLLOW | O_NOCTTY | exclusive,
-				      call_creation_mode(call));
+		return create(call, fd, flags);
 	case OP_TMPFILE:
 		return backing_openat(backing, fd, ".", flags | O_TMPFILE | exclusive,
 				      call_creation_mode(call));

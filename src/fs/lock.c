@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "fs/handlers.h"
+#include "fs/stores.h"
 
 #define RELEASE_LAG_NS (50 * NS_PER_MS)
 
@@ -165,10 +166,24 @@ static long handle_lock(struct call *call)
 	return r;
 }
 
+/* There is nothing to give up, but a Lustre without locks refuses even that. */
+static long unlock_nothing(struct call *call)
+{
+	struct flock any = {.l_type = F_RDLCK};
+
+	if (volumes_type(&call->fs->volumes, call->at.node) != LUSTRE_TYPE)
+		return 0;
+
+	long r = BACKING_SYSCALL(call->rq.backing, fcntl(call->at.handle->fd, F_OFD_GETLK, &any));
+	return r == -ENOSYS ? r : 0;
+}
+
 static long handle_unlock(struct call *call)
 {
 	call->locker = locks_find_owner(call);
-	return call->locker ? locks_drop(call, call->locker, span_of(&call->lock)) : 0;
+	if (!call->locker)
+		return unlock_nothing(call);
+	return locks_drop(call, call->locker, span_of(&call->lock));
 }
 
 void locks_confirm(struct call *call, long result)

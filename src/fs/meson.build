@@ -14,6 +14,7 @@ sources += files(
   'holding.c',
   'ioctl.c',
   'lock.c',
+  'mirror.c',
   'names.c',
   'nodes.c',
   'owners.c',

@@ -3,6 +3,7 @@
 
 #include "base/proc.h"
 #include "fs/lock.h"
+#include "fs/stores.h"
 
 #define MAX_SUSPECTS 256
 
@@ -59,15 +60,33 @@ static int open_for_locks(struct call *call)
 	int fd = call->at.handle->fd;
 	const int modes[] = {O_RDWR, fcntl(fd, F_GETFL) & (O_ACCMODE | O_APPEND)};
 
+	/* Opening it for writing must not give a layout to a file that has none yet. */
+	bool on_lustre = volumes_type(&call->fs->volumes, call->at.node) == LUSTRE_TYPE;
+	int flags = O_CLOEXEC | (on_lustre ? LUSTRE_DELAY_LAYOUT : 0);
+
 	for (size_t i = 0; i < COUNT_OF(modes); i++) {
 		long own = BACKING_ASIDE(call->rq.backing,
-					 open(proc_fd_path(fd).text, modes[i] | O_CLOEXEC));
+					 open(proc_fd_path(fd).text, modes[i] | flags));
 		if (own >= 0)
 			return (int)own;
 	}
 
 	/* The file's mode has shut us out since it was opened. */
 	return (int)or_errno(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+}
+
+/* BeeGFS's servers know the owner of a record lock by its pid, which is always the daemon's. */
+static void warn_of_one_owner(const struct call *call)
+{
+	struct volumes *volumes = &call->fs->volumes;
+	const char *path = call->rq.record.path;
+
+	if (volumes_type(volumes, call->at.node) == BEEGFS_TYPE &&
+	    !atomic_exchange(&volumes->warned_of_locks, true))
+		log_message(
+			call->fs->log,
+			"fcntl locks on BeeGFS, as on %s, are only safe within this node, even with tuneUseGlobalFileLocks: for other nodes, any process's close or unlock here can end them",
+			path ? path : "?");
 }
 
 static struct lock_owner *new_owner(struct call *call)
@@ -79,6 +98,8 @@ static struct lock_owner *new_owner(struct call *call)
 		free(owner);
 		return NULL;
 	}
+	if (!of_flock)
+		warn_of_one_owner(call);
 	*owner = (struct lock_owner){
 		.id = call->lock_owner,
 		.of_flock = of_flock,

@@ -77,7 +77,7 @@ static int open_step(struct call *call, const struct step *step)
 
 	struct identity identity;
 	struct stat attributes;
-	int r = volumes_identify(&call->fs->volumes, backing, fd, &identity, &attributes);
+	int r = volumes_recognize(&call->fs->volumes, backing, fd, &identity, &attributes);
 	if (r < 0)
 		return r;
 	return identity_equal(&identity, &step->node->identity) ? take_fd(&fd) : -ESTALE;

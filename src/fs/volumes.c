@@ -5,6 +5,8 @@
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
+#include "fs/stores.h"
+
 #define VOLUME_SHIFT 51 /* MAX_VOLUMES fits above it, below the sign bit */
 
 uint64_t volumes_inode(const struct volumes *volumes, unsigned volume, uint64_t inode)
@@ -50,13 +52,18 @@ static int add(struct volumes *volumes, struct backing *backing, int fd, struct 
 	struct statfs about = {0};
 
 	BACKING_ASIDE(backing, fstatfs(fd, &about));
+	volume->type = (uint32_t)about.f_type;
 	volume->local = about.f_type == EXT4_SUPER_MAGIC || about.f_type == XFS_SUPER_MAGIC ||
 			about.f_type == BTRFS_SUPER_MAGIC || about.f_type == TMPFS_MAGIC ||
 			about.f_type == F2FS_SUPER_MAGIC || about.f_type == OVERLAYFS_SUPER_MAGIC;
 
-	/* FUSE's change when the kernel forgets a file, and overlayfs's when it is copied up. */
-	volume->stable_handles =
-		about.f_type != FUSE_SUPER_MAGIC && about.f_type != OVERLAYFS_SUPER_MAGIC;
+	/*
+	 * FUSE's change when the kernel forgets a file, overlayfs's when it is copied up, and
+	 * BeeGFS's when it moves to another directory.
+	 */
+	volume->stable_handles = about.f_type != FUSE_SUPER_MAGIC &&
+				 about.f_type != OVERLAYFS_SUPER_MAGIC &&
+				 about.f_type != BEEGFS_TYPE;
 
 	pthread_mutex_lock(&volumes->lock);
 	int index = find(volumes, volume, false);
@@ -93,8 +100,8 @@ static long read_attributes(struct backing *backing, int fd, int flags, struct s
 					    STATX_BASIC_STATS | STATX_MNT_ID, attributes));
 }
 
-int volumes_identify(struct volumes *volumes, struct backing *backing, int fd,
-		     struct identity *identity, struct stat *attributes)
+static int identify(struct volumes *volumes, struct backing *backing, int fd, bool needs_size,
+		    struct identity *identity, struct stat *attributes)
 {
 	/* From the kernel's cache at first, or our own mount would send the question back to us. */
 	struct statx found;
@@ -115,7 +122,10 @@ int volumes_identify(struct volumes *volumes, struct backing *backing, int fd,
 	if (index < 0)
 		return index;
 
-	r = volumes->list[index].local ? 0 : read_attributes(backing, fd, 0, &found);
+	/* Lustre keeps size and times on the object servers, and has the rest from the open. */
+	bool known = volumes->list[index].local ||
+		     (!needs_size && volumes->list[index].type == LUSTRE_TYPE);
+	r = known ? 0 : read_attributes(backing, fd, 0, &found);
 	if (r < 0)
 		return (int)r;
 
@@ -127,4 +137,16 @@ int volumes_identify(struct volumes *volumes, struct backing *backing, int fd,
 	};
 	volumes_convert(volumes, index, &found, attributes);
 	return 0;
+}
+
+int volumes_identify(struct volumes *volumes, struct backing *backing, int fd,
+		     struct identity *identity, struct stat *attributes)
+{
+	return identify(volumes, backing, fd, true, identity, attributes);
+}
+
+int volumes_recognize(struct volumes *volumes, struct backing *backing, int fd,
+		      struct identity *identity, struct stat *attributes)
+{
+	return identify(volumes, backing, fd, false, identity, attributes);
 }
