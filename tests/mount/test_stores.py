@@ -25,7 +25,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 def imitation(private):
     system.require("gcc")
     library = private / "imitation.so"
-    system.run("gcc", "-shared", "-fPIC", "-o", library,
+    system.run("gcc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library,
                Path(__file__).parent / "harness" / "imitation.c")
     return library
 

@@ -6,7 +6,7 @@
  * the file $IMITATED_DIR.trips. An ioctl waits for as long as $IMITATED_DIR.hung exists, having
  * made $IMITATED_DIR.waiting.
  */
-#define _GNU_SOURCE
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's are reserved
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -67,11 +67,13 @@ static struct path path_of(int fd)
 static bool is_on(int fd, const char *store)
 {
 	const char *top = getenv("IMITATED_DIR");
+	const char *imitated = getenv("IMITATED_STORE");
+	if (!top || !imitated || strcmp(imitated, store) != 0)
+		return false;
+
 	struct path path = path_of(fd);
 	size_t length = strlen(top);
-
-	return strcmp(getenv("IMITATED_STORE"), store) == 0 &&
-	       strncmp(path.text, top, length) == 0 && strchr("/", path.text[length]);
+	return strncmp(path.text, top, length) == 0 && strchr("/", path.text[length]);
 }
 
 /* Whether the file of that suffix is there, or with O_CREAT, adds a byte to it. */
@@ -284,3 +286,4 @@ int ioctl(int fd, unsigned long command, ...)
 		return 0;
 	}
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
