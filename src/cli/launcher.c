@@ -8,6 +8,7 @@
 #include "control/meeting.h"
 #include "daemon/namespace.h"
 
+#define STEP_NS (100 * NS_PER_MS)
 #define MEETING_TRIES 300
 #define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
 
@@ -109,11 +110,22 @@ static void await_hangup(struct launcher *launcher)
 		launcher_wait(launcher, until_ns);
 }
 
+static bool is_undecided(const struct launcher *launcher, int64_t until_ns)
+{
+	return !launcher->ready && !launcher->refused && !launcher->signals.endings &&
+	       clock_now_ns() - launcher->suspended_ns < until_ns;
+}
+
+/* A step that ends far too late was suspended, and that time does not count. */
 static void await_answer(struct launcher *launcher, int64_t until_ns)
 {
-	while (!launcher->ready && !launcher->refused && !launcher->gone &&
-	       !launcher->signals.endings && clock_now_ns() < until_ns)
-		launcher_wait(launcher, until_ns);
+	while (!launcher->gone && is_undecided(launcher, until_ns)) {
+		int64_t due_ns = clock_now_ns() + STEP_NS;
+
+		launcher_wait(launcher, due_ns);
+		if (clock_now_ns() - due_ns > 2 * STEP_NS)
+			launcher->suspended_ns += clock_now_ns() - due_ns;
+	}
 }
 
 static void join(struct launcher *launcher, const struct daemon_plan *plan, int64_t until_ns)
@@ -147,8 +159,7 @@ static int meet(struct launcher *launcher, struct daemon_plan *plan, int64_t unt
 {
 	unsigned refusals = 0;
 
-	while (!launcher->ready && !launcher->refused && !launcher->signals.endings &&
-	       clock_now_ns() < until_ns) {
+	while (is_undecided(launcher, until_ns)) {
 		struct place place;
 		bool first = false;
 		bool private = plan->private;

@@ -15,6 +15,7 @@ struct launcher {
 	struct signals signals;
 
 	int meeting_fd; /* held while the mount is being made, so that neighbours go on waiting */
+	int64_t suspended_ns;
 	bool started_daemon;
 	bool may_join;
 

@@ -53,6 +53,21 @@ int channel_dial(const char *name, uid_t owner)
 }
 
 /*
+ * A daemon in a user namespace can tell only its owner from everybody else, so root calls as the
+ * owner. A daemon of nobody also needs to be able to signal the caller: see listener.c.
+ */
+static int dial_daemon(const char *name, const struct mount_entry *entry)
+{
+	bool disguised =
+		entry->viewer && geteuid() == 0 && entry->owner != 0 && seteuid(entry->owner) == 0;
+	int fd = channel_dial(name, entry->owner);
+
+	if (disguised && setresuid(-1, 0, entry->owner == OVERFLOW_UID ? entry->owner : 0) < 0)
+		abort();
+	return fd;
+}
+
+/*
  * Only a mount without a serial can have two candidates (-ENOTUNIQ): its own daemon, and one that
  * had the device number before and is still ending.
  */
@@ -80,7 +95,7 @@ static int find_daemon(const struct mount_entry *entry)
 		if (strcmp(name, reached) == 0)
 			continue;
 
-		AUTO_CLOSE int candidate = channel_dial(name + 2, entry->owner);
+		AUTO_CLOSE int candidate = dial_daemon(name + 2, entry);
 		if (candidate >= 0 && fd >= 0) {
 			failure = -ENOTUNIQ;
 			break;

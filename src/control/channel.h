@@ -24,6 +24,8 @@ struct channel {
 	struct identity_text addressee; /* added to each message, unless empty */
 };
 
+#define OVERFLOW_UID 65534 /* how a user namespace shows a user that it does not map */
+
 #define CHANNEL_NONE ((struct channel){.fd = -1})
 #define AUTO_CHANNEL CLEANUP(channel_close)
 

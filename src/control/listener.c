@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
@@ -302,6 +303,14 @@ static void make_room(struct listener *listener)
 		finish(listener, quietest, "too many connections");
 }
 
+/* If we are nobody in a user namespace, every stranger has our uid, but we cannot signal one. */
+static bool is_allowed(const struct ucred *peer)
+{
+	if (peer->uid != getuid())
+		return peer->uid == 0;
+	return peer->uid != OVERFLOW_UID || (peer->pid > 0 && kill(peer->pid, 0) == 0);
+}
+
 /* Returns whether anybody was at the door. */
 static bool admit(struct listener *listener, int door)
 {
@@ -313,8 +322,7 @@ static bool admit(struct listener *listener, int door)
 
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
-	    (peer.uid != 0 && peer.uid != getuid())) {
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 || !is_allowed(&peer)) {
 		struct channel stranger = {.fd = fd};
 
 		channel_send(

@@ -167,7 +167,7 @@ def test_an_ordinary_user_is_freed_from_a_hung_store(user_flowfs, freezable):
 
 
 def test_a_refused_mount_names_the_way_out(user_flowfs, store):
-    run = user_flowfs.run(store, ["true"], status=125)
+    run = user_flowfs.run(store, ["true"], "--namespace", "host", status=125)
     assert str(store) in run.stderr and "--mountpoint" in run.stderr
     assert not run.trace_path.exists()
 

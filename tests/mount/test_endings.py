@@ -43,8 +43,8 @@ def start(flowfs, how, directory, code, *options):
     m = Mount(flowfs, directory, directory, box.name("trace.jsonl"), box.name("log"))
     options = [*SLOW, *options, "--trace", m.trace_path, "--log", m.log_path, directory]
     if how == "run":
-        front = box.spawn(*flowfs.command, "run", *options, "--", *system.python(code, m / "f"),
-                          start_new_session=True)
+        front = box.spawn(*flowfs.command, "run", "--kill-after", "1.5s", *options, "--",
+                          *system.python(code, m / "f"), start_new_session=True)
         faults.read_until(front.stdout, "ready\n")
         return m, front, front
     front = box.spawn(*flowfs.command, "mount", "-f", *options)
@@ -100,7 +100,8 @@ def test_ctrl_c_ends_a_run_whose_trace_and_log_hang_too(anyone, sandbox, hanging
         sandbox.defer(os.close, fd)
     run = anyone.through("setsid", "--ctty").start(
         hanging.path, system.python(WRITER, hanging.path / "f"), *SLOW,
-        "--trace", hanging.path / "trace", "--log", hanging.path / "log", stdin=terminal)
+        "--kill-after", "1.5s", "--trace", hanging.path / "trace",
+        "--log", hanging.path / "log", stdin=terminal)
     faults.read_until(run.process.stdout, "ready\n")
     hanging.hang()
     os.write(keyboard, b"\n")
@@ -304,7 +305,7 @@ def test_mounting_over_a_hung_store_fails_by_the_deadline(anyone, stoppable, com
 def test_a_signal_ends_the_wait_for_a_hung_store(flowfs, stoppable):
     with stoppable.hung():
         run = flowfs.start(stoppable.path, ["true"])
-        system.wait_until(lambda: "flowfs-guardian" in system.namespace_processes().values(),
+        system.wait_until(lambda: list(system.namespace_processes().values()).count("flowfs") > 1,
                           "the daemon")
         with within(ENDING):
             run.process.send_signal(signal.SIGINT)
