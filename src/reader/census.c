@@ -17,12 +17,18 @@ struct host {
 	bool has_ranks;
 };
 
+struct mount {
+	uint64_t host; /* as in a caller */
+	bool has_ranks;
+	int32_t whole_size; /* of the largest launch that used it and lacks no rank */
+};
+
 struct census {
 	const struct outline *outline;
 	const json_t *ahead_us;
 	struct warnings *warnings;
 	struct intern hosts;
-	size_t idle_hosts;
+	struct intern mounts;
 	bool is_whole;
 	bool is_one_run;
 };
@@ -33,6 +39,9 @@ struct launch {
 	size_t count;
 	int64_t ranks;
 	int64_t most_on_a_host;
+	size_t hosts;
+	size_t mounts;
+	size_t idle_hosts; /* others, with a mount that no rank used */
 };
 
 static int count_hosts(struct census *census)
@@ -41,9 +50,13 @@ static int count_hosts(struct census *census)
 		const struct outline_trace *trace = intern_at(&census->outline->traces, i);
 		struct host *host = intern_get(&census->hosts, trace->host, strlen(trace->host));
 		int64_t ahead_us = member_integer(census->ahead_us, trace->host);
+		uint64_t key[] = {trace->mount, hash_bytes(0, trace->host, strlen(trace->host))};
+		struct mount *mount = intern_get(&census->mounts, key, sizeof(key));
 
-		if (!host)
+		if (!host || !mount)
 			return -ENOMEM;
+		mount->host = key[1];
+		mount->has_ranks |= trace->has_ranks;
 		host->name = trace->host;
 		host->has_ranks |= trace->has_ranks;
 		if (trace->start_us)
@@ -53,8 +66,6 @@ static int count_hosts(struct census *census)
 			host->end_us = MAX(host->end_us, trace->end_us - ahead_us);
 		census->is_whole &= trace->is_whole;
 	}
-	for (size_t i = 0; i < census->hosts.count; i++)
-		census->idle_hosts += !((struct host *)intern_at(&census->hosts, i))->has_ranks;
 	return 0;
 }
 
@@ -97,13 +108,24 @@ static int check_jobs(struct census *census)
 	return 0;
 }
 
+static struct mount *mount_of(struct census *census, const struct outline_caller *caller)
+{
+	uint64_t key[] = {caller->mount, caller->host};
+
+	return intern_find(&census->mounts, key, sizeof(key));
+}
+
 static int count_ranks(struct census *census, struct launch *launch)
 {
 	CLEANUP(intern_free) struct intern hosts = INTERN_OF(int64_t);
+	CLEANUP(intern_free) struct intern mounts = INTERN_OF(bool);
 
 	for (size_t i = 0; i < launch->count; i++) {
 		const struct outline_caller *caller = &launch->callers[i];
+		uint64_t key[] = {caller->mount, caller->host};
 
+		if (!intern_get(&mounts, key, sizeof(key)))
+			return -ENOMEM;
 		if (i > 0 && caller->rank == caller[-1].rank) {
 			census->is_one_run &= caller->host == caller[-1].host;
 			continue;
@@ -116,7 +138,42 @@ static int count_ranks(struct census *census, struct launch *launch)
 		launch->most_on_a_host = MAX(launch->most_on_a_host, *ranks);
 		launch->ranks++;
 	}
+	launch->hosts = hosts.count;
+	launch->mounts = mounts.count;
+
+	/* Each step has its own mounts, so a host may be idle in one step and busy in the next. */
+	for (size_t i = 0; i < census->mounts.count; i++) {
+		const struct mount *mount = intern_at(&census->mounts, i);
+
+		if (!mount->has_ranks && !intern_get(&hosts, &mount->host, sizeof(mount->host)))
+			return -ENOMEM;
+	}
+	launch->idle_hosts = hosts.count - launch->hosts;
 	return 0;
+}
+
+/* As with torchrun under srun: one process on each host starts the ranks that do the work. */
+static bool starts_whole_launch(struct census *census, const struct launch *launch)
+{
+	for (size_t i = 0; i < launch->count; i++) {
+		const struct mount *mount = mount_of(census, &launch->callers[i]);
+
+		if (!mount || mount->whole_size <= launch->callers->world_size)
+			return false;
+	}
+	return launch->most_on_a_host == 1;
+}
+
+static void note_whole_launch(struct census *census, const struct launch *launch)
+{
+	int32_t world_size = launch->callers->world_size;
+
+	for (size_t i = 0; launch->ranks == world_size && i < launch->count; i++) {
+		struct mount *mount = mount_of(census, &launch->callers[i]);
+
+		if (mount)
+			mount->whole_size = MAX(mount->whole_size, world_size);
+	}
 }
 
 /* As with collective buffering: the first rank of each host does the I/O of the others. */
@@ -162,10 +219,11 @@ static void check_launch(struct census *census, const struct launch *launch)
 {
 	const struct outline_caller *first = launch->callers;
 	int64_t missing = first->world_size - launch->ranks;
-	int64_t idle = (int64_t)census->idle_hosts;
+	int64_t idle = (int64_t)launch->idle_hosts;
 	char list[512] = "";
 
-	if (missing <= 0 || !census->is_whole || has_only_leaders(launch))
+	if (missing <= 0 || !census->is_whole || has_only_leaders(launch) ||
+	    starts_whole_launch(census, launch))
 		return;
 	/* The ranks of a host whose trace has none are idle, and not lost. */
 	if (idle && (launch->ranks == 1 || missing <= idle * launch->most_on_a_host))
@@ -179,9 +237,10 @@ static void check_launch(struct census *census, const struct launch *launch)
 			       : "either a trace is missing, or not every rank used the mount");
 }
 
+/* The largest of a job comes first. */
 static int by_launch(const struct outline_caller *a, const struct outline_caller *b)
 {
-	return strcmp(a->job, b->job) ?: a->world_size - b->world_size;
+	return strcmp(a->job, b->job) ?: b->world_size - a->world_size;
 }
 
 static int by_launch_and_rank(const void *left, const void *right)
@@ -196,9 +255,17 @@ static int check_ranks(struct census *census)
 	const struct intern *all = &census->outline->callers;
 	AUTO_FREE struct outline_caller *callers = calloc(all->count + 1, sizeof(*callers));
 	size_t count = 0;
+	size_t hosts = 0;
+	size_t mounts = 0;
+	bool one_is_in_every_mount = false;
+	bool all_are_on_every_host = true;
 
 	if (!callers)
 		return -ENOMEM;
+	for (size_t i = 0; i < census->hosts.count; i++)
+		hosts += ((struct host *)intern_at(&census->hosts, i))->has_ranks;
+	for (size_t i = 0; i < census->mounts.count; i++)
+		mounts += ((struct mount *)intern_at(&census->mounts, i))->has_ranks;
 	for (size_t i = 0; i < all->count; i++) {
 		const struct outline_caller *caller = intern_at(all, i);
 
@@ -214,7 +281,12 @@ static int check_ranks(struct census *census)
 		if (count_ranks(census, &launch) < 0)
 			return -ENOMEM;
 		check_launch(census, &launch);
+		note_whole_launch(census, &launch);
+		one_is_in_every_mount |= launch.mounts == mounts;
+		all_are_on_every_host &= launch.hosts == hosts;
 	}
+	/* Steps on different hosts start and end when they like. */
+	census->is_one_run &= one_is_in_every_mount || all_are_on_every_host;
 	return 0;
 }
 
@@ -270,6 +342,7 @@ int census_take(const struct outline *outline, const json_t *ahead_us, struct wa
 		.ahead_us = ahead_us,
 		.warnings = warnings,
 		.hosts = INTERN_OF(struct host),
+		.mounts = INTERN_OF(struct mount),
 		.is_whole = true,
 		.is_one_run = true,
 	};
@@ -278,5 +351,6 @@ int census_take(const struct outline *outline, const json_t *ahead_us, struct wa
 	if (r == 0 && census.is_whole && census.is_one_run)
 		r = check_clocks(&census);
 	intern_free(&census.hosts);
+	intern_free(&census.mounts);
 	return r;
 }

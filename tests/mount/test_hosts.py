@@ -80,7 +80,11 @@ def test_every_command_warns(cluster, traces, text):
     [node(0, [0]), node(1, [4]), node(2, [8])],
     [node(0, [1, 2], on_demand=True)],
     [node(0, [1, 2], settings_rotate="1MiB")],
-], ids=["whole", "late-and-slow", "one-writer", "leaders", "window", "piece"])
+    [node(0, [0], 4), node(1, []), *(node(i, world=8, ahead_us=10**7) for i in (0, 1))],
+    [node(0, [0], 1), node(1, [0, 1], 2, ahead_us=10**7)],
+    [node(0, world=8)[:-1] + node(0, [0], 2, writes=0)[1:2] + node(0)[-1:], node(1, world=8)],
+], ids=["whole", "late-and-slow", "one-writer", "leaders", "window", "piece",
+        "idle-in-one-step", "steps-in-turn", "torchrun-under-srun"])
 def test_no_false_alarm(cluster, traces):
     cluster.write(*traces)
     for filters in (), ("--rank", "1"), ("--host", "n0"), ("--from", "1ms"):
