@@ -1,21 +1,67 @@
 #include "base/launch.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/proc.h"
 #include "base/util.h"
 
-/* Slurm's come last, because the ranks of an mpirun inside a Slurm job all inherit them. */
-static const char *const rank_variables[] = {
-	"OMPI_COMM_WORLD_RANK", "PMIX_RANK",    "PMI_RANK", "PALS_RANKID",
-	"FLUX_TASK_RANK",       "SLURM_PROCID", NULL,
+#define MOST_ANCESTORS 32
+#define SIGHTINGS 1024
+#define PF_FORKNOEXEC 0x40
+#define NO_LAUNCHER (-1)
+
+struct launcher {
+	const char *rank;
+	const char *size;
+	const char *proof; /* a variable without which RANK is somebody else's */
+	bool borrows_size; /* it is an interface, whose size the real launcher may give */
 };
 
-static const char *const size_variables[] = {
-	"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "FLUX_JOB_SIZE", "SLURM_STEP_NUM_TASKS", NULL,
+/*
+ * Of nested launchers the innermost counts. This order decides where ancestry does not tell:
+ * Slurm is late because the ranks of an mpirun or torchrun inside a Slurm job inherit its
+ * variables.
+ */
+static const struct launcher launchers[] = {
+	{"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", false},
+	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", NULL, true},
+	{"PMIX_RANK", NULL, NULL, true},
+	{"PMI_RANK", "PMI_SIZE", NULL, true},
+	{"PMI_ID", "PMI_SIZE", NULL, false},
+	{"PALS_RANKID", NULL, NULL, true},
+	{"FLUX_TASK_RANK", "FLUX_JOB_SIZE", NULL, false},
+	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", NULL, false},
+	{"RANK", "WORLD_SIZE", "WORLD_SIZE", false},
 };
+
+/* The children of these have ranks of their own, so a child that lost its own takes none. */
+static const char *const launcher_names[] = {
+	"torchrun", "pt_elastic", "hydra_pmi_proxy", "orted",          "prted",
+	"orterun",  "prterun",    "mpirun",          "mpirun.openmpi", "mpiexec",
+};
+
+struct place {
+	int32_t rank;
+	int32_t size;
+};
+
+/* What is known of one program that a process ran. */
+struct sighting {
+	struct launch_stamp stamp;
+	pid_t pid;
+	int launcher;
+	struct place places[COUNT_OF(launchers)];
+	char job[sizeof(((struct record_process *)0)->job)];
+	char step[sizeof(((struct record_process *)0)->step)];
+};
+
+/* Direct-mapped. It outlasts a process's environment, and spares children the walk upwards. */
+static struct sighting sightings[SIGHTINGS];
+static pthread_mutex_t sightings_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *const job_variables[] = {
 	"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "PMIX_NAMESPACE", NULL,
@@ -45,21 +91,163 @@ static int32_t parse_count(const char *text, int32_t otherwise)
 	return !*end && number >= 0 && number <= INT32_MAX ? (int32_t)number : otherwise;
 }
 
-void launch_describe(pid_t pid, struct record_process *process)
+static int32_t count_in(const char *environment, size_t size, const char *name, int32_t otherwise)
+{
+	const char *const names[] = {name, NULL};
+
+	return parse_count(first_value(environment, size, names), otherwise);
+}
+
+static struct place read_place(const char *environment, size_t size,
+			       const struct launcher *launcher)
+{
+	const char *const proof[] = {launcher->proof, NULL};
+	struct place place = {count_in(environment, size, launcher->rank, NO_RANK),
+			      count_in(environment, size, launcher->size, 0)};
+
+	if (launcher->proof &&
+	    (!*first_value(environment, size, proof) || place.rank >= place.size))
+		return (struct place){NO_RANK, 0};
+	return place;
+}
+
+/* A process that sets its title writes it, and then padding, over its environment. */
+static bool is_intact(const char *environment, size_t size)
+{
+	for (const char *at = environment; at < environment + size; at += strlen(at) + 1)
+		if (!strchr(at, '='))
+			return false;
+	return size > 0;
+}
+
+/* Returns whether the environment settles the matter: it is whole, and names one launcher. */
+static bool read_environment(pid_t tid, struct sighting *seen, bool *intact)
 {
 	AUTO_FREE char *environment = NULL;
-	ssize_t size = proc_read(pid, "environ", &environment);
-	if (size < 0)
-		return;
+	ssize_t got = proc_read(tid, "environ", &environment);
+	size_t size = (size_t)MAX(got, 0);
+	const char *text = got < 0 ? "" : environment;
+	int found = 0;
 
-	process->rank = parse_count(first_value(environment, size, rank_variables), NO_RANK);
-	if (process->rank != NO_RANK)
-		process->world_size =
-			parse_count(first_value(environment, size, size_variables), 0);
-	snprintf(process->job, sizeof(process->job), "%s",
-		 first_value(environment, size, job_variables));
-	snprintf(process->step, sizeof(process->step), "%s",
-		 first_value(environment, size, step_variables));
+	seen->launcher = NO_LAUNCHER;
+	for (int i = 0; i < (int)COUNT_OF(launchers); i++) {
+		seen->places[i] = read_place(text, size, &launchers[i]);
+		if (seen->places[i].rank != NO_RANK && found++ == 0)
+			seen->launcher = i;
+	}
+	snprintf(seen->job, sizeof(seen->job), "%s", first_value(text, size, job_variables));
+	snprintf(seen->step, sizeof(seen->step), "%s", first_value(text, size, step_variables));
+	*intact = is_intact(text, size);
+	return *intact && found == 1;
+}
+
+/* ELDER is the process's parent, or the program that it ran before. */
+static void inherit(struct sighting *seen, bool intact, const struct sighting *elder)
+{
+	if ((!seen->job[0] || !intact) && elder->job[0]) {
+		memcpy(seen->job, elder->job, sizeof(seen->job));
+		memcpy(seen->step, elder->step, sizeof(seen->step));
+	}
+	for (int i = 0; i < (int)COUNT_OF(launchers); i++) {
+		const struct place *ours = &seen->places[i], *theirs = &elder->places[i];
+
+		if (ours->rank != NO_RANK &&
+		    (ours->rank != theirs->rank || (intact && ours->size != theirs->size))) {
+			seen->launcher = i;
+			return;
+		}
+	}
+	if (intact && seen->launcher != NO_LAUNCHER) {
+		if (elder->launcher != NO_LAUNCHER && seen->places[elder->launcher].rank != NO_RANK)
+			seen->launcher = elder->launcher;
+		return;
+	}
+	memcpy(seen->places, elder->places, sizeof(seen->places));
+	seen->launcher =
+		elder->stamp.is_launcher && elder->pid != seen->pid ? NO_LAUNCHER : elder->launcher;
+}
+
+struct launch_stamp launch_read_stamp(pid_t pid)
+{
+	struct launch_stamp stamp = {0};
+	char line[1024];
+	if (proc_read_line(pid, "stat", line, sizeof(line)) < 0)
+		return stamp;
+
+	char *name = strchr(line, '(');
+	char *at = strrchr(line, ')');
+	if (!name || !at)
+		return stamp;
+	*at = '\0';
+	for (size_t i = 0; i < COUNT_OF(launcher_names); i++)
+		stamp.is_launcher |= strcmp(name + 1, launcher_names[i]) == 0;
+
+	for (int field = 3; field <= 28 && (at = strchr(at + 1, ' ')); field++) {
+		uint64_t value = strtoull(at, NULL, 10);
+
+		if (field == 4)
+			stamp.parent = (pid_t)value;
+		if (field == 9)
+			stamp.is_fork = value & PF_FORKNOEXEC;
+		if (field == 22)
+			stamp.born = value;
+		if (field == 22 || field >= 26)
+			stamp.program = hash_mix(stamp.program, value) | 1;
+	}
+	return stamp;
+}
+
+/* The main thread may have ended, so the environment is read through TID. */
+// NOLINTNEXTLINE(misc-no-recursion): bounded by MOST_ANCESTORS
+static struct sighting sight(pid_t pid, pid_t tid, int generation)
+{
+	struct sighting seen = {.stamp = launch_read_stamp(pid), .pid = pid};
+	bool intact;
+
+	pthread_mutex_lock(&sightings_lock);
+	struct sighting elder = sightings[pid % SIGHTINGS];
+	pthread_mutex_unlock(&sightings_lock);
+
+	bool is_known = elder.pid == pid && elder.stamp.born == seen.stamp.born;
+	if (is_known && elder.stamp.program == seen.stamp.program) {
+		elder.stamp = seen.stamp;
+		return elder;
+	}
+	if (!read_environment(tid, &seen, &intact)) {
+		pid_t parent = seen.stamp.parent;
+		bool has_parent = parent > 0 && generation < MOST_ANCESTORS;
+
+		if (!is_known && has_parent)
+			elder = sight(parent, parent, generation + 1);
+		if (is_known || has_parent)
+			inherit(&seen, intact, &elder);
+	}
+	pthread_mutex_lock(&sightings_lock);
+	sightings[pid % SIGHTINGS] = seen;
+	pthread_mutex_unlock(&sightings_lock);
+	return seen;
+}
+
+static int32_t world_size(const struct sighting *seen)
+{
+	struct place place = seen->places[seen->launcher];
+
+	for (size_t i = 0; i < COUNT_OF(launchers); i++)
+		if (!place.size && launchers[seen->launcher].borrows_size &&
+		    (seen->places[i].rank == place.rank || seen->places[i].rank == NO_RANK))
+			place.size = seen->places[i].size;
+	return place.size;
+}
+
+void launch_describe(pid_t tid, struct record_process *process)
+{
+	struct sighting seen = sight(process->pid, tid, 0);
+	bool has_rank = seen.launcher != NO_LAUNCHER;
+
+	process->rank = has_rank ? seen.places[seen.launcher].rank : NO_RANK;
+	process->world_size = has_rank ? world_size(&seen) : 0;
+	memcpy(process->job, seen.job, sizeof(process->job));
+	memcpy(process->step, seen.step, sizeof(process->step));
 }
 
 /* "4(x2),3" is four tasks on each of the first two nodes, and three on the next. */
@@ -93,19 +281,10 @@ unsigned launch_local_size(void)
 
 static struct record_process describe(pid_t pid)
 {
-	struct record_process process = {.rank = NO_RANK};
+	struct record_process process = {.pid = pid};
 
 	launch_describe(pid, &process);
 	return process;
-}
-
-static pid_t parent_of(pid_t pid)
-{
-	AUTO_FREE char *status = NULL;
-
-	return proc_read(pid, "status", &status) < 0
-		       ? 0
-		       : (pid_t)strtol(proc_field(status, "PPid"), NULL, 10);
 }
 
 /* The launcher is the nearest ancestor that is not this rank. The job's cpuset still applies. */
@@ -113,19 +292,19 @@ void launch_unbind(pid_t parent)
 {
 	struct record_process self = describe(getpid());
 	cpu_set_t ours;
-	cpu_set_t launchers;
+	cpu_set_t theirs;
 
 	if (self.rank == NO_RANK)
 		return;
-	for (; parent > 1; parent = parent_of(parent)) {
+	for (; parent > 1; parent = launch_read_stamp(parent).parent) {
 		struct record_process ancestor = describe(parent);
 
 		if (ancestor.rank != self.rank || ancestor.world_size != self.world_size)
 			break;
 	}
 	if (parent <= 1 || sched_getaffinity(0, sizeof(ours), &ours) < 0 ||
-	    sched_getaffinity(parent, sizeof(launchers), &launchers) < 0)
+	    sched_getaffinity(parent, sizeof(theirs), &theirs) < 0)
 		return;
-	CPU_OR(&ours, &ours, &launchers);
+	CPU_OR(&ours, &ours, &theirs);
 	sched_setaffinity(0, sizeof(ours), &ours);
 }

@@ -5,8 +5,23 @@
 
 #include "flowfs/record.h"
 
-/* Sets rank, world_size, job and step. Reading the environment takes the process's memory lock. */
-void launch_describe(pid_t pid, struct record_process *process);
+struct launch_stamp {
+	uint64_t program; /* changes with exec and pid reuse; 0 if the process is gone */
+	uint64_t born;
+	pid_t parent;
+	bool is_fork; /* it has not called exec yet */
+	bool is_launcher;
+};
+
+/* Waits while the process is in execve(). */
+struct launch_stamp launch_read_stamp(pid_t pid);
+
+/*
+ * Sets rank, world_size, job and step of PROCESS, whose pid is set and of which TID is a thread.
+ * What its environment no longer says comes from an earlier look, or from its ancestors.
+ * Reading an environment takes that process's address space.
+ */
+void launch_describe(pid_t tid, struct record_process *process);
 
 /* How many ranks the launcher of this process starts on this host, or 0 if it does not say. */
 unsigned launch_local_size(void);

@@ -1,13 +1,14 @@
 #include "serve/callers.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/hash.h"
 #include "base/launch.h"
 #include "base/proc.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 /* Both caches are direct-mapped. A collision costs a second look and a repeated record. */
 #define SLOTS 4096
@@ -19,10 +20,14 @@
 #define SAME_PROGRAM_GAP_NS (100 * NS_PER_US)
 #define RECHECK_NS (20 * NS_PER_MS)
 
+/* How long a request waits for a look at a caller that may be holding its own address space. */
+#define LOOK_NS (100 * NS_PER_MS)
+
 struct program {
 	struct record_process process;
 	uint64_t stamp;  /* changes with exec and pid reuse; 0 if the environment was not read */
 	unsigned window; /* the last trace that has its record */
+	bool may_exec;   /* unnoticed: a fork may keep its name, as when Python starts Python */
 };
 
 /* Slot locks are never held across a call, nor two at a time. */
@@ -64,31 +69,83 @@ void callers_free(struct callers *callers)
 	free(callers);
 }
 
-/* A hash of the start time, and of the addresses of the code and the stack. */
-static uint64_t read_stamp(pid_t pid)
+/* A process has no code while execve() holds its locks, nor once it exits. Asking never waits. */
+static bool has_code(pid_t tid)
 {
-	char line[1024];
-	if (proc_read_line(pid, "stat", line, sizeof(line)) < 0)
-		return 0;
+	char line[160];
+	if (proc_read_line(tid, "statm", line, sizeof(line)) < 0)
+		return false;
 
-	uint64_t stamp = 0;
-	const char *at = strrchr(line, ')');
-	for (int field = 3; at && field <= 28; field++) {
-		at = strchr(at + 1, ' ');
-		if (at && (field == 22 || field >= 26))
-			stamp = hash_mix(stamp, strtoull(at, NULL, 10));
-	}
-	return stamp | 1;
+	char *at = line;
+	unsigned long pages = 0;
+	for (int field = 1; field <= 4; field++)
+		pages = strtoul(at, &at, 10);
+	return pages > 0;
 }
 
 static bool is_current(const struct program *program, bool cautious)
 {
 	char comm[sizeof(program->process.comm) + 1];
+	pid_t pid = program->process.pid;
 
-	if (!cautious)
-		return program->stamp != 0 && program->stamp == read_stamp(program->process.pid);
-	return proc_read_line(program->process.pid, "comm", comm, sizeof(comm)) < 0 ||
+	if (!cautious || (program->may_exec && has_code(pid)))
+		return program->stamp != 0 && program->stamp == launch_read_stamp(pid).program;
+	return proc_read_line(pid, "comm", comm, sizeof(comm)) < 0 ||
 	       strcmp(comm, program->process.comm) == 0;
+}
+
+static void describe(pid_t tid, struct program *program)
+{
+	struct launch_stamp stamp = launch_read_stamp(program->process.pid);
+
+	program->stamp = stamp.program;
+	program->may_exec = stamp.is_fork;
+	launch_describe(tid, &program->process);
+}
+
+struct look {
+	pid_t tid;
+	struct program program;
+	sem_t done;
+	atomic_int users;
+};
+
+static void leave_look(struct look *look)
+{
+	if (atomic_fetch_sub(&look->users, 1) == 1)
+		free(look);
+}
+
+static void *take_look(void *argument)
+{
+	struct look *look = argument;
+
+	describe(look->tid, &look->program);
+	sem_post(&look->done);
+	leave_look(look);
+	return NULL;
+}
+
+/* A look that waits for the caller ends when its request does, so only a thread is held up. */
+static void describe_from_aside(pid_t tid, struct program *program)
+{
+	struct look *look = malloc(sizeof(*look));
+	struct timespec now;
+
+	if (!look)
+		return;
+	*look = (struct look){.tid = tid, .program = *program, .users = 2};
+	sem_init(&look->done, 0, 0);
+	if (thread_start(NULL, "flowfs-look", take_look, look) < 0) {
+		free(look);
+		return;
+	}
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	struct timespec until = clock_timespec(now.tv_sec * NS_PER_S + now.tv_nsec + LOOK_NS);
+	if (sem_timedwait(&look->done, &until) == 0)
+		*program = look->program;
+	leave_look(look);
 }
 
 static struct process_slot *lock_process(struct callers *callers, pid_t pid)
@@ -139,10 +196,12 @@ static bool find_program(struct callers *callers, pid_t tid, bool cautious,
 	process->pid = pid;
 	process->uid = (uint32_t)strtoul(proc_field(status, "Uid"), NULL, 10);
 	proc_read_line(pid, "comm", process->comm, sizeof(process->comm));
-	if (!cautious) {
-		program->stamp = read_stamp(pid);
-		launch_describe(tid, process);
-	}
+	if (!cautious)
+		describe(tid, program);
+	else if (has_code(tid))
+		describe_from_aside(tid, program);
+	else
+		program->may_exec = true;
 	remember_program(callers, program);
 	return true;
 }

@@ -20,8 +20,8 @@ void callers_free(struct callers *callers);
  * Fills in CALLER, and writes a process record if the trace lacks one.
  *
  * A caller may ask for reads, writes and closes while it holds its own address space or is in
- * execve(), and looking at its environment would then deadlock. For those, CAUTIOUS reads only
- * what never waits, and a process not seen before takes rank and job from OPENER (if not null).
+ * execve(), and looking at its environment would then deadlock. For those, CAUTIOUS leaves
+ * that to another thread. If it cannot tell in time, rank and job are OPENER's (if not null).
  */
 void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t tid, int64_t now_ns,
 		      bool cautious, const struct caller *opener, struct caller *caller);
