@@ -1,11 +1,13 @@
 #include "control/detach.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/wait.h>
 
@@ -14,11 +16,13 @@
 #include "control/channel.h"
 
 #define PATIENCE_NS (1000 * NS_PER_MS)
+#define LOOK_NS (100 * NS_PER_MS)
 
 struct target {
 	const char *point;
 	const char *shortcut;
 	bool lazy;
+	const struct mount_entry *entry; /* if set, the job is done once this is gone */
 };
 
 /*
@@ -34,9 +38,15 @@ static int run_bounded(int (*job)(const struct target *), const struct target *t
 		_exit(-job(target));
 
 	int status;
+	int64_t look_ns = clock_now_ns() + LOOK_NS;
 	for (int64_t until_ns = clock_now_ns() + PATIENCE_NS; clock_now_ns() < until_ns;) {
 		if (waitpid(child, &status, WNOHANG) == child)
 			return WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
+		if (target->entry && clock_now_ns() >= look_ns) {
+			if (!mounts_still_has(target->entry))
+				return 0;
+			look_ns += LOOK_NS;
+		}
 		clock_sleep_ns(NS_PER_MS / 2);
 	}
 	if (cancel)
@@ -44,13 +54,46 @@ static int run_bounded(int (*job)(const struct target *), const struct target *t
 	return -ETIMEDOUT;
 }
 
-/* A job that may get stuck must not keep the connection, or anybody's pipe, open. */
+static void leave_file(int fd)
+{
+	struct statx file;
+
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) == 0 &&
+	    S_ISREG(file.stx_mode))
+		fcntl(fd, F_SETFD, 0);
+	else
+		close(fd);
+}
+
+/*
+ * A job that may get stuck must not keep the connection, or anybody's pipe, open. But closing even
+ * a copy of a file's descriptor flushes the file, and hangs if its store does. So those stay open,
+ * past an exec too, and what may hang is the job's exit, when its work is done.
+ */
 static void leave_shared_files(void)
 {
-	if (close_range(0, ~0U, CLOSE_RANGE_UNSHARE) < 0) {
-		unshare(CLONE_FILES);
+	union {
+		struct dirent64 aligned;
+		char bytes[4096];
+	} buffer;
+
+	if (unshare(CLONE_FILES) < 0)
+		_exit(errno);
+
+	int list = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (list < 0)
 		closefrom(0);
+	for (ssize_t size; list >= 0 && (size = getdents64(list, &buffer, sizeof(buffer))) > 0;) {
+		for (ssize_t at = 0; at < size;) {
+			const struct dirent64 *entry = (const void *)(buffer.bytes + at);
+			int fd = (int)strtol(entry->d_name, NULL, 10);
+
+			if (entry->d_name[0] != '.' && fd != list)
+				leave_file(fd);
+			at += entry->d_reclen;
+		}
 	}
+	cleanup_close(&list);
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		open("/dev/null", O_RDWR);
 }
@@ -70,10 +113,9 @@ static int unmount_job(const struct target *target)
 	if (errno != EPERM)
 		return -errno;
 
-	execlp("fusermount3", "fusermount3", target->lazy ? "-uz" : "-u", "--", target->point,
-	       NULL);
-	execl("/usr/bin/fusermount3", "fusermount3", target->lazy ? "-uz" : "-u", "--",
-	      target->point, NULL);
+	const char *how = target->lazy ? "-uqz" : "-uq";
+	execlp("fusermount3", "fusermount3", how, "--", target->point, NULL);
+	execl("/usr/bin/fusermount3", "fusermount3", how, "--", target->point, NULL);
 	return -ENOPKG;
 }
 
@@ -133,9 +175,8 @@ int detach_mount(const char *point, struct mount_identity identity, int under_fd
 		return mounts_still_has(&sighting.entry) ? -EBUSY : 0;
 
 	struct fd_path shortcut = proc_fd_path(under_fd);
-	bool direct = under_fd >= 0 && geteuid() == 0;
-	r = run_bounded(unmount_job, &(struct target){point, direct ? shortcut.text : NULL, lazy},
-			!lazy);
+	struct target target = {point, under_fd >= 0 ? shortcut.text : NULL, lazy, &sighting.entry};
+	r = run_bounded(unmount_job, &target, !lazy);
 	if (r == 0 || !mounts_still_has(&sighting.entry))
 		return 0;
 

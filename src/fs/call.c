@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "fs/leftovers.h"
 #include "fs/lock.h"
 #include "fs/pages.h"
+#include "fs/stale.h"
 
 struct handle *call_handle_of(const struct fuse_file_info *file)
 {
@@ -71,8 +73,12 @@ static long run_handler(struct call *call)
 		int r = pages_prepare(call);
 		return r < 0 ? r : pages_reconcile(call, call->handler(call));
 	}
+	if (call->rq.record.op == OP_RELEASE && leftovers_possible(call->fs, call->at.node))
+		return leftovers_release(call);
 
 	long r = call->handler(call);
+	if (call->rq.record.op == OP_CLOSE)
+		call->at.handle->flushed_ns = clock_now_ns();
 	if (r >= 0 && (call->entry || tells_attributes(call->rq.record.op)))
 		pages_note_size(call);
 	return r;
@@ -93,7 +99,11 @@ static long step_handle(struct request *rq)
 		if (r < 0)
 			return r;
 	}
-	return run_handler(call);
+
+	long r = run_handler(call);
+	if (r == -ESTALE)
+		stale_refresh(call);
+	return r;
 }
 
 /* Between its answer and the next request, no deadline watches a worker. */

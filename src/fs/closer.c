@@ -6,6 +6,7 @@
 
 #define IDLE_LIFE_NS NS_PER_S
 #define BATCH_NS (2 * NS_PER_MS) /* a wake-up for each file would slow a mass removal */
+#define SETTLE_PATIENCE_NS (100 * NS_PER_MS)
 #define STOP_PATIENCE_NS (200 * NS_PER_MS)
 
 void fd_list_add(struct fd_list *list, int fd)
@@ -49,6 +50,8 @@ void closer_init(struct closer *closer)
 	*closer = (struct closer){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.moved = PTHREAD_COND_INITIALIZER,
+		.hurried = PTHREAD_COND_INITIALIZER,
+		.settled = PTHREAD_COND_INITIALIZER,
 	};
 }
 
@@ -66,10 +69,15 @@ static void *close_waiting(void *argument)
 			continue;
 		}
 		closer->waiting = (struct fd_list){0};
+		closer->busy_since_ns = clock_now_ns();
 		pthread_mutex_unlock(&closer->lock);
 		fd_list_close(&batch);
-		clock_sleep_ns(BATCH_NS);
 		pthread_mutex_lock(&closer->lock);
+		closer->busy_since_ns = 0;
+		pthread_cond_broadcast(&closer->settled);
+		if (closer->settlers == 0)
+			thread_wait_until(&closer->hurried, &closer->lock,
+					  clock_now_ns() + BATCH_NS);
 	}
 	closer->running = false;
 	pthread_cond_broadcast(&closer->moved);
@@ -90,6 +98,21 @@ void closer_take(struct closer *closer, struct fd_list *list)
 	pthread_cond_broadcast(&closer->moved);
 	pthread_mutex_unlock(&closer->lock);
 	fd_list_close(list);
+}
+
+void closer_settle(struct closer *closer)
+{
+	pthread_mutex_lock(&closer->lock);
+	int64_t since_ns = closer->busy_since_ns ? closer->busy_since_ns : clock_now_ns();
+
+	closer->settlers++;
+	if (closer->waiting.count > 0)
+		pthread_cond_signal(&closer->hurried);
+	while ((closer->waiting.count > 0 || closer->busy_since_ns) &&
+	       thread_wait_until(&closer->settled, &closer->lock, since_ns + SETTLE_PATIENCE_NS))
+		;
+	closer->settlers--;
+	pthread_mutex_unlock(&closer->lock);
 }
 
 bool closer_stop(struct closer *closer)

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define FEW_FDS 4
 
@@ -19,7 +20,11 @@ struct fd_list {
 struct closer {
 	pthread_mutex_t lock; /* taken last */
 	pthread_cond_t moved;
+	pthread_cond_t hurried; /* ends the pause between batches */
+	pthread_cond_t settled;
 	struct fd_list waiting;
+	int64_t busy_since_ns; /* of the batch that is being closed; or 0 */
+	unsigned settlers;
 	bool running;
 	bool stopping;
 };
@@ -32,6 +37,9 @@ void closer_init(struct closer *closer);
 
 /* Empties LIST. Waits only if no thread can be started. */
 void closer_take(struct closer *closer, struct fd_list *list);
+
+/* Waits until what it has taken is closed, unless it seems to be stuck. */
+void closer_settle(struct closer *closer);
 
 /* False if its thread is stuck, and CLOSER therefore cannot be freed. */
 bool closer_stop(struct closer *closer);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "fs/handlers.h"
+#include "fs/leftovers.h"
 #include "fs/pin.h"
 
 #define BULKY_BLOCKS (MIB / 512)
@@ -47,30 +48,76 @@ int entry_adopt(struct call *call, const struct operand *place, int fd, enum ent
 		node->lookups++;
 		node->bulky = call->attributes.st_blocks >= (blkcnt_t)BULKY_BLOCKS;
 		r = note_name(call, place, node, source);
-		if (owned >= 0)
+
+		/* Holding a leftover would keep it there. */
+		if (owned >= 0 &&
+		    !(leftovers_possible(call->fs, node) && leftovers_is_name(place->name)))
 			node_set_fd(nodes, node, take_fd(&owned));
 	}
 	nodes_unlock(nodes);
 	return node ? r : -ENOMEM;
 }
 
-static long handle_lookup(struct call *call)
+static long look_up(struct call *call, int dir, int flags)
 {
-	AUTO_UNPIN struct pin dir = PIN_NONE;
 	struct nodes *nodes = &call->fs->nodes;
 
-	int r = pin_subject(call, &dir);
-	if (r < 0)
-		return r;
-
-	long fd = backing_openat(call->rq.backing, dir.fd, call->at.name, PATH_ONLY, 0);
-	if (fd == -ENOENT) {
+	long fd = backing_openat(call->rq.backing, dir, call->at.name, PATH_ONLY | flags, 0);
+	if (fd == -ENOENT && !flags) {
 		nodes_lock(nodes);
 		if (is_undisturbed(&call->at))
 			names_remove(nodes, names_find(nodes, call->at.node, call->at.name));
 		nodes_unlock(nodes);
 	}
 	return fd < 0 ? fd : entry_adopt(call, &call->at, (int)fd, ENTRY_LOOKED_UP);
+}
+
+static bool may_automount(const struct fs *fs, const struct node *node)
+{
+	return S_ISDIR(node->identity.type) && !fs->volumes.list[node->identity.volume].local;
+}
+
+static bool knows_possible_automount(struct call *call)
+{
+	nodes_lock(&call->fs->nodes);
+	const struct alias *alias = names_find(&call->fs->nodes, call->at.node, call->at.name);
+	bool known = alias && may_automount(call->fs, alias->node);
+	nodes_unlock(&call->fs->nodes);
+	return known;
+}
+
+/* Puts what is mounted there in place of the entry that was found. If that fails, it stands. */
+static long look_again(struct call *call, int dir)
+{
+	long fd = BACKING_ASIDE(call->rq.backing,
+				openat(dir, call->at.name, PATH_ONLY | O_DIRECTORY));
+	if (fd < 0)
+		return 0;
+
+	struct node *first = call->entry;
+	call->entry = NULL;
+	int r = entry_adopt(call, &call->at, (int)fd, ENTRY_LOOKED_UP);
+	nodes_lock(&call->fs->nodes);
+	node_forget(&call->fs->nodes, first, 1);
+	nodes_unlock(&call->fs->nodes);
+	return r;
+}
+
+/* O_PATH triggers an automount, of autofs or of a server's next export, only with O_DIRECTORY. */
+static long handle_lookup(struct call *call)
+{
+	AUTO_UNPIN struct pin dir = PIN_NONE;
+
+	long r = pin_subject(call, &dir);
+	if (r < 0)
+		return r;
+
+	if (knows_possible_automount(call)) {
+		r = look_up(call, dir.fd, O_DIRECTORY);
+		return r < 0 && !call->entry ? look_up(call, dir.fd, 0) : r;
+	}
+	r = look_up(call, dir.fd, 0);
+	return r == 0 && may_automount(call->fs, call->entry) ? look_again(call, dir.fd) : r;
 }
 
 static long resolve_made(struct call *call, const struct operand *place, int dir)

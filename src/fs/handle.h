@@ -20,7 +20,8 @@ struct handle {
 	bool direct_io;
 	atomic_uint losses_told;
 	atomic_bool took_locks;
-	_Atomic int64_t closed_ns; /* the latest close() of one of its descriptors */
+	_Atomic int64_t closed_ns;  /* the latest close() of one of its descriptors */
+	_Atomic int64_t flushed_ns; /* when that ended */
 
 	/* Under the node table's lock. */
 	struct alias *alias; /* the name that it was opened by, while that lasts */

@@ -46,7 +46,10 @@ struct node {
 	uint32_t references; /* ours: requests, handles, children */
 	uint32_t pins;       /* users of fd */
 	int fd;              /* O_PATH, or -1 */
-	uint32_t stamp;      /* of size and times, at the last open */
+	union {
+		uint32_t stamp;   /* of a file's size and times, at the last open */
+		uint32_t stale_s; /* when an entry of a directory last gave ESTALE */
+	};
 	uint32_t version;    /* of a directory's names: raised as a change begins and as it ends */
 	uint16_t changing;   /* such changes under way */
 	bool superseded : 1; /* its identity belongs to another file now */

@@ -70,8 +70,11 @@ static int plan_step(struct fs *fs, struct node *node, struct step *step)
 static int open_step(struct call *call, const struct step *step)
 {
 	struct backing *backing = call->rq.backing;
-	AUTO_CLOSE int fd = (int)BACKING_ASIDE(
-		backing, openat(step->parent.fd, step->name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+
+	/* O_DIRECTORY brings back an automount that has expired. */
+	int flags = O_PATH | O_NOFOLLOW | O_CLOEXEC |
+		    (S_ISDIR(step->node->identity.type) ? O_DIRECTORY : 0);
+	AUTO_CLOSE int fd = (int)BACKING_ASIDE(backing, openat(step->parent.fd, step->name, flags));
 	if (fd < 0)
 		return fd == -ENOENT || fd == -ENOTDIR ? -ESTALE : fd;
 
