@@ -26,7 +26,7 @@ struct mount {
 };
 
 #define FOR_EACH_MOUNT(mount, daemon)                                                              \
-	for (struct mount *mount = (daemon)->mounts;                                               \
+	for (struct mount * (mount) = (daemon)->mounts;                                            \
 	     (mount) < (daemon)->mounts + (daemon)->plan.count; (mount)++)
 
 struct daemon {

@@ -71,7 +71,8 @@ def test_auto_moves_when_fusermount_refuses(user, sandbox):
     assert "using a private namespace" in run.stderr and run.trace.op("mkdir")
 
 
-@pytest.mark.parametrize("mode, way_out", [("auto", "--mountpoint"), ("private", "--namespace host")])
+@pytest.mark.parametrize("mode, way_out", [("auto", "--mountpoint"),
+                                           ("private", "--namespace host")])
 def test_where_namespaces_are_forbidden_the_message_gives_the_way_out(user, flowfs, store, mode,
                                                                       way_out):
     run = flowfs.through(*USER, *FORBIDDEN).run(store, ["true"], "--namespace", mode, status=125)
@@ -145,7 +146,7 @@ def test_another_job_outlives_the_one_that_has_the_hosts_mount(user, flowfs, san
     end(first, f"mkdir {own}/first")
     assert not system.mounts(own)
     assert "another job or step" in end(later, f"mkdir {own}/later")
-    assert (first.trace.op("mkdir")["path"], later.trace.op("mkdir")["path"]) == ("/first", "/later")
+    assert [run.trace.op("mkdir")["path"] for run in (first, later)] == ["/first", "/later"]
 
 
 @pytest.mark.parametrize("mode", ["host", "private"])
