@@ -70,7 +70,10 @@ void leftovers_avoid(struct call *call, struct node *node)
 /* io_uring reports a close before the kernel has let go of the file. A system call does not. */
 long leftovers_release(struct call *call)
 {
-	int last = fcntl(call->at.handle->fd, F_DUPFD_CLOEXEC, 0);
+	const struct handle *handle = call->at.handle;
+
+	/* Beside the kernel's and ours there may be a late call's, which then closes the file. */
+	int last = handle->references > 2 ? -1 : fcntl(handle->fd, F_DUPFD_CLOEXEC, 0);
 	long r = call->handler(call);
 
 	if (last >= 0)
