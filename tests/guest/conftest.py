@@ -1,0 +1,99 @@
+"""One Debian 11 guest, with the portable file and real NFS, serves all of these tests.
+
+TEST_GUEST_KERNEL=bookworm boots Linux 6.1 in place of 5.10. TEST_BUILD_DIR names another build.
+"""
+import base64
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+LIFE_S = 1800
+USER = 1000
+
+
+class Guest:
+    def __init__(self, process):
+        self.process = process
+        self.numbers = itertools.count()
+        self.answer()
+
+    def answer(self):
+        for line in self.process.stdout:
+            if line.startswith("= "):
+                status, _, output = line[2:].partition(" ")
+                return int(status), base64.b64decode(output).decode(errors="backslashreplace")
+            print(line, end="")
+        pytest.fail("the guest has ended", pytrace=False)
+
+    def attempt(self, script, uid=USER, seconds=240):
+        """Runs a bash script under `set -e`, and returns its status and output."""
+        print(uid, seconds, base64.b64encode(script.encode()).decode(), file=self.process.stdin,
+              flush=True)
+        status, output = self.answer()
+        print(f"$ {script[-600:]}\n{output[-3000:]}[{status}]")
+        return status, output
+
+    def run(self, script, **options):
+        status, output = self.attempt(script, **options)
+        assert status == 0, output
+        return output
+
+    def as_root(self, script):
+        return self.run(f". /opt/rig/nfs.sh; {script}", uid=0)
+
+    def records(self, trace, pattern):
+        """The records with a match for PATTERN. A whole trace is slow to fetch."""
+        return [json.loads(line)
+                for line in self.run(f"grep -Eh '{pattern}' {trace} || true").splitlines()]
+
+    def assert_nothing_is_left(self):
+        self.run("""
+            left() { grep fuse.flowfs /proc/mounts || pgrep -a -r R,S,D,T 'flowfs|fusermount'; }
+            while left >/dev/null && ((SECONDS < 60)); do sleep 0.5; done
+            ! left""")
+
+
+@pytest.fixture(scope="session")
+def guest():
+    flowfs = HERE.parents[1] / os.getenv("TEST_BUILD_DIR", "build-portable") / "flowfs"
+    assert flowfs.exists(), "run tools/portable first"
+    files = [flowfs, HERE / "nfs.sh", HERE / "probes.py", HERE / "shared_file.py",
+             *filter(None, [shutil.which("ior")])]
+    command = [HERE / "boot", "-k", os.getenv("TEST_GUEST_KERNEL", "bullseye"), "-u", "bullseye",
+               "-t", str(LIFE_S), *(f"-f{file}" for file in files), HERE / "agent.sh"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
+                          errors="replace") as process:
+        try:
+            guest = Guest(process)
+            guest.as_root("nfs_up")
+            yield guest
+        finally:
+            if process.poll() is None:
+                process.communicate("end\n")
+
+
+@pytest.fixture
+def name(guest):
+    """A new directory of the user's, in the export and in /tmp. The test must leave no mount."""
+    name = f"test-{next(guest.numbers)}"
+    guest.run(f"mkdir /srv/e/{name} /tmp/{name}")
+    yield name
+    guest.as_root("thaw")
+    guest.assert_nothing_is_left()
+
+
+@pytest.fixture(scope="session")
+def job(guest):
+    """job(file, iterations) is an MPI job of two ranks that checks its data: IOR, if it runs."""
+    mpirun = ("mpirun.openmpi --oversubscribe --bind-to none --mca plm isolated --mca pml ob1 "
+              "--mca btl self,vader --mca mpi_yield_when_idle 1 -n 2")
+    if guest.attempt("ldd /opt/rig/ior >/tmp/ldd 2>&1; ! grep 'not found' /tmp/ldd")[0] == 0:
+        return lambda file, iterations: (
+            f"{mpirun} ior -w -r -W -R -C -e -k -G 7 -t 64k -b 1m -i {iterations} -o {file}")
+    return lambda file, iterations: f"{mpirun} python3 /opt/rig/shared_file.py {file} {iterations}"
