@@ -21,6 +21,7 @@ enum record_type {
 	RECORD_MARK,
 	RECORD_DROPPED,
 	RECORD_FOOTER,
+	RECORD_BLOCKED,
 	RECORD_TYPE_COUNT,
 };
 
@@ -105,6 +106,22 @@ struct record_wait {
 	const char *action;  /* timeout only: "fail", "warn" or "abort" */
 	const char *wchan;
 	enum via via;
+};
+
+/* A thread that waits in the kernel with no request in flight. Empty strings are left out. */
+struct record_blocked {
+	int64_t start_ns; /* monotonic: when it was first seen waiting */
+	int64_t age_ns;
+	int64_t deadline_ns; /* the time allowed; 0 if unlimited */
+	int32_t pid;
+	int32_t tid;
+	int32_t rank;
+	uint64_t blocked_by;
+	const char *comm;
+	const char *syscall;
+	const char *wchan;
+	const char *path;   /* absolute */
+	const char *action; /* null unless it has missed its deadline */
 };
 
 struct record_process {

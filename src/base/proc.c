@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "base/clock.h"
 #include "base/util.h"
 
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
@@ -17,7 +18,7 @@
 	(SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) |   \
 	 SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
 
-static int open_entry(pid_t pid, const char *name, int flags)
+int proc_open(pid_t pid, const char *name, int flags)
 {
 	char path[96];
 
@@ -27,7 +28,7 @@ static int open_entry(pid_t pid, const char *name, int flags)
 
 ssize_t proc_read(pid_t pid, const char *name, char **text)
 {
-	AUTO_CLOSE int fd = open_entry(pid, name, 0);
+	AUTO_CLOSE int fd = proc_open(pid, name, 0);
 	if (fd < 0)
 		return fd;
 
@@ -60,7 +61,7 @@ ssize_t proc_read(pid_t pid, const char *name, char **text)
 
 int proc_read_line(pid_t pid, const char *name, char *line, size_t size)
 {
-	AUTO_CLOSE int fd = open_entry(pid, name, 0);
+	AUTO_CLOSE int fd = proc_open(pid, name, 0);
 	if (fd < 0)
 		return fd;
 
@@ -124,7 +125,7 @@ bool proc_has_ended(pid_t pid)
 
 void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context)
 {
-	AUTO_CLOSE int fd = open_entry(pid, "task", O_DIRECTORY);
+	AUTO_CLOSE int fd = proc_open(pid, "task", O_DIRECTORY);
 	DIR *directory = fd < 0 ? NULL : fdopendir(fd);
 	if (!directory)
 		return;
@@ -134,6 +135,47 @@ void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *
 		if (entry->d_name[0] != '.')
 			visit((pid_t)strtol(entry->d_name, NULL, 10), context);
 	closedir(directory);
+}
+
+int64_t proc_cpu_ns(pid_t pid)
+{
+	clockid_t clock;
+	struct timespec time;
+
+	if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) < 0)
+		return -ESRCH;
+	return time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
+bool pids_add(struct pids *pids, pid_t pid)
+{
+	if (pids->count == pids->room) {
+		size_t room = MAX(2 * pids->room, 8);
+		pid_t *longer = reallocarray(pids->list, room, sizeof(pid));
+
+		if (!longer)
+			return false;
+		pids->list = longer;
+		pids->room = room;
+	}
+	pids->list[pids->count++] = pid;
+	return true;
+}
+
+int proc_add_children(pid_t tid, struct pids *pids)
+{
+	AUTO_FREE char *text = NULL;
+	char name[48];
+
+	snprintf(name, sizeof(name), "task/%d/children", tid);
+	ssize_t r = proc_read(tid, name, &text);
+	if (r < 0 || !text)
+		return (int)r;
+
+	char *at = text;
+	for (pid_t child; (child = (pid_t)strtol(at, &at, 10)) > 0;)
+		pids_add(pids, child);
+	return 0;
 }
 
 struct relative {
@@ -167,6 +209,17 @@ static size_t list_processes(struct relative **list)
 	if (directory)
 		closedir(directory);
 	return count;
+}
+
+void proc_add_descendants(struct pids *pids)
+{
+	AUTO_FREE struct relative *list = NULL;
+	size_t count = list_processes(&list);
+
+	for (size_t next = 0; next < pids->count; next++)
+		for (size_t i = 0; i < count; i++)
+			if (list[i].parent == pids->list[next] && pids_add(pids, list[i].pid))
+				list[i].parent = -1;
 }
 
 int proc_signal_descendants(pid_t pid, int signal)

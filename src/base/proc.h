@@ -5,6 +5,9 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+/* Opens /proc/PID/NAME for reading. */
+int proc_open(pid_t pid, const char *name, int flags);
+
 /*
  * Reads /proc/PID/NAME into a terminated buffer that the caller frees, and returns its length.
  *
@@ -30,6 +33,24 @@ bool proc_has_ended(pid_t pid);
 
 /* Calls VISIT for each thread of PID. */
 void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context);
+
+/* The processor time of all the process's threads, or a negative errno. Never waits. */
+int64_t proc_cpu_ns(pid_t pid);
+
+/* A list that starts as zeros. Its user frees LIST. */
+struct pids {
+	pid_t *list;
+	size_t count;
+	size_t room;
+};
+
+bool pids_add(struct pids *pids, pid_t pid);
+
+/* Adds the children of one thread. Not every kernel lists them. */
+int proc_add_children(pid_t tid, struct pids *pids);
+
+/* Adds the descendants of those in PIDS, by reading about every process of the host. */
+void proc_add_descendants(struct pids *pids);
 
 /* Sends SIGNAL to every descendant of PID, and returns how many had not ended. */
 int proc_signal_descendants(pid_t pid, int signal);

@@ -13,7 +13,7 @@ static enum record_type type_from_name(const char *name)
 		[RECORD_OP] = "op",           [RECORD_SLOW] = "slow",
 		[RECORD_TIMEOUT] = "timeout", [RECORD_LATE] = "late",
 		[RECORD_MARK] = "mark",       [RECORD_DROPPED] = "dropped",
-		[RECORD_FOOTER] = "footer",
+		[RECORD_FOOTER] = "footer",   [RECORD_BLOCKED] = "blocked",
 	};
 	enum record_type type = 0;
 

@@ -373,6 +373,33 @@ size_t encode_wait(char *out, const struct encoder *encoder, enum record_type ty
 	return finish(out, put_via(at, wait->via));
 }
 
+size_t encode_blocked(char *out, const struct encoder *encoder,
+		      const struct record_blocked *blocked)
+{
+	char *at = put_time(PUT(out, "{\"type\":\"blocked\""), encoder, blocked->start_ns);
+
+	at = put_signed(KEY(at, "age_ns"), blocked->age_ns);
+	if (blocked->deadline_ns)
+		at = put_signed(KEY(at, "deadline_ns"), blocked->deadline_ns);
+	at = put_signed(KEY(put_host(at, encoder), "pid"), blocked->pid);
+	at = put_signed(KEY(at, "tid"), blocked->tid);
+	if (blocked->rank != NO_RANK)
+		at = put_signed(KEY(at, "rank"), blocked->rank);
+	if (*blocked->comm)
+		at = put_string(KEY(at, "comm"), blocked->comm, ENCODE_WORD_MAX);
+	if (*blocked->syscall)
+		at = put_string(KEY(at, "syscall"), blocked->syscall, ENCODE_WORD_MAX);
+	if (*blocked->wchan)
+		at = put_string(KEY(at, "wchan"), blocked->wchan, ENCODE_WORD_MAX);
+	if (*blocked->path)
+		at = NAME(at, "path", blocked->path, RECORD_PATH_MAX);
+	if (blocked->blocked_by)
+		at = put_unsigned(KEY(at, "blocked_by"), blocked->blocked_by);
+	if (blocked->action)
+		at = put_string(KEY(at, "action"), blocked->action, ENCODE_WORD_MAX);
+	return finish(out, at);
+}
+
 size_t encode_process(char *out, const struct encoder *encoder,
 		      const struct record_process *process, int64_t now_ns)
 {

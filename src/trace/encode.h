@@ -42,6 +42,9 @@ size_t encode_result(char *out, const struct encoder *encoder, enum record_type 
 /* TYPE is RECORD_SLOW or RECORD_TIMEOUT. */
 size_t encode_wait(char *out, const struct encoder *encoder, enum record_type type,
 		   const struct record_request *request, const struct record_wait *wait);
+/* This one needs ENCODE_LINE_MAX. */
+size_t encode_blocked(char *out, const struct encoder *encoder,
+		      const struct record_blocked *blocked);
 size_t encode_process(char *out, const struct encoder *encoder,
 		      const struct record_process *process, int64_t now_ns);
 /* This one needs twice ENCODE_FIXED_MAX. */

@@ -197,6 +197,14 @@ void trace_timeout(struct trace_lane *lane, const struct record_request *request
 	put_request(lane, RECORD_TIMEOUT, request, NULL, wait);
 }
 
+void trace_blocked(struct trace_lane *lane, const struct record_blocked *blocked)
+{
+	AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
+
+	put(lane, RECORD_BLOCKED, line,
+	    line ? encode_blocked(line, &lane->lanes->encoder, blocked) : 0);
+}
+
 void trace_process(struct trace_lane *lane, const struct record_process *process, int64_t now_ns)
 {
 	char line[ENCODE_FIXED_MAX];

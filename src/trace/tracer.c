@@ -289,6 +289,14 @@ json_t *tracer_wait_to_json(const struct tracer *tracer, const struct record_req
 	return json_loadb(line, length, 0, NULL);
 }
 
+json_t *tracer_blocked_to_json(const struct tracer *tracer, const struct record_blocked *blocked)
+{
+	AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
+
+	return line ? json_loadb(line, encode_blocked(line, &tracer->lanes.encoder, blocked), 0, NULL)
+		    : NULL;
+}
+
 json_t *tracer_state_to_json(struct tracer *tracer)
 {
 	/* Whoever holds it is starting or stopping the recording. */

@@ -111,6 +111,7 @@ void trace_slow(struct trace_lane *lane, const struct record_request *request,
 		const struct record_wait *wait);
 void trace_timeout(struct trace_lane *lane, const struct record_request *request,
 		   const struct record_wait *wait);
+void trace_blocked(struct trace_lane *lane, const struct record_blocked *blocked);
 void trace_process(struct trace_lane *lane, const struct record_process *process, int64_t now_ns);
 
 /* False if nothing is being recorded. */
@@ -119,6 +120,8 @@ bool trace_mark(struct trace_lane *lane, const char *text, int64_t now_ns);
 /* A request in flight, as its slow record would have it. */
 json_t *tracer_wait_to_json(const struct tracer *tracer, const struct record_request *request,
 			    const struct record_wait *wait);
+
+json_t *tracer_blocked_to_json(const struct tracer *tracer, const struct record_blocked *blocked);
 
 /* {path, dropped} of the recording, or JSON's null. Never waits, not even for a stop. */
 json_t *tracer_state_to_json(struct tracer *tracer);

@@ -1,0 +1,31 @@
+/*
+ * Finds out what a waiting thread is doing. These files of /proc wait for its process's address
+ * space or its execve(), which may be the very thing that hangs, so each inquiry has a thread of its
+ * own that can be left behind.
+ */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "flowfs/record.h"
+#include "watch/waits.h"
+
+/* What is forbidden, or was not read in time, stays empty. */
+struct facts {
+	int32_t rank;
+	bool frozen;
+	enum call_kind kind;
+	char syscall[32];
+	char path[PATH_MAX];
+	uint64_t call_print; /* a hash of the call with its arguments and path */
+	uint64_t io_print;   /* and one of the thread's I/O counters */
+};
+
+struct inquiry;
+
+/* Null if there is no thread for it, or if too many are still running at UNTIL_NS. */
+struct inquiry *inquiry_start(pid_t pid, pid_t tid, int64_t until_ns);
+
+/* Gives what is known when it ends or at UNTIL_NS, and lets go of it. INQUIRY may be null. */
+void inquiry_finish(struct inquiry *inquiry, int64_t until_ns, struct facts *facts);

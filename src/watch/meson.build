@@ -1,0 +1,1 @@
+sources += files('inquiry.c', 'job.c', 'waits.c', 'watch.c')

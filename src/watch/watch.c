@@ -1,0 +1,438 @@
+#include "watch/watch.h"
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "watch/job.h"
+
+#define LOOKS_PER_LIMIT 10
+#define SHORTEST_PERIOD_NS (20 * NS_PER_MS)
+#define LONGEST_PERIOD_NS NS_PER_S
+
+/* Looks are spaced to take one part in this many of a core, once a small reserve is spent. */
+#define CORE_SHARE 200
+#define RESERVE_NS (20 * NS_PER_MS)
+#define INQUIRY_COST_NS (150 * NS_PER_US)
+
+#define INQUIRY_PATIENCE_NS (500 * NS_PER_MS)
+#define SUSPENSION_NS (200 * NS_PER_MS)
+#define MEMBER_SLOTS 1024
+
+/* A record with the strings that it points to. */
+struct sighting {
+	struct record_blocked record;
+	char *strings;
+};
+
+struct watch {
+	struct watch_setup setup;
+	int64_t period_ns;
+	int64_t notice_ns; /* from this age on a wait is looked into, and shown */
+	pthread_t thread;
+	struct job job;
+	int64_t next_look_ns;
+	int64_t paid_until_ns; /* when the looks so far will have had their share of time */
+	_Atomic pid_t members[MEMBER_SLOTS]; /* some of those added */
+
+	/* Guards the rest. Never held while looking. */
+	pthread_mutex_t lock;
+	pthread_cond_t wake;
+	bool quit;
+	struct pids newcomers;
+	struct sighting *sightings;
+	size_t sighting_count;
+};
+
+#define EACH_SUSPECT(watch, suspect)                                                               \
+	for (struct suspect * (suspect) = LIST_FIRST(&(watch)->job.suspects), *next_;              \
+	     (suspect) && (next_ = LIST_NEXT(suspect, link), true); (suspect) = next_)
+
+static int64_t age_of(const struct suspect *suspect)
+{
+	return clock_now_ns() - suspect->since_ns;
+}
+
+static int64_t due_at(int64_t since_ns, int64_t limit_ns, bool done)
+{
+	return limit_ns > 0 && !done && limit_ns < INT64_MAX - since_ns ? since_ns + limit_ns
+									: INT64_MAX;
+}
+
+static int64_t slow_at(const struct watch *watch, const struct suspect *suspect)
+{
+	return due_at(suspect->since_ns, watch->setup.slow_ns,
+		      suspect->told_slow || suspect->told_deadline);
+}
+
+static int64_t deadline_at(const struct watch *watch, const struct suspect *suspect)
+{
+	return due_at(suspect->since_ns, watch->setup.deadline_ns, suspect->told_deadline);
+}
+
+/* Behind a request that times out, a thread gets one more deadline for the queue to drain. */
+static int64_t missed_at(const struct watch *watch, const struct suspect *suspect)
+{
+	return due_at(MAX(suspect->since_ns, suspect->excused_ns), watch->setup.deadline_ns,
+		      suspect->missed);
+}
+
+static int64_t report_at(const struct watch *watch, const struct suspect *suspect)
+{
+	return MIN(MIN(slow_at(watch, suspect), deadline_at(watch, suspect)),
+		   missed_at(watch, suspect));
+}
+
+/* A hung request in the directory of PATH, or in one above it, may hold that directory's lock. */
+static bool shares_directory(const char *request_path, const char *path)
+{
+	size_t length = (size_t)(strrchr(request_path, '/') - request_path);
+
+	return strncmp(request_path, path, length) == 0 && (path[length] == '/' || !path[length]);
+}
+
+struct matching {
+	struct watch *watch;
+	int64_t now_ns;
+};
+
+static void match_request(void *state, const struct watch_request *request)
+{
+	const struct matching *matching = state;
+	struct watch *watch = matching->watch;
+	bool hangs = request->age_ns >= watch->notice_ns;
+	bool will_time_out =
+		request->deadline_ns > 0 && request->deadline_ns <= watch->setup.deadline_ns;
+
+	EACH_SUSPECT(watch, suspect) {
+		const char *path = suspect->facts.path;
+
+		if (suspect->tid == request->tid) {
+			job_start_over(suspect);
+			continue;
+		}
+		if (!suspect->known || !request->path || suspect->interruptible ||
+		    suspect->traits & PLACE_STORE)
+			continue;
+
+		bool same = strcmp(request->path, path) == 0;
+		if (!same && !(hangs && (!*path || shares_directory(request->path, path))))
+			continue;
+		if (!suspect->blocked_by || (same && hangs && !suspect->behind_its_file)) {
+			suspect->blocked_by = request->flow;
+			suspect->behind_its_file = same;
+		}
+		if (will_time_out && hangs)
+			suspect->excused_ns = matching->now_ns;
+	}
+}
+
+/* Clears those whose request is in flight, and finds the requests that others are queued behind. */
+static void match_requests(struct watch *watch)
+{
+	struct matching matching = {watch, clock_now_ns()};
+
+	/* While a queue drains, the request that began it stays the one to blame. */
+	EACH_SUSPECT(watch, suspect)
+		if (!suspect->excused_ns || missed_at(watch, suspect) <= matching.now_ns)
+			suspect->blocked_by = 0;
+	if (!LIST_EMPTY(&watch->job.suspects))
+		watch->setup.requests(watch->setup.context, match_request, &matching);
+}
+
+static bool is_innocent(const struct suspect *suspect)
+{
+	const struct facts *facts = &suspect->facts;
+
+	/* Until it has become the command, the launcher's child bears our name. */
+	if (strcmp(suspect->comm, "flowfs") == 0 && strcmp(facts->syscall, "execve") != 0 &&
+	    strcmp(facts->syscall, "chdir") != 0)
+		return true;
+	if (suspect->interruptible && !*suspect->wchan)
+		return facts->kind != CALL_FILES;
+	return facts->kind == CALL_IDLE;
+}
+
+/* Whether a thread that woke is still in the same call, and has moved no data. */
+static bool is_unchanged(const struct suspect *suspect, const struct facts *fresh)
+{
+	uint64_t needed = suspect->traits & PLACE_POLLS ? fresh->io_print : fresh->call_print;
+
+	return needed != 0 && fresh->call_print == suspect->facts.call_print &&
+	       fresh->io_print == suspect->facts.io_print;
+}
+
+static void take_facts(struct suspect *suspect, int64_t until_ns)
+{
+	struct facts fresh;
+
+	inquiry_finish(suspect->inquiry, until_ns, &fresh);
+	if (fresh.frozen || (suspect->known && !is_unchanged(suspect, &fresh))) {
+		job_start_over(suspect);
+		return;
+	}
+	suspect->confirmed = suspect->known || !suspect->stirred;
+	suspect->known = true;
+	suspect->asked = suspect->stirred = false;
+	suspect->facts = fresh;
+	if (is_innocent(suspect))
+		job_acquit(suspect);
+}
+
+/* Returns whether it has learnt anything. */
+static bool inquire(struct watch *watch)
+{
+	int64_t until_ns = clock_now_ns() + INQUIRY_PATIENCE_NS;
+	bool any = false;
+
+	EACH_SUSPECT(watch, suspect) {
+		if (!suspect->stirred && (suspect->known || age_of(suspect) < watch->notice_ns))
+			continue;
+		/* Only these come again and again. */
+		if (suspect->stirred)
+			watch->paid_until_ns += INQUIRY_COST_NS * CORE_SHARE;
+		suspect->inquiry = inquiry_start(suspect->pid, suspect->tid, until_ns);
+		suspect->asked = any = true;
+	}
+	EACH_SUSPECT(watch, suspect)
+		if (suspect->asked)
+			take_facts(suspect, until_ns);
+	return any;
+}
+
+static struct record_blocked describe(const struct watch *watch, const struct suspect *suspect)
+{
+	return (struct record_blocked){
+		.start_ns = suspect->since_ns,
+		.age_ns = age_of(suspect),
+		.deadline_ns = watch->setup.deadline_ns,
+		.pid = suspect->pid,
+		.tid = suspect->tid,
+		.rank = suspect->facts.rank,
+		.blocked_by = suspect->blocked_by,
+		.comm = suspect->comm,
+		.syscall = suspect->facts.syscall,
+		.wchan = suspect->wchan,
+		.path = suspect->facts.path,
+		.action = suspect->missed ? watch->setup.action : NULL,
+	};
+}
+
+static void report(struct watch *watch, struct suspect *suspect, int64_t now_ns)
+{
+	suspect->told_slow = true;
+	suspect->missed |= missed_at(watch, suspect) <= now_ns;
+	suspect->told_deadline |= deadline_at(watch, suspect) <= now_ns;
+
+	struct record_blocked record = describe(watch, suspect);
+	watch->setup.report(watch->setup.context, &record);
+}
+
+static void free_sightings(struct sighting *sightings, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		free(sightings[i].strings);
+	free(sightings);
+}
+
+static bool copy_strings(struct sighting *sighting)
+{
+	struct record_blocked *record = &sighting->record;
+	const char **texts[] = {&record->comm, &record->syscall, &record->wchan, &record->path};
+	size_t size = 0;
+
+	for (size_t i = 0; i < COUNT_OF(texts); i++)
+		size += strlen(*texts[i]) + 1;
+
+	char *at = sighting->strings = malloc(size);
+	for (size_t i = 0; at && i < COUNT_OF(texts); i++) {
+		const char *text = *texts[i];
+
+		*texts[i] = at;
+		at = stpcpy(at, text) + 1;
+	}
+	return at != NULL;
+}
+
+static void publish(struct watch *watch)
+{
+	size_t room = 0;
+	size_t count = 0;
+
+	EACH_SUSPECT(watch, suspect)
+		room += suspect->confirmed;
+
+	struct sighting *sightings = room ? calloc(room, sizeof(*sightings)) : NULL;
+	EACH_SUSPECT(watch, suspect) {
+		if (!sightings || !suspect->confirmed || age_of(suspect) < watch->notice_ns)
+			continue;
+		sightings[count].record = describe(watch, suspect);
+		count += copy_strings(&sightings[count]);
+	}
+
+	pthread_mutex_lock(&watch->lock);
+	struct sighting *old = watch->sightings;
+	size_t old_count = watch->sighting_count;
+	watch->sightings = sightings;
+	watch->sighting_count = count;
+	pthread_mutex_unlock(&watch->lock);
+	free_sightings(old, old_count);
+}
+
+/* Returns when the next report is due. */
+static int64_t judge(struct watch *watch)
+{
+	int64_t now_ns = clock_now_ns();
+	int64_t next_ns = INT64_MAX;
+
+	EACH_SUSPECT(watch, suspect)
+		if (report_at(watch, suspect) <= now_ns)
+			job_recheck(&watch->job, suspect);
+	match_requests(watch);
+	if (inquire(watch))
+		match_requests(watch);
+
+	EACH_SUSPECT(watch, suspect) {
+		if (suspect->confirmed && report_at(watch, suspect) <= now_ns)
+			report(watch, suspect, now_ns);
+		next_ns = MIN(next_ns, report_at(watch, suspect));
+	}
+	publish(watch);
+	watch->setup.looked(watch->setup.context);
+	return MAX(next_ns, clock_now_ns() + SHORTEST_PERIOD_NS);
+}
+
+static void forget_member(void *context, pid_t pid)
+{
+	struct watch *watch = context;
+
+	atomic_compare_exchange_strong(&watch->members[pid % MEMBER_SLOTS], &pid, 0);
+}
+
+static void look(struct watch *watch)
+{
+	int64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	AUTO_FREE pid_t *roots = NULL;
+	size_t count = watch->setup.roots ? watch->setup.roots(watch->setup.context, &roots) : 0;
+
+	pthread_mutex_lock(&watch->lock);
+	struct pids newcomers = watch->newcomers;
+	watch->newcomers = (struct pids){0};
+	pthread_mutex_unlock(&watch->lock);
+	for (size_t i = 0; i < newcomers.count; i++)
+		job_add(&watch->job, newcomers.list[i]);
+	free(newcomers.list);
+	job_look(&watch->job, roots, count, forget_member, watch);
+
+	int64_t now_ns = clock_now_ns();
+	cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+	watch->paid_until_ns =
+		MAX(watch->paid_until_ns, now_ns - RESERVE_NS * CORE_SHARE) + cpu_ns * CORE_SHARE;
+	watch->next_look_ns = MAX(now_ns + watch->period_ns, watch->paid_until_ns);
+}
+
+/* Returns false when it is time to quit. With nobody to look at, it sleeps until somebody comes. */
+static bool rest(struct watch *watch, int64_t until_ns)
+{
+	bool nobody = !watch->setup.roots && LIST_EMPTY(&watch->job.processes);
+
+	pthread_mutex_lock(&watch->lock);
+	while (!watch->quit && nobody && watch->newcomers.count == 0)
+		pthread_cond_wait(&watch->wake, &watch->lock);
+	while (!watch->quit && thread_wait_until(&watch->wake, &watch->lock, until_ns))
+		;
+	bool quit = watch->quit;
+	pthread_mutex_unlock(&watch->lock);
+	return !quit;
+}
+
+static void *run(void *argument)
+{
+	struct watch *watch = argument;
+
+	for (int64_t until_ns = clock_now_ns() + watch->period_ns; rest(watch, until_ns);) {
+		/* We were suspended, and with us whatever the job waits for on our own mount. */
+		if (clock_now_ns() - until_ns > SUSPENSION_NS)
+			job_discount(&watch->job, clock_now_ns() - until_ns + watch->period_ns);
+		if (clock_now_ns() >= watch->next_look_ns)
+			look(watch);
+
+		int64_t due_ns = judge(watch);
+		until_ns = MAX(MIN(due_ns, watch->next_look_ns), clock_now_ns());
+	}
+	return NULL;
+}
+
+struct watch *watch_start(const struct watch_setup *setup)
+{
+	int64_t limit_ns = MIN(setup->slow_ns ?: INT64_MAX, setup->deadline_ns ?: INT64_MAX);
+	struct watch *watch = calloc(1, sizeof(*watch));
+
+	if (!watch || job_init(&watch->job) < 0) {
+		free(watch);
+		return NULL;
+	}
+	watch->setup = *setup;
+	watch->period_ns =
+		MAX(MIN(limit_ns / LOOKS_PER_LIMIT, LONGEST_PERIOD_NS), SHORTEST_PERIOD_NS);
+	watch->notice_ns = MIN(limit_ns / 2, LONGEST_PERIOD_NS);
+	pthread_mutex_init(&watch->lock, NULL);
+	pthread_cond_init(&watch->wake, NULL);
+	if (thread_start(&watch->thread, "flowfs-watch", run, watch) == 0)
+		return watch;
+	watch->quit = true;
+	watch_free(watch);
+	return NULL;
+}
+
+void watch_stop(struct watch *watch)
+{
+	pthread_mutex_lock(&watch->lock);
+	bool running = !watch->quit;
+	watch->quit = true;
+	pthread_cond_signal(&watch->wake);
+	pthread_mutex_unlock(&watch->lock);
+	if (running)
+		pthread_join(watch->thread, NULL);
+}
+
+void watch_free(struct watch *watch)
+{
+	watch_stop(watch);
+	job_destroy(&watch->job);
+	free_sightings(watch->sightings, watch->sighting_count);
+	free(watch->newcomers.list);
+	pthread_mutex_destroy(&watch->lock);
+	pthread_cond_destroy(&watch->wake);
+	free(watch);
+}
+
+void watch_add(struct watch *watch, pid_t pid)
+{
+	if (pid <= 0 || watch->members[pid % MEMBER_SLOTS] == pid)
+		return;
+
+	pthread_mutex_lock(&watch->lock);
+	size_t known = 0;
+	while (known < watch->newcomers.count && watch->newcomers.list[known] != pid)
+		known++;
+	if (known < watch->newcomers.count || pids_add(&watch->newcomers, pid))
+		watch->members[pid % MEMBER_SLOTS] = pid;
+	if (known == 0)
+		pthread_cond_signal(&watch->wake);
+	pthread_mutex_unlock(&watch->lock);
+}
+
+void watch_each(struct watch *watch, watch_blocked_visitor *visit, void *state)
+{
+	pthread_mutex_lock(&watch->lock);
+	for (size_t i = 0; i < watch->sighting_count; i++) {
+		struct record_blocked record = watch->sightings[i].record;
+
+		record.age_ns = clock_now_ns() - record.start_ns;
+		visit(state, &record);
+	}
+	pthread_mutex_unlock(&watch->lock);
+}
