@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "analysis/blocked.h"
 #include "analysis/check_coverage.h"
 #include "analysis/words.h"
 #include "base/intern.h"
@@ -47,6 +48,7 @@ struct check {
 	struct intern pieces;
 	struct intern hangs;
 	struct coverage coverage;
+	struct blocked_waits blocked;
 	uint64_t requests;
 	json_t *findings;
 	json_t *counts; /* of findings, by kind */
@@ -164,6 +166,8 @@ static int visit(void *context, const struct entry *entry)
 	case RECORD_TIMEOUT:
 	case RECORD_LATE:
 		return add_hang(check, piece, entry);
+	case RECORD_BLOCKED:
+		return blocked_waits_add(&check->blocked, entry);
 	case RECORD_HEADER:
 		return keep(&piece->header, entry);
 	case RECORD_FOOTER:
@@ -327,6 +331,7 @@ static void check_free(struct check *check)
 	intern_free(&check->flows);
 	intern_free(&check->pieces);
 	intern_free(&check->hangs);
+	blocked_waits_free(&check->blocked);
 	json_decref(check->findings);
 	json_decref(check->counts);
 }
@@ -342,6 +347,7 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 		.counts = json_object(),
 	};
 
+	blocked_waits_init(&check.blocked);
 	int r = traces_read(traces, NULL, visit, &check, error);
 	if (r < 0)
 		return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
@@ -353,6 +359,7 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 		"findings", check.findings, "finding_counts", check.counts, "coverage",
 		coverage_json(&check.coverage), "ior_posix", coverage_ior_json(&check.coverage),
 		"warnings", list_doubts(traces_warnings(traces)));
+	blocked_waits_report(&check.blocked, *verdict);
 	return *verdict ? 0 : error_set(error, -ENOMEM, "out of memory");
 }
 
@@ -378,5 +385,9 @@ void check_print(FILE *out, const json_t *verdict)
 		if (json_integer_value(count) > LISTED_PER_KIND)
 			fprintf(out, "  - and %lld more of the kind %s\n",
 				json_integer_value(count) - LISTED_PER_KIND, kind);
+	if (member_integer(verdict, "blocked_count"))
+		words_wrap(out, "",
+			   "%s waited in the kernel, which no request shows: see the report.",
+			   words_count(member_integer(verdict, "blocked_count"), "thread").text);
 	coverage_print(out, verdict);
 }

@@ -17,9 +17,8 @@ static json_t *pick(const json_t *object, const char *const *keys)
 
 static json_t *totals_of(const json_t *report)
 {
-	static const char *const keys[] = {"requests", "bytes_read",    "bytes_written",
-					   "dur_ns",   "timeout_count", "dropped",
-					   NULL};
+	static const char *const keys[] = {"requests",      "bytes_read", "bytes_written", "dur_ns",
+					   "timeout_count", "dropped",    "blocked_count", NULL};
 
 	return pick(report, keys);
 }
@@ -73,6 +72,9 @@ json_t *diff_build(const json_t *before, const json_t *after, double limit_perce
 	if (limit_percent >= 0 &&
 	    member_integer(after, "timeout_count") > member_integer(before, "timeout_count"))
 		json_array_append_new(regressions, json_string("timeouts"));
+	if (limit_percent >= 0 &&
+	    member_integer(after, "blocked_count") > member_integer(before, "blocked_count"))
+		json_array_append_new(regressions, json_string("blocked"));
 	return json_pack("{s:o,s:o,s:o,s:o}", "before", totals_of(before), "after",
 			 totals_of(after), "ops", ops, "regressions", regressions);
 }

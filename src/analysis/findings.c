@@ -39,6 +39,7 @@ static void find_stall(const json_t *report, json_t *findings)
 {
 	const json_t *first = json_array_get(json_object_get(report, "timeouts"), 0);
 	const json_t *unfinished = json_array_get(json_object_get(report, "unfinished"), 0);
+	const json_t *blocked = json_array_get(json_object_get(report, "blocked"), 0);
 	const json_t *request;
 	char what[256];
 	size_t i;
@@ -52,6 +53,15 @@ static void find_stall(const json_t *report, json_t *findings)
 	}
 	if (unfinished) {
 		add_stall(findings, unfinished, "A request was still waiting when the trace ended");
+		return;
+	}
+	if (blocked && !json_object_get(blocked, "blocked_by")) {
+		finding_add(
+			findings, "stall",
+			"Look at the filesystems on that path. Only a wait that reaches the mount can be failed, so name a network filesystem by its root.",
+			"A thread waited in the kernel for %s or more with no request in flight, from %s into the trace: %s.",
+			words_duration(member_number(blocked, "age_ns")).text,
+			words_since(report, blocked).text, words_blocked(blocked).text);
 		return;
 	}
 	json_array_foreach(json_object_get(report, "slowest"), i, request) {

@@ -1,4 +1,5 @@
 sources += files(
+  'blocked.c',
   'check.c',
   'check_coverage.c',
   'access.c',

@@ -13,6 +13,7 @@ struct charts {
 	struct offsets *offsets;
 	/* For the time axes, when the report's lists are too long to include. */
 	json_int_t timeouts[PAGE_COLUMNS];
+	json_int_t blocked[PAGE_COLUMNS];
 	json_int_t marks[PAGE_COLUMNS];
 };
 
@@ -36,6 +37,7 @@ static int visit(void *context, const struct entry *entry)
 	size_t column = page_column(position);
 
 	charts->timeouts[column] += entry->type == RECORD_TIMEOUT;
+	charts->blocked[column] += entry->type == RECORD_BLOCKED;
 	charts->marks[column] +=
 		entry->type == RECORD_MARK && position > 0 && position < PAGE_COLUMNS;
 	return 0;
@@ -61,6 +63,7 @@ static struct page_axis axis_of(const json_t *report, const struct filter *filte
 	double end_us = member_number(report, "end_us");
 
 	cover(json_object_get(report, "timeouts"), &start_us, &end_us);
+	cover(json_object_get(report, "blocked"), &start_us, &end_us);
 	cover(json_object_get(report, "unfinished"), &start_us, &end_us);
 	/* Marks pass every filter, and would undo the zoom of --from and --to. */
 	if (!filter || filter_is_empty(filter))
@@ -79,12 +82,13 @@ static json_t *counts_json(const json_int_t counts[PAGE_COLUMNS])
 
 static json_t *data_json(const struct charts *charts, const json_t *report)
 {
-	AUTO_JSON json_t *data = json_pack(
-		"{s:s, s:{s:I, s:f, s:i, s:o, s:o}, s:o, s:o}", "version", FLOWFS_VERSION, "axis",
-		"start_us", (json_int_t)charts->axis.start_us, "step_us", charts->axis.step_us,
-		"columns", PAGE_COLUMNS, "timeouts", counts_json(charts->timeouts), "marks",
-		counts_json(charts->marks), "heatmap", heatmap_json(charts->heatmap), "offsets",
-		offsets_json(charts->offsets));
+	AUTO_JSON json_t *data =
+		json_pack("{s:s, s:{s:I, s:f, s:i, s:o, s:o, s:o}, s:o, s:o}", "version",
+			  FLOWFS_VERSION, "axis", "start_us", (json_int_t)charts->axis.start_us,
+			  "step_us", charts->axis.step_us, "columns", PAGE_COLUMNS, "timeouts",
+			  counts_json(charts->timeouts), "blocked", counts_json(charts->blocked),
+			  "marks", counts_json(charts->marks), "heatmap",
+			  heatmap_json(charts->heatmap), "offsets", offsets_json(charts->offsets));
 	ssize_t used = page_print_json(NULL, data);
 
 	if (used < 0 ||

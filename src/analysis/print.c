@@ -64,6 +64,13 @@ static void print_timeout(const struct sheet *sheet, const json_t *record)
 		   time_of(record, "age_ns").text, *wchan ? " in " : "", wchan, fate);
 }
 
+static void print_blocked(const struct sheet *sheet, const json_t *record)
+{
+	words_wrap(sheet->out, "  - ", "%s: still waiting after %s%s", words_blocked(record).text,
+		   time_of(record, "age_ns").text,
+		   json_object_get(record, "action") ? ", past its deadline" : "");
+}
+
 static void print_error(const struct sheet *sheet, const json_t *error)
 {
 	words_wrap(sheet->out, "  - ", "%s: %s%s, %s, first on %s (flow %lld)",
@@ -93,6 +100,7 @@ static void print_trouble(const struct sheet *sheet)
 {
 	FILE *out = sheet->out;
 	int64_t timeouts = member_integer(sheet->report, "timeout_count");
+	int64_t blocked = member_integer(sheet->report, "blocked_count");
 	int64_t dropped = member_integer(sheet->report, "dropped");
 	int64_t injected = member_integer(sheet->report, "injected");
 	size_t unfinished = json_array_size(part(sheet, "unfinished"));
@@ -101,6 +109,10 @@ static void print_trouble(const struct sheet *sheet)
 	if (timeouts) {
 		fprintf(out, "Timeouts: %lld\n", (long long)timeouts);
 		print_rows(sheet, part(sheet, "timeouts"), timeouts, print_timeout);
+	}
+	if (blocked) {
+		fprintf(out, "Blocked in the kernel: %s\n", words_count(blocked, "thread").text);
+		print_rows(sheet, part(sheet, "blocked"), blocked, print_blocked);
 	}
 	if (unfinished)
 		print_unfinished(sheet);
@@ -111,7 +123,7 @@ static void print_trouble(const struct sheet *sheet)
 	if (dropped)
 		words_wrap(out, "", "Lost: %s were dropped, so the figures below are too low.",
 			   words_count(dropped, "record").text);
-	if (!timeouts && !unfinished && !errors && !dropped)
+	if (!timeouts && !blocked && !unfinished && !errors && !dropped)
 		fputs("No timeouts, unfinished requests, errors or lost records.\n", out);
 	if (injected)
 		words_wrap(out, "", "Rehearsal: a rule injected a delay or an error into %s.",

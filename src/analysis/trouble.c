@@ -30,6 +30,7 @@ void trouble_init(struct trouble *trouble)
 	trouble->watched = INTERN_OF(struct watched);
 	trouble->errors = INTERN_OF(struct error_kind);
 	trouble->categories = CATEGORIES_ALL;
+	blocked_waits_init(&trouble->blocked);
 }
 
 void trouble_free(struct trouble *trouble)
@@ -40,6 +41,7 @@ void trouble_free(struct trouble *trouble)
 		json_decref(((struct error_kind *)intern_at(&trouble->errors, i))->first);
 	intern_free(&trouble->watched);
 	intern_free(&trouble->errors);
+	blocked_waits_free(&trouble->blocked);
 }
 
 /* Answers to a question, which every healthy program gets. */
@@ -191,6 +193,8 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 	case RECORD_TIMEOUT:
 	case RECORD_LATE:
 		return add_report(trouble, entry);
+	case RECORD_BLOCKED:
+		return blocked_waits_add(&trouble->blocked, entry);
 	case RECORD_HEADER:
 		trouble->categories = recorded_categories(entry->json);
 		return 0;
@@ -236,7 +240,7 @@ int trouble_merge(struct trouble *into, const struct trouble *from)
 		*watched = *part;
 		json_incref(watched->record);
 	}
-	return merge_errors(into, from);
+	return blocked_waits_merge(&into->blocked, &from->blocked) ?: merge_errors(into, from);
 }
 
 static json_t *list_errors(const struct trouble *trouble)
@@ -272,6 +276,7 @@ void trouble_report(const struct trouble *trouble, json_t *report)
 		if (watched->timed_out)
 			json_array_append(timeouts, watched->record);
 	}
+	blocked_waits_report(&trouble->blocked, report);
 	json_object_update_new(report, json_pack("{s:o,s:I,s:o,s:o}", "timeouts",
 						 sort_by_member(timeouts, "ts_us", ASCENDING),
 						 "timeout_count",

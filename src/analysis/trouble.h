@@ -1,14 +1,14 @@
-/* What went wrong: timeouts, requests that never finished, and errors. */
+/* What went wrong: timeouts, requests that never finished, blocked threads and errors. */
 #pragma once
 
-#include "base/intern.h"
-#include "reader/entry.h"
+#include "analysis/blocked.h"
 
 #define RECENT_ANSWERS 4096
 
 struct trouble {
 	struct intern watched; /* requests with a slow, timeout or late record */
 	struct intern errors;
+	struct blocked_waits blocked;
 	uint64_t timeout_count;
 	unsigned categories; /* of the current trace */
 
@@ -29,5 +29,5 @@ int trouble_add(struct trouble *trouble, const struct entry *entry);
 /* The two must have seen different mounts. */
 int trouble_merge(struct trouble *into, const struct trouble *from);
 
-/* Sets "timeouts", "timeout_count", "unfinished" and "errors". */
+/* Sets "timeouts", "timeout_count", "unfinished", "errors", "blocked" and "blocked_count". */
 void trouble_report(const struct trouble *trouble, json_t *report);

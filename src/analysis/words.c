@@ -57,6 +57,33 @@ struct words words_request(const json_t *record)
 	return out;
 }
 
+struct words words_blocked(const json_t *record)
+{
+	const char *syscall = member_text(record, "syscall");
+	const char *path = member_text(record, "path");
+	const char *wchan = member_text(record, "wchan");
+	long long pid = member_integer(record, "pid");
+	long long tid = member_integer(record, "tid");
+	struct words out;
+	const size_t size = sizeof(out.text);
+
+	snprintf(out.text, size, "%.32s%s%s%s%.64s", *syscall ? syscall : "a wait",
+		 *path ? " " : "", words_fit(path, 160, false).text, *wchan ? " in " : "", wchan);
+	if (member_integer(record, "blocked_by"))
+		text_append(out.text, size, ", behind flow %lld",
+			    (long long)member_integer(record, "blocked_by"));
+	if (json_object_get(record, "rank"))
+		text_append(out.text, size, ", rank %lld",
+			    (long long)member_integer(record, "rank"));
+	text_append(out.text, size, ", pid %lld", pid);
+	if (*member_text(record, "comm"))
+		text_append(out.text, size, " (%.32s)", member_text(record, "comm"));
+	if (tid != pid)
+		text_append(out.text, size, ", tid %lld", tid);
+	text_append(out.text, size, ", host %.64s", member_text(record, "host"));
+	return out;
+}
+
 /* Of the character that starts with this byte. Those from U+1000 on are often wide. */
 static size_t columns_of(unsigned char byte)
 {

@@ -30,6 +30,9 @@ struct units_text words_since(const json_t *report, const json_t *record);
 /* "write /f, offset 0, size 4096, rank 3, pid 42, host n01, flow 9". */
 struct words words_request(const json_t *record);
 
+/* "openat /d/f in rpc_wait_bit_killable, behind flow 9, rank 3, pid 42 (ior), host n01". */
+struct words words_blocked(const json_t *record);
+
 /* A name made harmless and cut, at its start, to at most COLUMNS; if PAD, to exactly that. */
 struct words words_fit(const char *name, size_t columns, bool pad);
 

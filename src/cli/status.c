@@ -43,6 +43,9 @@ static void print_mount(const json_t *status)
 	if (json_array_size(in_flight) > 0)
 		printf(" (the oldest for %s)",
 		       words_duration(member_number(json_array_get(in_flight, 0), "age_ns")).text);
+	if (json_array_size(json_object_get(status, "blocked")) > 0)
+		printf(", %zu blocked in the kernel",
+		       json_array_size(json_object_get(status, "blocked")));
 	printf(", %s, %s\n",
 	       words_count(member_integer(json_object_get(status, "totals"), "timeouts"), "timeout")
 		       .text,

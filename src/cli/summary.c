@@ -76,6 +76,7 @@ void summary_print(struct launcher *launcher)
 	char trace[PATH_MAX];
 	json_int_t pieces = launcher_total(launcher, "pieces");
 	json_int_t ops = launcher_total(launcher, "ops");
+	json_int_t blocked = launcher_total(launcher, "blocked");
 
 	message_unpack_bytes(launcher->done, "trace", trace, sizeof(trace));
 	if (pieces > 1)
@@ -83,16 +84,18 @@ void summary_print(struct launcher *launcher)
 			launcher->log,
 			"the trace was written in %lld pieces, of which the last is named below; give them to flowfs report",
 			pieces);
-	else if (member_is_true(launcher->done, "complete") && ops > 0 && ops <= MOST_RECORDS)
+	else if (member_is_true(launcher->done, "complete") && ops + blocked > 0 &&
+		 ops <= MOST_RECORDS)
 		print_report(launcher, trace);
-	if (launcher_total(launcher, "requests") == 0)
+	if (launcher_total(launcher, "requests") == 0 && blocked == 0)
 		log_message(
 			launcher->log,
 			"WARNING: the command made no request on %s, so nothing was traced. It may have run on another node (start flowfs run once for each rank: srun flowfs run ...), in another mount namespace such as a container's, or on a path outside the mount",
 			launcher->mount);
-	log_message(launcher->log, "%s, %s, %s dropped%s%s",
+	log_message(launcher->log, "%s, %s, %s%s%s dropped%s%s",
 		    words_count(launcher_total(launcher, "requests"), "request").text,
 		    words_count(launcher_total(launcher, "timeouts"), "timeout").text,
+		    blocked ? words_count(blocked, "blocked thread").text : "", blocked ? ", " : "",
 		    words_count(launcher_total(launcher, "dropped"), "record").text,
 		    *trace ? "; trace: " : "", trace);
 }

@@ -28,7 +28,7 @@ static size_t count_slow(const json_t *oldest_first)
 
 /* These two return the rows that they took. */
 static size_t print_waiting(FILE *out, const char *title, const json_t *list, size_t count,
-			    size_t most)
+			    size_t most, struct words (*describe)(const json_t *))
 {
 	size_t shown = MIN(count, most);
 
@@ -40,7 +40,7 @@ static size_t print_waiting(FILE *out, const char *title, const json_t *list, si
 		char line[2 * sizeof(struct words)];
 
 		fprintf(out, "%9s  %s\n", words_duration(member_number(request, "age_ns")).text,
-			text_printable(line, sizeof(line), words_request(request).text));
+			text_printable(line, sizeof(line), describe(request).text));
 	}
 	return 1 + shown;
 }
@@ -49,6 +49,7 @@ static size_t print_summary(FILE *out, const json_t *status, size_t rows)
 {
 	const json_t *in_flight = json_object_get(status, "in_flight");
 	const json_t *abandoned = json_object_get(status, "abandoned");
+	const json_t *blocked = json_object_get(status, "blocked");
 	int64_t timeouts = member_integer(json_object_get(status, "totals"), "timeouts");
 	size_t most = MAX(rows / 5, 1);
 
@@ -59,9 +60,12 @@ static size_t print_summary(FILE *out, const json_t *status, size_t rows)
 		json_array_size(json_object_get(status, "rules")) ? ", injecting" : "",
 		member_is_true(status, "ending") ? ", ending" : "");
 
-	size_t used = 1 + print_waiting(out, "Slow", in_flight, count_slow(in_flight), most);
+	size_t used = 1 + print_waiting(out, "Slow", in_flight, count_slow(in_flight), most,
+					words_request);
+	used += print_waiting(out, "Blocked in the kernel", blocked, json_array_size(blocked), most,
+			      words_blocked);
 	return used + print_waiting(out, "Given up on, and not returned", abandoned,
-				    json_array_size(abandoned), most);
+				    json_array_size(abandoned), most, words_request);
 }
 
 static double per_second(const json_t *activity, double amount)

@@ -25,6 +25,22 @@ static void print_requests(FILE *out, const char *title, const json_t *list)
 	}
 }
 
+static void print_blocked(FILE *out, const json_t *list)
+{
+	const json_t *thread;
+	size_t i;
+
+	if (json_array_size(list) > 0)
+		fprintf(out, "\nBlocked in the kernel, with no request in flight: %zu\n",
+			json_array_size(list));
+	json_array_foreach(list, i, thread) {
+		char line[2 * sizeof(struct words)];
+
+		fprintf(out, "  %9s  %s\n", words_duration(member_number(thread, "age_ns")).text,
+			text_printable(line, sizeof(line), words_blocked(thread).text));
+	}
+}
+
 static void print_settings(FILE *out, const json_t *status)
 {
 	char text[4 * KIB] = "";
@@ -81,6 +97,7 @@ void status_print(FILE *out, const json_t *status)
 	if (json_array_size(json_object_get(status, "abandoned")))
 		print_requests(out, "Given up on, and not returned",
 			       json_object_get(status, "abandoned"));
+	print_blocked(out, json_object_get(status, "blocked"));
 
 	fputc('\n', out);
 	print_totals(out, json_object_get(status, "totals"));

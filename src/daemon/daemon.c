@@ -169,6 +169,7 @@ static bool tear_down(struct daemon *daemon)
 		fuse_session_destroy(mount->session);
 		fs_free(mount->fs);
 	}
+	blocked_free(daemon->blocked);
 	free(daemon->mounts);
 	monitor_destroy(&daemon->monitor);
 	tracer_free(daemon->tracer);
@@ -267,6 +268,7 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 		_exit(EXIT_FAILURE);
 	}
 
+	blocked_start(&daemon);
 	serve(&daemon, signal_fd);
 	say_farewell(&daemon);
 	if (tear_down(&daemon))

@@ -47,6 +47,7 @@ struct daemon {
 	bool ring; /* the transport */
 	struct tracer *tracer;
 	struct monitor monitor;
+	struct blocked *blocked; /* null if it could not start */
 
 	int64_t started_ns;
 	int64_t signalled_ns;
@@ -82,6 +83,14 @@ size_t daemon_each_open_file(struct daemon *daemon, void (*visit)(const struct o
 
 /* The mount that a command was addressed to, or the first if it names none. Null if not ours. */
 struct mount *daemon_find_mount(struct daemon *daemon, const json_t *message);
+
+/* blocked.c: threads that wait with no request in flight. All but the first take null. */
+void blocked_start(struct daemon *daemon);
+void blocked_stop(struct blocked *blocked);
+void blocked_free(struct blocked *blocked);
+void blocked_add_state(const struct blocked *blocked, struct server_state *state);
+uint64_t blocked_count(const struct blocked *blocked);
+json_t *blocked_to_json(struct blocked *blocked);
 
 /* stores.c. The first comes before any thread, since it may change the namespace. */
 int stores_open(struct daemon *daemon, struct error *error);

@@ -1,4 +1,5 @@
 sources += files(
+  'blocked.c',
   'commands.c',
   'crew.c',
   'daemon.c',

@@ -27,6 +27,7 @@ struct server_state daemon_state(struct daemon *daemon)
 
 		add_state(&sum, &one);
 	}
+	blocked_add_state(daemon->blocked, &sum);
 	return sum;
 }
 

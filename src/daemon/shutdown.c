@@ -306,7 +306,10 @@ static void *shut_down(void *argument)
 	wait_for(daemon, has_let_go, GRACE_NS);
 	list_outstanding(daemon);
 
+	blocked_stop(daemon->blocked);
 	json_t *event = finish_trace(daemon);
+	json_object_set_new(event, "blocked",
+			    json_integer((json_int_t)blocked_count(daemon->blocked)));
 	json_object_set_new(event, "detaching", json_boolean(detaching));
 	log_flush(daemon->log, GRACE_NS);
 	listener_relay(daemon->listener, json_pack("{s:s}", "event", "speaker"));

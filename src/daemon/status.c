@@ -30,6 +30,8 @@ static json_t *count_totals(struct daemon *daemon)
 			  (json_int_t)state.failed, "workers", state.workers, "open_files",
 			  (json_int_t)daemon_each_open_file(daemon, NULL, NULL), "known_files",
 			  (json_int_t)known_files));
+	json_object_set_new(totals, "blocked",
+			    json_integer((json_int_t)blocked_count(daemon->blocked)));
 	return totals;
 }
 
@@ -76,6 +78,7 @@ json_t *status_gather(struct daemon *daemon, const struct mount *mount)
 			  (bool)daemon->stopping);
 
 	add_flights(daemon, status);
+	json_object_set_new(status, "blocked", blocked_to_json(daemon->blocked));
 	json_object_set_new(status, "totals", count_totals(daemon));
 	json_object_set_new(status, "tracing", tracer_state_to_json(daemon->tracer));
 	json_object_set_new(status, "rules", injector_to_json(&daemon->monitor.injector));

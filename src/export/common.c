@@ -106,7 +106,8 @@ void write_json_text(FILE *out, const char *text)
 
 int64_t entry_age_ns(const struct entry *entry)
 {
-	bool running = entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT;
+	bool running = entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT ||
+		       entry->type == RECORD_BLOCKED;
 
 	return bounded_ns(running ? member_integer(entry->json, "age_ns") : entry->dur_ns);
 }

@@ -8,7 +8,7 @@
 #define COLUMNS                                                                                    \
 	"type,host,mount,daemon_pid,flow,open_flow,ts_us,dur_ns,io_ns,cpu_ns,age_ns,"              \
 	"pid,tid,rank,op,cat,path,path_hex,new_path,new_path_hex,offset,size,flags,"               \
-	"ret,bytes,error,via,blocked_by,writeback,injected,deleted,action,wchan,text,count\n"
+	"ret,bytes,error,via,blocked_by,writeback,injected,deleted,action,wchan,text,count,syscall\n"
 
 struct csv {
 	FILE *out;
@@ -125,6 +125,7 @@ static void write_outcome(struct csv *csv, const struct entry *entry)
 	write_text(csv, member_text(entry->json, "wchan"));
 	write_text(csv, member_text(entry->json, "text"));
 	write_member(csv, entry->json, "count");
+	write_text(csv, member_text(entry->json, "syscall"));
 }
 
 static int write_row(void *context, const struct entry *entry)

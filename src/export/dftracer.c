@@ -109,6 +109,7 @@ static void write_event(struct dftracer *df, const struct entry *entry, const ch
 		fprintf(df->out, ",\"fhash\":\"%016" PRIx64 "\"", hash_of("FH", path));
 	write_request_args(df, entry);
 	write_text_arg(df, call ? "comp" : "op", call ? "io" : entry->op_name);
+	write_text_arg(df, "syscall", member_text(entry->json, "syscall"));
 	write_text_arg(df, "text", member_text(entry->json, "text"));
 	fputs("}}\n", df->out);
 }
@@ -128,8 +129,9 @@ static int visit(void *context, const struct entry *entry)
 	if (entry->type == RECORD_OP && entry->op == OP_RELEASE)
 		return 0;
 
+	bool is_whole = !origin->directory || entry->type == RECORD_BLOCKED;
 	if (entry->path &&
-	    asprintf(&path, "%s%s", origin->directory ? origin->directory : "", entry->path) < 0) {
+	    asprintf(&path, "%s%s", is_whole ? "" : origin->directory, entry->path) < 0) {
 		path = NULL;
 		return -ENOMEM;
 	}

@@ -167,6 +167,8 @@ static void draw_instant(struct drawing *drawing, const struct process *process,
 	bool global = entry->type == RECORD_MARK;
 	char name[256] = "";
 
+	if (entry->type == RECORD_BLOCKED)
+		detail = json_string_value(json_object_get(entry->json, "syscall"));
 	text_append(name, sizeof(name), "%s%s%s", type, detail ? ": " : "", detail ? detail : "");
 	begin_event(drawing, 'i', type, name, timeline_time_ns(entry) + entry_age_ns(entry));
 	fprintf(drawing->out, ",\"s\":\"%c\",\"pid\":%zu,\"tid\":%zu", global ? 'g' : 'p',
@@ -202,8 +204,9 @@ static int draw(void *context, const struct entry *entry)
 	struct drawing *drawing = context;
 	struct timeline *timeline = &drawing->timeline;
 	bool has_span = timeline_has_span(entry);
+	bool has_caller = has_span || entry->type == RECORD_BLOCKED;
 
-	if (!has_span && entry->type != RECORD_MARK && entry->type != RECORD_DROPPED)
+	if (!has_caller && entry->type != RECORD_MARK && entry->type != RECORD_DROPPED)
 		return 0;
 
 	const struct origin *origin = origins_note(&timeline->origins, entry);
@@ -211,7 +214,7 @@ static int draw(void *context, const struct entry *entry)
 		return -ENOMEM;
 
 	const struct process *process = timeline_process(
-		timeline, intern_number(origin), has_span ? MAX(entry->pid, 0) : DAEMON_PID);
+		timeline, intern_number(origin), has_caller ? MAX(entry->pid, 0) : DAEMON_PID);
 	if (!process || (has_span && drawing->spans_drawn == timeline->spans.count))
 		return refuse_change(drawing);
 	if (has_span)

@@ -145,7 +145,8 @@ static int collect(void *context, const struct entry *entry)
 
 	if (!daemon || note_time(timeline, intern_number(origin), entry) < 0)
 		return -ENOMEM;
-	if (entry->type != RECORD_PROCESS && !timeline_has_span(entry))
+	if (entry->type != RECORD_PROCESS && entry->type != RECORD_BLOCKED &&
+	    !timeline_has_span(entry))
 		return 0;
 
 	struct process *caller = get_process(timeline, origin, MAX(entry->pid, 0));
@@ -153,8 +154,9 @@ static int collect(void *context, const struct entry *entry)
 		return -ENOMEM;
 	if (entry->rank >= 0)
 		caller->rank = entry->rank;
-	if (entry->type != RECORD_PROCESS)
+	if (timeline_has_span(entry))
 		return add_span(timeline, caller, daemon, entry);
+	caller->shown |= entry->type == RECORD_BLOCKED;
 	text_printable(caller->comm, sizeof(caller->comm), member_text(entry->json, "comm"));
 	return 0;
 }

@@ -199,7 +199,7 @@ bool filter_passes(const struct filter *filter, const struct entry *entry, int64
 {
 	int64_t at_us = MAX(entry->ts_us - origin_us, 0);
 
-	if (!entry_is_request(entry))
+	if (!entry_is_request(entry) && entry->type != RECORD_BLOCKED)
 		return true;
 	if (at_us < filter->from_us || (filter->to_us != ENTRY_ABSENT && at_us >= filter->to_us))
 		return false;

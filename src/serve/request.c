@@ -73,6 +73,7 @@ static void identify_caller(struct request *rq)
 {
 	struct worker *worker = rq->worker;
 	struct callers *callers = worker->server->setup.monitor->callers;
+	struct watch *users = worker->server->setup.monitor->users;
 
 	unsigned window = tracer_window(worker->server->setup.tracer);
 
@@ -80,6 +81,8 @@ static void identify_caller(struct request *rq)
 	if (rq->record.tid > 0) {
 		callers_identify(callers, worker->lane, rq->record.tid, rq->record.start_ns,
 				 rq->cautious, rq->opener, &rq->caller);
+		if (users)
+			watch_add(users, rq->caller.process.pid);
 	} else if (rq->opener && rq->opener->tid != 0) {
 		rq->caller = *rq->opener;
 		callers_announce(callers, worker->lane, &rq->caller.process, rq->record.start_ns);

@@ -293,7 +293,8 @@ json_t *tracer_blocked_to_json(const struct tracer *tracer, const struct record_
 {
 	AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
 
-	return line ? json_loadb(line, encode_blocked(line, &tracer->lanes.encoder, blocked), 0, NULL)
+	return line ? json_loadb(line, encode_blocked(line, &tracer->lanes.encoder, blocked), 0,
+				 NULL)
 		    : NULL;
 }
 

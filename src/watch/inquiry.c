@@ -107,7 +107,8 @@ static bool is_frozen(pid_t tid)
 {
 	static const char controller[] = ":freezer:";
 	AUTO_FREE char *groups = NULL;
-	const char *group = proc_read(tid, "cgroup", &groups) > 0 ? strstr(groups, controller) : NULL;
+	const char *group =
+		proc_read(tid, "cgroup", &groups) > 0 ? strstr(groups, controller) : NULL;
 	char path[PATH_MAX];
 	char state[8] = "";
 

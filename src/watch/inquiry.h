@@ -1,7 +1,7 @@
 /*
  * Finds out what a waiting thread is doing. These files of /proc wait for its process's address
- * space or its execve(), which may be the very thing that hangs, so each inquiry has a thread of its
- * own that can be left behind.
+ * space or its execve(), which may be the very thing that hangs, so each inquiry has a thread of
+ * its own that can be left behind.
  */
 #pragma once
 

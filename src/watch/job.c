@@ -99,7 +99,8 @@ static void forget_process(struct process *process)
 
 void job_destroy(struct job *job)
 {
-	for (struct process *process = LIST_FIRST(&job->processes), *next; process; process = next) {
+	for (struct process *process = LIST_FIRST(&job->processes), *next; process;
+	     process = next) {
 		next = LIST_NEXT(process, link);
 		forget_process(process);
 	}
@@ -163,7 +164,7 @@ static void raise_suspicion(struct job *job, struct thread *thread, const char *
 	suspect->tid = thread->tid;
 	suspect->traits = place_traits(wchan);
 	suspect->interruptible = state == 'S';
-	suspect->since_ns = thread->moved_ns;
+	suspect->start_ns = suspect->since_ns = thread->moved_ns;
 	snprintf(suspect->wchan, sizeof(suspect->wchan), "%s", wchan);
 	proc_read_line(suspect->pid, "comm", suspect->comm, sizeof(suspect->comm));
 	LIST_INSERT_HEAD(&job->suspects, suspect, link);
@@ -330,7 +331,8 @@ void job_look(struct job *job, const pid_t *roots, size_t count, void (*ended)(v
 {
 	job->looks++;
 	look_below(job, roots, count);
-	for (struct process *process = LIST_FIRST(&job->processes), *next; process; process = next) {
+	for (struct process *process = LIST_FIRST(&job->processes), *next; process;
+	     process = next) {
 		next = LIST_NEXT(process, link);
 		if (process->added)
 			look_at(job, process->pid, false);

@@ -16,7 +16,8 @@ struct suspect {
 	unsigned traits;
 	bool interruptible;
 	bool stirred; /* it woke since its facts were found, perhaps only to wait again */
-	int64_t since_ns;
+	int64_t start_ns;
+	int64_t since_ns; /* the same, but later by the time in which nobody looked */
 	LIST_ENTRY(suspect) link;
 
 	/* The rest is for whoever judges it, and starts as zeros. */

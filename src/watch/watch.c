@@ -63,8 +63,7 @@ static int64_t due_at(int64_t since_ns, int64_t limit_ns, bool done)
 
 static int64_t slow_at(const struct watch *watch, const struct suspect *suspect)
 {
-	return due_at(suspect->since_ns, watch->setup.slow_ns,
-		      suspect->told_slow || suspect->told_deadline);
+	return due_at(suspect->since_ns, watch->setup.slow_ns, suspect->told_slow);
 }
 
 static int64_t deadline_at(const struct watch *watch, const struct suspect *suspect)
@@ -106,7 +105,8 @@ static void match_request(void *state, const struct watch_request *request)
 	bool will_time_out =
 		request->deadline_ns > 0 && request->deadline_ns <= watch->setup.deadline_ns;
 
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(watch, suspect)
+	{
 		const char *path = suspect->facts.path;
 
 		if (suspect->tid == request->tid) {
@@ -136,8 +136,8 @@ static void match_requests(struct watch *watch)
 
 	/* While a queue drains, the request that began it stays the one to blame. */
 	EACH_SUSPECT(watch, suspect)
-		if (!suspect->excused_ns || missed_at(watch, suspect) <= matching.now_ns)
-			suspect->blocked_by = 0;
+	if (!suspect->excused_ns || missed_at(watch, suspect) <= matching.now_ns)
+		suspect->blocked_by = 0;
 	if (!LIST_EMPTY(&watch->job.suspects))
 		watch->setup.requests(watch->setup.context, match_request, &matching);
 }
@@ -187,7 +187,8 @@ static bool inquire(struct watch *watch)
 	int64_t until_ns = clock_now_ns() + INQUIRY_PATIENCE_NS;
 	bool any = false;
 
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(watch, suspect)
+	{
 		if (!suspect->stirred && (suspect->known || age_of(suspect) < watch->notice_ns))
 			continue;
 		/* Only these come again and again. */
@@ -197,16 +198,16 @@ static bool inquire(struct watch *watch)
 		suspect->asked = any = true;
 	}
 	EACH_SUSPECT(watch, suspect)
-		if (suspect->asked)
-			take_facts(suspect, until_ns);
+	if (suspect->asked)
+		take_facts(suspect, until_ns);
 	return any;
 }
 
 static struct record_blocked describe(const struct watch *watch, const struct suspect *suspect)
 {
 	return (struct record_blocked){
-		.start_ns = suspect->since_ns,
-		.age_ns = age_of(suspect),
+		.start_ns = suspect->start_ns,
+		.age_ns = clock_now_ns() - suspect->start_ns,
 		.deadline_ns = watch->setup.deadline_ns,
 		.pid = suspect->pid,
 		.tid = suspect->tid,
@@ -222,12 +223,14 @@ static struct record_blocked describe(const struct watch *watch, const struct su
 
 static void report(struct watch *watch, struct suspect *suspect, int64_t now_ns)
 {
+	bool first = !suspect->told_slow;
+
 	suspect->told_slow = true;
 	suspect->missed |= missed_at(watch, suspect) <= now_ns;
 	suspect->told_deadline |= deadline_at(watch, suspect) <= now_ns;
 
 	struct record_blocked record = describe(watch, suspect);
-	watch->setup.report(watch->setup.context, &record);
+	watch->setup.report(watch->setup.context, &record, first);
 }
 
 static void free_sightings(struct sighting *sightings, size_t count)
@@ -262,10 +265,11 @@ static void publish(struct watch *watch)
 	size_t count = 0;
 
 	EACH_SUSPECT(watch, suspect)
-		room += suspect->confirmed;
+	room += suspect->confirmed;
 
 	struct sighting *sightings = room ? calloc(room, sizeof(*sightings)) : NULL;
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(watch, suspect)
+	{
 		if (!sightings || !suspect->confirmed || age_of(suspect) < watch->notice_ns)
 			continue;
 		sightings[count].record = describe(watch, suspect);
@@ -288,13 +292,14 @@ static int64_t judge(struct watch *watch)
 	int64_t next_ns = INT64_MAX;
 
 	EACH_SUSPECT(watch, suspect)
-		if (report_at(watch, suspect) <= now_ns)
-			job_recheck(&watch->job, suspect);
+	if (report_at(watch, suspect) <= now_ns)
+		job_recheck(&watch->job, suspect);
 	match_requests(watch);
 	if (inquire(watch))
 		match_requests(watch);
 
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(watch, suspect)
+	{
 		if (suspect->confirmed && report_at(watch, suspect) <= now_ns)
 			report(watch, suspect, now_ns);
 		next_ns = MIN(next_ns, report_at(watch, suspect));

@@ -37,7 +37,7 @@ struct watch_setup {
 	void (*requests)(void *context, watch_request_visitor *visit, void *state);
 
 	/* At SLOW_NS and at DEADLINE_NS. It has an action if the deadline counts as missed. */
-	watch_blocked_visitor *report;
+	void (*report)(void *context, const struct record_blocked *blocked, bool first);
 	void (*looked)(void *context); /* after each look and its reports */
 };
 

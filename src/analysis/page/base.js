@@ -8,6 +8,7 @@ const list = key => report[key] ?? [];
 const totals = {
   ...report.totals,
   timeouts: report.timeout_count ?? report.totals.timeouts,
+  blocked: report.blocked_count ?? report.totals.blocked,
   unfinished: report.unfinished_count ?? report.totals.unfinished,
 };
 const total = key => totals[key] ?? 0;
@@ -73,4 +74,12 @@ function describe(request) {
   const details = ["offset", "size", "rank", "pid", "host", "flow"]
     .filter(name => name in request).map(name => `${name} ${request[name]}`);
   return [`${request.op} ${request.path ?? ""}`.trim(), ...details].join(", ");
+}
+
+function describeBlocked(thread) {
+  const call = [thread.syscall ?? "a wait", thread.path, thread.wchan && `in ${thread.wchan}`];
+  const details = ["rank", "pid", "tid", "host"]
+    .filter(name => name in thread).map(name => `${name} ${thread[name]}`);
+  return [call.filter(Boolean).join(" "), thread.blocked_by && `behind flow ${thread.blocked_by}`,
+    ...details].filter(Boolean).join(", ");
 }

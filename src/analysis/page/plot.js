@@ -35,6 +35,7 @@ function eventsOf(name, tone, noun, label, text) {
 
 const events = [
   ...eventsOf("timeouts", "bad", "timeout", () => "timeout", describe),
+  ...eventsOf("blocked", "bad", "blocked thread", () => "blocked", describeBlocked),
   ...eventsOf("marks", "mark", "mark", mark => cut(`${mark.text}`, 24), mark => mark.text),
 ].filter(event => event.us >= FIRST_US - 1 && event.us <= FIRST_US + SPAN_US + 1);
 

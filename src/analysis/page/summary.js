@@ -19,6 +19,11 @@ function hangLine(request) {
     ("late_ret" in request ? `; returned ${request.late_ret} after ${duration(request.late_dur_ns)}` : "");
 }
 
+function blockedLine(thread) {
+  return `${describeBlocked(thread)}: still waiting after ${duration(thread.age_ns ?? 0)}` +
+    (thread.action ? ", past its deadline" : "");
+}
+
 function errorLine({op, error, count: number, path}) {
   return `${op}: ${error}, ${plural(number, "time")}` + (path ? `, such as on ${path}` : "");
 }
@@ -44,6 +49,7 @@ function summarySection() {
   const failed = sum(list("errors").map(error => error.count));
   const boxes = [
     listed("timeouts", "bad", `${requests(total("timeouts"))} timed out`, hangLine),
+    listed("blocked", "bad", `${plural(total("blocked"), "thread")} blocked in the kernel`, blockedLine),
     total("unfinished") && unfinishedBox(),
     listed("errors", "bad", `${requests(failed)} failed`, errorLine),
     report.dropped && alertBox("bad", `${plural(report.dropped, "record")} lost`,

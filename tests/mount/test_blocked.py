@@ -1,0 +1,185 @@
+"""Threads that wait in the kernel with no request in flight."""
+import csv
+import io
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import faults, system
+from harness.trace import Trace
+
+QUICK = ("--slow", "200ms", "--timeout", "600ms")
+
+# Each says "ready", and waits for a line before the step that hangs.
+STAT = """
+print("ready", flush=True)
+input()
+os.stat(sys.argv[1])
+"""
+QUEUE = """
+import threading
+def write():
+    try:
+        os.write(fd, b"data")
+    except OSError:
+        pass
+os.close(os.open(sys.argv[1], os.O_CREAT))
+for _ in range(int(sys.argv[2])):
+    fd = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND)
+    threading.Thread(target=write).start()
+"""
+HARMLESS = """
+import fcntl, select, subprocess, threading, time
+os.chdir(sys.argv[1])
+os.mkfifo("fifo")
+def lock(path):
+    fcntl.flock(os.open(path, os.O_RDWR | os.O_CREAT), fcntl.LOCK_EX)
+def spawn():
+    import ctypes
+    libc, actions = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+    libc.posix_spawn_file_actions_init(actions)
+    libc.posix_spawn_file_actions_addopen(actions, 0, b"fifo", os.O_RDONLY, 0)
+    libc.posix_spawn(None, b"/bin/true", actions, None, (ctypes.c_char_p * 2)(b"true"), None)
+def busy():
+    fd = os.open(sys.argv[2] + "/busy", os.O_RDWR | os.O_CREAT)
+    while True:
+        os.fstat(fd)
+        time.sleep(0.002)
+locks = ["lock", sys.argv[2] + "/lock"]
+for path in locks:
+    lock(path)
+for wait in (lambda: os.read(os.pipe()[0], 1), threading.Event().wait, spawn, busy,
+             lambda: select.select([], [], []), lambda: lock(locks[0]), lambda: lock(locks[1])):
+    threading.Thread(target=wait, daemon=True).start()
+children = [subprocess.Popen(["sh", "-c", code]) for code in ("kill -STOP $$", "while :; do :; done")]
+time.sleep(1.5)
+for child in children:
+    child.kill()
+os.open("fifo", os.O_WRONLY)
+os._exit(0)
+"""
+
+
+def start(flowfs, store, code, file, *options):
+    run = flowfs.start(store, ["env", "PMI_RANK=3", *system.python(code, file)], *options)
+    faults.read_until(run.process.stdout, "ready\n")
+    return run
+
+
+def test_a_hang_elsewhere_ends_the_job_and_shows_in_every_reader(flowfs, store, stoppable, sandbox):
+    run = start(flowfs, store, STAT, stoppable.path / "f", *QUICK, "--on-timeout", "abort")
+    with stoppable.hung():
+        faults.proceed(run.process)
+        run.process.wait(faults.ENDING * faults.SLACK)
+    run.finish(124)
+    slow, missed = run.trace.select("blocked")
+    assert "action" not in slow and missed["action"] == "abort"
+    assert slow["age_ns"] >= 200e6 and missed["age_ns"] >= 600e6
+    assert (missed["path"], missed["rank"]) == (str(stoppable.path / "f"), 3)
+    assert "stat" in missed["syscall"] and "blocked_by" not in missed
+    for text in ("past its deadline of 600 ms", missed["wchan"], "rank 3", f"pid {missed['pid']}",
+                 "1 blocked thread"):
+        assert text in run.stderr
+    assert "No timeouts" not in run.stderr and "another node" not in run.stderr
+
+    def read(*args):
+        return flowfs(*args, run.trace_path).stdout
+
+    assert "Blocked in the kernel: 1 thread" in read("report")
+    assert "No timeouts" not in read("report")
+    report = json.loads(read("report", "--json"))
+    assert (report["blocked"], report["blocked_count"]) == ([missed], 1)
+    assert report["findings"][0]["kind"] == "stall"
+    assert json.loads(read("report", "--json", "--rank", "2"))["blocked"] == []
+    assert json.loads(read("check", "--json"))["blocked_count"] == 1
+    assert "1 thread" in read("check")
+    row = list(csv.DictReader(io.StringIO(read("export", "--output=-", "--format", "csv"))))[-1]
+    assert (row["type"], row["syscall"]) == ("blocked", missed["syscall"])
+    events = json.loads(read("export", "--output=-", "--format", "perfetto"))["traceEvents"]
+    assert sum(event["name"] == f"blocked: {missed['syscall']}" for event in events) == 2
+
+
+@pytest.mark.parametrize("action, status", [("fail", 124), ("warn", 0)])
+def test_the_job_goes_on_when_a_frozen_filesystem_does(flowfs, store, freezable, action, status):
+    run = start(flowfs, store, faults.WRITER, freezable.path / "f", *QUICK, "--on-timeout", action)
+    with freezable.hung():
+        faults.proceed(run.process)
+        faults.read_until(run.process.stderr, "past its deadline")
+        thread, = json.loads(flowfs("status", "--json", store).stdout)["blocked"]
+        assert (thread["syscall"], thread["path"]) == ("write", str(freezable.path / "f"))
+        assert "Blocked in the kernel" in flowfs("status", store).stdout
+        assert "Blocked in the kernel: 1" in flowfs("top", "--count", 1, store).stdout
+    assert "1 blocked thread" in run.finish(status).stderr
+    assert (freezable.path / "f").read_text() == "data"
+
+
+def test_an_ordinary_user_finds_a_hang_of_an_orphan(user_flowfs, user_store, freezable):
+    freezable.path.chmod(0o777)
+    code = "if os.fork(): os.read(os.pipe()[0], 1)\nif os.fork(): os._exit(0)\n" + faults.WRITER
+    run = start(user_flowfs, user_store, code, freezable.path / "f", *QUICK, "--on-timeout=abort")
+    with freezable.hung():
+        faults.proceed(run.process)
+        faults.read_until(run.process.stderr, "past its deadline")
+    assert run.finish(124).trace.one("blocked", action="abort")["rank"] == 3
+
+
+def test_a_mount_watches_its_users_and_rests_without_any(flowfs, store, stoppable):
+    mount = flowfs.mount(store, *QUICK)
+    thread, = (task for task in Path(f"/proc/{mount.pid}/task").iterdir()
+               if (task / "comm").read_text() == "flowfs-watch\n")
+    user = faults.caller(flowfs, f"os.listdir({str(mount.path)!r})" + STAT, stoppable.path / "f")
+    stranger = faults.caller(flowfs, STAT, stoppable.path / "f")
+    with stoppable.hung():
+        faults.proceed(stranger)
+        faults.proceed(user)
+        mount.wait_for("blocked", action="fail")
+    for process in (user, stranger):
+        process.wait()
+
+    def rests():
+        before = (thread / "status").read_text().splitlines()[-2:]
+        time.sleep(0.3)
+        return before == (thread / "status").read_text().splitlines()[-2:]
+
+    system.wait_until(rests, "the watch to rest")
+    assert {record["pid"] for record in mount.unmount().select("blocked")} == {user.pid}
+
+
+def test_a_queue_behind_a_timeout_is_no_second_hang(flowfs, store):
+    run = flowfs.run(store, system.python(QUEUE, store / "f", 200), "--slow=300ms", "--timeout=2s",
+                     "--inject", "op=write,count=1,hang", status=124)
+    flow = run.trace.one("timeout")["flow"]
+    queued = run.trace.select("blocked")
+    assert len({record["tid"] for record in queued}) > 100
+    assert all(record["blocked_by"] == flow and "action" not in record for record in queued)
+    assert f"behind flow {flow}" in run.stderr
+    assert run.stderr.count("blocked in the kernel") < 15
+
+
+def test_a_queue_behind_a_request_without_deadline_misses_its_own(flowfs, store):
+    run = flowfs.run(store, system.python(QUEUE, store / "f", 2), *QUICK, "--timeout=write=0",
+                     "--on-timeout=abort", "--inject", "op=write,hang", status=124)
+    hung = run.trace.select("slow", op="write")[0]
+    missed = run.trace.one("blocked", action="abort")
+    assert missed["blocked_by"] == hung["flow"] and missed["tid"] != hung["tid"]
+
+
+def test_waits_that_are_not_for_a_filesystem_raise_no_alarm(flowfs, store, stoppable):
+    run = flowfs.run(store, system.python(HARMLESS, store, stoppable.path), *QUICK)
+    assert run.trace.select("blocked") == []
+
+
+def test_time_in_which_the_daemon_was_stopped_does_not_count(flowfs, store):
+    run = start(flowfs, store, STAT.replace("stat", "listdir"), store, *QUICK)
+    daemon = Trace(run.trace_path, live=True).header["pid"]
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        faults.proceed(run.process)
+        time.sleep(1)
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert run.finish().trace.select("blocked") == []
