@@ -241,7 +241,9 @@ static void examine(struct job *job, struct thread *thread)
 		thread->moved_ns = now_ns;
 		thread->acquitted = false;
 		note_movement(job, thread, state, rarely);
-	} else if (!thread->acquitted && !thread->suspect) {
+	} else if (thread->suspect) {
+		thread->suspect->confirmed |= thread->suspect->known;
+	} else if (!thread->acquitted) {
 		classify(job, thread, state);
 	}
 }

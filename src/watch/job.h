@@ -24,7 +24,7 @@ struct suspect {
 	struct inquiry *inquiry;
 	bool asked;
 	bool known;
-	bool confirmed;
+	bool confirmed; /* its facts are known, and it is not just waking to make progress */
 	struct facts facts;
 	uint64_t blocked_by;
 	bool behind_its_file;

@@ -84,6 +84,14 @@ static int64_t report_at(const struct watch *watch, const struct suspect *suspec
 		   missed_at(watch, suspect));
 }
 
+/* Puts the next look off until the processor time that was SPENT_NS is paid for. */
+static void pay(struct watch *watch, int64_t spent_ns)
+{
+	watch->paid_until_ns = MAX(watch->paid_until_ns, clock_now_ns() - RESERVE_NS * CORE_SHARE) +
+			       spent_ns * CORE_SHARE;
+	watch->next_look_ns = MAX(watch->next_look_ns, watch->paid_until_ns);
+}
+
 /* A hung request in the directory of PATH, or in one above it, may hold that directory's lock. */
 static bool shares_directory(const char *request_path, const char *path)
 {
@@ -133,6 +141,7 @@ static void match_request(void *state, const struct watch_request *request)
 static void match_requests(struct watch *watch)
 {
 	struct matching matching = {watch, clock_now_ns()};
+	int64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	/* While a queue drains, the request that began it stays the one to blame. */
 	EACH_SUSPECT(watch, suspect)
@@ -140,6 +149,7 @@ static void match_requests(struct watch *watch)
 		suspect->blocked_by = 0;
 	if (!LIST_EMPTY(&watch->job.suspects))
 		watch->setup.requests(watch->setup.context, match_request, &matching);
+	pay(watch, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
 }
 
 static bool is_innocent(const struct suspect *suspect)
@@ -193,7 +203,7 @@ static bool inquire(struct watch *watch)
 			continue;
 		/* Only these come again and again. */
 		if (suspect->stirred)
-			watch->paid_until_ns += INQUIRY_COST_NS * CORE_SHARE;
+			pay(watch, INQUIRY_COST_NS);
 		suspect->inquiry = inquiry_start(suspect->pid, suspect->tid, until_ns);
 		suspect->asked = any = true;
 	}
@@ -331,11 +341,8 @@ static void look(struct watch *watch)
 	free(newcomers.list);
 	job_look(&watch->job, roots, count, forget_member, watch);
 
-	int64_t now_ns = clock_now_ns();
-	cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
-	watch->paid_until_ns =
-		MAX(watch->paid_until_ns, now_ns - RESERVE_NS * CORE_SHARE) + cpu_ns * CORE_SHARE;
-	watch->next_look_ns = MAX(now_ns + watch->period_ns, watch->paid_until_ns);
+	watch->next_look_ns = clock_now_ns() + watch->period_ns;
+	pay(watch, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
 }
 
 /* Returns false when it is time to quit. With nobody to look at, it sleeps until somebody comes. */

@@ -70,7 +70,7 @@ def start(flowfs, store, code, file, *options):
     return run
 
 
-def test_a_hang_elsewhere_ends_the_job_and_shows_in_every_reader(flowfs, store, stoppable, sandbox):
+def test_a_hang_elsewhere_ends_the_job_and_shows_in_every_reader(flowfs, store, stoppable):
     run = start(flowfs, store, STAT, stoppable.path / "f", *QUICK, "--on-timeout", "abort")
     with stoppable.hung():
         faults.proceed(run.process)
@@ -117,14 +117,17 @@ def test_the_job_goes_on_when_a_frozen_filesystem_does(flowfs, store, freezable,
     assert (freezable.path / "f").read_text() == "data"
 
 
-def test_an_ordinary_user_finds_a_hang_of_an_orphan(user_flowfs, user_store, freezable):
+@pytest.mark.parametrize("namespace", ["host", "private"])
+def test_an_ordinary_user_finds_a_hang_of_an_orphan(user_flowfs, user_store, freezable, namespace):
     freezable.path.chmod(0o777)
     code = "if os.fork(): os.read(os.pipe()[0], 1)\nif os.fork(): os._exit(0)\n" + faults.WRITER
-    run = start(user_flowfs, user_store, code, freezable.path / "f", *QUICK, "--on-timeout=abort")
+    run = start(user_flowfs, user_store, code, freezable.path / "f", *QUICK, "--on-timeout=abort",
+                "--namespace", namespace)
     with freezable.hung():
         faults.proceed(run.process)
         faults.read_until(run.process.stderr, "past its deadline")
-    assert run.finish(124).trace.one("blocked", action="abort")["rank"] == 3
+    missed = run.finish(124).trace.one("blocked", action="abort")
+    assert missed["rank"] == 3 and missed["wchan"]
 
 
 def test_a_mount_watches_its_users_and_rests_without_any(flowfs, store, stoppable):
@@ -183,3 +186,29 @@ def test_time_in_which_the_daemon_was_stopped_does_not_count(flowfs, store):
     finally:
         os.kill(daemon, signal.SIGCONT)
     assert run.finish().trace.select("blocked") == []
+
+
+@pytest.mark.parametrize("namespace", ["host", "private"])
+def test_a_hang_in_the_path_above_the_mount_is_named(flowfs, stoppable, namespace):
+    run = start(flowfs, stoppable.path, STAT, stoppable.path / "f", *QUICK, "--on-timeout=abort",
+                "--namespace", namespace)
+    with stoppable.hung():
+        faults.proceed(run.process)
+        said = faults.read_until(run.process.stderr, "past its deadline")
+        run.process.wait(faults.ENDING * faults.SLACK)
+    assert str(stoppable.path / "f") in said and run.process.returncode == 124
+    faults.wait_for_unmount(stoppable.path)
+
+
+def test_a_writer_that_is_throttled_for_good_is_found(flowfs, store):
+    writer = faults.WRITER.replace('os.write(fd, b"data")', "while True: os.write(fd, bytes(65536))")
+    mount = flowfs.mount(store, *QUICK, "--cache=writeback", "--inject", "op=write,hang")
+    process = faults.caller(flowfs, writer, mount / "f")
+    faults.proceed(process)
+    try:
+        record = mount.wait_for("blocked", wchan="balance_dirty_pages")
+    finally:
+        process.kill()
+        flowfs("inject", mount.path, "--clear")
+        process.wait()
+    assert (record["pid"], record["syscall"]) == (process.pid, "write")
