@@ -152,16 +152,16 @@ static int count_ranks(struct census *census, struct launch *launch)
 	return 0;
 }
 
-/* As with torchrun under srun: one process on each host starts the ranks that do the work. */
-static bool starts_whole_launch(struct census *census, const struct launch *launch)
+/* Such as the tasks that start torchrun's workers, or another job that looked into the mount. */
+static bool is_beside_whole_launch(struct census *census, const struct launch *launch)
 {
 	for (size_t i = 0; i < launch->count; i++) {
 		const struct mount *mount = mount_of(census, &launch->callers[i]);
 
-		if (!mount || mount->whole_size <= launch->callers->world_size)
+		if (!mount || mount->whole_size < launch->callers->world_size)
 			return false;
 	}
-	return launch->most_on_a_host == 1;
+	return true;
 }
 
 static void note_whole_launch(struct census *census, const struct launch *launch)
@@ -223,7 +223,7 @@ static void check_launch(struct census *census, const struct launch *launch)
 	char list[512] = "";
 
 	if (missing <= 0 || !census->is_whole || has_only_leaders(launch) ||
-	    starts_whole_launch(census, launch))
+	    is_beside_whole_launch(census, launch))
 		return;
 	/* The ranks of a host whose trace has none are idle, and not lost. */
 	if (idle && (launch->ranks == 1 || missing <= idle * launch->most_on_a_host))
@@ -237,10 +237,9 @@ static void check_launch(struct census *census, const struct launch *launch)
 			       : "either a trace is missing, or not every rank used the mount");
 }
 
-/* The largest of a job comes first. */
 static int by_launch(const struct outline_caller *a, const struct outline_caller *b)
 {
-	return strcmp(a->job, b->job) ?: b->world_size - a->world_size;
+	return strcmp(a->job, b->job) ?: a->world_size - b->world_size;
 }
 
 static int by_launch_and_rank(const void *left, const void *right)
@@ -254,13 +253,15 @@ static int check_ranks(struct census *census)
 {
 	const struct intern *all = &census->outline->callers;
 	AUTO_FREE struct outline_caller *callers = calloc(all->count + 1, sizeof(*callers));
+	AUTO_FREE struct launch *launches = calloc(all->count + 1, sizeof(*launches));
+	size_t launch_count = 0;
 	size_t count = 0;
 	size_t hosts = 0;
 	size_t mounts = 0;
 	bool one_is_in_every_mount = false;
 	bool all_are_on_every_host = true;
 
-	if (!callers)
+	if (!callers || !launches)
 		return -ENOMEM;
 	for (size_t i = 0; i < census->hosts.count; i++)
 		hosts += ((struct host *)intern_at(&census->hosts, i))->has_ranks;
@@ -280,11 +281,14 @@ static int check_ranks(struct census *census)
 			launch.count++;
 		if (count_ranks(census, &launch) < 0)
 			return -ENOMEM;
-		check_launch(census, &launch);
+		launches[launch_count++] = launch;
 		note_whole_launch(census, &launch);
 		one_is_in_every_mount |= launch.mounts == mounts;
 		all_are_on_every_host &= launch.hosts == hosts;
 	}
+	for (size_t i = 0; i < launch_count; i++)
+		check_launch(census, &launches[i]);
+
 	/* Steps on different hosts start and end when they like. */
 	census->is_one_run &= one_is_in_every_mount || all_are_on_every_host;
 	return 0;

@@ -34,6 +34,11 @@ def node(number, ranks=None, world=12, job="81", ahead_us=0, longer_us=0, writes
             for record in records]
 
 
+def visited(trace, **process):
+    """The trace with one more process."""
+    return [*trace[:2], dict(trace[1], pid=49, **process), *trace[2:]]
+
+
 class Cluster:
     def __init__(self, binary, directory):
         self.binary = binary
@@ -82,9 +87,10 @@ def test_every_command_warns(cluster, traces, text):
     [node(0, [1, 2], settings_rotate="1MiB")],
     [node(0, [0], 4), node(1, []), *(node(i, world=8, ahead_us=10**7) for i in (0, 1))],
     [node(0, [0], 1), node(1, [0, 1], 2, ahead_us=10**7)],
-    [node(0, world=8)[:-1] + node(0, [0], 2, writes=0)[1:2] + node(0)[-1:], node(1, world=8)],
+    [visited(node(0, world=8), rank=0, world_size=2), node(1, world=8)],
+    [visited(node(0, world=8), rank=1, job="80"), node(1, world=8)],
 ], ids=["whole", "late-and-slow", "one-writer", "leaders", "window", "piece",
-        "idle-in-one-step", "steps-in-turn", "torchrun-under-srun"])
+        "idle-in-one-step", "steps-in-turn", "torchrun-under-srun", "another-job-looks-in"])
 def test_no_false_alarm(cluster, traces):
     cluster.write(*traces)
     for filters in (), ("--rank", "1"), ("--host", "n0"), ("--from", "1ms"):
