@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/proc.h"
+#include "base/text.h"
 #include "base/util.h"
 
 #define MOST_ANCESTORS 32
@@ -61,6 +63,11 @@ struct sighting {
 
 /* Direct-mapped. It outlasts a process's environment, and spares children the walk upwards. */
 static struct sighting sightings[SIGHTINGS];
+
+/* The latest runs that told of themselves. They cannot be looked at again, so none is displaced. */
+static struct sighting runs[SIGHTINGS];
+static size_t runs_met;
+
 static pthread_mutex_t sightings_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *const job_variables[] = {
@@ -206,6 +213,9 @@ static struct sighting sight(pid_t pid, pid_t tid, int generation)
 
 	pthread_mutex_lock(&sightings_lock);
 	struct sighting elder = sightings[pid % SIGHTINGS];
+	for (size_t i = 0; i < MIN(runs_met, SIGHTINGS); i++)
+		if (runs[i].pid == pid && runs[i].stamp.born == seen.stamp.born)
+			elder = runs[i];
 	pthread_mutex_unlock(&sightings_lock);
 
 	bool is_known = elder.pid == pid && elder.stamp.born == seen.stamp.born;
@@ -250,6 +260,47 @@ void launch_describe(pid_t tid, struct record_process *process)
 	memcpy(process->step, seen.step, sizeof(process->step));
 }
 
+static void keep_run(const struct sighting *run)
+{
+	pthread_mutex_lock(&sightings_lock);
+	runs[runs_met++ % SIGHTINGS] = *run;
+	pthread_mutex_unlock(&sightings_lock);
+}
+
+json_t *launch_introduction(void)
+{
+	struct sighting self = sight(getpid(), getpid(), 0);
+	json_t *places = json_array();
+
+	for (size_t i = 0; i < COUNT_OF(launchers); i++)
+		json_array_append_new(places, json_pack("{s:i,s:i}", "rank", self.places[i].rank,
+							"size", self.places[i].size));
+	return json_pack("{s:i,s:I,s:i,s:o,s:o,s:o}", "pid", self.pid, "born",
+			 (json_int_t)self.stamp.born, "launcher", self.launcher, "places", places,
+			 "job", printable_json(self.job), "step", printable_json(self.step));
+}
+
+void launch_meet(const json_t *introduction)
+{
+	const json_t *places = json_object_get(introduction, "places");
+	struct sighting run = {
+		.stamp.born = member_integer(introduction, "born"),
+		.pid = (pid_t)member_integer(introduction, "pid"),
+		.launcher = (int)member_integer(introduction, "launcher"),
+	};
+
+	if (json_array_size(places) != COUNT_OF(launchers) || run.launcher < NO_LAUNCHER ||
+	    run.launcher >= (int)COUNT_OF(launchers))
+		return;
+	for (size_t i = 0; i < COUNT_OF(launchers); i++) {
+		run.places[i].rank = (int32_t)member_integer(json_array_get(places, i), "rank");
+		run.places[i].size = (int32_t)member_integer(json_array_get(places, i), "size");
+	}
+	snprintf(run.job, sizeof(run.job), "%s", member_text(introduction, "job"));
+	snprintf(run.step, sizeof(run.step), "%s", member_text(introduction, "step"));
+	keep_run(&run);
+}
+
 /* "4(x2),3" is four tasks on each of the first two nodes, and three on the next. */
 static unsigned slurm_local_size(void)
 {
@@ -273,6 +324,8 @@ unsigned launch_local_size(void)
 	static const char *const names[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
 					    "PALS_LOCAL_SIZE"};
 
+	if (getenv("TORCHELASTIC_RUN_ID") && getenv("LOCAL_WORLD_SIZE"))
+		return (unsigned)parse_count(getenv("LOCAL_WORLD_SIZE"), 0);
 	for (size_t i = 0; i < COUNT_OF(names); i++)
 		if (getenv(names[i]))
 			return (unsigned)parse_count(getenv(names[i]), 0);
@@ -290,10 +343,12 @@ static struct record_process describe(pid_t pid)
 /* The launcher is the nearest ancestor that is not this rank. The job's cpuset still applies. */
 void launch_unbind(pid_t parent)
 {
+	struct sighting run = sight(getppid(), getppid(), 0);
 	struct record_process self = describe(getpid());
 	cpu_set_t ours;
 	cpu_set_t theirs;
 
+	keep_run(&run);
 	if (self.rank == NO_RANK)
 		return;
 	for (; parent > 1; parent = launch_read_stamp(parent).parent) {

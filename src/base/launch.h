@@ -1,6 +1,7 @@
 /* What a parallel launcher has told a process, through its environment. */
 #pragma once
 
+#include <jansson.h>
 #include <sys/types.h>
 
 #include "flowfs/record.h"
@@ -23,8 +24,18 @@ struct launch_stamp launch_read_stamp(pid_t pid);
  */
 void launch_describe(pid_t tid, struct record_process *process);
 
+/*
+ * A daemon in a user namespace may not read the environment of a run, which stays outside. So a run
+ * that joins it sends an introduction, from which its descendants can take their rank.
+ */
+json_t *launch_introduction(void);
+void launch_meet(const json_t *introduction);
+
 /* How many ranks the launcher of this process starts on this host, or 0 if it does not say. */
 unsigned launch_local_size(void);
 
-/* If this process is a rank, trades the core that it was bound to for its launcher's CPUs. */
+/*
+ * For the child of a run that will be its daemon. Meets the run and, if that is a rank, trades the
+ * core that it was bound to for its launcher's CPUs. PARENT is the run's.
+ */
 void launch_unbind(pid_t parent);

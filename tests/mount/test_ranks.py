@@ -88,3 +88,13 @@ def test_a_worker_is_not_taken_for_its_launcher(flowfs, store):
 def test_a_first_request_on_an_inherited_descriptor(flowfs, store, command, op):
     (store / "byte").write_text("x")
     assert caller(flowfs, store, nested(SRUN, command=command), op) == (5, 8, "7", "2")
+
+
+@pytest.mark.parametrize("namespace", ["host", "private"])
+@pytest.mark.parametrize("command", [
+    ["env", "-i", "mkdir", "user-store/d"], ["perl", "-e", RETITLE + 'mkdir "user-store/d"']],
+    ids=["cleared", "retitled"])
+def test_the_command_itself_has_the_rank_of_its_run(user_flowfs, user_store, namespace, command):
+    run = user_flowfs.through("env", *MPIRUN.split()).run(user_store, command,
+                                                          "--namespace", namespace)
+    assert run.trace.op("mkdir").get("rank") == 3
