@@ -50,6 +50,7 @@ report() {
 
 # Slurm itself tells every step when it ends a job, and kills this shell KillWait later.
 # A signal to a running job's shell, as from --signal=B:USR1, would go no further.
+# shellcheck disable=SC2317 # the traps call it
 on_signal() {
 	local state kill_wait
 

@@ -79,8 +79,9 @@ def test_overlapping_jobs(slurm, options):
         jobs[name] = slurm.submit(*options, "a", "--", *HOLD, name)
         slurm.wait_for(f"up-{name}-*", 4)
     for name, job in jobs.items():
-        status = slurm.run("srun", "--jobid", job.id, "--overlap", "--ntasks-per-node=1",
-                           "--label", "flowfs", "status", "--json", "a").stdout
+        status = slurm.run("srun", "--jobid", job.id, "--overlap", "--nodes=2",
+                           "--ntasks-per-node=1", "--label", "flowfs", "status", "--json",
+                           "a").stdout
         assert status.count(f"/traces-{job.id}/flowfs-n") == 2, status
     for name, job in jobs.items():
         (slurm.home / f"go-{name}").touch()
