@@ -1,4 +1,5 @@
 /* The `flowfs run`s that share this daemon. The mount lasts until the last of them has left. */
+#include "base/launch.h"
 #include "base/text.h"
 #include "control/meeting.h"
 #include "daemon/internal.h"
@@ -29,9 +30,10 @@ json_t *crew_terms(const struct daemon_plan *plan)
 
 json_t *crew_request(const struct daemon_plan *plan)
 {
-	return json_pack("{s:s,s:o,s:o,s:o,s:b}", "command", "join", "terms", crew_terms(plan),
+	return json_pack("{s:s,s:o,s:o,s:o,s:b,s:o}", "command", "join", "terms", crew_terms(plan),
 			 "job", printable_json(meeting_job()), "step",
-			 printable_json(meeting_step()), "may_move", plan->may_move);
+			 printable_json(meeting_step()), "may_move", plan->may_move, "run",
+			 launch_introduction());
 }
 
 /* A scheduler kills the daemon with the step that started it, under any other that had joined. */
@@ -95,6 +97,7 @@ void crew_join(struct daemon *daemon, uint64_t client, const json_t *message)
 		return;
 	}
 
+	launch_meet(json_object_get(message, "run"));
 	crew->joined++;
 	listener_set_role(daemon->listener, client, ROLE_OWNER);
 	listener_send(daemon->listener, client, daemon_ready_event(daemon));

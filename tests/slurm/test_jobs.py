@@ -204,3 +204,11 @@ def test_ior_over_pmix(slurm):
     assert job.wait(40) == 0
     assert writers(job) == [0, 1, 2, 3]
     assert (job.report()["bytes_written"], job.report()["warnings"]) == (4 << 20, [])
+
+
+def test_commands_that_set_their_titles_keep_their_ranks(slurm):
+    job = slurm.submit("a", "--", "perl", "-e",
+                       '$0 = "worker"; open F, ">a/$ENV{SLURM_PROCID}"; print F "x"')
+    assert job.wait() == 0
+    assert sorted((r["path"], r.get("rank")) for trace in job.traces()
+                  for r in trace.ops("write")) == [(f"/{rank}", rank) for rank in range(4)]
