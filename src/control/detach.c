@@ -16,6 +16,7 @@
 #include "control/channel.h"
 
 #define PATIENCE_NS (1000 * NS_PER_MS)
+#define LONGEST_NS (10 * NS_PER_S)
 #define LOOK_NS (100 * NS_PER_MS)
 
 struct target {
@@ -24,6 +25,13 @@ struct target {
 	bool lazy;
 	const struct mount_entry *entry; /* if set, the job is done once this is gone */
 };
+
+static bool is_runnable(pid_t pid)
+{
+	AUTO_FREE char *status = NULL;
+
+	return proc_read(pid, "status", &status) > 0 && *proc_field(status, "State") == 'R';
+}
 
 /*
  * Runs JOB in a child, and returns its result. The child shares our descriptors: copies would have
@@ -38,14 +46,19 @@ static int run_bounded(int (*job)(const struct target *), const struct target *t
 		_exit(-job(target));
 
 	int status;
-	int64_t look_ns = clock_now_ns() + LOOK_NS;
-	for (int64_t until_ns = clock_now_ns() + PATIENCE_NS; clock_now_ns() < until_ns;) {
+	int64_t began_ns = clock_now_ns();
+	int64_t look_ns = began_ns + LOOK_NS;
+	for (int64_t until_ns = began_ns + PATIENCE_NS; clock_now_ns() < until_ns;) {
 		if (waitpid(child, &status, WNOHANG) == child)
 			return WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
-		if (target->entry && clock_now_ns() >= look_ns) {
-			if (!mounts_still_has(target->entry))
+		if (clock_now_ns() >= look_ns) {
+			if (target->entry && !mounts_still_has(target->entry))
 				return 0;
-			look_ns += LOOK_NS;
+
+			/* A job that waits for a CPU does not hang. */
+			if (is_runnable(child))
+				until_ns = MIN(clock_now_ns() + PATIENCE_NS, began_ns + LONGEST_NS);
+			look_ns = clock_now_ns() + LOOK_NS;
 		}
 		clock_sleep_ns(NS_PER_MS / 2);
 	}

@@ -13,8 +13,9 @@ def run_into_outage(guest, name, arguments, log=None, ready=None):
         cd {here}
         pause() {{ touch ready; until [ -e hung ]; do sleep 0.2; done; sleep 2; }}
         export -f pause
-        (set +e; flowfs run --trace trace --timeout 8s --on-timeout abort {arguments}
-         echo $? >status) >{log or 'log'} 2>&1 &
+        (set +e; flowfs run --trace trace --timeout 8s --on-timeout abort {arguments} \\
+             >{log or 'log'} 2>&1
+         echo $? >status) &
         until [ -s status -o -e {ready or 'ready'} ]; do sleep 0.2; done""")
     guest.as_root(f"hang; touch {here}/hung")
     guest.attempt(f"until [ -s {here}/status ]; do sleep 0.2; done", seconds=90)
@@ -47,9 +48,10 @@ def test_an_mpi_job(guest, name, job, version, over_root):
 
 def test_a_mount_point_elsewhere_goes_although_a_close_hangs(guest, name):
     guest.run(f"mkdir /tmp/{name}/m")
+    writer = 'open F, ">m/f"; system "bash", "-c", "pause"; syswrite F, "data"; close F'
     status, messages = run_into_outage(
-        guest, name, f"--namespace host --mountpoint m /n3/{name} -- "
-        "bash -c 'exec 3>m/f; pause; echo data >&3; exec 3>&-'")
+        guest, name, f"--namespace host --mountpoint m /n3/{name} -- perl -e '{writer}'")
+    assert "'close' timed out" in messages
     assert status == 124 and "the path to" not in messages
     assert "flowfs" not in guest.run("cat /proc/mounts")
 
