@@ -80,6 +80,7 @@ void blocked_waits_report(const struct blocked_waits *waits, json_t *report)
 	json_array_extend(sort_by_member(missed, "ts_us", ASCENDING),
 			  sort_by_member(others, "ts_us", ASCENDING));
 	json_object_set_new(report, "blocked", missed);
-	json_object_set_new(report, "blocked_count",
-			    json_integer((json_int_t)(waits->waits.count + waits->unlisted)));
+	json_object_set_new(
+		report, "blocked_count",
+		json_integer((json_int_t)waits->waits.count + (json_int_t)waits->unlisted));
 }

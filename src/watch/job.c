@@ -72,6 +72,7 @@ void job_acquit(struct suspect *suspect)
 void job_start_over(struct suspect *suspect)
 {
 	suspect->thread->moved_ns = 0;
+	suspect->thread->process->settled = false;
 	drop_suspect(suspect->thread);
 }
 
@@ -205,11 +206,12 @@ static void note_movement(struct job *job, struct thread *thread, char state, bo
 		return;
 	}
 	drop_suspect(thread);
-	if (traits & PLACE_POLLS) {
+
+	/* Looks are rare in a large job, so this does not wait for a second. */
+	if (state == 'D' && !(traits & PLACE_HARMLESS))
 		raise_suspicion(job, thread, wchan, state);
-		if (thread->suspect)
-			thread->suspect->stirred = true;
-	}
+	if (thread->suspect)
+		thread->suspect->stirred = traits & PLACE_POLLS;
 }
 
 static void examine(struct job *job, struct thread *thread)
@@ -241,6 +243,10 @@ static void examine(struct job *job, struct thread *thread)
 		thread->moved_ns = now_ns;
 		thread->acquitted = false;
 		note_movement(job, thread, state, rarely);
+	} else if (thread->suspect && !thread->suspect->known && !*thread->suspect->wchan) {
+		/* The kernel gives no wchan for a thread that has not left the run queue yet. */
+		drop_suspect(thread);
+		classify(job, thread, state);
 	} else if (thread->suspect) {
 		thread->suspect->confirmed |= thread->suspect->known;
 	} else if (!thread->acquitted) {
@@ -250,7 +256,10 @@ static void examine(struct job *job, struct thread *thread)
 
 void job_recheck(struct job *job, struct suspect *suspect)
 {
-	examine(job, suspect->thread);
+	struct thread *thread = suspect->thread;
+
+	examine(job, thread);
+	thread->process->settled &= thread->suspect != NULL;
 }
 
 void job_discount(struct job *job, int64_t unseen_ns)
@@ -286,7 +295,7 @@ static void visit_thread(pid_t tid, void *context)
 		return;
 	thread->look = job->looks;
 	examine(job, thread);
-	process->settled &= thread->acquitted;
+	process->settled &= thread->acquitted || thread->suspect;
 }
 
 /* One system call shows that none of a process's threads has run, which spares all the rest. */

@@ -28,7 +28,8 @@ struct suspect {
 	struct facts facts;
 	uint64_t blocked_by;
 	bool behind_its_file;
-	int64_t excused_ns; /* when it was last behind a request whose own deadline counts */
+	bool excused;       /* it is behind a request whose own deadline counts */
+	int64_t excused_ns; /* until when it may have been */
 	bool told_slow;
 	bool told_deadline;
 	bool missed;

@@ -34,6 +34,7 @@ struct watch {
 	pthread_t thread;
 	struct job job;
 	int64_t next_look_ns;
+	int64_t cpu_ns;        /* the thread's processor time, when it was last taken */
 	int64_t paid_until_ns; /* when the looks so far will have had their share of time */
 	_Atomic pid_t members[MEMBER_SLOTS]; /* some of those added */
 
@@ -84,6 +85,19 @@ static int64_t report_at(const struct watch *watch, const struct suspect *suspec
 		   missed_at(watch, suspect));
 }
 
+static int64_t attention_at(const struct watch *watch, const struct suspect *suspect)
+{
+	return suspect->known ? report_at(watch, suspect) : suspect->since_ns + watch->notice_ns;
+}
+
+static int64_t take_cpu_ns(struct watch *watch)
+{
+	int64_t spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - watch->cpu_ns;
+
+	watch->cpu_ns += spent_ns;
+	return spent_ns;
+}
+
 /* Puts the next look off until the processor time that was SPENT_NS is paid for. */
 static void pay(struct watch *watch, int64_t spent_ns)
 {
@@ -113,8 +127,7 @@ static void match_request(void *state, const struct watch_request *request)
 	bool will_time_out =
 		request->deadline_ns > 0 && request->deadline_ns <= watch->setup.deadline_ns;
 
-	EACH_SUSPECT(watch, suspect)
-	{
+	EACH_SUSPECT(watch, suspect) {
 		const char *path = suspect->facts.path;
 
 		if (suspect->tid == request->tid) {
@@ -132,8 +145,10 @@ static void match_request(void *state, const struct watch_request *request)
 			suspect->blocked_by = request->flow;
 			suspect->behind_its_file = same;
 		}
-		if (will_time_out && hangs)
+		if (will_time_out && hangs) {
+			suspect->excused = true;
 			suspect->excused_ns = matching->now_ns;
+		}
 	}
 }
 
@@ -141,15 +156,19 @@ static void match_request(void *state, const struct watch_request *request)
 static void match_requests(struct watch *watch)
 {
 	struct matching matching = {watch, clock_now_ns()};
-	int64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
-	/* While a queue drains, the request that began it stays the one to blame. */
-	EACH_SUSPECT(watch, suspect)
-	if (!suspect->excused_ns || missed_at(watch, suspect) <= matching.now_ns)
-		suspect->blocked_by = 0;
+	EACH_SUSPECT(watch, suspect) {
+		/* Its request may have been answered only a moment ago. */
+		if (suspect->excused)
+			suspect->excused_ns = matching.now_ns;
+		suspect->excused = false;
+
+		/* While a queue drains, the request that began it stays the one to blame. */
+		if (!suspect->excused_ns || missed_at(watch, suspect) <= matching.now_ns)
+			suspect->blocked_by = 0;
+	}
 	if (!LIST_EMPTY(&watch->job.suspects))
 		watch->setup.requests(watch->setup.context, match_request, &matching);
-	pay(watch, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
 }
 
 static bool is_innocent(const struct suspect *suspect)
@@ -192,14 +211,13 @@ static void take_facts(struct suspect *suspect, int64_t until_ns)
 }
 
 /* Returns whether it has learnt anything. */
-static bool inquire(struct watch *watch)
+static bool inquire(struct watch *watch, int64_t now_ns)
 {
 	int64_t until_ns = clock_now_ns() + INQUIRY_PATIENCE_NS;
 	bool any = false;
 
-	EACH_SUSPECT(watch, suspect)
-	{
-		if (!suspect->stirred && (suspect->known || age_of(suspect) < watch->notice_ns))
+	EACH_SUSPECT(watch, suspect) {
+		if (!suspect->stirred && (suspect->known || attention_at(watch, suspect) > now_ns))
 			continue;
 		/* Only these come again and again. */
 		if (suspect->stirred)
@@ -208,8 +226,8 @@ static bool inquire(struct watch *watch)
 		suspect->asked = any = true;
 	}
 	EACH_SUSPECT(watch, suspect)
-	if (suspect->asked)
-		take_facts(suspect, until_ns);
+		if (suspect->asked)
+			take_facts(suspect, until_ns);
 	return any;
 }
 
@@ -275,11 +293,10 @@ static void publish(struct watch *watch)
 	size_t count = 0;
 
 	EACH_SUSPECT(watch, suspect)
-	room += suspect->confirmed;
+		room += suspect->confirmed;
 
 	struct sighting *sightings = room ? calloc(room, sizeof(*sightings)) : NULL;
-	EACH_SUSPECT(watch, suspect)
-	{
+	EACH_SUSPECT(watch, suspect) {
 		if (!sightings || !suspect->confirmed || age_of(suspect) < watch->notice_ns)
 			continue;
 		sightings[count].record = describe(watch, suspect);
@@ -295,25 +312,29 @@ static void publish(struct watch *watch)
 	free_sightings(old, old_count);
 }
 
-/* Returns when the next report is due. */
+/* Returns when a suspect next needs attention. */
 static int64_t judge(struct watch *watch)
 {
 	int64_t now_ns = clock_now_ns();
 	int64_t next_ns = INT64_MAX;
 
-	EACH_SUSPECT(watch, suspect)
-	if (report_at(watch, suspect) <= now_ns)
-		job_recheck(&watch->job, suspect);
+	/* In this order, a thread whose request has just been answered is seen to have woken. */
 	match_requests(watch);
-	if (inquire(watch))
+	pay(watch, take_cpu_ns(watch));
+	EACH_SUSPECT(watch, suspect)
+		if (attention_at(watch, suspect) <= now_ns)
+			job_recheck(&watch->job, suspect);
+	if (inquire(watch, now_ns))
 		match_requests(watch);
 
-	EACH_SUSPECT(watch, suspect)
-	{
+	EACH_SUSPECT(watch, suspect) {
 		if (suspect->confirmed && report_at(watch, suspect) <= now_ns)
 			report(watch, suspect, now_ns);
-		next_ns = MIN(next_ns, report_at(watch, suspect));
+		next_ns = MIN(next_ns, attention_at(watch, suspect));
 	}
+
+	/* What a hang costs once must not put off the next look at it. */
+	take_cpu_ns(watch);
 	publish(watch);
 	watch->setup.looked(watch->setup.context);
 	return MAX(next_ns, clock_now_ns() + SHORTEST_PERIOD_NS);
@@ -328,7 +349,6 @@ static void forget_member(void *context, pid_t pid)
 
 static void look(struct watch *watch)
 {
-	int64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 	AUTO_FREE pid_t *roots = NULL;
 	size_t count = watch->setup.roots ? watch->setup.roots(watch->setup.context, &roots) : 0;
 
@@ -342,7 +362,6 @@ static void look(struct watch *watch)
 	job_look(&watch->job, roots, count, forget_member, watch);
 
 	watch->next_look_ns = clock_now_ns() + watch->period_ns;
-	pay(watch, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
 }
 
 /* Returns false when it is time to quit. With nobody to look at, it sleeps until somebody comes. */

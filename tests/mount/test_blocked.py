@@ -22,7 +22,9 @@ os.stat(sys.argv[1])
 """
 QUEUE = """
 import threading
-def write():
+barrier = threading.Barrier(int(sys.argv[2]))
+def write(fd):
+    barrier.wait()
     try:
         os.write(fd, b"data")
     except OSError:
@@ -30,7 +32,7 @@ def write():
 os.close(os.open(sys.argv[1], os.O_CREAT))
 for _ in range(int(sys.argv[2])):
     fd = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND)
-    threading.Thread(target=write).start()
+    threading.Thread(target=write, args=[fd]).start()
 """
 HARMLESS = """
 import fcntl, select, subprocess, threading, time
@@ -49,13 +51,15 @@ def busy():
     while True:
         os.fstat(fd)
         time.sleep(0.002)
+# First, since spawn()'s child would hold the pipe on which Popen waits.
+children = [subprocess.Popen(["sh", "-c", code])
+            for code in ("kill -STOP $$", "while :; do :; done")]
 locks = ["lock", sys.argv[2] + "/lock"]
 for path in locks:
     lock(path)
 for wait in (lambda: os.read(os.pipe()[0], 1), threading.Event().wait, spawn, busy,
              lambda: select.select([], [], []), lambda: lock(locks[0]), lambda: lock(locks[1])):
     threading.Thread(target=wait, daemon=True).start()
-children = [subprocess.Popen(["sh", "-c", code]) for code in ("kill -STOP $$", "while :; do :; done")]
 time.sleep(1.5)
 for child in children:
     child.kill()
@@ -153,14 +157,26 @@ def test_a_mount_watches_its_users_and_rests_without_any(flowfs, store, stoppabl
 
 
 def test_a_queue_behind_a_timeout_is_no_second_hang(flowfs, store):
-    run = flowfs.run(store, system.python(QUEUE, store / "f", 200), "--slow=300ms", "--timeout=2s",
+    run = flowfs.run(store, system.python(QUEUE, store / "f", 10), "--slow=300ms", "--timeout=2s",
                      "--inject", "op=write,count=1,hang", status=124)
     flow = run.trace.one("timeout")["flow"]
     queued = run.trace.select("blocked")
-    assert len({record["tid"] for record in queued}) > 100
+    assert len({record["tid"] for record in queued}) == 9
     assert all(record["blocked_by"] == flow and "action" not in record for record in queued)
     assert f"behind flow {flow}" in run.stderr
+
+
+def test_all_of_a_long_queue_is_recorded_and_the_log_stays_short(flowfs, store):
+    run = flowfs.start(store, system.python(QUEUE, store / "f", 200), *QUICK, "--on-timeout=warn",
+                       "--inject", "op=write,count=1,hang")
+    faults.read_until(run.process.stderr, "timed out")
+    system.wait_until(lambda: len({record["tid"] for record in
+                                   Trace(run.trace_path, live=True).select("blocked")}) == 199,
+                      "a record of each queued thread")
+    flowfs("inject", store, "--clear")
+    assert "199 blocked threads" in run.finish().stderr
     assert run.stderr.count("blocked in the kernel") < 15
+    assert not any("action" in record for record in run.trace.select("blocked"))
 
 
 def test_a_queue_behind_a_request_without_deadline_misses_its_own(flowfs, store):
@@ -201,7 +217,7 @@ def test_a_hang_in_the_path_above_the_mount_is_named(flowfs, stoppable, namespac
 
 
 def test_a_writer_that_is_throttled_for_good_is_found(flowfs, store):
-    writer = faults.WRITER.replace('os.write(fd, b"data")', "while True: os.write(fd, bytes(65536))")
+    writer = faults.WRITER.replace('os.write(fd, b"data")', "while 1: os.write(fd, bytes(65536))")
     mount = flowfs.mount(store, *QUICK, "--cache=writeback", "--inject", "op=write,hang")
     process = faults.caller(flowfs, writer, mount / "f")
     faults.proceed(process)

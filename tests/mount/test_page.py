@@ -163,3 +163,11 @@ def test_a_stored_trace_in_light_and_dark(show):
         page.prefer(scheme)
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
         assert (max(map(int, re.findall(r"\d+", colour))) < 128) == is_dark
+
+
+def test_a_blocked_thread_stands_out(show):
+    blocked = {"type": "blocked", "ts_us": START_US + 5000, "age_ns": 20_000_000, "host": "n01",
+               "pid": 100, "tid": 100, "syscall": "openat", "path": HOSTILE[0], "action": "fail"}
+    text = show([*job(), blocked]).evaluate("document.getElementById('summary').textContent")
+    assert "1 thread blocked in the kernel" in text and f"openat {HOSTILE[0]}" in text
+    assert "No timeouts" not in text

@@ -7,6 +7,7 @@ from pathlib import Path
 
 # What each process does. One that has not run since the last look is much cheaper to look at.
 JOBS = {"idle": "time.sleep(3600)", "waking 10 times a second": "time.sleep(0.1)"}
+OPTIONS: list[list[str]] = [[], ["--slow", "200ms"]]
 JOB = """
 import os, signal, sys, time
 os.setpgid(0, 0)
@@ -42,7 +43,7 @@ def measure(binary: str, store: Path, processes: int = 256, seconds: float = 12)
     print(f"\nLooking for blocked threads among {processes} processes, as a share of one core")
     for name, step in JOBS.items():
         job = [sys.executable, "-c", JOB.format(processes=processes, step=step)]
-        for options in [], ["--slow", "200ms"]:
+        for options in OPTIONS:
             command = [binary, "run", "--no-trace", *options, str(store), "--", *job]
             print(f"  {name}, {' '.join(options) or 'default options'}: "
                   f"{share_of_core(command, binary, store, seconds):.2%}")
