@@ -11,6 +11,7 @@ add_project_arguments(
   '-D_GNU_SOURCE',
   '-D_FILE_OFFSET_BITS=64',
   '-DFUSE_USE_VERSION=312',
+  ['-include', meson.project_source_root() / 'src/base/compat.h'],
   '-DFLOWFS_VERSION="@0@"'.format(meson.project_version()),
   cc.get_supported_arguments(
     '-Wshadow',

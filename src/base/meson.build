@@ -1,4 +1,5 @@
 sources += files(
+  'compat.c',
   'error.c',
   'hash.c',
   'intern.c',
