@@ -1,6 +1,7 @@
 sources += files(
   'compat.c',
   'error.c',
+  'fusermount.c',
   'hash.c',
   'intern.c',
   'json.c',

@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/fusermount.h"
 #include "base/proc.h"
 #include "control/channel.h"
 
@@ -127,8 +128,9 @@ static int unmount_job(const struct target *target)
 		return -errno;
 
 	const char *how = target->lazy ? "-uqz" : "-uq";
-	execlp("fusermount3", "fusermount3", how, "--", target->point, NULL);
-	execl("/usr/bin/fusermount3", "fusermount3", how, "--", target->point, NULL);
+	char program[PATH_MAX];
+	fusermount_find(program);
+	execl(program, "fusermount3", how, "--", target->point, NULL);
 	return -ENOPKG;
 }
 
