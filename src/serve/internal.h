@@ -5,6 +5,7 @@
 
 #include "base/proc.h"
 #include "base/thread.h"
+#include "serve/old_kernel.h"
 #include "serve/request.h"
 #include "serve/ring.h"
 #include "serve/server.h"
@@ -137,6 +138,7 @@ struct server {
 	int fd;
 	size_t page_size;
 	uint64_t offered_flags; /* by the kernel, in its greeting */
+	struct old_kernel old_kernel;
 	int64_t allowed_ns[OP_COUNT];
 	struct fences fences;
 	struct pool pool;

@@ -8,6 +8,7 @@ sources += files(
   'keeper.c',
   'ledger.c',
   'monitor.c',
+  'old_kernel.c',
   'pool.c',
   'request.c',
   'reserve.c',

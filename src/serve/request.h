@@ -8,7 +8,8 @@
 #include "serve/callers.h"
 #include "serve/fence.h"
 
-#define MAX_TRANSFER MIB
+/* Where pages are large, 1 MiB that is aligned to 4 KiB touches one more of them. */
+#define MAX_TRANSFER (MIB + (getpagesize() > 4096 ? (size_t)getpagesize() : 0))
 
 struct request;
 struct worker;

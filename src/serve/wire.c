@@ -8,8 +8,6 @@
 #include "base/thread.h"
 #include "serve/internal.h"
 
-#define DIRECT_IO_ALLOW_MMAP (UINT64_C(1) << 36) /* Linux 6.6 */
-
 #define OVER_IO_URING (UINT64_C(1) << 41) /* Linux 6.14 */
 
 /* Hung writeback and readahead occupy these slots, and a healthy file needs one too. */
@@ -39,7 +37,7 @@ static void amend_greeting(const struct server *server, struct fuse_init_out *gr
 
 	greeting->flags = (uint32_t)flags;
 	greeting->flags2 = (uint32_t)(flags >> 32);
-	greeting->max_write = MAX_TRANSFER;
+	greeting->max_write = MIB;
 	greeting->max_pages = MAX_TRANSFER / server->page_size;
 	greeting->max_background = MAX_BACKGROUND;
 	greeting->congestion_threshold = MAX_BACKGROUND;
@@ -55,8 +53,11 @@ static void amend_answer(const struct worker *worker, const struct iovec *body)
 		struct fuse_open_out *open =
 			(void *)((char *)body->iov_base + body->iov_len - sizeof(*open));
 
-		if (open->open_flags & FOPEN_DIRECT_IO)
+		if (open->open_flags & FOPEN_DIRECT_IO) {
 			open->open_flags |= FOPEN_PARALLEL_DIRECT_WRITES;
+			old_kernel_see_open(&worker->server->old_kernel, worker->server->setup.log,
+					    worker->message);
+		}
 	}
 }
 
@@ -93,6 +94,7 @@ static void note_greeting(struct server *server, const struct fuse_init_in *gree
 	server->offered_flags = greeting->flags;
 	if (greeting->flags & FUSE_INIT_EXT)
 		server->offered_flags |= (uint64_t)greeting->flags2 << 32;
+	old_kernel_init(&server->old_kernel, greeting->minor, server->offered_flags);
 }
 
 static void finish_greeting(struct server *server)
@@ -122,6 +124,7 @@ void wire_dispatch(struct worker *worker, size_t length)
 	}
 	if (opcode == FUSE_INIT)
 		note_greeting(server, (void *)(message + 1));
+	old_kernel_see_request(&server->old_kernel, server->setup.log, message);
 
 	/* The two have the same arguments and answer, and every libfuse knows CREATE. */
 	worker->tmpfile = opcode == FUSE_TMPFILE;
