@@ -22,13 +22,15 @@ static const struct probe {
 	bool needs_health; /* it would only repeat an earlier failure */
 } probes[] = {
 	{"/dev/fuse", doctor_try_device, .if_unfinished = GRADE_FAIL},
+	{"namespaces", doctor_try_namespaces, .if_unfinished = GRADE_WARN},
 	{"fusermount3", doctor_try_fusermount, .if_unfinished = GRADE_WARN},
 	{"io_uring", doctor_try_uring, .if_unfinished = GRADE_WARN},
 	{"ring transport", doctor_try_transport, .if_unfinished = GRADE_WARN},
 	{"limits", doctor_try_limits, .if_unfinished = GRADE_WARN},
 	{"trial mount", doctor_try_mount, GRADE_FAIL, .needs_health = true},
+	{"private mount", doctor_try_private_mount, GRADE_FAIL, .needs_health = true},
 	{"directory", doctor_try_directory, GRADE_FAIL, .needs_directory = true},
-	{"mounting over", doctor_try_covering, GRADE_WARN, .needs_directory = true,
+	{"mounting over", doctor_try_covering, GRADE_FAIL, .needs_directory = true,
 	 .needs_health = true},
 };
 
@@ -51,6 +53,14 @@ void doctor_advise(struct diagnosis *diagnosis, const char *cost, const char *re
 {
 	diagnosis->cost = cost;
 	diagnosis->remedy = remedy;
+}
+
+bool doctor_output_has(const char *text)
+{
+	char output[16 * KIB];
+	ssize_t length = pread(STDERR_FILENO, output, sizeof(output), 0);
+
+	return length > 0 && memmem(output, (size_t)length, text, strlen(text));
 }
 
 const char *doctor_output(char *text, size_t size)

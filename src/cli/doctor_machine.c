@@ -2,12 +2,13 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/resource.h>
-#include <sys/statvfs.h>
 #include <sys/wait.h>
 
+#include "base/fusermount.h"
 #include "base/text.h"
 #include "cli/doctor.h"
 #include "daemon/internal.h"
+#include "daemon/namespace.h"
 
 void doctor_try_device(struct examination *exam)
 {
@@ -21,20 +22,20 @@ void doctor_try_device(struct examination *exam)
 			      "ask an administrator for the above");
 }
 
-/* libfuse looks where it was installed, and then on PATH. */
-static bool find_fusermount(char path[PATH_MAX])
+void doctor_try_namespaces(struct examination *exam)
 {
-	const char *search = getenv("PATH");
-	AUTO_FREE char *list = NULL;
+	struct error error;
 
-	if (asprintf(&list, "/usr/bin:/bin:%s", search ? search : "") < 0)
-		return false;
-	for (char *rest = list; rest;) {
-		snprintf(path, PATH_MAX, "%s/fusermount3", strsep(&rest, ":"));
-		if (access(path, X_OK) == 0)
-			return true;
-	}
-	return false;
+	exam->private_allowed = namespace_probe(&error) == 0;
+	if (exam->private_allowed)
+		doctor_say(exam, GRADE_OK, "namespaces", "%s",
+			   geteuid() == 0 ? "root can make a mount namespace"
+					  : "user namespaces are allowed");
+	else
+		doctor_advise(
+			doctor_say(exam, GRADE_WARN, "namespaces", "%s", error.text),
+			"run needs fusermount3 and a directory that you can write, and a killed job can leave a dead mount",
+			"ask an administrator to allow them, or give run a --mountpoint of your own");
 }
 
 static bool tells_version(char *path)
@@ -47,26 +48,20 @@ static bool tells_version(char *path)
 	return status == 0;
 }
 
-static bool is_setuid_root(const char *path)
-{
-	struct stat file;
-	struct statvfs volume;
-
-	return stat(path, &file) == 0 && file.st_uid == 0 && (file.st_mode & S_ISUID) &&
-	       statvfs(path, &volume) == 0 && !(volume.f_flag & ST_NOSUID);
-}
-
-/* Never a failure by itself: root does without, and the trial mount has the last word. */
+/* Never a failure by itself: the trial mounts have the last word. */
 void doctor_try_fusermount(struct examination *exam)
 {
-	const char *cost = "only root can mount, or a user inside unshare -rm";
-	enum grade grade = geteuid() == 0 ? GRADE_NOTE : GRADE_WARN;
+	const char *cost = exam->private_allowed
+				   ? "run uses a private namespace, and flowfs mount needs root"
+				   : "only root can mount";
+	enum grade grade = geteuid() == 0 || exam->private_allowed ? GRADE_NOTE : GRADE_WARN;
 	char path[PATH_MAX], line[256];
+	bool privileged = fusermount_find(path);
 
-	if (!find_fusermount(path) || !tells_version(path))
+	if (!*path || !tells_version(path))
 		doctor_advise(doctor_say(exam, grade, "fusermount3", "is missing, or does not run"),
 			      cost, "have root install the package fuse3, and let you run it");
-	else if (!is_setuid_root(path))
+	else if (!privileged)
 		doctor_advise(doctor_say(exam, grade, "fusermount3", "%s is not setuid root", path),
 			      cost,
 			      "have root run chmod u+s on it, on a filesystem without nosuid");

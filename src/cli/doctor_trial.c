@@ -1,21 +1,28 @@
 /* Real mounts on temporary directories, and a look at the user's own. */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <sys/wait.h>
 
 #include "base/text.h"
+#include "base/thread.h"
+#include "cli/cli.h"
 #include "cli/doctor.h"
 #include "cli/launcher.h"
 #include "control/mounts.h"
+#include "daemon/namespace.h"
+#include "serve/old_kernel.h"
 
 #define SAMPLE "written through a mapping"
 
 struct trial {
 	char point[PATH_MAX];
 	char file[PATH_MAX + 8];
-	bool with_mapping;
+	bool with_files;
 	int mapped; /* 0, or a negative errno */
+	bool lacks_tmpfile;
 };
 
 /* FLOWFS_INJECT or FLOWFS_LOG, meant for a job, must not act on a trial. */
@@ -51,6 +58,28 @@ static int write_through_mapping(const char *path)
 	return r;
 }
 
+static void *write_byte(void *fd)
+{
+	return pwrite(*(int *)fd, "", 1, 0) == 1 ? fd : NULL;
+}
+
+/* The daemon knows what the kernel offered, and says so if this has a cost. */
+static void write_from_several_threads(const char *path)
+{
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+	pthread_t thread;
+
+	for (int i = 0; i < 8 && thread_start(&thread, "flowfs-trial", write_byte, &fd) == 0; i++)
+		pthread_join(thread, NULL);
+}
+
+static bool refuses_tmpfile(const char *directory)
+{
+	AUTO_CLOSE int fd = open(directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+
+	return fd < 0 && errno == EOPNOTSUPP;
+}
+
 /* The mount ends with this process, should it be given up on. */
 static bool mount_and_use(struct trial *trial)
 {
@@ -74,8 +103,11 @@ static bool mount_and_use(struct trial *trial)
 	CLEANUP(launcher_close) struct launcher launcher;
 	if (!launcher_start(&launcher, &plan))
 		return false;
-	if (trial->with_mapping)
+	if (trial->with_files) {
 		trial->mapped = write_through_mapping(trial->file);
+		write_from_several_threads(trial->file);
+		trial->lacks_tmpfile = refuses_tmpfile(trial->point);
+	}
 	return launcher_finish(&launcher);
 }
 
@@ -87,12 +119,22 @@ static int try_in(const char *parent, struct trial *trial, struct error *error)
 				 strerror(errno));
 	snprintf(trial->file, sizeof(trial->file), "%s/file", trial->point);
 
-	bool mounted = mount_and_use(trial);
+	/* Under root_squash fusermount3 is a stranger, who must get in as far as into the parent.
+	 */
+	struct stat above;
+	char real[PATH_MAX];
+	if (stat(parent, &above) == 0)
+		chmod(trial->point, S_IRWXU | (above.st_mode & (S_IXGRP | S_IXOTH)));
+
+	int r = realpath(trial->point, real) ? host_mount_obstacle(real, error) : 0;
+	bool mounted = r == 0 && mount_and_use(trial);
 	unlink(trial->file);
 	rmdir(trial->point);
 
 	char text[4 * KIB];
-	return mounted ? 0 : error_set(error, -EPERM, "%s", doctor_output(text, sizeof(text)));
+	if (mounted || r < 0)
+		return r;
+	return error_set(error, -EPERM, "%s", doctor_output(text, sizeof(text)));
 }
 
 static void judge_mapping(struct examination *exam, int result)
@@ -109,23 +151,65 @@ static void judge_mapping(struct examination *exam, int result)
 				: "try again with TMPDIR on a local filesystem that has room");
 }
 
-void doctor_try_mount(struct examination *exam)
+static void judge_kernel(struct examination *exam, const char *parent, const struct trial *trial)
+{
+	judge_mapping(exam, trial->mapped);
+	if (doctor_output_has(WRITES_TAKE_TURNS))
+		doctor_advise(doctor_say(exam, GRADE_WARN, "shared writes", WRITES_TAKE_TURNS),
+			      "a node's ranks that write one file wait for each other",
+			      "use a file for each rank, or Linux 6.9");
+	else
+		doctor_say(exam, GRADE_OK, "shared writes",
+			   "writes that do not extend a file can overlap");
+	if (trial->lacks_tmpfile && !refuses_tmpfile(parent))
+		doctor_advise(doctor_say(exam, GRADE_NOTE, "O_TMPFILE", "fails through the mount"),
+			      "most programs then make a named temporary file", "use Linux 6.1");
+}
+
+static bool try_temporary(struct examination *exam, const char *topic, struct error *error)
 {
 	const char *parents[] = {getenv("TMPDIR"), "/tmp"};
-	struct trial trial = {.with_mapping = true};
-	struct error error = {""};
+	struct trial trial = {.with_files = true};
 
 	for (size_t i = 0; i < COUNT_OF(parents); i++) {
-		if (parents[i] && *parents[i] && try_in(parents[i], &trial, &error) == 0) {
-			doctor_say(exam, GRADE_OK, "trial mount", "mounted and unmounted in %s",
+		if (parents[i] && *parents[i] && try_in(parents[i], &trial, error) == 0) {
+			doctor_say(exam, GRADE_OK, topic, "mounted and unmounted in %s",
 				   parents[i]);
-			judge_mapping(exam, trial.mapped);
-			return;
+			judge_kernel(exam, parents[i], &trial);
+			return true;
 		}
 	}
-	doctor_advise(doctor_say(exam, GRADE_FAIL, "trial mount", "%s", error.text),
+	return false;
+}
+
+static void fail_mount(struct examination *exam, const char *topic, const struct error *error)
+{
+	doctor_advise(doctor_say(exam, GRADE_FAIL, topic, "%s", error->text),
 		      "nothing can be mounted; traces can still be read",
-		      "see to the findings above, or try inside unshare -rm");
+		      "see to the findings above");
+}
+
+void doctor_try_mount(struct examination *exam)
+{
+	struct error error = {""};
+
+	exam->host_refused = !try_temporary(exam, "trial mount", &error);
+	if (exam->host_refused && exam->private_allowed)
+		doctor_advise(doctor_say(exam, GRADE_NOTE, "trial mount", "%s", error.text),
+			      "flowfs mount is refused, and run needs a private namespace",
+			      "use run, which turns to one by itself");
+	else if (exam->host_refused)
+		fail_mount(exam, "trial mount", &error);
+}
+
+void doctor_try_private_mount(struct examination *exam)
+{
+	struct error error = {""};
+	bool of_user;
+
+	if (exam->host_refused && (namespace_create(&of_user, &error) < 0 ||
+				   !try_temporary(exam, "private mount", &error)))
+		fail_mount(exam, "private mount", &error);
 }
 
 static bool is_shared_between_hosts(const char *type)
@@ -194,23 +278,76 @@ void doctor_try_directory(struct examination *exam)
 		doctor_advise(
 			doctor_say(exam, GRADE_WARN, "owner", "it belongs to uid %u%s",
 				   attributes.st_uid,
-				   attributes.st_mode & S_ISVTX
-					   ? " and is sticky, so only root can mount over it"
-					   : ""),
-			"mounting over it shuts out its other users on this node",
-			"use a subdirectory of your own, or another mount point (--mountpoint)");
+				   attributes.st_mode & S_ISVTX ? " and is sticky" : ""),
+			"a mount over it in the host's namespace shuts out its other users on this node",
+			"use run --namespace private, a subdirectory of your own, or --mountpoint");
+}
+
+/* The real thing, since a private mount disturbs nobody. */
+static int run_privately(const char *directory, struct error *error)
+{
+	char *words[] = {"run",
+			 "--no-trace",
+			 "--namespace=private",
+			 (char *)directory,
+			 "--",
+			 "/bin/sh",
+			 "-c",
+			 ":",
+			 NULL};
+	char text[4 * KIB];
+	int status = 1;
+
+	pid_t pid = fork();
+	if (pid == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		forget_settings();
+		_exit(cli_run(COUNT_OF(words) - 1, words));
+	}
+	if (pid < 0 || waitpid(pid, &status, 0) < 0)
+		return error_set(error, -errno, "cannot try a run: %s", strerror(errno));
+	return status == 0 ? 0 : error_set(error, -EPERM, "%s", doctor_output(text, sizeof(text)));
 }
 
 /* On a new directory inside: covering the real one would disturb whoever is using it. */
-void doctor_try_covering(struct examination *exam)
+static int try_on_host(const char *path, struct error *error)
 {
 	struct trial trial = {0};
+	struct stat found;
+
+	if (strcmp(path, "/") == 0)
+		return error_set(error, -EINVAL, "cannot mount over /");
+
+	int r = host_mount_obstacle(path, error);
+	if (r < 0)
+		return r;
+	if (geteuid() != 0 && stat(path, &found) == 0 && found.st_mode & S_ISVTX &&
+	    found.st_uid != getuid())
+		return error_set(error, -EPERM,
+				 "fusermount3 would refuse %s, which is sticky and not yours",
+				 path);
+	return try_in(path, &trial, error);
+}
+
+void doctor_try_covering(struct examination *exam)
+{
+	const char *topic = "mounting over";
+	char path[PATH_MAX];
 	struct error error;
 
-	if (try_in(exam->directory, &trial, &error) == 0)
-		doctor_say(exam, GRADE_OK, "mounting over", "a directory made in it takes a mount");
+	int r = realpath(exam->directory, path) ? 0 : error_set(&error, -errno, "it has gone");
+	if (r == 0 && exam->private_allowed)
+		r = run_privately(path, &error);
+	if (r == 0 && try_on_host(path, &error) == 0)
+		doctor_say(exam, GRADE_OK, topic, "a directory made in it takes a mount");
+	else if (r == 0 && exam->private_allowed)
+		doctor_advise(
+			doctor_say(exam, GRADE_WARN, topic, "works in a private namespace only: %s",
+				   error.text),
+			"flowfs mount cannot cover it, and setuid programs do not work in a run",
+			"use run, which turns to such a namespace by itself");
 	else
-		doctor_advise(doctor_say(exam, GRADE_WARN, "mounting over", "%s", error.text),
-			      "the job may have to use another path for it",
-			      "give a mount point of your own under /tmp (for run: --mountpoint)");
+		doctor_advise(doctor_say(exam, GRADE_FAIL, topic, "%s", error.text),
+			      "run refuses this directory",
+			      "name another, or give a --mountpoint of your own under /tmp");
 }

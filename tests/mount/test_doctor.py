@@ -1,10 +1,12 @@
 """flowfs doctor, on this machine and on ones that are made worse."""
 import os
 import re
+import shutil
 import time
 from pathlib import Path
 
 from harness import PATIENCE, system
+from test_namespaces import FORBIDDEN
 
 
 def examine(flowfs, *arguments, status=0):
@@ -36,9 +38,37 @@ def test_a_lack_of_io_uring_is_no_failure(flowfs):
     assert found["io_uring"].startswith("warn") and found["trial mount"].startswith("ok")
 
 
-def test_a_refused_mount_fails(user_flowfs):
-    found = examine(user_flowfs.through("setpriv", "--no-new-privs"), status=1)
+def test_a_refused_mount_fails(flowfs):
+    found = examine(flowfs.through(*FORBIDDEN), status=1)
+    assert found["namespaces"].startswith("warn user namespaces are not allowed")
     assert found["trial mount"].startswith("FAIL cannot mount")
+
+
+def test_a_missing_fusermount_is_no_failure_with_user_namespaces(user_flowfs, user_store, sandbox):
+    program = Path(shutil.which("fusermount3"))
+    system.run("mount", "--bind", "/dev/null", program)
+    sandbox.defer(system.detach, program)
+    found = examine(user_flowfs, user_store)
+    assert found["namespaces"] == "ok user namespaces are allowed"
+    assert found["fusermount3"].startswith("note is missing")
+    assert found["private mount"].startswith("ok") and "shared mmap" in found
+    assert "private namespace only" in found["mounting over"]
+    user_flowfs.run(user_store, ["ls", user_store])
+
+
+def test_a_directory_that_run_refuses_fails(flowfs, user_flowfs, sandbox, store):
+    assert examine(flowfs, "/", status=1)["mounting over"].startswith("FAIL cannot mount over /")
+
+    # A process in a chroot may make no user namespace, and fusermount3 still works for it.
+    root = sandbox.mkdir("root")
+    system.run("mount", "--rbind", "/", root)
+    sandbox.defer(system.detach, root)
+    confined = user_flowfs.through("chroot", root)
+    for directory in (store, sandbox.mkdir("sticky", 0o1777)):
+        confined("run", "--no-trace", directory, "--", "true", status=125)
+        found = examine(confined, directory, status=1)
+        assert found["trial mount"].startswith("ok")
+        assert found["mounting over"].startswith("FAIL fusermount3 would refuse")
 
 
 def test_too_few_open_files_fail(flowfs):
