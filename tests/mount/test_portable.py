@@ -1,0 +1,62 @@
+"""The builds of tools/portable and tools/build-old, with only the system calls of Linux 4.18."""
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, system
+
+OLD_CALLS = [sys.executable, Path(__file__).with_name("harness") / "old_calls.py"]
+
+
+def built(name):
+    path = ROOT / name / "flowfs"
+    if not path.exists():
+        pytest.skip(f"{name} has not been built")
+    return path
+
+
+@pytest.fixture(params=["build-portable", "build-old"])
+def old(request, user_flowfs, sandbox):
+    """That build, for an ordinary user, behind a fusermount3 such as a prefix has."""
+    prefix = sandbox.mkdir("prefix")
+    shutil.copy(built(request.param), prefix)
+    if request.param == "build-old":
+        for library in (ROOT / "build-sysroot/lib").glob("*.so.?"):
+            shutil.copy(library, prefix)
+    (prefix / "fusermount3").write_text("#!/bin/sh\necho not setuid >&2; exit 1\n")
+    (prefix / "fusermount3").chmod(0o755)
+    program = user_flowfs.through("env", f"PATH={prefix}:{os.environ['PATH']}", *OLD_CALLS)
+    program.command[-1:] = ["env", f"LD_LIBRARY_PATH={prefix}", "flowfs"]
+    return program
+
+
+def test_the_portable_file_loads_nothing():
+    headers = system.run("readelf", "-ld", built("build-portable")).stdout
+    assert "LOAD" in headers and not re.search("INTERP|NEEDED", headers)
+
+
+def test_the_old_build_needs_no_newer_c_library():
+    symbols = system.run("readelf", "-V", built("build-old")).stdout
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", symbols))) <= 28
+
+
+@pytest.mark.parametrize("namespace", ["host", "private"])
+def test_a_job_is_traced(old, user_store, namespace):
+    run = old.run(user_store, ["sh", "-c", f"cd {user_store}; echo hi >f; cat f; ls"],
+                  "--namespace", namespace)
+    assert run.stdout == "hi\nf\n" and (user_store / "f").read_text() == "hi\n"
+    assert "using the sync engine" in run.stderr
+    assert run.trace.op("write")["size"] == 3
+
+
+def test_a_real_hang_is_named(old, freezable):
+    freezable.path.chmod(0o777)
+    with freezable.hung():
+        run = old.run(freezable.path, ["mkdir", freezable.path / "d"], "--timeout", "500ms",
+                      status=124)
+    assert "operation 'mkdir' timed out" in run.stderr
+    assert "ETIMEDOUT" in run.trace_path.read_text()
