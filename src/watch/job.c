@@ -199,7 +199,8 @@ static void note_movement(struct job *job, struct thread *thread, char state, bo
 	if (state == 'D')
 		read_wchan(thread->tid, wchan, sizeof(wchan));
 
-	unsigned traits = place_traits(wchan);
+	/* Debian's Linux 5.10 names no place. */
+	unsigned traits = state == 'D' && !*wchan ? PLACE_RETRIES : place_traits(wchan);
 	bool restless = traits & PLACE_POLLS || (traits & PLACE_RETRIES && rarely);
 	if (restless && suspect && suspect->known && strcmp(wchan, suspect->wchan) == 0) {
 		suspect->stirred = true;
