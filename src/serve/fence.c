@@ -66,8 +66,8 @@ static bool collide(const struct claim *a, const struct claim *b)
 
 static bool bars(const struct claim *fence, const struct claim *claim)
 {
-	return fence->signature == claim->signature || fence->trial == LAST_TRIAL ||
-	       collide(fence, claim);
+	return (fence->trial && fence->signature == claim->signature) ||
+	       fence->trial == LAST_TRIAL || collide(fence, claim);
 }
 
 struct passage fence_judge(struct fences *fences, struct claim *claim)

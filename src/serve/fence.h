@@ -3,8 +3,8 @@
  *
  * If it is a change it may still land, so newer changes are kept away. And the kernel may have
  * queued any number of callers behind it, whom it lets through one at a time: a full deadline for
- * each would keep the last waiting for hours. So a repeat of a hung call is refused, and other
- * requests are on trial: each that hangs too halves the time of the next, until all are refused.
+ * each would keep the last waiting for hours. So further requests are on trial: one that hangs
+ * too is refused from then on, and halves the time of the next, until all are refused.
  */
 #pragma once
 

@@ -113,7 +113,7 @@ def test_a_hung_name_does_not_shut_out_its_neighbours(mount, store):
         with pytest.raises(TimeoutError):
             os.stat(m / "hung")
         assert (m / "healthy").read_text() == "fine"
-    assert m.unmount().footer["timeouts"] == 1
+    assert m.unmount().footer["timeouts"] == 2
 
 
 def test_a_file_can_be_read_while_its_fsync_hangs(mount, sandbox, store):

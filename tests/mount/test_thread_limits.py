@@ -84,6 +84,7 @@ mapping = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)
 mapping[:4] = b"kept"
 print(flush=True)
 sys.stdin.readline()
+mapping[:4] = b"kept"  # anybody's sync() may have cleaned the page
 try:
     mapping.flush()
 except BlockingIOError:

@@ -31,6 +31,7 @@ pages = mmap.mmap(fd, 4096)
 pages[:8] = b"precious"
 print("ready", flush=True)
 input()
+pages[:8] = b"precious"  # anybody's sync() may have cleaned the page
 pages.flush()
 """
 
