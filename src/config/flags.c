@@ -107,5 +107,9 @@ int layer_from_flags(struct layer *layer, enum config_command command, int argc,
 		else
 			r = word[1] == '-' ? parse_long(&parser, word) : parse_short(&parser, word);
 	}
+	if (r == 0 && command == CONFIG_FOR_RUN && operands->count > 1 && !operands->command &&
+	    !operands->help)
+		return error_set(error, -EINVAL, "is '%.200s' the command? Then put -- before it",
+				 operands->words[1]);
 	return r;
 }
