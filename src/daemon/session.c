@@ -79,7 +79,8 @@ static int create_and_mount(struct daemon *daemon, struct mount *mount)
 		mount->session =
 			fuse_session_new(&arguments, &operations, sizeof(operations), mount->fs);
 	fuse_opt_free_args(&arguments);
-	return mount->session ? fusermount_attach(mount->session, mount->place->point, options) : -1;
+	return mount->session ? fusermount_attach(mount->session, mount->place->point, options)
+			      : -1;
 }
 
 static const char *advice(const char *complaint)
