@@ -29,8 +29,15 @@ enum changes {
 	CHANGES_BY_ARGUMENT, /* the file, if the arguments say so (O_TRUNC) */
 };
 
+/* Whether a positive result is a number of bytes, and how they count. */
+enum moves {
+	MOVES_NOTHING,
+	MOVES_READ,
+	MOVES_WRITTEN,
+};
+
 enum op {
-#define OP(id, name, category, changes) OP_##id,
+#define OP(id, name, category, changes, moves) OP_##id,
 #include "flowfs/ops.def"
 #undef OP
 	OP_COUNT,
@@ -40,6 +47,7 @@ struct op_info {
 	const char *name;
 	enum category category;
 	enum changes changes;
+	enum moves moves;
 };
 
 extern const struct op_info op_table[OP_COUNT];

@@ -73,9 +73,9 @@ struct tally party_total(const struct party *party)
 
 static enum kind kind_of(const struct entry *entry)
 {
-	if (entry->op == OP_READ)
+	if (entry_moves(entry) == MOVES_READ)
 		return KIND_READ;
-	if (entry->op == OP_WRITE || entry->op == OP_COPY_FILE_RANGE)
+	if (entry_moves(entry) == MOVES_WRITTEN)
 		return KIND_WRITE;
 	if (entry->op == OP_FSYNC || entry->op == OP_FSYNCDIR)
 		return KIND_SYNC;

@@ -4,7 +4,7 @@
 #include "base/text.h"
 
 const struct op_info op_table[OP_COUNT] = {
-#define OP(id, name, category, changes) {name, category, changes},
+#define OP(id, name, category, changes, moves) {name, category, changes, moves},
 #include "flowfs/ops.def"
 #undef OP
 };

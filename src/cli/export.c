@@ -7,17 +7,12 @@
 #include "cli/reading.h"
 #include "export/output.h"
 
-#define FORMAT_NAMES "perfetto, dftracer, csv or fio"
+#define ROW(name) {#name, export_##name},
 
 static const struct format {
 	const char *name;
 	int (*write)(struct export_job *job);
-} formats[] = {
-	{"perfetto", export_perfetto},
-	{"dftracer", export_dftracer},
-	{"csv", export_csv},
-	{"fio", export_fio},
-};
+} formats[] = {EXPORT_FORMATS(ROW, ROW, ROW)};
 
 static const struct format *find_format(const char *name)
 {
@@ -54,7 +49,7 @@ int cli_export(int argc, char **argv)
 {
 	const char *name = NULL, *path = NULL;
 	const struct flag flags[] = {
-		{"format", "NAME", FORMAT_NAMES, .value = &name},
+		{"format", "NAME", EXPORT_NAMES, .value = &name},
 		{"output", "FILE", "- is standard output; a .gz name compresses", .value = &path},
 		{0},
 	};
@@ -65,11 +60,11 @@ int cli_export(int argc, char **argv)
 	if (status != ARGUMENTS_OK)
 		return status;
 	if (!name)
-		return cli_fail(EXIT_USAGE, "export needs --format: use " FORMAT_NAMES);
+		return cli_fail(EXIT_USAGE, "export needs --format: use " EXPORT_NAMES);
 
 	const struct format *format = find_format(name);
 	if (!format)
-		return cli_fail(EXIT_USAGE, "unknown format '%s': use " FORMAT_NAMES, name);
+		return cli_fail(EXIT_USAGE, "unknown format '%s': use " EXPORT_NAMES, name);
 	if (!path || !*path)
 		return cli_fail(EXIT_USAGE,
 				"export needs --output: a file, or - for standard output");

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "cli/cli.h"
+#include "export/export.h"
 
 static const struct subcommand {
 	const char *name;
@@ -38,7 +39,7 @@ static const struct subcommand {
 	{"diff", cli_diff, "[--json] [--fail-above PERCENT] [FILTERS] BEFORE AFTER",
 	 "Compare two runs, operation by operation."},
 	{"export", cli_export,
-	 "--format perfetto|dftracer|csv|fio --output FILE [FILTERS] TRACE...",
+	 "--format " EXPORT_CHOICES " --output FILE [FILTERS] TRACE...",
 	 "Convert traces for a timeline viewer, a spreadsheet or a replay."},
 	{"doctor", cli_doctor, "[DIR]",
 	 "Try what this machine allows, and say how to mend the rest."},

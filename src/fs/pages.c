@@ -68,7 +68,7 @@ static struct range outdated_part(const struct call *call, long result)
 	if (access->kind == ACCESS_CHANGE ||
 	    (op == OP_OPEN && call->fs->config->cache != CACHE_WRITEBACK))
 		part = (struct range){.start = access->start, .end = access->end};
-	if (op == OP_WRITE || op == OP_COPY_FILE_RANGE)
+	if (op_table[op].moves == MOVES_WRITTEN)
 		part.end = MIN(part.end, access->start + result);
 	return part;
 }

@@ -69,11 +69,12 @@ struct entry {
 /* The whole record of any type, as a new object. Slow. */
 json_t *entry_to_json(const struct entry *entry);
 
-/* The bytes that a read, write or copy moved. */
+static inline enum moves entry_moves(const struct entry *entry)
+{
+	return entry->op < 0 ? MOVES_NOTHING : op_table[entry->op].moves;
+}
+
 static inline uint64_t entry_bytes(const struct entry *entry)
 {
-	bool moves =
-		entry->op == OP_READ || entry->op == OP_WRITE || entry->op == OP_COPY_FILE_RANGE;
-
-	return moves && entry->ret > 0 ? (uint64_t)entry->ret : 0;
+	return entry_moves(entry) != MOVES_NOTHING && entry->ret > 0 ? (uint64_t)entry->ret : 0;
 }

@@ -17,8 +17,8 @@ void load_add(struct load *load, enum op op, const struct record_result *result)
 
 	load->requests++;
 	load->errors += result->ret < 0;
-	load->bytes_read += op == OP_READ ? bytes : 0;
-	load->bytes_written += op == OP_WRITE || op == OP_COPY_FILE_RANGE ? bytes : 0;
+	load->bytes_read += op_table[op].moves == MOVES_READ ? bytes : 0;
+	load->bytes_written += op_table[op].moves == MOVES_WRITTEN ? bytes : 0;
 	load->dur_ns += result->dur_ns;
 	load->max_ns = MAX(load->max_ns, result->dur_ns);
 }
