@@ -1,7 +1,20 @@
 cmocka = dependency('cmocka', required: false, include_type: 'system')
 
 if cmocka.found()
-  foreach name : ['config', 'encode', 'log', 'scan', 'spool', 'text', 'tracer']
+  foreach name : [
+    'config',
+    'encode',
+    'fence',
+    'log',
+    'names',
+    'nodes',
+    'ranges',
+    'scan',
+    'spool',
+    'summary',
+    'text',
+    'tracer',
+  ]
     program = executable(
       'test_' + name,
       'test_' + name + '.c',
