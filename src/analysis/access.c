@@ -4,14 +4,14 @@
 #include "base/util.h"
 
 /* More flows than a mount serves while a record waits in its worker's buffer. */
-#define WINDOW (1 << 17)
+#define MOST_HELD (1 << 17)
 
 /* Direct-mapped. A stream that loses its slot only starts anew. */
 #define STREAMS (1 << 14)
 
 #define LARGEST_PIECE ((int64_t)MIB)
 
-struct piece {
+struct transfer {
 	uint64_t stream; /* a hash of handle and thread, with "is a write" in bit 0; 0 if none */
 	int64_t offset;
 	int64_t size;
@@ -28,28 +28,28 @@ struct stream {
 			 */
 };
 
-struct access {
+struct file_access {
 	struct pattern patterns[2];
 	uint64_t trace;
-	uint64_t low; /* the flows that the window holds */
+	uint64_t low; /* the flows that are held */
 	uint64_t high;
-	struct piece window[WINDOW];
+	struct transfer held[MOST_HELD];
 	size_t used_count;
 	uint32_t used[STREAMS];
 	struct stream streams[STREAMS];
 };
 
-struct access *access_new(void)
+struct file_access *access_new(void)
 {
-	return calloc(1, sizeof(struct access));
+	return calloc(1, sizeof(struct file_access));
 }
 
-void access_free(struct access *access)
+void access_free(struct file_access *access)
 {
 	free(access);
 }
 
-static void end_transfer(struct access *access, struct stream *stream)
+static void end_transfer(struct file_access *access, struct stream *stream)
 {
 	struct pattern *pattern = &access->patterns[stream->key & 1];
 
@@ -67,7 +67,7 @@ static bool is_unaligned_head(int64_t size)
 	return size > LARGEST_PIECE - ALIGNMENT && size < LARGEST_PIECE;
 }
 
-static bool continues(const struct stream *stream, const struct piece *piece)
+static bool continues(const struct stream *stream, const struct transfer *piece)
 {
 	if (stream->last_piece <= LARGEST_PIECE - ALIGNMENT || piece->offset != stream->end ||
 	    is_unaligned_head(piece->size))
@@ -78,7 +78,7 @@ static bool continues(const struct stream *stream, const struct piece *piece)
 }
 
 static void begin_transfer(struct pattern *pattern, struct stream *stream,
-			   const struct piece *piece)
+			   const struct transfer *piece)
 {
 	int64_t skip = stream->last_piece ? piece->offset - stream->end : 0;
 
@@ -94,7 +94,7 @@ static void begin_transfer(struct pattern *pattern, struct stream *stream,
 	stream->unaligned = is_unaligned_head(piece->size);
 }
 
-static void follow(struct access *access, const struct piece *piece)
+static void follow(struct file_access *access, const struct transfer *piece)
 {
 	uint32_t slot = (piece->stream >> 2) % STREAMS;
 	struct stream *stream = &access->streams[slot];
@@ -114,10 +114,10 @@ static void follow(struct access *access, const struct piece *piece)
 	stream->end = piece->offset + piece->moved;
 }
 
-static void advance_to(struct access *access, uint64_t low)
+static void advance_to(struct file_access *access, uint64_t low)
 {
 	for (uint64_t flow = access->low; flow < MIN(low, access->high); flow++) {
-		struct piece *piece = &access->window[flow % WINDOW];
+		struct transfer *piece = &access->held[flow % MOST_HELD];
 
 		if (piece->stream)
 			follow(access, piece);
@@ -126,7 +126,7 @@ static void advance_to(struct access *access, uint64_t low)
 	access->low = low;
 }
 
-const struct pattern *access_finish(struct access *access)
+const struct pattern *access_finish(struct file_access *access)
 {
 	advance_to(access, access->high);
 	access->low = access->high = 0;
@@ -139,7 +139,7 @@ const struct pattern *access_finish(struct access *access)
 	return access->patterns;
 }
 
-void access_merge(struct access *into, struct access *from)
+void access_merge(struct file_access *into, struct file_access *from)
 {
 	const struct pattern *part = access_finish(from);
 
@@ -157,7 +157,7 @@ void access_merge(struct access *into, struct access *from)
 	}
 }
 
-void access_add(struct access *access, const struct entry *entry)
+void access_add(struct file_access *access, const struct entry *entry)
 {
 	if (entry->ret <= 0 || entry->offset < 0 || entry->offset > INT64_MAX / 2)
 		return;
@@ -169,16 +169,16 @@ void access_add(struct access *access, const struct entry *entry)
 				? entry->open_flow
 				: hash_bytes(0, entry->path, entry->path_length);
 	uint64_t stream = hash_mix(hash_mix(0, file), (uint32_t)entry->tid) | 2;
-	struct piece piece = {
+	struct transfer piece = {
 		.stream = (stream & ~UINT64_C(1)) | (entry->op == OP_WRITE),
 		.offset = entry->offset,
 		.size = MIN(MAX(entry->size, entry->ret), INT32_MAX),
 		.moved = MIN(entry->ret, INT32_MAX),
 	};
-	if (entry->flow >= access->low + WINDOW)
-		advance_to(access, entry->flow - WINDOW + 1);
+	if (entry->flow >= access->low + MOST_HELD)
+		advance_to(access, entry->flow - MOST_HELD + 1);
 
-	struct piece *place = &access->window[entry->flow % WINDOW];
+	struct transfer *place = &access->held[entry->flow % MOST_HELD];
 	if (entry->flow < access->low || place->stream) {
 		follow(access, &piece);
 		return;

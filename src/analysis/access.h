@@ -20,18 +20,18 @@ struct pattern {
 	uint64_t sizes[64]; /* up to each power of two */
 };
 
-struct access;
+struct file_access;
 
-struct access *access_new(void);
-void access_free(struct access *access);
+struct file_access *access_new(void);
+void access_free(struct file_access *access);
 
 /* Takes a read or a write. */
-void access_add(struct access *access, const struct entry *entry);
+void access_add(struct file_access *access, const struct entry *entry);
 
 /* Counts what is still held back, and returns the patterns of reads and of writes. */
-const struct pattern *access_finish(struct access *access);
+const struct pattern *access_finish(struct file_access *access);
 
 /* Finishes FROM, and adds its patterns. */
-void access_merge(struct access *into, struct access *from);
+void access_merge(struct file_access *into, struct file_access *from);
 
 json_t *pattern_to_json(const struct pattern *pattern);

@@ -15,7 +15,7 @@
 #define BYTES_MAX 9e18
 
 /* What IOR moved in a phase, give or take SLACK. */
-struct claim {
+struct ior_claim {
 	bool known;
 	bool stonewalled;
 	double bytes;
@@ -23,7 +23,7 @@ struct claim {
 };
 
 /* The summary has no byte count for a phase. Bandwidth times time shows whether it was cut off. */
-static struct claim claim_of(const struct ior_phase *phase, const struct ior_phase *before)
+static struct ior_claim claim_of(const struct ior_phase *phase, const struct ior_phase *before)
 {
 	const json_t *given = phase->parameters;
 	bool checks = phase->access == IOR_CHECK;
@@ -33,19 +33,20 @@ static struct claim claim_of(const struct ior_phase *phase, const struct ior_pha
 			 member_number(given, "segmentCount");
 	double rate = member_number(result, "bwMiB");
 	double seconds = member_number(result, "totalTime");
-	struct claim moved = {true, true, rate * seconds * MIB, (rate + seconds) * ROUNDING * MIB};
+	struct ior_claim moved = {true, true, rate * seconds * MIB,
+				  (rate + seconds) * ROUNDING * MIB};
 
 	if (!result && (follows || !checks))
-		return (struct claim){0};
+		return (struct ior_claim){0};
 	if (planned <= 0 || planned > BYTES_MAX)
-		return (struct claim){0};
+		return (struct ior_claim){0};
 	if (member_integer(given, "deadlineForStonewall") > 0 && rate > 0 && seconds >= 0 &&
 	    moved.bytes + moved.slack < planned)
 		return moved;
-	return (struct claim){.known = true, .bytes = planned};
+	return (struct ior_claim){.known = true, .bytes = planned};
 }
 
-static bool agrees(const struct ior_phase *phase, const struct claim *claim)
+static bool agrees(const struct ior_phase *phase, const struct ior_claim *claim)
 {
 	return claim->known && fabs((double)phase->bytes - claim->bytes) <= claim->slack;
 }
@@ -58,7 +59,7 @@ static double trace_rate(const struct ior_phase *phase)
 }
 
 static const char *why_bytes_differ(const struct ior_run *run, const struct ior_phase *phase,
-				    const struct claim *claim, bool filtered)
+				    const struct ior_claim *claim, bool filtered)
 {
 	bool posix = strcasecmp(member_text(phase->parameters, "api"), "POSIX") == 0;
 	bool fewer = (double)phase->bytes < claim->bytes;
@@ -102,7 +103,7 @@ static const char *why_rates_differ(const struct ior_run *run, const struct ior_
 }
 
 static json_t *explain(const struct ior_run *run, const struct ior_phase *phase,
-		       const struct claim *claim, bool filtered)
+		       const struct ior_claim *claim, bool filtered)
 {
 	const char *reasons[] = {
 		phase->access == IOR_CHECK
@@ -128,7 +129,8 @@ static json_t *phase_json(const struct ior_run *run, size_t number, bool filtere
 {
 	static const char *const names[] = {"write", "check", "read"};
 	const struct ior_phase *phase = intern_at(&run->phases, number);
-	struct claim claim = claim_of(phase, number ? intern_at(&run->phases, number - 1) : NULL);
+	struct ior_claim claim =
+		claim_of(phase, number ? intern_at(&run->phases, number - 1) : NULL);
 	json_t *json = json_pack(
 		"{s:I,s:I,s:s,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:f,s:o}", "test",
 		(json_int_t)phase->test, "repetition", (json_int_t)phase->repetition, "access",

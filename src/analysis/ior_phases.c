@@ -12,7 +12,7 @@
 
 #define ZONE_STEP_S 900.0 /* time zones differ by multiples of this */
 
-struct handle {
+struct phase_file {
 	uint64_t mount;
 	uint64_t flow;
 	int32_t pid;
@@ -32,13 +32,13 @@ struct handle {
 };
 
 /* A stretch of the sorted handles. */
-struct process {
-	const struct handle *handles;
+struct phase_process {
+	const struct phase_file *handles;
 	size_t count;
 	double distance_s; /* of its first open from the summary's start */
 };
 
-struct search {
+struct phase_search {
 	struct ior_run *run;
 	const struct filter *filter;
 	int64_t origin_us;
@@ -117,7 +117,7 @@ static int add_names(struct intern *table, const char *names)
 	return 0;
 }
 
-static int plan(struct search *search)
+static int plan(struct phase_search *search)
 {
 	const json_t *tests = json_object_get(search->run->summary, "tests");
 	int r = 0;
@@ -151,7 +151,8 @@ static bool is_test_file(struct intern *names, const char *path)
 	return true;
 }
 
-static void count_request(struct search *search, struct handle *handle, const struct entry *entry)
+static void count_request(struct phase_search *search, struct phase_file *handle,
+			  const struct entry *entry)
 {
 	struct moved *moved = entry->op == OP_WRITE ? &handle->writes : &handle->reads;
 
@@ -166,10 +167,10 @@ static void count_request(struct search *search, struct handle *handle, const st
 	}
 }
 
-static int add_request(struct search *search, const struct entry *entry, bool opens)
+static int add_request(struct phase_search *search, const struct entry *entry, bool opens)
 {
 	uint64_t key[] = {entry->mount, opens ? entry->flow : entry->open_flow};
-	struct handle *handle = intern_get(&search->handles, key, sizeof(key));
+	struct phase_file *handle = intern_get(&search->handles, key, sizeof(key));
 	const void *host = intern_get(&search->hosts, entry->host, strlen(entry->host));
 
 	if (!handle || !host)
@@ -194,7 +195,7 @@ static int add_request(struct search *search, const struct entry *entry, bool op
 
 static int visit(void *context, const struct entry *entry)
 {
-	struct search *search = context;
+	struct phase_search *search = context;
 	bool opens = (entry->op == OP_OPEN || entry->op == OP_CREATE) && entry->ret >= 0;
 	bool uses = entry->open_flow && (entry->op == OP_READ || entry->op == OP_WRITE ||
 					 entry->op == OP_FSYNC || entry->op == OP_CLOSE);
@@ -214,8 +215,8 @@ static int visit(void *context, const struct entry *entry)
 
 static int by_process(const void *left, const void *right)
 {
-	const struct handle *a = left;
-	const struct handle *b = right;
+	const struct phase_file *a = left;
+	const struct phase_file *b = right;
 
 	if (a->mount != b->mount)
 		return COMPARE(a->mount, b->mount);
@@ -224,8 +225,8 @@ static int by_process(const void *left, const void *right)
 
 static int by_likelihood(const void *left, const void *right)
 {
-	const struct process *a = left;
-	const struct process *b = right;
+	const struct phase_process *a = left;
+	const struct phase_process *b = right;
 	int ranked = COMPARE(b->handles->rank >= 0, a->handles->rank >= 0);
 
 	return ranked ? ranked : COMPARE(a->distance_s, b->distance_s);
@@ -242,7 +243,7 @@ static double distance_s(const json_t *summary, int64_t start_us)
 }
 
 /* A cache can leave a handle without reads or writes. Libraries also open files just to look. */
-static bool fits(const struct handle *handle, const struct ior_phase *phase)
+static bool fits(const struct phase_file *handle, const struct ior_phase *phase)
 {
 	const char *api = member_text(phase->parameters, "api");
 	bool writing = phase->access == IOR_WRITE;
@@ -254,7 +255,7 @@ static bool fits(const struct handle *handle, const struct ior_phase *phase)
 	return writing ? !handle->read_only : !handle->created;
 }
 
-static void add_handle(struct ior_phase *phase, const struct handle *handle)
+static void add_handle(struct ior_phase *phase, const struct phase_file *handle)
 {
 	const struct moved *moved = phase->access == IOR_WRITE ? &handle->writes : &handle->reads;
 
@@ -267,12 +268,12 @@ static void add_handle(struct ior_phase *phase, const struct handle *handle)
 	phase->errors += handle->errors;
 }
 
-static void assign(struct ior_run *run, const struct process *process)
+static void assign(struct ior_run *run, const struct phase_process *process)
 {
 	size_t next = 0;
 
 	for (size_t i = 0; i < process->count; i++) {
-		const struct handle *handle = &process->handles[i];
+		const struct phase_file *handle = &process->handles[i];
 		size_t at = next;
 
 		while (at < run->phases.count && !fits(handle, intern_at(&run->phases, at)))
@@ -287,7 +288,7 @@ static void assign(struct ior_run *run, const struct process *process)
 }
 
 /* A trace may hold several runs on the same files. Each rank's nearest process is this run's. */
-static int choose(struct search *search, struct process *processes, size_t count)
+static int choose(struct phase_search *search, struct phase_process *processes, size_t count)
 {
 	CLEANUP(intern_free) struct intern ranks = INTERN_OF(char);
 	struct ior_run *run = search->run;
@@ -300,7 +301,7 @@ static int choose(struct search *search, struct process *processes, size_t count
 
 	qsort(processes, count, sizeof(*processes), by_likelihood);
 	for (size_t i = 0; i < count; i++) {
-		const struct handle *first = processes[i].handles;
+		const struct phase_file *first = processes[i].handles;
 		bool *taken = intern_get(&ranks, &first->rank, sizeof(first->rank));
 
 		if (!taken)
@@ -318,24 +319,24 @@ static int choose(struct search *search, struct process *processes, size_t count
 	return 0;
 }
 
-static int match(struct search *search)
+static int match(struct phase_search *search)
 {
 	size_t total = search->handles.count;
-	AUTO_FREE struct handle *handles = calloc(total + 1, sizeof(*handles));
-	AUTO_FREE struct process *processes = calloc(total + 1, sizeof(*processes));
+	AUTO_FREE struct phase_file *handles = calloc(total + 1, sizeof(*handles));
+	AUTO_FREE struct phase_process *processes = calloc(total + 1, sizeof(*processes));
 	size_t count = 0;
 
 	if (!handles || !processes)
 		return -ENOMEM;
 	for (size_t i = 0; i < total; i++)
-		handles[i] = *(struct handle *)intern_at(&search->handles, i);
+		handles[i] = *(struct phase_file *)intern_at(&search->handles, i);
 	qsort(handles, total, sizeof(*handles), by_process);
 
 	for (size_t i = 0; i < total; i++) {
-		const struct handle *at = &handles[i];
+		const struct phase_file *at = &handles[i];
 
 		if (i == 0 || at->mount != at[-1].mount || at->pid != at[-1].pid)
-			processes[count++] = (struct process){
+			processes[count++] = (struct phase_process){
 				at, 0, distance_s(search->run->summary, at->start_us)};
 		processes[count - 1].count++;
 	}
@@ -345,13 +346,13 @@ static int match(struct search *search)
 int ior_phases_find(struct ior_run *run, struct traces *traces, const struct filter *filter,
 		    struct error *error)
 {
-	struct search search = {
+	struct phase_search search = {
 		.run = run,
 		.filter = filter,
 		.origin_us = traces_origin_us(traces),
 		.names = INTERN_OF(char),
 		.hosts = INTERN_OF(char),
-		.handles = INTERN_OF(struct handle),
+		.handles = INTERN_OF(struct phase_file),
 	};
 
 	/* The filter only selects what is counted: every handle is needed to tell the phases. */

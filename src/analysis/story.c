@@ -159,11 +159,11 @@ int story_build(struct traces *traces, const struct filter *filter, json_t **sto
 	return r;
 }
 
-struct line {
+struct story_line {
 	char text[LINE_SIZE];
 };
 
-static void append_keys(struct line *line, const json_t *record, const char *const *keys)
+static void append_keys(struct story_line *line, const json_t *record, const char *const *keys)
 {
 	for (; *keys; keys++) {
 		const json_t *value = json_object_get(record, *keys);
@@ -188,7 +188,7 @@ static struct units_text span(const json_t *record, const char *key)
 
 static void print_request(FILE *out, const char *label, const json_t *record)
 {
-	struct line line = {""};
+	struct story_line line = {""};
 
 	append_keys(&line, record,
 		    KEYS("new_path", "target", "xattr", "offset", "size", "flags", "mode", "lock",
@@ -199,7 +199,7 @@ static void print_request(FILE *out, const char *label, const json_t *record)
 
 static void print_related(FILE *out, const char *label, const json_t *record, int64_t start_us)
 {
-	struct line line = {""};
+	struct story_line line = {""};
 
 	if (!record)
 		return;
@@ -214,7 +214,7 @@ static void print_related(FILE *out, const char *label, const json_t *record, in
 
 static void print_result(FILE *out, const char *label, const json_t *record)
 {
-	struct line line = {""};
+	struct story_line line = {""};
 
 	if (!record)
 		return;
@@ -233,7 +233,7 @@ static void print_result(FILE *out, const char *label, const json_t *record)
 
 static void print_wait(FILE *out, const char *label, const json_t *record)
 {
-	struct line line = {""};
+	struct story_line line = {""};
 
 	if (!record)
 		return;
@@ -243,7 +243,7 @@ static void print_wait(FILE *out, const char *label, const json_t *record)
 
 static void print_caller(FILE *out, const json_t *process, const json_t *request)
 {
-	struct line line = {""};
+	struct story_line line = {""};
 
 	append_keys(&line, request, KEYS("pid", "tid"));
 	append_keys(&line, process, KEYS("uid", "job"));

@@ -23,7 +23,7 @@ enum measure {
 };
 
 /* One kind of request, over all parties that make it. */
-struct field {
+struct peer_group {
 	enum kind kind;
 	size_t count;
 	double *sorted[MEASURE_COUNT];
@@ -54,12 +54,13 @@ static int ascending(const void *left, const void *right)
 }
 
 /* The median of the others, as a party in the slower half sees it. */
-static double usual(const struct field *field, enum measure which)
+static double usual(const struct peer_group *field, enum measure which)
 {
 	return field->sorted[which][(field->count - 1) / 2];
 }
 
-static bool explain(const struct field *field, const struct tally *tally, char *text, size_t size)
+static bool explain(const struct peer_group *field, const struct tally *tally, char *text,
+		    size_t size)
 {
 	enum kind kind = field->kind;
 	double work = work_of(tally, kind);
@@ -118,7 +119,7 @@ static void name(const struct summary *summary, const struct party *party, const
 	member_set_name(finding, "host", host);
 }
 
-static void survey(struct field *field, const struct intern *parties)
+static void survey(struct peer_group *field, const struct intern *parties)
 {
 	for (size_t i = 0; i < parties->count; i++) {
 		const struct tally *tally =
@@ -136,10 +137,10 @@ static void survey(struct field *field, const struct intern *parties)
 
 void find_stragglers(const struct summary *summary, const struct intern *parties, json_t *findings)
 {
-	struct field fields[] = {{.kind = KIND_WRITE},
-				 {.kind = KIND_READ},
-				 {.kind = KIND_SYNC},
-				 {.kind = KIND_META}};
+	struct peer_group fields[] = {{.kind = KIND_WRITE},
+				      {.kind = KIND_READ},
+				      {.kind = KIND_SYNC},
+				      {.kind = KIND_META}};
 	AUTO_FREE double *room =
 		calloc(parties->count + 1, COUNT_OF(fields) * MEASURE_COUNT * sizeof(double));
 	if (!room)

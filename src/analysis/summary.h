@@ -60,7 +60,7 @@ struct summary {
 	struct intern files;
 	struct intern ranks;
 	struct intern hosts;
-	struct access *access;
+	struct file_access *access;
 	struct trouble trouble;
 
 	uint64_t trace; /* the current one */

@@ -16,7 +16,7 @@
 #define PF_FORKNOEXEC 0x40
 #define NO_LAUNCHER (-1)
 
-struct launcher {
+struct launcher_kind {
 	const char *rank;
 	const char *size;
 	const char *proof; /* a variable without which RANK is somebody else's */
@@ -28,7 +28,7 @@ struct launcher {
  * Slurm is late because the ranks of an mpirun or torchrun inside a Slurm job inherit its
  * variables.
  */
-static const struct launcher launchers[] = {
+static const struct launcher_kind launchers[] = {
 	{"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", false},
 	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", NULL, true},
 	{"PMIX_RANK", NULL, NULL, true},
@@ -46,26 +46,26 @@ static const char *const launcher_names[] = {
 	"orterun",  "prterun",    "mpirun",          "mpirun.openmpi", "mpiexec",
 };
 
-struct place {
+struct rank_place {
 	int32_t rank;
 	int32_t size;
 };
 
 /* What is known of one program that a process ran. */
-struct sighting {
+struct known_rank {
 	struct launch_stamp stamp;
 	pid_t pid;
 	int launcher;
-	struct place places[COUNT_OF(launchers)];
+	struct rank_place places[COUNT_OF(launchers)];
 	char job[sizeof(((struct record_process *)0)->job)];
 	char step[sizeof(((struct record_process *)0)->step)];
 };
 
 /* Direct-mapped. It outlasts a process's environment, and spares children the walk upwards. */
-static struct sighting sightings[SIGHTINGS];
+static struct known_rank sightings[SIGHTINGS];
 
 /* The latest runs that told of themselves. They cannot be looked at again, so none is displaced. */
-static struct sighting runs[SIGHTINGS];
+static struct known_rank runs[SIGHTINGS];
 static size_t runs_met;
 
 static pthread_mutex_t sightings_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -105,16 +105,16 @@ static int32_t count_in(const char *environment, size_t size, const char *name, 
 	return parse_count(first_value(environment, size, names), otherwise);
 }
 
-static struct place read_place(const char *environment, size_t size,
-			       const struct launcher *launcher)
+static struct rank_place read_place(const char *environment, size_t size,
+				    const struct launcher_kind *launcher)
 {
 	const char *const proof[] = {launcher->proof, NULL};
-	struct place place = {count_in(environment, size, launcher->rank, NO_RANK),
-			      count_in(environment, size, launcher->size, 0)};
+	struct rank_place place = {count_in(environment, size, launcher->rank, NO_RANK),
+				   count_in(environment, size, launcher->size, 0)};
 
 	if (launcher->proof &&
 	    (!*first_value(environment, size, proof) || place.rank >= place.size))
-		return (struct place){NO_RANK, 0};
+		return (struct rank_place){NO_RANK, 0};
 	return place;
 }
 
@@ -128,7 +128,7 @@ static bool is_intact(const char *environment, size_t size)
 }
 
 /* Returns whether the environment settles the matter: it is whole, and names one launcher. */
-static bool read_environment(pid_t tid, struct sighting *seen, bool *intact)
+static bool read_environment(pid_t tid, struct known_rank *seen, bool *intact)
 {
 	AUTO_FREE char *environment = NULL;
 	ssize_t got = proc_read(tid, "environ", &environment);
@@ -149,14 +149,14 @@ static bool read_environment(pid_t tid, struct sighting *seen, bool *intact)
 }
 
 /* ELDER is the process's parent, or the program that it ran before. */
-static void inherit(struct sighting *seen, bool intact, const struct sighting *elder)
+static void inherit(struct known_rank *seen, bool intact, const struct known_rank *elder)
 {
 	if ((!seen->job[0] || !intact) && elder->job[0]) {
 		memcpy(seen->job, elder->job, sizeof(seen->job));
 		memcpy(seen->step, elder->step, sizeof(seen->step));
 	}
 	for (int i = 0; i < (int)COUNT_OF(launchers); i++) {
-		const struct place *ours = &seen->places[i], *theirs = &elder->places[i];
+		const struct rank_place *ours = &seen->places[i], *theirs = &elder->places[i];
 
 		if (ours->rank != NO_RANK &&
 		    (ours->rank != theirs->rank || (intact && ours->size != theirs->size))) {
@@ -206,13 +206,13 @@ struct launch_stamp launch_read_stamp(pid_t pid)
 
 /* The main thread may have ended, so the environment is read through TID. */
 // NOLINTNEXTLINE(misc-no-recursion): bounded by MOST_ANCESTORS
-static struct sighting sight(pid_t pid, pid_t tid, int generation)
+static struct known_rank sight(pid_t pid, pid_t tid, int generation)
 {
-	struct sighting seen = {.stamp = launch_read_stamp(pid), .pid = pid};
+	struct known_rank seen = {.stamp = launch_read_stamp(pid), .pid = pid};
 	bool intact;
 
 	pthread_mutex_lock(&sightings_lock);
-	struct sighting elder = sightings[pid % SIGHTINGS];
+	struct known_rank elder = sightings[pid % SIGHTINGS];
 	for (size_t i = 0; i < MIN(runs_met, SIGHTINGS); i++)
 		if (runs[i].pid == pid && runs[i].stamp.born == seen.stamp.born)
 			elder = runs[i];
@@ -238,9 +238,9 @@ static struct sighting sight(pid_t pid, pid_t tid, int generation)
 	return seen;
 }
 
-static int32_t world_size(const struct sighting *seen)
+static int32_t world_size(const struct known_rank *seen)
 {
-	struct place place = seen->places[seen->launcher];
+	struct rank_place place = seen->places[seen->launcher];
 
 	for (size_t i = 0; i < COUNT_OF(launchers); i++)
 		if (!place.size && launchers[seen->launcher].borrows_size &&
@@ -251,7 +251,7 @@ static int32_t world_size(const struct sighting *seen)
 
 void launch_describe(pid_t tid, struct record_process *process)
 {
-	struct sighting seen = sight(process->pid, tid, 0);
+	struct known_rank seen = sight(process->pid, tid, 0);
 	bool has_rank = seen.launcher != NO_LAUNCHER;
 
 	process->rank = has_rank ? seen.places[seen.launcher].rank : NO_RANK;
@@ -260,7 +260,7 @@ void launch_describe(pid_t tid, struct record_process *process)
 	memcpy(process->step, seen.step, sizeof(process->step));
 }
 
-static void keep_run(const struct sighting *run)
+static void keep_run(const struct known_rank *run)
 {
 	pthread_mutex_lock(&sightings_lock);
 	runs[runs_met++ % SIGHTINGS] = *run;
@@ -269,7 +269,7 @@ static void keep_run(const struct sighting *run)
 
 json_t *launch_introduction(void)
 {
-	struct sighting self = sight(getpid(), getpid(), 0);
+	struct known_rank self = sight(getpid(), getpid(), 0);
 	json_t *places = json_array();
 
 	for (size_t i = 0; i < COUNT_OF(launchers); i++)
@@ -283,7 +283,7 @@ json_t *launch_introduction(void)
 void launch_meet(const json_t *introduction)
 {
 	const json_t *places = json_object_get(introduction, "places");
-	struct sighting run = {
+	struct known_rank run = {
 		.stamp.born = member_integer(introduction, "born"),
 		.pid = (pid_t)member_integer(introduction, "pid"),
 		.launcher = (int)member_integer(introduction, "launcher"),
@@ -343,7 +343,7 @@ static struct record_process describe(pid_t pid)
 /* The launcher is the nearest ancestor that is not this rank. The job's cpuset still applies. */
 void launch_unbind(pid_t parent)
 {
-	struct sighting run = sight(getppid(), getppid(), 0);
+	struct known_rank run = sight(getppid(), getppid(), 0);
 	struct record_process self = describe(getpid());
 	cpu_set_t ours;
 	cpu_set_t theirs;

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 
-struct place {
+struct sort_key {
 	double value;
 	size_t index;
 	json_t *item;
@@ -10,8 +10,8 @@ struct place {
 
 static int compare(const void *left, const void *right)
 {
-	const struct place *a = left;
-	const struct place *b = right;
+	const struct sort_key *a = left;
+	const struct sort_key *b = right;
 
 	if (a->value != b->value)
 		return a->value < b->value ? -1 : 1;
@@ -21,14 +21,14 @@ static int compare(const void *left, const void *right)
 json_t *sort_by_member(json_t *list, const char *key, enum direction direction)
 {
 	size_t count = json_array_size(list);
-	AUTO_FREE struct place *places = calloc(count + 1, sizeof(*places));
+	AUTO_FREE struct sort_key *places = calloc(count + 1, sizeof(*places));
 	if (!places)
 		return list;
 
 	for (size_t i = 0; i < count; i++) {
 		json_t *item = json_incref(json_array_get(list, i));
 
-		places[i] = (struct place){direction * member_number(item, key), i, item};
+		places[i] = (struct sort_key){direction * member_number(item, key), i, item};
 	}
 	qsort(places, count, sizeof(*places), compare);
 	for (size_t i = 0; i < count; i++)

@@ -9,7 +9,7 @@
 
 #define STACK_SIZE (512 * KIB)
 
-struct launch {
+struct thread_start {
 	const char *name;
 	void *(*run)(void *);
 	void *argument;
@@ -17,7 +17,7 @@ struct launch {
 
 static void *launch_thread(void *pointer)
 {
-	struct launch launch = *(struct launch *)pointer;
+	struct thread_start launch = *(struct thread_start *)pointer;
 
 	free(pointer);
 	prctl(PR_SET_NAME, launch.name);
@@ -31,10 +31,10 @@ static void *launch_thread(void *pointer)
 
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
-	struct launch *launch = malloc(sizeof(*launch));
+	struct thread_start *launch = malloc(sizeof(*launch));
 	if (!launch)
 		return -ENOMEM;
-	*launch = (struct launch){name, run, argument};
+	*launch = (struct thread_start){name, run, argument};
 
 	pthread_attr_t attributes;
 	pthread_attr_init(&attributes);

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
-#include "cli/courier.h"
+#include "cli/stderr_writer.h"
 #include "control/meeting.h"
 #include "daemon/namespace.h"
 
@@ -13,9 +13,9 @@
 #define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
 
 /* The descriptor comes by value, since a log that is stuck outlives the launcher. */
-static void write_messages(void *courier, const char *lines, size_t length)
+static void write_messages(void *stderr_writer, const char *lines, size_t length)
 {
-	int fd = (intptr_t)courier < 0 ? STDERR_FILENO : (int)(intptr_t)courier;
+	int fd = (intptr_t)stderr_writer < 0 ? STDERR_FILENO : (int)(intptr_t)stderr_writer;
 
 	log_sink_fd(&fd, lines, length);
 }
@@ -24,8 +24,8 @@ static void write_messages(void *courier, const char *lines, size_t length)
 static struct log *messages(struct launcher *launcher)
 {
 	if (!launcher->log) {
-		launcher->courier = courier_start();
-		launcher->log = log_new(write_messages, (void *)(intptr_t)launcher->courier);
+		launcher->stderr_writer = stderr_writer_start();
+		launcher->log = log_new(write_messages, (void *)(intptr_t)launcher->stderr_writer);
 	}
 	if (!launcher->log)
 		_exit(cli_fail(EXIT_RUN_FAILED, "out of memory or threads"));
@@ -132,13 +132,13 @@ static void join(struct launcher *launcher, const struct daemon_plan *plan, int6
 {
 	snprintf(launcher->step, sizeof(launcher->step), "waiting for the daemon of another run");
 	launcher->started_daemon = launcher->refused = launcher->gone = false;
-	channel_send(&launcher->channel, crew_request(plan));
+	channel_send(&launcher->channel, runs_request(plan));
 	await_answer(launcher, until_ns);
 }
 
 static int name_meeting(struct place *place, const struct daemon_plan *plan, bool private)
 {
-	AUTO_JSON json_t *terms = private ? crew_terms(plan) : NULL;
+	AUTO_JSON json_t *terms = private ? runs_terms(plan) : NULL;
 
 	return meeting_name(place, plan->mountpoints, plan->count, terms);
 }
@@ -289,7 +289,7 @@ bool launcher_start(struct launcher *launcher, const struct daemon_plan *plan)
 
 	*launcher = (struct launcher){
 		.channel = CHANNEL_NONE,
-		.courier = -1,
+		.stderr_writer = -1,
 		.step = "starting",
 		.meeting_fd = -1,
 		.may_join = plan->for_run,
@@ -348,10 +348,10 @@ void launcher_close(struct launcher *launcher)
 		log_flush(launcher->log, EXIT_PATIENCE_NS);
 		log_free(launcher->log);
 	}
-	courier_finish(launcher->courier, EXIT_PATIENCE_NS);
+	stderr_writer_finish(launcher->stderr_writer, EXIT_PATIENCE_NS);
 	channel_close(&launcher->channel);
 	signals_close(&launcher->signals);
 	json_decref(launcher->welcome);
 	json_decref(launcher->done);
-	courier_inherit_files();
+	stderr_writer_inherit_files();
 }

@@ -11,7 +11,7 @@
 struct launcher {
 	struct channel channel;
 	struct log *log;
-	int courier; /* negative if the log writes to standard error itself */
+	int stderr_writer; /* negative if the log writes to standard error itself */
 	struct signals signals;
 
 	int meeting_fd; /* held while the mount is being made, so that neighbours go on waiting */

@@ -3,7 +3,7 @@ sources += files(
   'check.c',
   'cli.c',
   'command.c',
-  'courier.c',
+  'stderr_writer.c',
   'diff.c',
   'doctor.c',
   'doctor_machine.c',

@@ -4,5 +4,5 @@
 #include <jansson.h>
 #include <stdio.h>
 
-/* Shares ROWS among the lists, and shortens file names to COLUMNS. A tiny window may overflow. */
+/* Shares ROWS among the lists, and shortens file names to COLUMNS. A tiny terminal may overflow. */
 void top_frame_print(FILE *out, const json_t *status, size_t rows, size_t columns);

@@ -115,23 +115,23 @@ static int prefix_length(const char *line, size_t count)
 
 static void paint(const json_t *status)
 {
-	struct winsize window;
+	struct winsize terminal;
 	AUTO_FREE char *text = NULL;
 	size_t size;
 	FILE *frame = open_memstream(&text, &size);
 
 	if (!frame)
 		return;
-	if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) < 0 || !window.ws_row || !window.ws_col)
-		window = (struct winsize){.ws_row = USUAL_ROWS, .ws_col = WIDTH};
-	top_frame_print(frame, status, window.ws_row, window.ws_col);
+	if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) < 0 || !terminal.ws_row || !terminal.ws_col)
+		terminal = (struct winsize){.ws_row = USUAL_ROWS, .ws_col = WIDTH};
+	top_frame_print(frame, status, terminal.ws_row, terminal.ws_col);
 	fclose(frame);
 
 	char *rest = text;
-	for (int row = 1; row <= window.ws_row; row++) {
+	for (int row = 1; row <= terminal.ws_row; row++) {
 		const char *line = rest ? strsep(&rest, "\n") : "";
 
-		printf("\033[%d;1H\033[K%.*s", row, prefix_length(line, window.ws_col), line);
+		printf("\033[%d;1H\033[K%.*s", row, prefix_length(line, terminal.ws_col), line);
 	}
 }
 

@@ -54,7 +54,7 @@ int channel_dial(const char *name, uid_t owner)
 
 /*
  * A daemon in a user namespace can tell only its owner from everybody else, so root calls as the
- * owner. A daemon of nobody also needs to be able to signal the caller: see listener.c.
+ * owner. A daemon of nobody also needs to be able to signal the caller: see connections.c.
  */
 static int dial_daemon(const char *name, const struct mount_entry *entry)
 {

@@ -141,7 +141,7 @@ static bool is_on_top(const char *point, struct mount_identity identity)
 	return mounts_holding(point, &entry) == 0 && identity_equals(entry.identity, identity);
 }
 
-struct sighting {
+struct mount_search {
 	const char *point;
 	struct mount_identity identity;
 	struct mount_entry entry;
@@ -151,7 +151,7 @@ struct sighting {
 /* A directory above the mount may have been renamed, so the identity outweighs the name. */
 static void sight(const struct mount_entry *entry, void *context)
 {
-	struct sighting *sighting = context;
+	struct mount_search *sighting = context;
 
 	if (entry->flowfs && identity_equals(entry->identity, sighting->identity) &&
 	    (!sighting->found || strcmp(entry->point, sighting->point) == 0)) {
@@ -179,7 +179,7 @@ static int take_turn(struct mount_identity identity)
 int detach_mount(const char *point, struct mount_identity identity, int under_fd, bool lazy)
 {
 	AUTO_CLOSE int turn = take_turn(identity);
-	struct sighting sighting = {.point = point, .identity = identity};
+	struct mount_search sighting = {.point = point, .identity = identity};
 	int r = mounts_each(sight, &sighting);
 	if (r < 0 || !sighting.found)
 		return r;

@@ -2,7 +2,7 @@ sources += files(
   'channel.c',
   'detach.c',
   'identity.c',
-  'listener.c',
+  'connections.c',
   'meeting.c',
   'mounts.c',
   'reach.c',

@@ -37,7 +37,7 @@ int reach_each(void (*visit)(const struct mount_entry *entry, void *context), vo
 	return r;
 }
 
-struct search {
+struct private_search {
 	struct tour tour;
 	const char *path;
 	pid_t daemon; /* or 0 for any */
@@ -49,7 +49,7 @@ struct search {
 
 static void consider(const struct mount_entry *entry, void *context)
 {
-	struct search *search = context;
+	struct private_search *search = context;
 
 	if (strcmp(entry->point, search->path) != 0 ||
 	    (search->daemon && search->daemon != entry->viewer) ||
@@ -65,7 +65,7 @@ static void consider(const struct mount_entry *entry, void *context)
 		    entry->viewer);
 }
 
-static void search_private(struct search *search, const char *path)
+static void search_private(struct private_search *search, const char *path)
 {
 	search->tour = (struct tour){consider, search, false};
 	search->path = path;
@@ -90,7 +90,7 @@ static const char *take_daemon(const char *path, pid_t *daemon)
 int reach_find(const char *typed, struct mount_entry *entry, struct error *error)
 {
 	struct mount_entry private;
-	struct search search = {.best = &private};
+	struct private_search search = {.best = &private};
 	char tidy[PATH_MAX];
 	char real[PATH_MAX];
 

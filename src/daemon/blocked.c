@@ -22,7 +22,7 @@ struct throttle {
 struct blocked {
 	struct daemon *daemon;
 	struct watch *watch;
-	struct trace_lane *lane;
+	struct trace_feed *feed;
 	struct throttle throttles[2]; /* by whether the deadline was missed */
 	_Atomic uint64_t threads;
 	_Atomic uint64_t missed;
@@ -30,29 +30,29 @@ struct blocked {
 
 static size_t list_launchers(void *context, pid_t **pids)
 {
-	struct listener *listener = ((struct blocked *)context)->daemon->listener;
-	size_t most = listener_count(listener, ROLE_OWNER);
+	struct connections *connections = ((struct blocked *)context)->daemon->connections;
+	size_t most = connections_count(connections, ROLE_OWNER);
 
 	*pids = calloc(most + 1, sizeof(**pids));
-	return *pids ? listener_owner_pids(listener, *pids, most) : 0;
+	return *pids ? connections_owner_pids(connections, *pids, most) : 0;
 }
 
 static void list_requests(void *context, watch_request_visitor *visit, void *state)
 {
 	struct daemon *daemon = ((struct blocked *)context)->daemon;
-	struct flights flights = daemon_flights(daemon);
+	struct snapshots snapshots = daemon_snapshots(daemon);
 	const char *prefix = daemon->plan.count > 1 ? "" : daemon->mounts->place->point;
 
-	for (size_t i = 0; i < flights.count; i++) {
-		const struct flight *flight = &flights.list[i];
-		const struct record_request *record = &flight->record;
+	for (size_t i = 0; i < snapshots.count; i++) {
+		const struct snapshot *snapshot = &snapshots.list[i];
+		const struct record_request *record = &snapshot->record;
 		bool for_opener = record->writeback || record->op == OP_RELEASE ||
 				  record->op == OP_RELEASEDIR;
 		bool has_queue = record->path && !record->wait;
 		char path[PATH_MAX + RECORD_PATH_MAX];
 
 		/* The kernel has let go of its locks for one that is answered. */
-		if (flight->abandoned)
+		if (snapshot->abandoned)
 			continue;
 		if (has_queue)
 			snprintf(path, sizeof(path), "%s%s", prefix,
@@ -61,13 +61,13 @@ static void list_requests(void *context, watch_request_visitor *visit, void *sta
 		struct watch_request request = {
 			.tid = for_opener ? 0 : record->tid,
 			.flow = record->flow,
-			.age_ns = flight->wait.age_ns,
-			.deadline_ns = flight->wait.deadline_ns,
+			.age_ns = snapshot->wait.age_ns,
+			.deadline_ns = snapshot->wait.deadline_ns,
 			.path = has_queue && path[0] == '/' ? path : NULL,
 		};
 		visit(state, &request);
 	}
-	flights_free(&flights);
+	snapshots_free(&snapshots);
 }
 
 static void tell(struct blocked *blocked, const struct record_blocked *record)
@@ -96,7 +96,7 @@ static void report(void *context, const struct record_blocked *record, bool firs
 {
 	struct blocked *blocked = context;
 
-	trace_blocked(blocked->lane, record);
+	trace_blocked(blocked->feed, record);
 	tell(blocked, record);
 	blocked->threads += first;
 	blocked->missed += record->action != NULL;
@@ -132,7 +132,7 @@ void blocked_start(struct daemon *daemon)
 {
 	const struct config *config = daemon->config;
 	struct blocked *blocked = calloc(1, sizeof(*blocked));
-	struct trace_lane *lane = blocked ? trace_lane_new(daemon->tracer, true) : NULL;
+	struct trace_feed *feed = blocked ? trace_feed_new(daemon->tracer, true) : NULL;
 	struct watch_setup setup = {
 		.slow_ns = config->slow_ns,
 		.deadline_ns = config->timeouts.general_ns,
@@ -144,16 +144,16 @@ void blocked_start(struct daemon *daemon)
 		.looked = looked,
 	};
 
-	if (lane) {
+	if (feed) {
 		blocked->daemon = daemon;
-		blocked->lane = lane;
+		blocked->feed = feed;
 		blocked->watch = watch_start(&setup);
 	}
-	if (!lane || !blocked->watch) {
+	if (!feed || !blocked->watch) {
 		daemon_tell(
 			daemon,
 			"out of memory or threads: a hang that does not reach the mount will go unnoticed");
-		trace_lane_free(lane);
+		trace_feed_free(feed);
 		free(blocked);
 		return;
 	}
@@ -175,7 +175,7 @@ void blocked_free(struct blocked *blocked)
 	if (!blocked)
 		return;
 	watch_free(blocked->watch);
-	trace_lane_free(blocked->lane);
+	trace_feed_free(blocked->feed);
 	free(blocked);
 }
 

@@ -4,7 +4,7 @@
 
 static void command_unmount(struct daemon *daemon, uint64_t client, const json_t *message)
 {
-	listener_set_role(daemon->listener, client, ROLE_WATCHER);
+	connections_set_role(daemon->connections, client, ROLE_WATCHER);
 	if (member_is_true(message, "force"))
 		shutdown_begin(daemon, true);
 	else
@@ -18,7 +18,7 @@ static void command_status(struct daemon *daemon, uint64_t client, const json_t 
 	if (member_is_true(message, "watch"))
 		json_object_set_new(status, "activity", activity_watch(&daemon->monitor.activity));
 	json_object_set_new(status, "event", json_string("status"));
-	listener_send(daemon->listener, client, status);
+	connections_send(daemon->connections, client, status);
 }
 
 static int change_rules(struct daemon *daemon, const json_t *message, struct error *error)
@@ -47,10 +47,10 @@ static void command_inject(struct daemon *daemon, uint64_t client, const json_t 
 {
 	struct error error;
 
-	listener_send(daemon->listener, client,
-		      change_rules(daemon, message, &error) < 0
-			      ? event_error(error.text)
-			      : json_pack("{s:s}", "event", "ok"));
+	connections_send(daemon->connections, client,
+			 change_rules(daemon, message, &error) < 0
+				 ? event_error(error.text)
+				 : json_pack("{s:s}", "event", "ok"));
 }
 
 static const struct {
@@ -62,8 +62,8 @@ static const struct {
 	{"trace-start", recording_start},
 	{"trace-stop", recording_stop},
 	{"mark", recording_mark},
-	{"stop", crew_leave},
-	{"join", crew_join},
+	{"stop", runs_leave},
+	{"join", runs_join},
 	{"lend", stores_lend},
 	{"unmount", command_unmount},
 };
@@ -75,8 +75,9 @@ void commands_handle(void *context, uint64_t client, const json_t *message)
 	char refusal[512];
 
 	if (!daemon_find_mount(daemon, message)) {
-		listener_send(daemon->listener, client,
-			      event_error("the command has reached the daemon of another mount"));
+		connections_send(
+			daemon->connections, client,
+			event_error("the command has reached the daemon of another mount"));
 		return;
 	}
 
@@ -88,5 +89,5 @@ void commands_handle(void *context, uint64_t client, const json_t *message)
 		}
 		text_append(refusal, sizeof(refusal), "%s %s", i ? "," : "", commands[i].name);
 	}
-	listener_send(daemon->listener, client, event_error(refusal));
+	connections_send(daemon->connections, client, event_error(refusal));
 }

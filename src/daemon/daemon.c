@@ -17,8 +17,8 @@
 
 static void relay(struct daemon *daemon, const char *lines, size_t length)
 {
-	listener_relay(daemon->listener,
-		       json_pack("{s:s,s:s%}", "event", "log", "text", lines, length));
+	connections_relay(daemon->connections,
+			  json_pack("{s:s,s:s%}", "event", "log", "text", lines, length));
 }
 
 static void write_log(void *context, const char *lines, size_t length)
@@ -32,10 +32,10 @@ static void write_log(void *context, const char *lines, size_t length)
 	}
 
 	/* Waiting here makes the log drop, and count, what a slow reader cannot take. */
-	while (listener_backlog(daemon->listener) > RELAY_BACKLOG)
+	while (connections_backlog(daemon->connections) > RELAY_BACKLOG)
 		clock_sleep_ns(10 * NS_PER_MS);
 	relay(daemon, lines, length);
-	if (listener_count(daemon->listener, ROLE_OWNER) == 0)
+	if (connections_count(daemon->connections, ROLE_OWNER) == 0)
 		log_sink_syslog(NULL, lines, length);
 }
 
@@ -67,7 +67,7 @@ static void owner_left(void *context)
 {
 	struct daemon *daemon = context;
 
-	if (daemon->serving && listener_count(daemon->listener, ROLE_OWNER) == 0)
+	if (daemon->serving && connections_count(daemon->connections, ROLE_OWNER) == 0)
 		shutdown_begin(daemon, false);
 }
 
@@ -110,9 +110,9 @@ void daemon_send_elsewhere(struct daemon *daemon, uint64_t client, const char *r
 		json_pack("{s:s,s:o}", "event", "elsewhere", "text", printable_json(reason));
 
 	if (client)
-		listener_send(daemon->listener, client, event);
+		connections_send(daemon->connections, client, event);
 	else
-		listener_broadcast(daemon->listener, event);
+		connections_broadcast(daemon->connections, event);
 }
 
 static void take_event(struct daemon *daemon, struct server_state *known)
@@ -123,15 +123,15 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 	struct server_state state = daemon_state(daemon);
 	if (state.ready && !known->ready) {
 		log_flush(daemon->log, FAREWELL_NS);
-		listener_broadcast(daemon->listener, daemon_ready_event(daemon));
+		connections_broadcast(daemon->connections, daemon_ready_event(daemon));
 	}
 	if (state.aborting && !known->aborting) {
-		listener_broadcast(daemon->listener, json_pack("{s:s}", "event", "abort"));
+		connections_broadcast(daemon->connections, json_pack("{s:s}", "event", "abort"));
 		shutdown_begin(daemon, true);
 	}
 	if (state.disconnected && !known->disconnected) {
 		/* The next mount may get our device number, by which older commands go. */
-		listener_shut(daemon->listener);
+		connections_shut(daemon->connections);
 	}
 	FOR_EACH_MOUNT(mount, daemon)
 		if (server_state(mount->server).disconnected)
@@ -145,7 +145,8 @@ static void serve(struct daemon *daemon, int signal_fd)
 	struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {daemon->event_fd, POLLIN, 0}};
 
 	while (!daemon->done) {
-		listener_poll(daemon->listener, fds, COUNT_OF(fds), crew_check_linger(daemon));
+		connections_poll(daemon->connections, fds, COUNT_OF(fds),
+				 runs_check_linger(daemon));
 		if (fds[0].revents)
 			take_signal(daemon, signal_fd);
 		if (fds[1].revents)
@@ -174,7 +175,7 @@ static bool tear_down(struct daemon *daemon)
 	monitor_destroy(&daemon->monitor);
 	tracer_free(daemon->tracer);
 	backing_engine_destroy(&daemon->engine);
-	json_decref(daemon->crew.terms);
+	json_decref(daemon->runs.terms);
 	return true;
 }
 
@@ -182,9 +183,9 @@ static void say_farewell(struct daemon *daemon)
 {
 	int64_t until_ns = clock_now_ns() + FAREWELL_NS;
 
-	listener_close(daemon->listener);
-	while (listener_backlog(daemon->listener) > 0 && clock_now_ns() < until_ns)
-		listener_poll(daemon->listener, NULL, 0, 10);
+	connections_close(daemon->connections);
+	while (connections_backlog(daemon->connections) > 0 && clock_now_ns() < until_ns)
+		connections_poll(daemon->connections, NULL, 0, 10);
 }
 
 /* Whoever reads the launcher's output must not be kept waiting by a daemon that is stuck. */
@@ -230,12 +231,12 @@ static int start(struct daemon *daemon, struct error *error)
 	if (r < 0)
 		return r;
 
-	daemon->estate = guardian_start(daemon->plan.count);
-	daemon->log = daemon->estate ? log_new(write_log, daemon) : NULL;
+	daemon->guarded = guardian_start(daemon->plan.count);
+	daemon->log = daemon->guarded ? log_new(write_log, daemon) : NULL;
 	if (!daemon->log)
 		return error_set(error, -errno, "cannot start the daemon: %s", strerror(errno));
 	for (int i = 0; i < daemon->plan.count; i++)
-		daemon->mounts[i].place = &daemon->estate->mounts[i];
+		daemon->mounts[i].place = &daemon->guarded->mounts[i];
 	return startup_run(daemon, error);
 }
 
@@ -246,25 +247,25 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 	struct error error;
 
 	leave_launcher(socket, &daemon.plan.meeting_fd);
-	daemon.crew = (struct crew){.terms = crew_terms(plan),
+	daemon.runs = (struct runs){.terms = runs_terms(plan),
 				    .expected = plan->for_run ? launch_local_size() : 0};
 	daemon.mounts = calloc(plan->count, sizeof(*daemon.mounts));
-	daemon.listener =
-		listener_new(&(struct listener_hooks){commands_handle, owner_left, &daemon});
+	daemon.connections =
+		connections_new(&(struct connections_hooks){commands_handle, owner_left, &daemon});
 	daemon.event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
 	int signal_fd = open_signals();
-	if (!daemon.mounts || !daemon.listener || daemon.event_fd < 0 || signal_fd < 0) {
+	if (!daemon.mounts || !daemon.connections || daemon.event_fd < 0 || signal_fd < 0) {
 		error_set(&error, -errno, "cannot start the daemon: %s", strerror(errno));
 		channel_send(&(struct channel){.fd = LAUNCHER_FD}, event_error(error.text));
 		_exit(EXIT_FAILURE);
 	}
-	listener_adopt(daemon.listener, LAUNCHER_FD, plan->launcher);
+	connections_adopt(daemon.connections, LAUNCHER_FD, plan->launcher);
 
 	if (start(&daemon, &error) < 0) {
 		if (daemon.log)
 			log_flush(daemon.log, FAREWELL_NS);
-		listener_broadcast(daemon.listener, event_error(error.text));
+		connections_broadcast(daemon.connections, event_error(error.text));
 		_exit(EXIT_FAILURE);
 	}
 

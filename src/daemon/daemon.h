@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "config/config.h"
-#include "control/listener.h"
+#include "control/connections.h"
 
 /* Within this time a second signal is an echo: timeout(1) and others send each one twice. */
 #define REPEATED_SIGNAL_NS (200 * NS_PER_MS)
@@ -39,5 +39,5 @@ struct daemon_plan {
 int daemon_spawn(const struct daemon_plan *plan, struct error *error);
 
 /* What two runs must agree on to share a daemon. */
-json_t *crew_terms(const struct daemon_plan *plan);
-json_t *crew_request(const struct daemon_plan *plan); /* to join */
+json_t *runs_terms(const struct daemon_plan *plan);
+json_t *runs_request(const struct daemon_plan *plan); /* to join */

@@ -80,27 +80,27 @@ static void disconnect(const struct attachment *mount)
 	if (mount->fuse_fd < 0)
 		return;
 	if (attachment_is_connected(mount)) {
-		ledger_fail_requests(mount->ledger, mount->fuse_fd);
+		ring_table_fail_requests(mount->ring_table, mount->fuse_fd);
 		fail_requests(mount->fuse_fd);
 	}
 	close(mount->fuse_fd);
 }
 
-static int settle(struct estate *estate)
+static int settle(struct guarded *guarded)
 {
-	for (int i = 0; i < estate->count; i++)
-		disconnect(&estate->mounts[i]);
+	for (int i = 0; i < guarded->count; i++)
+		disconnect(&guarded->mounts[i]);
 
 	/* The waiting commands of the ring transport hold a connection too. */
 	close_all("anon_inode:[io_uring]");
-	for (int i = 0; i < estate->count; i++) {
-		const struct attachment *mount = &estate->mounts[i];
+	for (int i = 0; i < guarded->count; i++) {
+		const struct attachment *mount = &guarded->mounts[i];
 
 		if (mount->attached)
 			detach_mount(mount->point, mount->identity, mount->under_fd, true);
 	}
 	close_all("socket:");
-	return trim_trace(&estate->trace);
+	return trim_trace(&guarded->trace);
 }
 
 /* The signal comes when the parent's main thread ends, whatever its other threads are doing. */
@@ -124,25 +124,25 @@ static void await_death(pid_t daemon)
 	}
 }
 
-struct estate *guardian_start(int mounts)
+struct guarded *guardian_start(int mounts)
 {
-	struct estate *estate = mmap(NULL, sizeof(*estate) + mounts * sizeof(*estate->mounts),
-				     PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (estate == MAP_FAILED)
+	struct guarded *guarded = mmap(NULL, sizeof(*guarded) + mounts * sizeof(*guarded->mounts),
+				       PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (guarded == MAP_FAILED)
 		return NULL;
-	*estate = (struct estate){.trace.fd = -1, .count = mounts};
+	*guarded = (struct guarded){.trace.fd = -1, .count = mounts};
 	for (int i = 0; i < mounts; i++) {
-		estate->mounts[i] =
-			(struct attachment){.fuse_fd = -1, .under_fd = -1, .ledger = ledger_new()};
-		if (!estate->mounts[i].ledger)
+		guarded->mounts[i] = (struct attachment){
+			.fuse_fd = -1, .under_fd = -1, .ring_table = ring_table_new()};
+		if (!guarded->mounts[i].ring_table)
 			return NULL;
 	}
 
 	pid_t daemon = getpid();
 	pid_t child = proc_fork_sharing_files();
 	if (child != 0)
-		return child < 0 ? NULL : estate;
+		return child < 0 ? NULL : guarded;
 
 	await_death(daemon);
-	_exit(settle(estate) < 0);
+	_exit(settle(guarded) < 0);
 }

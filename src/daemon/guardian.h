@@ -9,7 +9,7 @@
 #include <limits.h>
 
 #include "control/identity.h"
-#include "serve/ledger.h"
+#include "serve/ring_table.h"
 #include "trace/tracer.h"
 
 struct attachment {
@@ -18,11 +18,11 @@ struct attachment {
 	int under_fd; /* the directory that the mount covers */
 	struct mount_identity identity;
 	char point[PATH_MAX];
-	struct ledger *ledger;
+	struct ring_table *ring_table;
 };
 
 /* In memory that both processes see. */
-struct estate {
+struct guarded {
 	struct trace_extent trace;
 	int count;
 	struct attachment mounts[];
@@ -31,4 +31,4 @@ struct estate {
 bool attachment_is_connected(const struct attachment *mount);
 
 /* Call it before the process has threads. Returns NULL with errno set on failure. */
-struct estate *guardian_start(int mounts);
+struct guarded *guardian_start(int mounts);

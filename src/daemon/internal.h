@@ -6,7 +6,7 @@
 #include "fs/fs.h"
 #include "serve/server.h"
 
-struct crew {
+struct runs {
 	json_t *terms;
 	unsigned expected; /* runs on this host, if their launcher says */
 	unsigned joined;   /* besides the first */
@@ -30,11 +30,11 @@ struct mount {
 	     (mount) < (daemon)->mounts + (daemon)->plan.count; (mount)++)
 
 struct daemon {
-	struct crew crew;
+	struct runs runs;
 	struct daemon_plan plan;
 	const struct config *config;
-	struct estate *estate;
-	struct listener *listener;
+	struct guarded *guarded;
+	struct connections *connections;
 	struct log *log;
 	atomic_int log_fd; /* of --log, or -1 */
 	int event_fd;      /* wakes the main thread */
@@ -70,14 +70,14 @@ json_t *daemon_ready_event(const struct daemon *daemon);
 /* Tells CLIENT, or with 0 the launcher, to use a private namespace. */
 void daemon_send_elsewhere(struct daemon *daemon, uint64_t client, const char *reason);
 
-/* crew.c. The last returns the milliseconds until it is to be called again, or -1. */
-void crew_join(struct daemon *daemon, uint64_t client, const json_t *message);
-void crew_leave(struct daemon *daemon, uint64_t client, const json_t *message);
-int crew_check_linger(struct daemon *daemon);
+/* runs.c. The last returns the milliseconds until it is to be called again, or -1. */
+void runs_join(struct daemon *daemon, uint64_t client, const json_t *message);
+void runs_leave(struct daemon *daemon, uint64_t client, const json_t *message);
+int runs_check_linger(struct daemon *daemon);
 
 /* mounts.c: all of them together. */
 struct server_state daemon_state(struct daemon *daemon);
-struct flights daemon_flights(struct daemon *daemon);
+struct snapshots daemon_snapshots(struct daemon *daemon);
 size_t daemon_each_open_file(struct daemon *daemon, void (*visit)(const struct open_file *, void *),
 			     void *context);
 

@@ -1,7 +1,7 @@
 sources += files(
   'blocked.c',
   'commands.c',
-  'crew.c',
+  'runs.c',
   'daemon.c',
   'guardian.c',
   'mounts.c',

@@ -31,13 +31,13 @@ struct server_state daemon_state(struct daemon *daemon)
 	return sum;
 }
 
-struct flights daemon_flights(struct daemon *daemon)
+struct snapshots daemon_snapshots(struct daemon *daemon)
 {
 	struct server *servers[MAX_DIRECTORIES];
 
 	FOR_EACH_MOUNT(mount, daemon)
 		servers[mount - daemon->mounts] = mount->server;
-	return server_flights(servers, daemon->plan.count);
+	return server_snapshots(servers, daemon->plan.count);
 }
 
 size_t daemon_each_open_file(struct daemon *daemon, void (*visit)(const struct open_file *, void *),

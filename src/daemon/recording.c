@@ -151,11 +151,11 @@ static void *run_start(void *argument)
 	struct error error;
 
 	if (start(errand, &started, &error) < 0) {
-		listener_send(daemon->listener, errand->client, event_error(error.text));
+		connections_send(daemon->connections, errand->client, event_error(error.text));
 		return end_errand(errand);
 	}
-	listener_send(daemon->listener, errand->client,
-		      json_pack("{s:s,s:o}", "event", "ok", "trace", hex_json(started.path)));
+	connections_send(daemon->connections, errand->client,
+			 json_pack("{s:s,s:o}", "event", "ok", "trace", hex_json(started.path)));
 	if (duration_ns > 0)
 		tracer_stop_at(daemon->tracer, started.recording,
 			       clock_now_ns() + MIN(duration_ns, INT64_MAX / 2), STOP_PATIENCE_NS);
@@ -168,13 +168,14 @@ static void *run_stop(void *argument)
 	struct daemon *daemon = errand->daemon;
 	struct trace_summary trace;
 
-	listener_send(daemon->listener, errand->client,
-		      tracer_stop(daemon->tracer, STOP_PATIENCE_NS, &trace) < 0
-			      ? event_error("no trace is being recorded")
-			      : json_pack("{s:s,s:o,s:o,s:I,s:b}", "event", "ok", "trace",
-					  hex_json(trace.path), "rescued", hex_json(trace.rescued),
-					  "dropped", (json_int_t)trace.dropped, "complete",
-					  trace.complete));
+	connections_send(daemon->connections, errand->client,
+			 tracer_stop(daemon->tracer, STOP_PATIENCE_NS, &trace) < 0
+				 ? event_error("no trace is being recorded")
+				 : json_pack("{s:s,s:o,s:o,s:I,s:b}", "event", "ok", "trace",
+					     hex_json(trace.path), "rescued",
+					     hex_json(trace.rescued), "dropped",
+					     (json_int_t)trace.dropped, "complete",
+					     trace.complete));
 	return end_errand(errand);
 }
 
@@ -184,7 +185,7 @@ static void send_errand(struct daemon *daemon, uint64_t client, const json_t *me
 	struct errand *errand = malloc(sizeof(*errand));
 
 	/* A visitor would be dropped before a slow disk has answered. */
-	listener_set_role(daemon->listener, client, ROLE_WATCHER);
+	connections_set_role(daemon->connections, client, ROLE_WATCHER);
 	if (errand) {
 		*errand = (struct errand){daemon, client, json_deep_copy(message)};
 		/* Stops always end, so only starts can pile up. */
@@ -193,8 +194,8 @@ static void send_errand(struct daemon *daemon, uint64_t client, const json_t *me
 			return;
 		end_errand(errand);
 	}
-	listener_send(daemon->listener, client,
-		      event_error("the daemon has no thread for this: earlier starts may hang"));
+	connections_send(daemon->connections, client,
+			 event_error("the daemon has no thread for this: earlier starts may hang"));
 }
 
 void recording_start(struct daemon *daemon, uint64_t client, const json_t *message)
@@ -209,12 +210,12 @@ void recording_stop(struct daemon *daemon, uint64_t client, const json_t *messag
 
 void recording_mark(struct daemon *daemon, uint64_t client, const json_t *message)
 {
-	struct trace_lane *lane = trace_lane_new(daemon->tracer, true);
+	struct trace_feed *feed = trace_feed_new(daemon->tracer, true);
 	char text[MARK_TEXT_MAX + 1];
 
 	message_unpack_bytes(message, "text", text, sizeof(text));
-	bool recorded = lane && trace_mark(lane, text, clock_now_ns());
-	trace_lane_free(lane);
-	listener_send(daemon->listener, client,
-		      json_pack("{s:s,s:b}", "event", "ok", "recorded", recorded));
+	bool recorded = feed && trace_mark(feed, text, clock_now_ns());
+	trace_feed_free(feed);
+	connections_send(daemon->connections, client,
+			 json_pack("{s:s,s:b}", "event", "ok", "recorded", recorded));
 }

@@ -69,33 +69,33 @@ static bool is_writeback_stuck(struct daemon *daemon)
 }
 
 /* Whether this is the first writeback of its file in the list. */
-static bool is_new_writeback(const struct flights *flights, size_t index)
+static bool is_new_writeback(const struct snapshots *snapshots, size_t index)
 {
-	const struct record_request *record = &flights->list[index].record;
+	const struct record_request *record = &snapshots->list[index].record;
 
 	for (size_t i = 0; i < index; i++)
-		if (flights->list[i].record.writeback &&
-		    strcmp(flights->list[i].record.path, record->path) == 0)
+		if (snapshots->list[i].record.writeback &&
+		    strcmp(snapshots->list[i].record.path, record->path) == 0)
 			return false;
 	return record->writeback;
 }
 
 static void describe_writeback(struct daemon *daemon, char *text, size_t size)
 {
-	struct flights flights = daemon_flights(daemon);
+	struct snapshots snapshots = daemon_snapshots(daemon);
 	unsigned files = 0;
 
 	snprintf(text, size, "writeback is still waiting for the store:");
-	for (size_t i = 0; i < flights.count; i++)
-		if (is_new_writeback(&flights, i) && files++ < LISTED)
+	for (size_t i = 0; i < snapshots.count; i++)
+		if (is_new_writeback(&snapshots, i) && files++ < LISTED)
 			text_append(text, size, "%s %s", files > 1 ? "," : "",
-				    flights.list[i].record.path);
+				    snapshots.list[i].record.path);
 	if (files > LISTED)
 		text_append(text, size, " and %u more", files - LISTED);
 	text_append(
 		text, size,
 		". The mount stays up for it, since its data would be lost; flowfs unmount --force, or a second signal, ends it anyway");
-	flights_free(&flights);
+	snapshots_free(&snapshots);
 }
 
 static void *flush_caches(void *argument)
@@ -174,12 +174,12 @@ static void name_losses(struct daemon *daemon)
 {
 	AUTO_JSON json_t *named = json_object();
 	struct at_risk risk = {daemon, named};
-	struct flights flights = daemon_flights(daemon);
+	struct snapshots snapshots = daemon_snapshots(daemon);
 
-	for (size_t i = 0; i < flights.count; i++)
-		if (flights.list[i].record.writeback)
-			name_at_risk(&risk, flights.list[i].record.path);
-	flights_free(&flights);
+	for (size_t i = 0; i < snapshots.count; i++)
+		if (snapshots.list[i].record.writeback)
+			name_at_risk(&risk, snapshots.list[i].record.path);
+	snapshots_free(&snapshots);
 
 	/* The flush has not come to these, which may have dirty pages too. */
 	if (daemon->flushing)
@@ -226,21 +226,21 @@ static void await_late_results(struct daemon *daemon)
 /* Other hosts and later mounts are not fenced off from these. */
 static void list_outstanding(struct daemon *daemon)
 {
-	struct flights flights = daemon_flights(daemon);
+	struct snapshots snapshots = daemon_snapshots(daemon);
 
-	for (size_t i = 0; i < flights.count; i++) {
-		const struct flight *flight = &flights.list[i];
+	for (size_t i = 0; i < snapshots.count; i++) {
+		const struct snapshot *snapshot = &snapshots.list[i];
 
-		if (flight->abandoned && !flight->record.wait)
+		if (snapshot->abandoned && !snapshot->record.wait)
 			daemon_tell(
 				daemon,
 				"operation '%s' is still outstanding after %s, and may yet take effect: %s",
-				op_table[flight->record.op].name,
-				units_duration(flight->wait.age_ns).text,
-				request_describe(&flight->record, tracer_host(daemon->tracer))
+				op_table[snapshot->record.op].name,
+				units_duration(snapshot->wait.age_ns).text,
+				request_describe(&snapshot->record, tracer_host(daemon->tracer))
 					.text);
 	}
-	flights_free(&flights);
+	snapshots_free(&snapshots);
 }
 
 /* The log has these too, but it may lie on the same failed disk as the trace. */
@@ -312,8 +312,8 @@ static void *shut_down(void *argument)
 			    json_integer((json_int_t)blocked_count(daemon->blocked)));
 	json_object_set_new(event, "detaching", json_boolean(detaching));
 	log_flush(daemon->log, GRACE_NS);
-	listener_relay(daemon->listener, json_pack("{s:s}", "event", "speaker"));
-	listener_conclude(daemon->listener, event);
+	connections_relay(daemon->connections, json_pack("{s:s}", "event", "speaker"));
+	connections_conclude(daemon->connections, event);
 
 	int event_fd = daemon->event_fd;
 	daemon->done = true;
@@ -352,20 +352,21 @@ static void name_user(const struct open_file *file, void *context)
 static void describe_users(struct attempt *attempt)
 {
 	struct daemon *daemon = attempt->daemon;
-	struct flights flights = daemon_flights(daemon);
+	struct snapshots snapshots = daemon_snapshots(daemon);
 	char *text = attempt->refusal;
 	const size_t size = sizeof(attempt->refusal);
 	unsigned waiting = 0;
 
 	snprintf(text, size, "%s is busy:", attempt->place->point);
-	for (size_t i = 0; i < flights.count; i++) {
-		const struct flight *flight = &flights.list[i];
+	for (size_t i = 0; i < snapshots.count; i++) {
+		const struct snapshot *snapshot = &snapshots.list[i];
 
-		if (!flight->abandoned && waiting++ < LISTED)
-			text_append(text, size, " pid %d waits for '%s' on %s;", flight->record.pid,
-				    op_table[flight->record.op].name, flight->record.path);
+		if (!snapshot->abandoned && waiting++ < LISTED)
+			text_append(text, size, " pid %d waits for '%s' on %s;",
+				    snapshot->record.pid, op_table[snapshot->record.op].name,
+				    snapshot->record.path);
 	}
-	flights_free(&flights);
+	snapshots_free(&snapshots);
 	if (daemon_each_open_file(daemon, name_user, attempt) + waiting == 0)
 		text_append(text, size, " it holds a working directory or another mount;");
 	text_append(text, size, " end that use, or run flowfs unmount --force");
@@ -411,7 +412,8 @@ static void *attempt_unmount(void *argument)
 	if (try_unmount(attempt))
 		shutdown_begin(daemon, false);
 	else
-		listener_send(daemon->listener, attempt->client, event_error(attempt->refusal));
+		connections_send(daemon->connections, attempt->client,
+				 event_error(attempt->refusal));
 	free(attempt);
 	daemon->unmounting--;
 	return NULL;
@@ -422,7 +424,8 @@ void shutdown_if_idle(struct daemon *daemon, struct mount *mount, uint64_t clien
 	struct attempt *attempt = calloc(1, sizeof(*attempt));
 
 	if (!attempt) {
-		listener_send(daemon->listener, client, event_error("the daemon is out of memory"));
+		connections_send(daemon->connections, client,
+				 event_error("the daemon is out of memory"));
 		return;
 	}
 	*attempt = (struct attempt){.daemon = daemon, .place = mount->place, .client = client};

@@ -17,8 +17,9 @@ void startup_announce(struct daemon *daemon, const char *doing, const char *path
 	char step[PATH_MAX + 64];
 
 	snprintf(step, sizeof(step), "%s %s", doing, path);
-	listener_broadcast(daemon->listener, json_pack("{s:s,s:i,s:o}", "event", "starting", "pid",
-						       getpid(), "step", printable_json(step)));
+	connections_broadcast(daemon->connections,
+			      json_pack("{s:s,s:i,s:o}", "event", "starting", "pid", getpid(),
+					"step", printable_json(step)));
 }
 
 /* Returns the limit now in force. */
@@ -143,7 +144,7 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 {
 	const struct config *config = daemon->config;
 
-	daemon->tracer = tracer_new(daemon->log, &daemon->estate->trace);
+	daemon->tracer = tracer_new(daemon->log, &daemon->guarded->trace);
 	if (!daemon->tracer)
 		return error_set(error, -ENOMEM, "cannot start the tracer: out of memory");
 
@@ -208,7 +209,7 @@ static int attach(struct daemon *daemon, struct mount *mount, struct error *erro
 		return r;
 
 	fs_set_own_device(mount->fs, mount->place->identity.device);
-	r = listener_open(daemon->listener, mount->place->identity);
+	r = connections_open(daemon->connections, mount->place->identity);
 	if (r < 0)
 		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
 	return 0;
@@ -236,7 +237,7 @@ static int start_serving(struct daemon *daemon, struct error *error)
 				.monitor = &daemon->monitor,
 				.tracer = daemon->tracer,
 				.log = daemon->log,
-				.ledger = daemon->ring ? mount->place->ledger : NULL,
+				.ring_table = daemon->ring ? mount->place->ring_table : NULL,
 				.event_fd = daemon->event_fd,
 			},
 			error);
@@ -252,7 +253,7 @@ static int start_serving(struct daemon *daemon, struct error *error)
 
 	int r = daemon->plan.meeting_fd < 0
 			? 0
-			: listener_open_meeting(daemon->listener, daemon->plan.meeting_fd);
+			: connections_open_meeting(daemon->connections, daemon->plan.meeting_fd);
 	if (r < 0)
 		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
 	if (daemon->plan.for_run)

@@ -2,16 +2,16 @@
 #include "control/status_text.h"
 #include "daemon/internal.h"
 
-static void add_flights(struct daemon *daemon, json_t *status)
+static void add_snapshots(struct daemon *daemon, json_t *status)
 {
-	struct flights flights = daemon_flights(daemon);
+	struct snapshots snapshots = daemon_snapshots(daemon);
 	json_t *lists[] = {json_array(), json_array()};
 
-	for (size_t i = 0; i < flights.count; i++)
-		json_array_append_new(lists[flights.list[i].abandoned],
-				      tracer_wait_to_json(daemon->tracer, &flights.list[i].record,
-							  &flights.list[i].wait));
-	flights_free(&flights);
+	for (size_t i = 0; i < snapshots.count; i++)
+		json_array_append_new(lists[snapshots.list[i].abandoned],
+				      tracer_wait_to_json(daemon->tracer, &snapshots.list[i].record,
+							  &snapshots.list[i].wait));
+	snapshots_free(&snapshots);
 	json_object_set_new(status, "in_flight", lists[0]);
 	json_object_set_new(status, "abandoned", lists[1]);
 }
@@ -77,7 +77,7 @@ json_t *status_gather(struct daemon *daemon, const struct mount *mount)
 			  "uptime_ns", (json_int_t)clock_now_ns() - daemon->started_ns, "ending",
 			  (bool)daemon->stopping);
 
-	add_flights(daemon, status);
+	add_snapshots(daemon, status);
 	json_object_set_new(status, "blocked", blocked_to_json(daemon->blocked));
 	json_object_set_new(status, "totals", count_totals(daemon));
 	json_object_set_new(status, "tracing", tracer_state_to_json(daemon->tracer));

@@ -20,9 +20,9 @@ static int clear_mountpoint(struct daemon *daemon, const char *typed, struct err
 		if (r == -EALREADY && daemon->plan.private)
 			return 0;
 		if (r == -EALREADY)
-			listener_broadcast(daemon->listener,
-					   json_pack("{s:s,s:o}", "event", "occupied", "mount",
-						     hex_json(entry.point)));
+			connections_broadcast(daemon->connections,
+					      json_pack("{s:s,s:o}", "event", "occupied", "mount",
+							hex_json(entry.point)));
 		if (r < 0)
 			return r;
 		daemon_tell(daemon, "removed a dead flowfs mount from %s", entry.point);
@@ -44,11 +44,11 @@ void stores_lend(struct daemon *daemon, uint64_t client, const json_t *message)
 {
 	const struct mount *mount = daemon_find_mount(daemon, message);
 
-	listener_send(daemon->listener, client,
-		      daemon->plan.for_run
-			      ? json_pack("{s:s,s:i,s:s}", "event", "ok", "fd", mount->root_fd,
-					  "fs_type", mount->backing.type)
-			      : event_error("the mount is not a run's"));
+	connections_send(daemon->connections, client,
+			 daemon->plan.for_run
+				 ? json_pack("{s:s,s:i,s:s}", "event", "ok", "fd", mount->root_fd,
+					     "fs_type", mount->backing.type)
+				 : event_error("the mount is not a run's"));
 }
 
 /* Through another run's mount, our requests would be in its trace, and would fail when it ends. */

@@ -17,7 +17,7 @@ struct file {
 	bool needs_data;
 };
 
-struct step {
+struct replay_step {
 	int64_t ts_us;
 	uint64_t flow;
 	struct file *file;
@@ -75,7 +75,7 @@ static int collect(void *context, const struct entry *entry)
 	if (file->steps_left++ == 0)
 		name_file(file, entry->path);
 
-	struct step step = {
+	struct replay_step step = {
 		.ts_us = entry->ts_us,
 		.flow = entry->flow,
 		.file = file,
@@ -90,13 +90,13 @@ static int collect(void *context, const struct entry *entry)
 
 static int by_arrival(const void *left, const void *right)
 {
-	const struct step *a = left, *b = right;
+	const struct replay_step *a = left, *b = right;
 
 	return a->ts_us != b->ts_us ? COMPARE(a->ts_us, b->ts_us) : COMPARE(a->flow, b->flow);
 }
 
 /* A file is open only from its first step to its last, to stay within the limit of open files. */
-static void write_step(FILE *out, const struct step *step)
+static void write_step(FILE *out, const struct replay_step *step)
 {
 	struct file *file = step->file;
 	uint64_t end = step->offset + step->length;
@@ -135,7 +135,7 @@ static void warn_of_missing_data(struct export_job *job, const struct intern *fi
 
 static int write_log(struct export_job *job, struct replay *replay)
 {
-	struct step *steps = replay->steps.items;
+	struct replay_step *steps = replay->steps.items;
 
 	if (replay->transfers == 0)
 		return error_set(job->error, -ENODATA,

@@ -11,7 +11,7 @@
 struct drawing {
 	struct export_job *job;
 	FILE *out;
-	struct timeline timeline;
+	struct export_timeline timeline;
 	size_t spans_drawn;
 };
 
@@ -79,7 +79,7 @@ static void write_arrow(struct drawing *drawing, char phase, size_t id, const st
 static void bind_to_handle(struct drawing *drawing, const struct span *span,
 			   const struct entry *entry)
 {
-	struct timeline *timeline = &drawing->timeline;
+	struct export_timeline *timeline = &drawing->timeline;
 	const struct span *opening = timeline_opening(
 		timeline, span->origin, entry->open_flow ? entry->open_flow : span->flow);
 
@@ -144,12 +144,13 @@ static void draw_backing(struct drawing *drawing, const struct span *span,
 }
 
 /* The ID of the arrow that passes through a span's backing call, or 0. NUMBER counts from 1. */
-static size_t arrow_through(struct timeline *timeline, const struct span *span, size_t number)
+static size_t arrow_through(struct export_timeline *timeline, const struct span *span,
+			    size_t number)
 {
 	if (span->type == RECORD_OP)
 		return number;
 
-	const struct trouble *trouble = timeline_trouble(timeline, span);
+	const struct export_trouble *trouble = timeline_trouble(timeline, span);
 	if (!trouble || !trouble->answer)
 		return 0;
 
@@ -202,7 +203,7 @@ static int refuse_change(struct drawing *drawing)
 static int draw(void *context, const struct entry *entry)
 {
 	struct drawing *drawing = context;
-	struct timeline *timeline = &drawing->timeline;
+	struct export_timeline *timeline = &drawing->timeline;
 	bool has_span = timeline_has_span(entry);
 	bool has_caller = has_span || entry->type == RECORD_BLOCKED;
 

@@ -6,24 +6,24 @@
 /* Every table here has a key of two numbers. */
 #define PAIR(a, b) (uint64_t[]){(a), (b)}, 2 * sizeof(uint64_t)
 
-struct process *timeline_process(struct timeline *timeline, size_t origin, int32_t pid)
+struct process *timeline_process(struct export_timeline *timeline, size_t origin, int32_t pid)
 {
 	return intern_find(&timeline->processes, PAIR(origin, pid));
 }
 
-struct trouble *timeline_trouble(struct timeline *timeline, const struct span *span)
+struct export_trouble *timeline_trouble(struct export_timeline *timeline, const struct span *span)
 {
 	return intern_find(&timeline->troubles, PAIR(span->origin, span->flow));
 }
 
-struct span *timeline_opening(struct timeline *timeline, size_t origin, uint64_t flow)
+struct span *timeline_opening(struct export_timeline *timeline, size_t origin, uint64_t flow)
 {
 	const size_t *number = intern_find(&timeline->openings, PAIR(origin, flow));
 
 	return number ? timeline_span(timeline, *number) : NULL;
 }
 
-static struct process *get_process(struct timeline *timeline, const struct origin *origin,
+static struct process *get_process(struct export_timeline *timeline, const struct origin *origin,
 				   int32_t pid)
 {
 	struct process *process =
@@ -35,8 +35,8 @@ static struct process *get_process(struct timeline *timeline, const struct origi
 	return process;
 }
 
-static int set_thread(struct timeline *timeline, struct slice *slice, struct process *process,
-		      int32_t tid)
+static int set_thread(struct export_timeline *timeline, struct slice *slice,
+		      struct process *process, int32_t tid)
 {
 	struct thread *thread = intern_get(&timeline->threads, PAIR(intern_number(process), tid));
 
@@ -65,10 +65,11 @@ static void place_backing(struct span *span, const struct entry *entry)
 	span->backing.drawn = true;
 }
 
-static int note_trouble(struct timeline *timeline, const struct span *span,
+static int note_trouble(struct export_timeline *timeline, const struct span *span,
 			const struct entry *entry)
 {
-	struct trouble *trouble = intern_get(&timeline->troubles, PAIR(span->origin, span->flow));
+	struct export_trouble *trouble =
+		intern_get(&timeline->troubles, PAIR(span->origin, span->flow));
 
 	if (!trouble)
 		return -ENOMEM;
@@ -85,7 +86,7 @@ static int note_trouble(struct timeline *timeline, const struct span *span,
 	return 0;
 }
 
-static int note_opening(struct timeline *timeline, const struct span *span,
+static int note_opening(struct export_timeline *timeline, const struct span *span,
 			const struct entry *entry)
 {
 	if (entry->ret < 0 || !entry->flow ||
@@ -100,8 +101,8 @@ static int note_opening(struct timeline *timeline, const struct span *span,
 	return 0;
 }
 
-static int add_span(struct timeline *timeline, struct process *caller, struct process *daemon,
-		    const struct entry *entry)
+static int add_span(struct export_timeline *timeline, struct process *caller,
+		    struct process *daemon, const struct entry *entry)
 {
 	int64_t start_ns = timeline_time_ns(entry);
 	struct span span = {
@@ -124,7 +125,7 @@ static int add_span(struct timeline *timeline, struct process *caller, struct pr
 					: note_trouble(timeline, &span, entry);
 }
 
-static int note_time(struct timeline *timeline, size_t origin, const struct entry *entry)
+static int note_time(struct export_timeline *timeline, size_t origin, const struct entry *entry)
 {
 	int64_t *end_ns = intern_get(&timeline->ends, PAIR(origin, 0));
 
@@ -139,7 +140,7 @@ static int note_time(struct timeline *timeline, size_t origin, const struct entr
 
 static int collect(void *context, const struct entry *entry)
 {
-	struct timeline *timeline = context;
+	struct export_timeline *timeline = context;
 	const struct origin *origin = origins_note(&timeline->origins, entry);
 	struct process *daemon = origin ? get_process(timeline, origin, DAEMON_PID) : NULL;
 
@@ -162,11 +163,11 @@ static int collect(void *context, const struct entry *entry)
 }
 
 /* The call of a request that was given up on outlasts it, and is drawn from another record. */
-static void match_answers(struct timeline *timeline)
+static void match_answers(struct export_timeline *timeline)
 {
 	for (size_t i = 0; i < timeline->spans.count; i++) {
 		struct span *span = timeline_span(timeline, i);
-		struct trouble *trouble = timeline_trouble(timeline, span);
+		struct export_trouble *trouble = timeline_trouble(timeline, span);
 
 		if (!trouble || span->type != RECORD_OP)
 			continue;
@@ -177,7 +178,7 @@ static void match_answers(struct timeline *timeline)
 }
 
 /* What has no result runs to the end of its trace, unless the result may have gone unrecorded. */
-static void show_unfinished(struct timeline *timeline, const struct trouble *trouble)
+static void show_unfinished(struct export_timeline *timeline, const struct export_trouble *trouble)
 {
 	if (!trouble->latest || trouble->late)
 		return;
@@ -203,7 +204,7 @@ static int by_thread_and_start(const void *left, const void *right)
 }
 
 /* Takes the first free lane of those from FIRST on, which are the thread's. */
-static int take_lane(struct timeline *timeline, size_t first, struct slice *slice)
+static int take_lane(struct export_timeline *timeline, size_t first, struct slice *slice)
 {
 	struct lane *lanes = timeline->lanes.items;
 	size_t at = first;
@@ -220,7 +221,7 @@ static int take_lane(struct timeline *timeline, size_t first, struct slice *slic
 	return 0;
 }
 
-static int settle_lanes(struct timeline *timeline)
+static int settle_lanes(struct export_timeline *timeline)
 {
 	AUTO_FREE struct slice **slices = calloc(2 * timeline->spans.count + 1, sizeof(void *));
 	size_t count = 0, first = 0;
@@ -247,13 +248,13 @@ static int settle_lanes(struct timeline *timeline)
 	return 0;
 }
 
-int timeline_build(struct timeline *timeline, struct export_job *job)
+int timeline_build(struct export_timeline *timeline, struct export_job *job)
 {
-	*timeline = (struct timeline){
+	*timeline = (struct export_timeline){
 		.origins = INTERN_OF(struct origin),
 		.processes = INTERN_OF(struct process),
 		.threads = INTERN_OF(struct thread),
-		.troubles = INTERN_OF(struct trouble),
+		.troubles = INTERN_OF(struct export_trouble),
 		.openings = INTERN_OF(size_t),
 		.ends = INTERN_OF(int64_t),
 		.start_ns = INT64_MAX,
@@ -269,7 +270,7 @@ int timeline_build(struct timeline *timeline, struct export_job *job)
 	return settle_lanes(timeline);
 }
 
-void timeline_free(struct timeline *timeline)
+void timeline_free(struct export_timeline *timeline)
 {
 	origins_free(&timeline->origins);
 	intern_free(&timeline->processes);

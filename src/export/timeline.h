@@ -32,7 +32,7 @@ struct lane {
 };
 
 /* A request with a slow, timeout or late record. */
-struct trouble {
+struct export_trouble {
 	size_t answer; /* 1 + the number of its op record's span, or 0 */
 	size_t latest; /* the same for its last slow or timeout record */
 	bool abandoned;
@@ -58,7 +58,7 @@ struct span {
 	bool open_ended; /* the result is known to be missing, and not merely unrecorded */
 };
 
-struct timeline {
+struct export_timeline {
 	struct intern origins, processes, threads, troubles;
 	struct intern openings; /* of size_t: the number of the span that made a handle */
 	struct intern ends;     /* of int64_t, by origin: the last time that is known of it */
@@ -66,8 +66,8 @@ struct timeline {
 	int64_t start_ns, end_ns;
 };
 
-int timeline_build(struct timeline *timeline, struct export_job *job);
-void timeline_free(struct timeline *timeline);
+int timeline_build(struct export_timeline *timeline, struct export_job *job);
+void timeline_free(struct export_timeline *timeline);
 
 static inline bool timeline_has_span(const struct entry *entry)
 {
@@ -80,7 +80,7 @@ static inline int64_t timeline_time_ns(const struct entry *entry)
 	return MIN(MAX(entry->ts_us, 0), INT64_C(1) << 52) * 1000;
 }
 
-static inline struct span *timeline_span(const struct timeline *timeline, size_t number)
+static inline struct span *timeline_span(const struct export_timeline *timeline, size_t number)
 {
 	return (struct span *)timeline->spans.items + number;
 }
@@ -92,6 +92,6 @@ static inline bool slice_has_room(const struct slice *slice)
 }
 
 /* Each gives null if there is none. */
-struct process *timeline_process(struct timeline *timeline, size_t origin, int32_t pid);
-struct trouble *timeline_trouble(struct timeline *timeline, const struct span *span);
-struct span *timeline_opening(struct timeline *timeline, size_t origin, uint64_t flow);
+struct process *timeline_process(struct export_timeline *timeline, size_t origin, int32_t pid);
+struct export_trouble *timeline_trouble(struct export_timeline *timeline, const struct span *span);
+struct span *timeline_opening(struct export_timeline *timeline, size_t origin, uint64_t flow);

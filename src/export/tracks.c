@@ -26,7 +26,7 @@ static void write_label(FILE *out, const char *kind, size_t pid, size_t tid, con
 		kind, pid, tid, position);
 }
 
-static bool shares_host(const struct timeline *timeline, const struct origin *origin)
+static bool shares_host(const struct export_timeline *timeline, const struct origin *origin)
 {
 	for (size_t i = 0; i < timeline->origins.count; i++) {
 		const struct origin *other = intern_at(&timeline->origins, i);
@@ -37,8 +37,8 @@ static bool shares_host(const struct timeline *timeline, const struct origin *or
 	return false;
 }
 
-static void name_process(FILE *out, const struct timeline *timeline, const struct process *process,
-			 size_t position)
+static void name_process(FILE *out, const struct export_timeline *timeline,
+			 const struct process *process, size_t position)
 {
 	const struct origin *origin = process->origin;
 	bool shared = shares_host(timeline, origin);
@@ -60,7 +60,7 @@ static void name_process(FILE *out, const struct timeline *timeline, const struc
 	write_label(out, "process", track_pid(process), track_pid(process), name, position);
 }
 
-static void name_lane(FILE *out, const struct timeline *timeline, size_t number)
+static void name_lane(FILE *out, const struct export_timeline *timeline, size_t number)
 {
 	const struct lane *lane = (struct lane *)timeline->lanes.items + number;
 	const struct process *process = lane->thread->process;
@@ -92,7 +92,7 @@ static int by_precedence(const void *left, const void *right)
 	return order ? order : COMPARE(track_pid(a), track_pid(b));
 }
 
-int tracks_write_names(FILE *out, struct timeline *timeline)
+int tracks_write_names(FILE *out, struct export_timeline *timeline)
 {
 	size_t count = timeline->processes.count;
 	AUTO_FREE struct process **sorted = calloc(count + 1, sizeof(void *));
@@ -161,7 +161,7 @@ static void write_counter(FILE *out, size_t pid, enum counter counter, const dou
 	}
 }
 
-int tracks_write_counters(FILE *out, struct timeline *timeline)
+int tracks_write_counters(FILE *out, struct export_timeline *timeline)
 {
 	int64_t step_ns =
 		MAX((timeline->end_ns - timeline->start_ns) / COUNTER_STEPS + 1, NS_PER_MS);

@@ -9,7 +9,7 @@ static inline size_t track_pid(const struct process *process)
 	return intern_number(process) + 1;
 }
 
-static inline size_t track_tid(const struct timeline *timeline, size_t lane)
+static inline size_t track_tid(const struct export_timeline *timeline, size_t lane)
 {
 	return timeline->processes.count + lane + 1;
 }
@@ -18,5 +18,5 @@ static inline size_t track_tid(const struct timeline *timeline, size_t lane)
 void track_write_time(FILE *out, const char *key, int64_t ns);
 
 /* Both put a comma before each event. */
-int tracks_write_names(FILE *out, struct timeline *timeline);
-int tracks_write_counters(FILE *out, struct timeline *timeline);
+int tracks_write_names(FILE *out, struct export_timeline *timeline);
+int tracks_write_counters(FILE *out, struct export_timeline *timeline);

@@ -1,56 +1,56 @@
 /* Tells the kernel what a handler has left in its call. */
-#include "fs/call.h"
+#include "fs/fs_request.h"
 #include "fs/ioctl.h"
 
 #define CACHE_SECONDS 1.0 /* for names and attributes, in the modes that cache */
 
-static double cache_seconds(const struct call *call)
+static double cache_seconds(const struct fs_request *req)
 {
-	return call->fs->config->cache == CACHE_NONE ? 0 : CACHE_SECONDS;
+	return req->fs->config->cache == CACHE_NONE ? 0 : CACHE_SECONDS;
 }
 
-static struct stat *shown_attributes(struct call *call)
+static struct stat *shown_attributes(struct fs_request *req)
 {
-	if (call->fs->shows_own_ids) {
-		call->attributes.st_uid = call->fs->shown_uid;
-		call->attributes.st_gid = call->fs->shown_gid;
+	if (req->fs->shows_own_ids) {
+		req->attributes.st_uid = req->fs->shown_uid;
+		req->attributes.st_gid = req->fs->shown_gid;
 	}
-	return &call->attributes;
+	return &req->attributes;
 }
 
-static void answer_with_file(struct call *call)
+static void answer_with_file(struct fs_request *req)
 {
 	struct fuse_entry_param entry = {
-		.ino = call->entry ? call->entry->id : 0,
-		.attr = *shown_attributes(call),
-		.attr_timeout = cache_seconds(call),
-		.entry_timeout = cache_seconds(call),
+		.ino = req->entry ? req->entry->id : 0,
+		.attr = *shown_attributes(req),
+		.attr_timeout = cache_seconds(req),
+		.entry_timeout = cache_seconds(req),
 	};
-	if (!call->opened) {
-		fuse_reply_entry(call->fuse, &entry);
+	if (!req->opened) {
+		fuse_reply_entry(req->fuse, &entry);
 		return;
 	}
 
 	struct fuse_file_info file = {
-		.fh = (uintptr_t)call->opened,
-		.direct_io = call->opened->direct_io && call->rq.record.op != OP_OPENDIR,
-		.keep_cache = call->keep_cache,
+		.fh = (uintptr_t)req->opened,
+		.direct_io = req->opened->direct_io && req->rq.record.op != OP_OPENDIR,
+		.keep_cache = req->keep_cache,
 	};
-	if (call->entry)
-		fuse_reply_create(call->fuse, &entry, &file);
+	if (req->entry)
+		fuse_reply_create(req->fuse, &entry, &file);
 	else
-		fuse_reply_open(call->fuse, &file);
+		fuse_reply_open(req->fuse, &file);
 }
 
-static void answer_with_value(struct call *call, long result)
+static void answer_with_value(struct fs_request *req, long result)
 {
-	fuse_req_t fuse = call->fuse;
-	const char *scratch = call->rq.scratch;
+	fuse_req_t fuse = req->fuse;
+	const char *scratch = req->rq.scratch;
 
-	switch (call->rq.record.op) {
+	switch (req->rq.record.op) {
 	case OP_GETXATTR:
 	case OP_LISTXATTR:
-		if (call->rq.record.size == 0)
+		if (req->rq.record.size == 0)
 			fuse_reply_xattr(fuse, result);
 		else
 			fuse_reply_buf(fuse, scratch, result);
@@ -69,19 +69,19 @@ static void answer_with_value(struct call *call, long result)
 	case OP_CHMOD:
 	case OP_CHOWN:
 	case OP_UTIMENS:
-		fuse_reply_attr(fuse, shown_attributes(call), cache_seconds(call));
+		fuse_reply_attr(fuse, shown_attributes(req), cache_seconds(req));
 		break;
 	case OP_LSEEK:
-		fuse_reply_lseek(fuse, call->offset);
+		fuse_reply_lseek(fuse, req->offset);
 		break;
 	case OP_STATFS:
-		fuse_reply_statfs(fuse, &call->space);
+		fuse_reply_statfs(fuse, &req->space);
 		break;
 	case OP_GETLK:
-		fuse_reply_lock(fuse, &call->lock);
+		fuse_reply_lock(fuse, &req->lock);
 		break;
 	case OP_IOCTL:
-		fuse_reply_ioctl(fuse, (int)result, scratch, call->rq.record.size);
+		fuse_reply_ioctl(fuse, (int)result, scratch, req->rq.record.size);
 		break;
 	default:
 		fuse_reply_err(fuse, 0);
@@ -101,16 +101,16 @@ static int error_for_kernel(enum op op, long result)
 	return result <= -512 ? EIO : (int)-result;
 }
 
-void call_answer(struct call *call, long result)
+void req_answer(struct fs_request *req, long result)
 {
-	enum op op = call->rq.record.op;
+	enum op op = req->rq.record.op;
 
 	if (op == OP_IOCTL)
-		result = ioctl_deliver(call, result);
+		result = ioctl_deliver(req, result);
 	if (result < 0)
-		fuse_reply_err(call->fuse, error_for_kernel(op, result));
-	else if (call->entry || call->opened)
-		answer_with_file(call);
+		fuse_reply_err(req->fuse, error_for_kernel(op, result));
+	else if (req->entry || req->opened)
+		answer_with_file(req);
 	else
-		answer_with_value(call, result);
+		answer_with_value(req, result);
 }

@@ -6,26 +6,26 @@
 #include "fs/handlers.h"
 #include "fs/pin.h"
 
-static long handle_stat(struct call *call)
+static long handle_stat(struct fs_request *req)
 {
 	AUTO_UNPIN struct pin pin = PIN_NONE;
 	struct statx found;
 
-	long r = pin_subject(call, &pin);
+	long r = pin_subject(req, &pin);
 	if (r == 0)
-		r = backing_statx(call->rq.backing, pin.fd, &found);
+		r = backing_statx(req->rq.backing, pin.fd, &found);
 	if (r == 0)
-		volumes_convert(&call->fs->volumes, call->at.node->identity.volume, &found,
-				&call->attributes);
+		volumes_convert(&req->fs->volumes, req->at.node->identity.volume, &found,
+				&req->attributes);
 	return r;
 }
 
-static long set_size(struct call *call, int fd)
+static long set_size(struct fs_request *req, int fd)
 {
-	struct backing *backing = call->rq.backing;
-	off_t size = (off_t)call->rq.record.size;
+	struct backing *backing = req->rq.backing;
+	off_t size = (off_t)req->rq.record.size;
 
-	if (call->at.handle)
+	if (req->at.handle)
 		return backing_ftruncate(backing, fd, size);
 
 	AUTO_CLOSE int writable =
@@ -33,12 +33,12 @@ static long set_size(struct call *call, int fd)
 	return writable < 0 ? writable : backing_ftruncate(backing, writable, size);
 }
 
-static long set_owner(struct call *call, int fd)
+static long set_owner(struct fs_request *req, int fd)
 {
-	const struct record_request *record = &call->rq.record;
+	const struct record_request *record = &req->rq.record;
 	uid_t uid = record->set & SET_UID ? record->owner : (uid_t)-1;
 	gid_t gid = record->set & SET_GID ? record->group : (gid_t)-1;
-	long r = BACKING_SYSCALL(call->rq.backing, fchownat(fd, "", uid, gid, AT_EMPTY_PATH));
+	long r = BACKING_SYSCALL(req->rq.backing, fchownat(fd, "", uid, gid, AT_EMPTY_PATH));
 	if (r != -EPERM || record->set)
 		return r;
 
@@ -46,9 +46,9 @@ static long set_owner(struct call *call, int fd)
 	 * The kernel also sends an empty request before a write to a setuid file, by anyone who may
 	 * write. That must not fail: the write itself will clear the bit.
 	 */
-	nodes_lock(&call->fs->nodes);
-	bool is_open = !LIST_EMPTY(&call->at.node->handles);
-	nodes_unlock(&call->fs->nodes);
+	nodes_lock(&req->fs->nodes);
+	bool is_open = !LIST_EMPTY(&req->at.node->handles);
+	nodes_unlock(&req->fs->nodes);
 	return is_open ? 0 : r;
 }
 
@@ -61,88 +61,88 @@ static bool is_touch(const struct timespec times[2])
 	       times[1].tv_sec >= now - 1 && times[1].tv_sec <= now + 1;
 }
 
-static long set_times(struct call *call, int fd)
+static long set_times(struct fs_request *req, int fd)
 {
 	/* With a writeback cache the kernel keeps the times, and stores them as whoever wrote. */
-	bool for_kernel = call->fs->config->cache == CACHE_WRITEBACK;
-	long r = for_kernel ? call_act_as_daemon(call) : 0;
+	bool for_kernel = req->fs->config->cache == CACHE_WRITEBACK;
+	long r = for_kernel ? req_act_as_daemon(req) : 0;
 
 	if (r == 0)
-		r = BACKING_SYSCALL(call->rq.backing,
-				    utimensat(AT_FDCWD, proc_fd_path(fd).text, call->times, 0));
-	if (r == -EPERM && for_kernel && is_touch(call->times))
-		r = BACKING_SYSCALL(call->rq.backing,
+		r = BACKING_SYSCALL(req->rq.backing,
+				    utimensat(AT_FDCWD, proc_fd_path(fd).text, req->times, 0));
+	if (r == -EPERM && for_kernel && is_touch(req->times))
+		r = BACKING_SYSCALL(req->rq.backing,
 				    utimensat(AT_FDCWD, proc_fd_path(fd).text, NULL, 0));
-	return r == -EPERM && for_kernel && !(call->rq.record.set & SET_ATIME) ? 0 : r;
+	return r == -EPERM && for_kernel && !(req->rq.record.set & SET_ATIME) ? 0 : r;
 }
 
 /* The times come last, since the other changes move them. */
-static long set_attributes(struct call *call, int fd)
+static long set_attributes(struct fs_request *req, int fd)
 {
-	const struct record_request *record = &call->rq.record;
+	const struct record_request *record = &req->rq.record;
 	long r = 0;
 
 	if (record->set & SET_SIZE)
-		r = set_size(call, fd);
+		r = set_size(req, fd);
 	if (r == 0 && (record->set & (SET_UID | SET_GID) || !record->set))
-		r = set_owner(call, fd);
+		r = set_owner(req, fd);
 	if (r == 0 && record->set & SET_MODE)
-		r = BACKING_SYSCALL(call->rq.backing, chmod(proc_fd_path(fd).text, record->mode));
+		r = BACKING_SYSCALL(req->rq.backing, chmod(proc_fd_path(fd).text, record->mode));
 	if (r == 0 && record->set & (SET_ATIME | SET_MTIME))
-		r = set_times(call, fd);
+		r = set_times(req, fd);
 	return r;
 }
 
-static long handle_setattr(struct call *call)
+static long handle_setattr(struct fs_request *req)
 {
 	AUTO_UNPIN struct pin pin = PIN_NONE;
 	struct identity identity;
 
-	long r = pin_subject(call, &pin);
+	long r = pin_subject(req, &pin);
 	if (r == 0)
-		r = set_attributes(call, pin.fd);
+		r = set_attributes(req, pin.fd);
 	if (r < 0)
 		return r;
-	return volumes_identify(&call->fs->volumes, call->rq.backing, pin.fd, &identity,
-				&call->attributes);
+	return volumes_identify(&req->fs->volumes, req->rq.backing, pin.fd, &identity,
+				&req->attributes);
 }
 
-static long handle_access(struct call *call)
+static long handle_access(struct fs_request *req)
 {
 	AUTO_UNPIN struct pin pin = PIN_NONE;
 
-	int r = pin_subject(call, &pin);
+	int r = pin_subject(req, &pin);
 	if (r < 0)
 		return r;
-	return BACKING_SYSCALL(call->rq.backing,
-			       access(proc_fd_path(pin.fd).text, (int)call->rq.record.flags));
+	return BACKING_SYSCALL(req->rq.backing,
+			       access(proc_fd_path(pin.fd).text, (int)req->rq.record.flags));
 }
 
-static long handle_readlink(struct call *call)
+static long handle_readlink(struct fs_request *req)
 {
 	AUTO_UNPIN struct pin pin = PIN_NONE;
 
-	int r = pin_subject(call, &pin);
+	int r = pin_subject(req, &pin);
 	if (r < 0)
 		return r;
-	return BACKING_SYSCALL(call->rq.backing,
-			       readlinkat(pin.fd, "", call->rq.scratch, PATH_MAX - 1));
+	return BACKING_SYSCALL(req->rq.backing,
+			       readlinkat(pin.fd, "", req->rq.scratch, PATH_MAX - 1));
 }
 
-static long handle_statfs(struct call *call)
+static long handle_statfs(struct fs_request *req)
 {
 	AUTO_UNPIN struct pin pin = PIN_NONE;
 
-	int r = pin_subject(call, &pin);
-	return r < 0 ? r : BACKING_SYSCALL(call->rq.backing, fstatvfs(pin.fd, &call->space));
+	int r = pin_subject(req, &pin);
+	return r < 0 ? r : BACKING_SYSCALL(req->rq.backing, fstatvfs(pin.fd, &req->space));
 }
 
 void on_getattr(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_STAT, node, file);
-	call_serve(&call, handle_stat);
+	req_init(&req, fuse, OP_STAT, node, file);
+	req_serve(&req, handle_stat);
 }
 
 static enum op name_setattr(int which)
@@ -165,7 +165,7 @@ static struct timespec choose_time(struct timespec time, bool given, bool now)
 	return time;
 }
 
-static void note_values(struct call *call, const struct stat *values, int which)
+static void note_values(struct fs_request *req, const struct stat *values, int which)
 {
 	static const struct {
 		int which;
@@ -176,7 +176,7 @@ static void note_values(struct call *call, const struct stat *values, int which)
 		{FUSE_SET_ATTR_GID, SET_GID, HAS_GROUP},  {FUSE_SET_ATTR_MODE, SET_MODE, HAS_MODE},
 		{FUSE_SET_ATTR_ATIME, SET_ATIME, 0},      {FUSE_SET_ATTR_MTIME, SET_MTIME, 0},
 	};
-	struct record_request *record = &call->rq.record;
+	struct record_request *record = &req->rq.record;
 
 	for (size_t i = 0; i < COUNT_OF(fields); i++) {
 		if (which & fields[i].which) {
@@ -188,50 +188,50 @@ static void note_values(struct call *call, const struct stat *values, int which)
 	record->owner = values->st_uid;
 	record->group = values->st_gid;
 	record->mode = values->st_mode & ALLPERMS;
-	call->times[0] = choose_time(values->st_atim, which & FUSE_SET_ATTR_ATIME,
-				     which & FUSE_SET_ATTR_ATIME_NOW);
-	call->times[1] = choose_time(values->st_mtim, which & FUSE_SET_ATTR_MTIME,
-				     which & FUSE_SET_ATTR_MTIME_NOW);
+	req->times[0] = choose_time(values->st_atim, which & FUSE_SET_ATTR_ATIME,
+				    which & FUSE_SET_ATTR_ATIME_NOW);
+	req->times[1] = choose_time(values->st_mtim, which & FUSE_SET_ATTR_MTIME,
+				    which & FUSE_SET_ATTR_MTIME_NOW);
 }
 
 void on_setattr(fuse_req_t fuse, fuse_ino_t node, struct stat *values, int which,
 		struct fuse_file_info *file)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, name_setattr(which), node, file);
-	note_values(&call, values, which);
-	call.on_open_file = false;
+	req_init(&req, fuse, name_setattr(which), node, file);
+	note_values(&req, values, which);
+	req.on_open_file = false;
 	if (which & FUSE_SET_ATTR_SIZE)
-		access_describe(&call, ACCESS_TRUNCATION, values->st_size, END_OF_ANY_FILE);
+		access_describe(&req, ACCESS_TRUNCATION, values->st_size, END_OF_ANY_FILE);
 
 	/* A writeback cache stores a file's times on close, which may be inside execve(). */
-	if (call.fs->config->cache == CACHE_WRITEBACK && call.rq.record.set == SET_MTIME)
-		call.rq.cautious = true;
-	call_serve(&call, handle_setattr);
+	if (req.fs->config->cache == CACHE_WRITEBACK && req.rq.record.set == SET_MTIME)
+		req.rq.cautious = true;
+	req_serve(&req, handle_setattr);
 }
 
 void on_access(fuse_req_t fuse, fuse_ino_t node, int mask)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_ACCESS, node, NULL);
-	call_set_flags(&call, mask);
-	call_serve(&call, handle_access);
+	req_init(&req, fuse, OP_ACCESS, node, NULL);
+	req_set_flags(&req, mask);
+	req_serve(&req, handle_access);
 }
 
 void on_readlink(fuse_req_t fuse, fuse_ino_t node)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_READLINK, node, NULL);
-	call_serve(&call, handle_readlink);
+	req_init(&req, fuse, OP_READLINK, node, NULL);
+	req_serve(&req, handle_readlink);
 }
 
 void on_statfs(fuse_req_t fuse, fuse_ino_t node)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_STATFS, node, NULL);
-	call_serve(&call, handle_statfs);
+	req_init(&req, fuse, OP_STATFS, node, NULL);
+	req_serve(&req, handle_statfs);
 }

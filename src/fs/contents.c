@@ -1,7 +1,7 @@
 #include "fs/contents.h"
 
 #include "base/thread.h"
-#include "fs/call.h"
+#include "fs/fs_request.h"
 
 #define ABANDON_POLL_NS (5 * NS_PER_MS)
 
@@ -37,16 +37,16 @@ void contents_put(struct fs *fs, struct node *node)
 	node->contents = NULL;
 }
 
-void access_describe(struct call *call, enum access_kind kind, off_t start, uint64_t size)
+void access_describe(struct fs_request *req, enum access_kind kind, off_t start, uint64_t size)
 {
-	call->access.kind = kind;
-	call->access.start = start;
-	call->access.end = start + (off_t)MIN(size, (uint64_t)(END_OF_ANY_FILE - start));
+	req->access.kind = kind;
+	req->access.start = start;
+	req->access.end = start + (off_t)MIN(size, (uint64_t)(END_OF_ANY_FILE - start));
 }
 
 bool access_is_abandoned(const struct access *access)
 {
-	return CONTAINER_OF(access, const struct call, access)->rq.abandoned;
+	return CONTAINER_OF(access, const struct fs_request, access)->rq.abandoned;
 }
 
 /* The kernel itself orders the reading and storing of its pages. */
@@ -77,22 +77,21 @@ static void dequeue(struct access *access)
 	pthread_cond_broadcast(&access->contents->moved);
 }
 
-int access_enter(struct call *call)
+int access_enter(struct fs_request *req)
 {
-	struct access *access = &call->access;
+	struct access *access = &req->access;
 	struct contents *contents = access->contents;
 	int64_t patience_ns =
-		MIN(READ_PATIENCE_NS, call->rq.allowed_ns ? call->rq.allowed_ns / 2 : INT64_MAX);
-	int64_t now_ns = call->rq.record.start_ns;
+		MIN(READ_PATIENCE_NS, req->rq.allowed_ns ? req->rq.allowed_ns / 2 : INT64_MAX);
+	int64_t now_ns = req->rq.record.start_ns;
 	const struct access *obstacle;
 
 	pthread_mutex_lock(&contents->lock);
 	TAILQ_INSERT_TAIL(&contents->queue, access, link);
 	access->queued = true;
-	while ((obstacle =
-			find_obstacle(access, now_ns - call->rq.record.start_ns < patience_ns))) {
+	while ((obstacle = find_obstacle(access, now_ns - req->rq.record.start_ns < patience_ns))) {
 		/* Its fence decides from here on, unless this is writeback, which only waits. */
-		if (call->rq.abandoned || (access_is_abandoned(obstacle) && !is_paging(access))) {
+		if (req->rq.abandoned || (access_is_abandoned(obstacle) && !is_paging(access))) {
 			dequeue(access);
 			break;
 		}

@@ -18,7 +18,7 @@
 #define END_OF_ANY_FILE INT64_MAX
 #define RECENT_READS 8
 
-struct call;
+struct fs_request;
 struct fs;
 struct node;
 
@@ -68,10 +68,10 @@ struct contents {
 struct contents *contents_hold(struct node *node);
 void contents_put(struct fs *fs, struct node *node);
 
-void access_describe(struct call *call, enum access_kind kind, off_t start, uint64_t size);
+void access_describe(struct fs_request *req, enum access_kind kind, off_t start, uint64_t size);
 
 /* Waits for the request's turn. -EAGAIN if the one before it has been given up on. */
-int access_enter(struct call *call);
+int access_enter(struct fs_request *req);
 void access_land(struct access *access); /* needs the lock of the contents */
 void access_leave(struct access *access);
 bool access_is_abandoned(const struct access *access);

@@ -7,16 +7,16 @@
 
 #define LARGEST_COPY (1024 * MIB) /* the answer counts bytes in 32 bits */
 
-static long handle_read(struct call *call)
+static long handle_read(struct fs_request *req)
 {
-	const struct record_request *record = &call->rq.record;
-	struct handle *handle = call->at.handle;
+	const struct record_request *record = &req->rq.record;
+	struct handle *handle = req->at.handle;
 
-	long r = handle_enter(handle, O_DIRECT | O_NOATIME, call->flags);
+	long r = handle_enter(handle, O_DIRECT | O_NOATIME, req->flags);
 	if (r < 0)
 		return r;
 
-	r = backing_read(call->rq.backing, handle->fd, call->rq.scratch,
+	r = backing_read(req->rq.backing, handle->fd, req->rq.scratch,
 			 MIN(record->size, MAX_TRANSFER), record->offset);
 	handle_leave(handle);
 	return r;
@@ -29,201 +29,201 @@ static int sync_flags(int open_flags)
 	return open_flags & O_DSYNC ? RWF_DSYNC : 0;
 }
 
-static long write_part(struct call *call, off_t start, off_t end)
+static long write_part(struct fs_request *req, off_t start, off_t end)
 {
-	return backing_write(call->rq.backing, call->at.handle->fd,
-			     (const char *)call->data + (start - call->rq.record.offset),
-			     end - start, start, sync_flags(call->flags));
+	return backing_write(req->rq.backing, req->at.handle->fd,
+			     (const char *)req->data + (start - req->rq.record.offset), end - start,
+			     start, sync_flags(req->flags));
 }
 
 /* An application deals with a short write itself. Writeback would take it for a whole one. */
-static long write_back(struct call *call)
+static long write_back(struct fs_request *req)
 {
-	off_t end = pages_writeback_end(call);
+	off_t end = pages_writeback_end(req);
 	if (end < 0)
 		return end;
 
-	for (off_t at = call->access.start, run_end;
-	     run_end = pages_next_run(call, &at, end), at < end;) {
-		long r = write_part(call, at, run_end);
+	for (off_t at = req->access.start, run_end;
+	     run_end = pages_next_run(req, &at, end), at < end;) {
+		long r = write_part(req, at, run_end);
 		if (r <= 0)
 			return r < 0 ? r : -EIO;
 		at += r;
 	}
-	return (long)call->rq.record.size;
+	return (long)req->rq.record.size;
 }
 
-static long handle_write(struct call *call)
+static long handle_write(struct fs_request *req)
 {
-	long r = handle_enter(call->at.handle, O_APPEND | O_DIRECT, call->flags);
+	long r = handle_enter(req->at.handle, O_APPEND | O_DIRECT, req->flags);
 
 	/* A file with the append-only attribute keeps O_APPEND, and is only ever appended to. */
-	if (r == -EPERM && call->fs->config->cache == CACHE_WRITEBACK && !call->rq.record.writeback)
-		r = handle_enter(call->at.handle, O_DIRECT, call->flags);
+	if (r == -EPERM && req->fs->config->cache == CACHE_WRITEBACK && !req->rq.record.writeback)
+		r = handle_enter(req->at.handle, O_DIRECT, req->flags);
 	if (r < 0)
 		return r;
 
-	r = call->rq.record.writeback ? write_back(call)
-				      : write_part(call, call->access.start, call->access.end);
-	handle_leave(call->at.handle);
+	r = req->rq.record.writeback ? write_back(req)
+				     : write_part(req, req->access.start, req->access.end);
+	handle_leave(req->at.handle);
 	return r;
 }
 
-static long handle_fallocate(struct call *call)
+static long handle_fallocate(struct fs_request *req)
 {
-	const struct record_request *record = &call->rq.record;
+	const struct record_request *record = &req->rq.record;
 
-	return backing_fallocate(call->rq.backing, call->at.handle->fd, (int)record->flags,
+	return backing_fallocate(req->rq.backing, req->at.handle->fd, (int)record->flags,
 				 record->offset, (off_t)record->size);
 }
 
-static bool may_have_dirty_pages(const struct call *call)
+static bool may_have_dirty_pages(const struct fs_request *req)
 {
 	const struct handle *handle;
 	bool writable = false;
 
-	nodes_lock(&call->fs->nodes);
-	LIST_FOREACH(handle, &call->at.node->handles, link)
+	nodes_lock(&req->fs->nodes);
+	LIST_FOREACH(handle, &req->at.node->handles, link)
 		writable |= handle->writable;
-	nodes_unlock(&call->fs->nodes);
+	nodes_unlock(&req->fs->nodes);
 	return writable;
 }
 
-static long handle_lseek(struct call *call)
+static long handle_lseek(struct fs_request *req)
 {
-	const struct record_request *record = &call->rq.record;
+	const struct record_request *record = &req->rq.record;
 
 	/* The kernel asks without writing its dirty pages, which cp would then skip as holes. */
-	if (may_have_dirty_pages(call))
-		request_write_back(&call->rq, call->at.id, record->offset);
+	if (may_have_dirty_pages(req))
+		request_write_back(&req->rq, req->at.id, record->offset);
 
-	call->offset = BACKING_SYSCALL(
-		call->rq.backing, lseek(call->at.handle->fd, record->offset, (int)record->flags));
-	return MIN(call->offset, 0);
+	req->offset = BACKING_SYSCALL(
+		req->rq.backing, lseek(req->at.handle->fd, record->offset, (int)record->flags));
+	return MIN(req->offset, 0);
 }
 
 /*
  * After a copy the kernel throws away every page that it touched, dirty or not, and with them what
  * a mapping has stored beside the copy. Told that we cannot, it copies by reads and writes.
  */
-static long handle_copy(struct call *call)
+static long handle_copy(struct fs_request *req)
 {
-	off_t from = call->rq.record.offset;
-	off_t to = call->rq.record.new_offset;
+	off_t from = req->rq.record.offset;
+	off_t to = req->rq.record.new_offset;
 
-	if (pages_may_be_mapped(call->access.contents))
+	if (pages_may_be_mapped(req->access.contents))
 		return -EXDEV;
 
-	long r = handle_enter(call->to.handle, O_APPEND, 0);
+	long r = handle_enter(req->to.handle, O_APPEND, 0);
 	if (r < 0)
 		return r;
 
-	r = BACKING_SYSCALL(call->rq.backing,
-			    copy_file_range(call->at.handle->fd, &from, call->to.handle->fd, &to,
-					    MIN(call->rq.record.size, LARGEST_COPY), 0));
-	handle_leave(call->to.handle);
+	r = BACKING_SYSCALL(req->rq.backing,
+			    copy_file_range(req->at.handle->fd, &from, req->to.handle->fd, &to,
+					    MIN(req->rq.record.size, LARGEST_COPY), 0));
+	handle_leave(req->to.handle);
 
 	/* Its first page may have been faulted in meanwhile. Copying again does no harm. */
-	return pages_may_be_mapped(call->access.contents) ? -EXDEV : r;
+	return pages_may_be_mapped(req->access.contents) ? -EXDEV : r;
 }
 
-static long handle_fsync(struct call *call)
+static long handle_fsync(struct fs_request *req)
 {
-	long r = backing_fsync(call->rq.backing, call->at.handle->fd, call->rq.record.datasync);
+	long r = backing_fsync(req->rq.backing, req->at.handle->fd, req->rq.record.datasync);
 
-	return r < 0 ? r : pages_check_losses(call->at.handle);
+	return r < 0 ? r : pages_check_losses(req->at.handle);
 }
 
 void on_read(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t offset,
 	     struct fuse_file_info *file)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_READ, node, file);
-	call_set_range(&call, offset, size);
-	call.flags = file->flags;
+	req_init(&req, fuse, OP_READ, node, file);
+	req_set_range(&req, offset, size);
+	req.flags = file->flags;
 
 	/* The kernel names a lock owner only for transfers to and from the caller's own memory. */
 	if (!file->lock_owner)
-		access_describe(&call, ACCESS_PAGE_READ, offset, size);
-	call.rq.overlaps = !call.at.handle->direct_io || file->flags & O_DIRECT;
-	call_serve(&call, handle_read);
+		access_describe(&req, ACCESS_PAGE_READ, offset, size);
+	req.rq.overlaps = !req.at.handle->direct_io || file->flags & O_DIRECT;
+	req_serve(&req, handle_read);
 }
 
 void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t size, off_t offset,
 	      struct fuse_file_info *file)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_WRITE, node, file);
-	call_set_range(&call, offset, size);
-	access_describe(&call,
+	req_init(&req, fuse, OP_WRITE, node, file);
+	req_set_range(&req, offset, size);
+	access_describe(&req,
 			file->writepage    ? ACCESS_WRITEBACK
 			: file->lock_owner ? ACCESS_CHANGE
 					   : ACCESS_CACHED_WRITE,
 			offset, size);
-	call.rq.cache_is_ahead = call.access.kind == ACCESS_CACHED_WRITE;
-	call.data = data;
-	call.flags = file->writepage ? 0 : file->flags;
+	req.rq.cache_is_ahead = req.access.kind == ACCESS_CACHED_WRITE;
+	req.data = data;
+	req.flags = file->writepage ? 0 : file->flags;
 
 	/* With a writeback cache it is the kernel that knows where the file ends. */
-	if (call.fs->config->cache == CACHE_WRITEBACK && !call.at.handle->direct_io)
-		call.flags &= ~O_APPEND;
-	call.rq.overlaps = file->writepage || file->flags & O_DIRECT;
-	call.rq.record.writeback = call.rq.for_opener = file->writepage;
-	call_serve(&call, handle_write);
+	if (req.fs->config->cache == CACHE_WRITEBACK && !req.at.handle->direct_io)
+		req.flags &= ~O_APPEND;
+	req.rq.overlaps = file->writepage || file->flags & O_DIRECT;
+	req.rq.record.writeback = req.rq.for_opener = file->writepage;
+	req_serve(&req, handle_write);
 }
 
 void on_fallocate(fuse_req_t fuse, fuse_ino_t node, int mode, off_t offset, off_t length,
 		  struct fuse_file_info *file)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_FALLOCATE, node, file);
-	call_set_range(&call, offset, length);
+	req_init(&req, fuse, OP_FALLOCATE, node, file);
+	req_set_range(&req, offset, length);
 	if (mode)
-		call_set_flags(&call, mode);
+		req_set_flags(&req, mode);
 	if (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
-		access_describe(&call, ACCESS_CHANGE, offset, length);
-	call_serve(&call, handle_fallocate);
+		access_describe(&req, ACCESS_CHANGE, offset, length);
+	req_serve(&req, handle_fallocate);
 }
 
 void on_lseek(fuse_req_t fuse, fuse_ino_t node, off_t offset, int whence,
 	      struct fuse_file_info *file)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_LSEEK, node, file);
-	call.rq.record.has |= HAS_OFFSET;
-	call.rq.record.offset = offset;
-	call_set_flags(&call, whence);
-	call_serve(&call, handle_lseek);
+	req_init(&req, fuse, OP_LSEEK, node, file);
+	req.rq.record.has |= HAS_OFFSET;
+	req.rq.record.offset = offset;
+	req_set_flags(&req, whence);
+	req_serve(&req, handle_lseek);
 }
 
 void on_copy_file_range(fuse_req_t fuse, fuse_ino_t node, off_t offset, struct fuse_file_info *file,
 			fuse_ino_t new_node, off_t new_offset, struct fuse_file_info *new_file,
 			size_t length, int flags)
 {
-	struct call call;
+	struct fs_request req;
 
 	(void)flags; /* the kernel allows none */
-	call_init(&call, fuse, OP_COPY_FILE_RANGE, node, file);
-	call.to = (struct operand){.id = new_node, .handle = call_handle_of(new_file)};
-	call_set_range(&call, offset, length);
-	call.rq.record.has |= HAS_NEW_OFFSET;
-	call.rq.record.new_offset = new_offset;
-	access_describe(&call, ACCESS_CHANGE, new_offset, MIN(length, LARGEST_COPY));
-	call_serve(&call, handle_copy);
+	req_init(&req, fuse, OP_COPY_FILE_RANGE, node, file);
+	req.to = (struct operand){.id = new_node, .handle = req_handle_of(new_file)};
+	req_set_range(&req, offset, length);
+	req.rq.record.has |= HAS_NEW_OFFSET;
+	req.rq.record.new_offset = new_offset;
+	access_describe(&req, ACCESS_CHANGE, new_offset, MIN(length, LARGEST_COPY));
+	req_serve(&req, handle_copy);
 }
 
 static void serve_fsync(fuse_req_t fuse, enum op op, fuse_ino_t node, bool datasync,
 			const struct fuse_file_info *file)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, op, node, file);
-	call.rq.record.datasync = datasync;
-	call_serve(&call, handle_fsync);
+	req_init(&req, fuse, op, node, file);
+	req.rq.record.datasync = datasync;
+	req_serve(&req, handle_fsync);
 }
 
 void on_fsync(fuse_req_t fuse, fuse_ino_t node, int datasync, struct fuse_file_info *file)

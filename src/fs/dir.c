@@ -8,10 +8,10 @@
 #define HALF (MAX_TRANSFER / 2) /* of the scratch area: the answer, then the raw entries */
 
 /* Copies the entries that fit, and returns their size. *WHOLE says whether that was all. */
-static size_t convert_entries(struct call *call, const char *raw, size_t raw_size, size_t room,
+static size_t convert_entries(struct fs_request *req, const char *raw, size_t raw_size, size_t room,
 			      bool *whole)
 {
-	struct handle *handle = call->at.handle;
+	struct handle *handle = req->at.handle;
 	size_t used = 0;
 	size_t at = 0;
 
@@ -19,12 +19,12 @@ static size_t convert_entries(struct call *call, const char *raw, size_t raw_siz
 		const struct dirent64 *entry = (const void *)(raw + at);
 		const char *name = raw + at + offsetof(struct dirent64, d_name);
 		struct stat kind = {
-			.st_ino = volumes_inode(&call->fs->volumes, handle->node->identity.volume,
+			.st_ino = volumes_inode(&req->fs->volumes, handle->node->identity.volume,
 						entry->d_ino),
 			.st_mode = DTTOIF(entry->d_type),
 		};
 
-		size_t size = fuse_add_direntry(NULL, call->rq.scratch + used, room - used, name,
+		size_t size = fuse_add_direntry(NULL, req->rq.scratch + used, room - used, name,
 						&kind, entry->d_off);
 		if (size > room - used)
 			break;
@@ -36,13 +36,13 @@ static size_t convert_entries(struct call *call, const char *raw, size_t raw_siz
 	return used;
 }
 
-static long read_entries(struct call *call)
+static long read_entries(struct fs_request *req)
 {
-	struct backing *backing = call->rq.backing;
-	struct handle *handle = call->at.handle;
-	off_t offset = call->rq.record.offset;
-	size_t room = MIN(call->rq.record.size, HALF);
-	char *raw = call->rq.scratch + HALF;
+	struct backing *backing = req->rq.backing;
+	struct handle *handle = req->at.handle;
+	off_t offset = req->rq.record.offset;
+	size_t room = MIN(req->rq.record.size, HALF);
+	char *raw = req->rq.scratch + HALF;
 	bool whole = false;
 
 	/* Seeking to 0 is also what makes a filesystem show entries made since the last pass. */
@@ -52,29 +52,29 @@ static long read_entries(struct call *call)
 	if (r >= 0)
 		r = BACKING_SYSCALL(backing, getdents64(handle->fd, raw, room));
 	if (r > 0)
-		r = (long)convert_entries(call, raw, r, room, &whole);
+		r = (long)convert_entries(req, raw, r, room, &whole);
 	if (!whole)
 		handle->position = -1;
 	return r;
 }
 
 /* The kernel sends one at a time, but one that it was told had timed out may still be running. */
-static long handle_readdir(struct call *call)
+static long handle_readdir(struct fs_request *req)
 {
-	pthread_mutex_lock(&call->at.handle->gate);
-	long r = read_entries(call);
-	pthread_mutex_unlock(&call->at.handle->gate);
+	pthread_mutex_lock(&req->at.handle->gate);
+	long r = read_entries(req);
+	pthread_mutex_unlock(&req->at.handle->gate);
 	return r;
 }
 
 void on_readdir(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t offset,
 		struct fuse_file_info *file)
 {
-	struct call call;
+	struct fs_request req;
 
 	/* The record has no offset: it is a cookie, often a hash too large for JSON readers. */
-	call_init(&call, fuse, OP_READDIR, node, file);
-	call_set_range(&call, offset, size);
-	call.rq.record.has = HAS_SIZE;
-	call_serve(&call, handle_readdir);
+	req_init(&req, fuse, OP_READDIR, node, file);
+	req_set_range(&req, offset, size);
+	req.rq.record.has = HAS_SIZE;
+	req_serve(&req, handle_readdir);
 }

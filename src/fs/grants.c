@@ -39,7 +39,7 @@ static size_t count_before(const struct grants *grants, uint64_t offset)
 
 void grants_set(struct grants *grants, const struct grant *grant)
 {
-	const struct span span = grant->span;
+	const struct byte_range span = grant->span;
 	struct grant *list = grants->list;
 	size_t first = count_before(grants, span.start);
 	size_t after = count_before(grants, span.end);
@@ -64,7 +64,7 @@ void grants_set(struct grants *grants, const struct grant *grant)
 	grants->count = first + count + (grants->count - after);
 }
 
-struct grant grants_first(const struct grants *grants, struct span span)
+struct grant grants_first(const struct grants *grants, struct byte_range span)
 {
 	size_t index = count_before(grants, span.start);
 	if (index == grants->count)
@@ -73,7 +73,7 @@ struct grant grants_first(const struct grants *grants, struct span span)
 	struct grant grant = grants->list[index];
 	if (grant.span.start > span.start)
 		grant = (struct grant){.span.end = grant.span.start, .type = F_UNLCK};
-	grant.span = (struct span){span.start, MIN(grant.span.end, span.end)};
+	grant.span = (struct byte_range){span.start, MIN(grant.span.end, span.end)};
 	return grant;
 }
 

@@ -2,14 +2,14 @@
 
 #include <fcntl.h>
 
-#include "fs/call.h"
+#include "fs/fs_request.h"
 #include "fs/lock.h"
 
 #define STATUS_FLAGS (O_APPEND | O_DIRECT | O_NOATIME)
 
-int handle_reserve(struct call *call)
+int handle_reserve(struct fs_request *req)
 {
-	struct fs *fs = call->fs;
+	struct fs *fs = req->fs;
 
 	if (backing_reserve_fd(fs->engine))
 		return 0;
@@ -20,13 +20,13 @@ int handle_reserve(struct call *call)
 	return -EMFILE;
 }
 
-int handle_open(struct call *call, struct node *node, int fd, int flags)
+int handle_open(struct fs_request *req, struct node *node, int fd, int flags)
 {
-	struct fs *fs = call->fs;
+	struct fs *fs = req->fs;
 	struct handle *handle = malloc(sizeof(*handle));
 	struct creds creds;
 
-	if (!handle || creds_copy(&creds, &call->creds) < 0) {
+	if (!handle || creds_copy(&creds, &req->creds) < 0) {
 		free(handle);
 		close(fd);
 		backing_return_fd(fs->engine);
@@ -36,12 +36,12 @@ int handle_open(struct call *call, struct node *node, int fd, int flags)
 		.references = 1,
 		.fd = fd,
 		.node = node,
-		.flow = call->rq.record.flow,
-		.opener = call->rq.caller,
+		.flow = req->rq.record.flow,
+		.opener = req->rq.caller,
 		.creds = creds,
 		.writable = (flags & O_ACCMODE) != O_RDONLY,
-		.mappable = (call->rq.record.flags & O_ACCMODE) == O_RDWR,
-		.direct_io = fs->config->cache == CACHE_NONE || call->uncached,
+		.mappable = (req->rq.record.flags & O_ACCMODE) == O_RDWR,
+		.direct_io = fs->config->cache == CACHE_NONE || req->uncached,
 		.gate = PTHREAD_MUTEX_INITIALIZER,
 		.gate_free = PTHREAD_COND_INITIALIZER,
 		.status_flags = flags & STATUS_FLAGS,
@@ -58,7 +58,7 @@ int handle_open(struct call *call, struct node *node, int fd, int flags)
 		handle->losses_told = handle->contents->losses;
 	}
 	nodes_unlock(&fs->nodes);
-	call->opened = handle;
+	req->opened = handle;
 	return S_ISREG(node->identity.type) && !handle->contents ? -ENOMEM : 0;
 }
 

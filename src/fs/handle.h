@@ -4,7 +4,7 @@
 #include "fs/nodes.h"
 #include "serve/request.h"
 
-struct call;
+struct fs_request;
 struct fs;
 
 struct handle {
@@ -38,10 +38,10 @@ struct handle {
 };
 
 /* Claims room for one more open file, before a call that may create or truncate it. */
-int handle_reserve(struct call *call);
+int handle_reserve(struct fs_request *req);
 
-/* Makes the handle that CALL answers with. Takes FD and the reservation, even on failure. */
-int handle_open(struct call *call, struct node *node, int fd, int flags);
+/* Makes the handle that REQ answers with. Takes FD and the reservation, even on failure. */
+int handle_open(struct fs_request *req, struct node *node, int fd, int flags);
 
 /* Takes it off its node, and drops the locks that it holds. The kernel's reference remains. */
 void handle_retire(struct fs *fs, struct handle *handle);

@@ -1,7 +1,7 @@
-/* libfuse's callbacks, by family. Each notes its arguments and passes a handler to call_serve(). */
+/* libfuse's callbacks, by family. Each notes its arguments and passes a handler to req_serve(). */
 #pragma once
 
-#include "fs/call.h"
+#include "fs/fs_request.h"
 
 /* entry.c */
 void on_lookup(fuse_req_t fuse, fuse_ino_t parent, const char *name);

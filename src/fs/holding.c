@@ -6,7 +6,7 @@
 
 #include "fs/lock.h"
 
-int locks_set(const struct lock_owner *owner, short type, struct span span, bool wait)
+int locks_set(const struct lock_owner *owner, short type, struct byte_range span, bool wait)
 {
 	if (owner->of_flock) {
 		int how = type == F_UNLCK ? LOCK_UN : type == F_RDLCK ? LOCK_SH : LOCK_EX;
@@ -35,7 +35,8 @@ static bool is_spared(const struct grant *grant, struct scope scope)
 }
 
 /* The first grant in SPAN that is outside SCOPE, or nothing at its end. */
-static struct span first_spared(struct lock_owner *owner, struct span span, struct scope scope)
+static struct byte_range first_spared(struct lock_owner *owner, struct byte_range span,
+				      struct scope scope)
 {
 	while (span.start < span.end) {
 		struct grant grant = turns_first_grant(&owner->turns, span);
@@ -48,13 +49,14 @@ static struct span first_spared(struct lock_owner *owner, struct span span, stru
 }
 
 /* Fails as a system call does. */
-static int drop(struct lock_owner *owner, struct request *rq, struct span span, struct scope scope)
+static int drop(struct lock_owner *owner, struct request *rq, struct byte_range span,
+		struct scope scope)
 {
 	struct turn turn = {.rq = rq, .span = span};
 	int error = -turn_begin(&owner->turns, &turn, true);
 
 	while (turn.begun && span.start < span.end) {
-		struct span spared = first_spared(owner, span, scope);
+		struct byte_range spared = first_spared(owner, span, scope);
 		struct grant gap = {.span = {span.start, spared.start}, .type = F_UNLCK};
 
 		if (gap.span.start < gap.span.end) {
@@ -69,11 +71,11 @@ static int drop(struct lock_owner *owner, struct request *rq, struct span span, 
 	return error ? -1 : 0;
 }
 
-long locks_drop(struct call *call, struct lock_owner *owner, struct span span)
+long locks_drop(struct fs_request *req, struct lock_owner *owner, struct byte_range span)
 {
-	struct scope scope = {.until_ns = call->rq.record.start_ns};
+	struct scope scope = {.until_ns = req->rq.record.start_ns};
 
-	return BACKING_SYSCALL(call->rq.backing, drop(owner, &call->rq, span, scope));
+	return BACKING_SYSCALL(req->rq.backing, drop(owner, &req->rq, span, scope));
 }
 
 void locks_drop_handle(struct lock_owner *owner, const struct handle *handle)
@@ -82,36 +84,36 @@ void locks_drop_handle(struct lock_owner *owner, const struct handle *handle)
 }
 
 /* Somebody took the lock while the call had it converted. Notes what is left of it. */
-static void concede(struct call *call, struct grant grant, int error)
+static void concede(struct fs_request *req, struct grant grant, int error)
 {
-	struct lock_owner *owner = call->locker;
-	const struct record_request *record = &call->rq.record;
+	struct lock_owner *owner = req->locker;
+	const struct record_request *record = &req->rq.record;
 
 	/* An flock() that fails to convert a lock drops it. */
 	bool shared = grant.type == F_WRLCK && locks_set(owner, F_RDLCK, grant.span, false) == 0;
 	grant.type = shared ? F_RDLCK : F_UNLCK;
 	turns_set_grant(&owner->turns, &grant);
-	if (call->rq.abandoned)
-		log_message(call->fs->log,
+	if (req->rq.abandoned)
+		log_message(req->fs->log,
 			    "a late '%s' cost its owner a lock (%s): %s, pid %d, flow %" PRIu64,
 			    op_table[record->op].name,
 			    error == EAGAIN ? "another holds it now" : strerror(error),
 			    record->path ? record->path : "?", record->pid, record->flow);
 }
 
-void locks_restore(struct call *call)
+void locks_restore(struct fs_request *req)
 {
-	struct lock_owner *owner = call->locker;
-	struct span rest = call->turn.span;
+	struct lock_owner *owner = req->locker;
+	struct byte_range rest = req->turn.span;
 
-	while (call->changed_locks && rest.start < rest.end) {
+	while (req->changed_locks && rest.start < rest.end) {
 		struct grant grant = turns_first_grant(&owner->turns, rest);
-		long r = BACKING_ASIDE(call->rq.backing,
+		long r = BACKING_ASIDE(req->rq.backing,
 				       locks_set(owner, grant.type, grant.span, false));
 
 		if (r < 0 && grant.type != F_UNLCK)
-			concede(call, grant, (int)-r);
+			concede(req, grant, (int)-r);
 		rest.start = grant.span.end;
 	}
-	call->changed_locks = false;
+	req->changed_locks = false;
 }

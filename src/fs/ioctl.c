@@ -15,7 +15,7 @@
 struct route {
 	unsigned command;
 	uint32_t store; /* the type of filesystem on which the number has this meaning */
-	long (*carry)(struct call *call);
+	long (*carry)(struct fs_request *req);
 	bool changes;
 	size_t reach; /* how much of the caller's memory the store may use, if FUSE cannot carry it
 		       */
@@ -23,70 +23,70 @@ struct route {
 };
 
 struct ioctl_call {
-	struct call call;
+	struct fs_request req;
 	const struct route *route; /* or null */
 	pid_t tid;
 	void *address;
 	struct mirror mirror;
 };
 
-static struct ioctl_call *ioctl_of(struct call *call)
+static struct ioctl_call *ioctl_of(struct fs_request *req)
 {
-	return CONTAINER_OF(call, struct ioctl_call, call);
+	return CONTAINER_OF(req, struct ioctl_call, req);
 }
 
-static long forward(struct call *call, void *argument)
+static long forward(struct fs_request *req, void *argument)
 {
-	return BACKING_SYSCALL(call->rq.backing,
-			       ioctl(call->at.handle->fd, call->rq.record.command, argument));
+	return BACKING_SYSCALL(req->rq.backing,
+			       ioctl(req->at.handle->fd, req->rq.record.command, argument));
 }
 
-static long carry_flat(struct call *call)
+static long carry_flat(struct fs_request *req)
 {
-	char *argument = call->rq.scratch;
+	char *argument = req->rq.scratch;
 
 	memset(argument, 0, ARGUMENT_ROOM);
-	if (call->data_size > 0)
-		memcpy(argument, call->data, call->data_size);
-	return forward(call, argument);
+	if (req->data_size > 0)
+		memcpy(argument, req->data, req->data_size);
+	return forward(req, argument);
 }
 
-static int explain_access(struct call *call, int error)
+static int explain_access(struct fs_request *req, int error)
 {
-	const struct record_request *record = &call->rq.record;
+	const struct record_request *record = &req->rq.record;
 
 	if (error == 0 || error == -EFAULT || error == -ENOMEM)
 		return error;
-	if (!atomic_exchange(&call->fs->volumes.warned_of_memory, true))
+	if (!atomic_exchange(&req->fs->volumes.warned_of_memory, true))
 		log_message(
-			call->fs->log,
+			req->fs->log,
 			"ioctl %#x on %s fails with EPERM, as will others like it: flowfs cannot reach its argument in the memory of pid %d (%s). That takes the right to ptrace it (see kernel.yama.ptrace_scope); or set striping on the directory before the job",
 			record->command, record->path ? record->path : "?", record->pid,
 			strerror(-error));
 	return -EPERM;
 }
 
-static int read_caller(struct call *call, const void *address)
+static int read_caller(struct fs_request *req, const void *address)
 {
-	struct ioctl_call *io = ioctl_of(call);
+	struct ioctl_call *io = ioctl_of(req);
 
-	int r = call_act_as_daemon(call);
+	int r = req_act_as_daemon(req);
 	if (r < 0)
 		return r;
 	r = mirror_read(&io->mirror, io->tid, address, io->route->reach);
 
 	/* A caller that has had its answer may have put anything there. */
-	if (call->rq.abandoned)
+	if (req->rq.abandoned)
 		return -ECANCELED;
-	return r < 0 ? explain_access(call, r) : call_act_as_caller(call);
+	return r < 0 ? explain_access(req, r) : req_act_as_caller(req);
 }
 
-static long carry_mirrored(struct call *call)
+static long carry_mirrored(struct fs_request *req)
 {
-	struct ioctl_call *io = ioctl_of(call);
-	int r = read_caller(call, io->address);
+	struct ioctl_call *io = ioctl_of(req);
+	int r = read_caller(req, io->address);
 
-	return r < 0 ? r : forward(call, io->mirror.bytes);
+	return r < 0 ? r : forward(req, io->mirror.bytes);
 }
 
 /* The request for an ioctl lacks it. */
@@ -102,23 +102,23 @@ static int read_umask(pid_t tid)
 	return *field ? (int)strtol(field, NULL, 8) : -ESRCH;
 }
 
-static long carry_new_file(struct call *call)
+static long carry_new_file(struct fs_request *req)
 {
-	struct ioctl_call *io = ioctl_of(call);
+	struct ioctl_call *io = ioctl_of(req);
 	struct beegfs_new_file file;
 
-	if (call->data_size != sizeof(file))
+	if (req->data_size != sizeof(file))
 		return -EINVAL;
-	memcpy(&file, call->data, sizeof(file));
+	memcpy(&file, req->data, sizeof(file));
 
 	int mask = read_umask(io->tid);
-	int r = read_caller(call, file.name);
+	int r = read_caller(req, file.name);
 	if (r < 0 || mask < 0)
-		return r < 0 ? r : explain_access(call, mask);
+		return r < 0 ? r : explain_access(req, mask);
 
 	file.name = io->mirror.bytes;
-	file.mode = backing_apply_umask(call->rq.backing, file.mode, mask);
-	return forward(call, &file);
+	file.mode = backing_apply_umask(req->rq.backing, file.mode, mask);
+	return forward(req, &file);
 }
 
 static const struct route routes[] = {
@@ -150,29 +150,29 @@ static const struct route *find_route(unsigned command)
 	return NULL;
 }
 
-static long handle_ioctl(struct call *call)
+static long handle_ioctl(struct fs_request *req)
 {
-	const struct route *route = ioctl_of(call)->route;
+	const struct route *route = ioctl_of(req)->route;
 
-	if (!route || call->data_size > ARGUMENT_ROOM)
+	if (!route || req->data_size > ARGUMENT_ROOM)
 		return -ENOTTY;
 	if (route->store != ANY_STORE &&
-	    route->store != volumes_type(&call->fs->volumes, call->at.node))
+	    route->store != volumes_type(&req->fs->volumes, req->at.node))
 		return -ENOTTY;
-	return route->carry(call);
+	return route->carry(req);
 }
 
-long ioctl_deliver(struct call *call, long result)
+long ioctl_deliver(struct fs_request *req, long result)
 {
-	const struct mirror *mirror = &ioctl_of(call)->mirror;
+	const struct mirror *mirror = &ioctl_of(req)->mirror;
 
 	if (mirror->size == 0)
 		return result;
 
 	/* After a failure too: a list of advice has results up to the piece that failed. */
-	int r = call_act_as_daemon(call);
+	int r = req_act_as_daemon(req);
 	if (r == 0)
-		r = explain_access(call, mirror_write_changes(mirror));
+		r = explain_access(req, mirror_write_changes(mirror));
 	return r < 0 ? r : result;
 }
 
@@ -186,17 +186,17 @@ void on_ioctl(fuse_req_t fuse, fuse_ino_t node, unsigned command, void *argument
 		.tid = fuse_req_ctx(fuse)->pid,
 		.address = argument,
 	};
-	struct call *call = &io.call;
+	struct fs_request *req = &io.req;
 
 	(void)flags;
-	call_init(call, fuse, OP_IOCTL, node, file);
-	call->rq.record.has = HAS_COMMAND;
-	call->rq.record.command = command;
-	call->rq.record.size = route ? MIN(output_size, route->reply) : 0;
-	call->data = input;
-	call->data_size = input_size;
-	call->changes = route && route->changes;
-	call->on_open_file = !call->changes;
-	call_serve(call, handle_ioctl);
+	req_init(req, fuse, OP_IOCTL, node, file);
+	req->rq.record.has = HAS_COMMAND;
+	req->rq.record.command = command;
+	req->rq.record.size = route ? MIN(output_size, route->reply) : 0;
+	req->data = input;
+	req->data_size = input_size;
+	req->changes = route && route->changes;
+	req->on_open_file = !req->changes;
+	req_serve(req, handle_ioctl);
 	mirror_free(&io.mirror);
 }

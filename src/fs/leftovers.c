@@ -24,9 +24,9 @@ bool leftovers_possible(const struct fs *fs, const struct node *node)
 }
 
 /* Waiting must not be what makes the request time out. */
-static bool pause_patiently(const struct call *call, int64_t since_ns)
+static bool pause_patiently(const struct fs_request *req, int64_t since_ns)
 {
-	int64_t timeout_ns = config_timeout_ns(call->fs->config, call->rq.record.op, false);
+	int64_t timeout_ns = config_timeout_ns(req->fs->config, req->rq.record.op, false);
 	int64_t waited_ns = clock_now_ns() - since_ns;
 
 	if (waited_ns >= (timeout_ns > 0 ? MIN(PATIENCE_NS, timeout_ns / 4) : PATIENCE_NS))
@@ -50,9 +50,9 @@ static bool is_being_closed(const struct node *node)
 	return true;
 }
 
-void leftovers_avoid(struct call *call, struct node *node)
+void leftovers_avoid(struct fs_request *req, struct node *node)
 {
-	struct fs *fs = call->fs;
+	struct fs *fs = req->fs;
 	int64_t since_ns = clock_now_ns();
 	bool closing;
 
@@ -61,23 +61,23 @@ void leftovers_avoid(struct call *call, struct node *node)
 		node_set_fd(&fs->nodes, node, -1);
 		closing = is_being_closed(node);
 		nodes_unlock(&fs->nodes);
-	} while (closing && pause_patiently(call, since_ns));
+	} while (closing && pause_patiently(req, since_ns));
 
 	/* The kernel may have forgotten this very file a moment ago, and looked it up again. */
 	closer_settle(&fs->closer);
 }
 
 /* io_uring reports a close before the kernel has let go of the file. A system call does not. */
-long leftovers_release(struct call *call)
+long leftovers_release(struct fs_request *req)
 {
-	const struct handle *handle = call->at.handle;
+	const struct handle *handle = req->at.handle;
 
 	/* Beside the kernel's and ours there may be a late call's, which then closes the file. */
 	int last = handle->references > 2 ? -1 : fcntl(handle->fd, F_DUPFD_CLOEXEC, 0);
-	long r = call->handler(call);
+	long r = req->handler(req);
 
 	if (last >= 0)
-		BACKING_ASIDE(call->rq.backing, close(last));
+		BACKING_ASIDE(req->rq.backing, close(last));
 	return r;
 }
 
@@ -99,11 +99,12 @@ static bool holds_only_leftovers(int parent, const char *name)
 	return only;
 }
 
-bool leftovers_await(struct call *call, const struct operand *place, int dir, int64_t *since_ns)
+bool leftovers_await(struct fs_request *req, const struct operand *place, int dir,
+		     int64_t *since_ns)
 {
-	if (call->fs->volumes.list[place->node->identity.volume].local)
+	if (req->fs->volumes.list[place->node->identity.volume].local)
 		return false;
 	if (!*since_ns)
 		*since_ns = clock_now_ns();
-	return holds_only_leftovers(dir, place->name) && pause_patiently(call, *since_ns);
+	return holds_only_leftovers(dir, place->name) && pause_patiently(req, *since_ns);
 }

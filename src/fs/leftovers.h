@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "fs/call.h"
+#include "fs/fs_request.h"
 
 bool leftovers_is_name(const char *name);
 
@@ -13,13 +13,14 @@ bool leftovers_is_name(const char *name);
 bool leftovers_possible(const struct fs *fs, const struct node *node);
 
 /* Lets go of NODE, and waits a moment for closes that are under way. */
-void leftovers_avoid(struct call *call, struct node *node);
+void leftovers_avoid(struct fs_request *req, struct node *node);
 
 /* Serves a release so that the file is closed when it returns. */
-long leftovers_release(struct call *call);
+long leftovers_release(struct fs_request *req);
 
 /*
  * After ENOTEMPTY for PLACE, whose directory is DIR: waits a little, and says whether it is worth
  * another try. *SINCE_NS starts as 0.
  */
-bool leftovers_await(struct call *call, const struct operand *place, int dir, int64_t *since_ns);
+bool leftovers_await(struct fs_request *req, const struct operand *place, int dir,
+		     int64_t *since_ns);

@@ -13,93 +13,93 @@
  * The kernel lets the last close() return before it tells us, and with it go flock and OFD locks.
  * So a conflict is not believed at once while a handle with locks has only just been closed.
  */
-static bool wait_for_release(struct call *call)
+static bool wait_for_release(struct fs_request *req)
 {
 	const struct handle *handle;
 	int64_t since_ns = clock_now_ns() - RELEASE_LAG_NS;
 	bool expected = false;
 
-	nodes_lock(&call->fs->nodes);
-	LIST_FOREACH(handle, &call->at.node->handles, link)
-		expected |= handle != call->at.handle && handle->took_locks &&
+	nodes_lock(&req->fs->nodes);
+	LIST_FOREACH(handle, &req->at.node->handles, link)
+		expected |= handle != req->at.handle && handle->took_locks &&
 			    handle->closed_ns > since_ns &&
-			    handle->closed_ns < call->rq.record.start_ns;
-	nodes_unlock(&call->fs->nodes);
+			    handle->closed_ns < req->rq.record.start_ns;
+	nodes_unlock(&req->fs->nodes);
 	if (expected)
 		clock_sleep_ns(NS_PER_MS / 4);
 	return expected;
 }
 
-static long query(struct call *call, int fd, const struct flock *asked)
+static long query(struct fs_request *req, int fd, const struct flock *asked)
 {
-	call->lock = *asked;
-	return BACKING_SYSCALL(call->rq.backing, fcntl(fd, F_OFD_GETLK, &call->lock));
+	req->lock = *asked;
+	return BACKING_SYSCALL(req->rq.backing, fcntl(fd, F_OFD_GETLK, &req->lock));
 }
 
-static long handle_getlk(struct call *call)
+static long handle_getlk(struct fs_request *req)
 {
-	const struct flock asked = call->lock;
+	const struct flock asked = req->lock;
 	long r;
 
-	call->locker = locks_find_owner(call);
-	int fd = call->locker ? call->locker->fd : call->at.handle->fd;
+	req->locker = locks_find_owner(req);
+	int fd = req->locker ? req->locker->fd : req->at.handle->fd;
 	bool again;
 	do {
-		again = wait_for_release(call);
-		r = query(call, fd, &asked);
-	} while (r == 0 && call->lock.l_type != F_UNLCK && again);
+		again = wait_for_release(req);
+		r = query(req, fd, &asked);
+	} while (r == 0 && req->lock.l_type != F_UNLCK && again);
 
-	if (r == 0 && call->lock.l_type != F_UNLCK && call->lock.l_pid <= 0)
-		call->lock.l_pid = locks_find_holder(call, &call->lock);
+	if (r == 0 && req->lock.l_type != F_UNLCK && req->lock.l_pid <= 0)
+		req->lock.l_pid = locks_find_holder(req, &req->lock);
 	return r;
 }
 
-static struct span span_of(const struct flock *lock)
+static struct byte_range span_of(const struct flock *lock)
 {
 	uint64_t start = lock->l_start;
 
-	return (struct span){start, lock->l_len ? start + lock->l_len : SPAN_END};
+	return (struct byte_range){start, lock->l_len ? start + lock->l_len : SPAN_END};
 }
 
-static long set_lock(struct call *call, bool wait)
+static long set_lock(struct fs_request *req, bool wait)
 {
-	long r = BACKING_SYSCALL(call->rq.backing,
-				 locks_set(call->locker, call->lock.l_type, call->turn.span, wait));
+	long r = BACKING_SYSCALL(req->rq.backing,
+				 locks_set(req->locker, req->lock.l_type, req->turn.span, wait));
 
 	/* flock() drops the old lock before it looks for a conflict. */
-	call->changed_locks |= r == 0 || call->locker->of_flock;
+	req->changed_locks |= r == 0 || req->locker->of_flock;
 	return r;
 }
 
-static long wait_once(struct call *call)
+static long wait_once(struct fs_request *req)
 {
-	long r = request_begin_wait(&call->rq);
+	long r = request_begin_wait(&req->rq);
 	if (r < 0)
 		return r;
 
 	do
-		r = request_should_stop(&call->rq) ? -EINTR : set_lock(call, true);
-	while (r == -EINTR && !request_should_stop(&call->rq));
-	request_end_wait(&call->rq);
+		r = request_should_stop(&req->rq) ? -EINTR : set_lock(req, true);
+	while (r == -EINTR && !request_should_stop(&req->rq));
+	request_end_wait(&req->rq);
 	return r;
 }
 
-static long wait_for_lock(struct call *call)
+static long wait_for_lock(struct fs_request *req)
 {
-	struct turns *turns = &call->locker->turns;
+	struct turns *turns = &req->locker->turns;
 
 	for (;;) {
-		turn_step_aside(turns, &call->turn);
-		long r = wait_once(call);
-		if (!turn_resume(turns, &call->turn) || r < 0 || call->rq.abandoned)
+		turn_step_aside(turns, &req->turn);
+		long r = wait_once(req);
+		if (!turn_resume(turns, &req->turn) || r < 0 || req->rq.abandoned)
 			return r;
 
 		/* Another call of the owner's may have come after the grant, and changed it. */
-		r = set_lock(call, false);
+		r = set_lock(req, false);
 		if (r != -EAGAIN)
 			return r;
-		if (!call->locker->of_flock)
-			locks_restore(call);
+		if (!req->locker->of_flock)
+			locks_restore(req);
 	}
 }
 
@@ -107,17 +107,17 @@ static long wait_for_lock(struct call *call)
  * What a conversion gives up, somebody else may take, and then it cannot be undone. So the store is
  * first asked for a lock that the owner has already: if it hangs, it does so in a harmless call.
  */
-static void sound_store(struct call *call)
+static void sound_store(struct fs_request *req)
 {
-	struct lock_owner *owner = call->locker;
-	struct span rest = call->turn.span;
-	bool shared = call->lock.l_type == F_RDLCK;
+	struct lock_owner *owner = req->locker;
+	struct byte_range rest = req->turn.span;
+	bool shared = req->lock.l_type == F_RDLCK;
 
 	while ((shared || owner->of_flock) && rest.start < rest.end) {
 		struct grant held = turns_first_grant(&owner->turns, rest);
 
 		if (held.type == (shared ? F_WRLCK : F_RDLCK)) {
-			BACKING_SYSCALL(call->rq.backing,
+			BACKING_SYSCALL(req->rq.backing,
 					locks_set(owner, held.type, held.span, false));
 			return;
 		}
@@ -125,135 +125,135 @@ static void sound_store(struct call *call)
 	}
 }
 
-static long take_lock(struct call *call)
+static long take_lock(struct fs_request *req)
 {
-	sound_store(call);
-	if (call->rq.abandoned)
+	sound_store(req);
+	if (req->rq.abandoned)
 		return -ECANCELED;
 
-	long r = set_lock(call, false);
+	long r = set_lock(req, false);
 	if (r != -EAGAIN)
 		return r;
-	if (call->rq.record.wait)
-		return wait_for_lock(call);
+	if (req->rq.record.wait)
+		return wait_for_lock(req);
 
 	bool again;
 	do {
-		again = wait_for_release(call);
-		r = set_lock(call, false);
-	} while (r == -EAGAIN && again && !call->rq.abandoned);
+		again = wait_for_release(req);
+		r = set_lock(req, false);
+	} while (r == -EAGAIN && again && !req->rq.abandoned);
 	return r;
 }
 
-static long handle_lock(struct call *call)
+static long handle_lock(struct fs_request *req)
 {
-	if (call->rq.abandoned)
+	if (req->rq.abandoned)
 		return -ECANCELED;
 
-	call->at.handle->took_locks = true;
-	call->locker = locks_obtain_owner(call);
-	if (!call->locker)
+	req->at.handle->took_locks = true;
+	req->locker = locks_obtain_owner(req);
+	if (!req->locker)
 		return -ENOLCK;
 
-	call->turn = (struct turn){.rq = &call->rq, .span = span_of(&call->lock)};
-	long r = turn_begin(&call->locker->turns, &call->turn, false);
+	req->turn = (struct turn){.rq = &req->rq, .span = span_of(&req->lock)};
+	long r = turn_begin(&req->locker->turns, &req->turn, false);
 	if (r < 0)
 		return r;
 
-	r = take_lock(call);
+	r = take_lock(req);
 	if (r < 0 && r != -EAGAIN)
-		locks_restore(call);
+		locks_restore(req);
 	return r;
 }
 
 /* There is nothing to give up, but a Lustre without locks refuses even that. */
-static long unlock_nothing(struct call *call)
+static long unlock_nothing(struct fs_request *req)
 {
 	struct flock any = {.l_type = F_RDLCK};
 
-	if (volumes_type(&call->fs->volumes, call->at.node) != LUSTRE_TYPE)
+	if (volumes_type(&req->fs->volumes, req->at.node) != LUSTRE_TYPE)
 		return 0;
 
-	long r = BACKING_SYSCALL(call->rq.backing, fcntl(call->at.handle->fd, F_OFD_GETLK, &any));
+	long r = BACKING_SYSCALL(req->rq.backing, fcntl(req->at.handle->fd, F_OFD_GETLK, &any));
 	return r == -ENOSYS ? r : 0;
 }
 
-static long handle_unlock(struct call *call)
+static long handle_unlock(struct fs_request *req)
 {
-	call->locker = locks_find_owner(call);
-	if (!call->locker)
-		return unlock_nothing(call);
-	return locks_drop(call, call->locker, span_of(&call->lock));
+	req->locker = locks_find_owner(req);
+	if (!req->locker)
+		return unlock_nothing(req);
+	return locks_drop(req, req->locker, span_of(&req->lock));
 }
 
-void locks_confirm(struct call *call, long result)
+void locks_confirm(struct fs_request *req, long result)
 {
-	struct lock_owner *owner = call->locker;
+	struct lock_owner *owner = req->locker;
 
-	if (!call->turn.begun)
+	if (!req->turn.begun)
 		return;
 
 	/* An flock() that met a conflict has lost its old lock, as it would without us. */
-	struct grant grant = {call->turn.span, result == 0 ? call->lock.l_type : (short)F_UNLCK,
-			      clock_now_ns(), call->at.handle->flow};
-	if (call->changed_locks)
+	struct grant grant = {req->turn.span, result == 0 ? req->lock.l_type : (short)F_UNLCK,
+			      clock_now_ns(), req->at.handle->flow};
+	if (req->changed_locks)
 		turns_set_grant(&owner->turns, &grant);
 	owner->open_flow = grant.open_flow;
-	turn_end(&owner->turns, &call->turn);
+	turn_end(&owner->turns, &req->turn);
 }
 
-void locks_undo(struct call *call)
+void locks_undo(struct fs_request *req)
 {
-	if (!call->turn.begun)
+	if (!req->turn.begun)
 		return;
-	locks_restore(call);
-	turn_end(&call->locker->turns, &call->turn);
+	locks_restore(req);
+	turn_end(&req->locker->turns, &req->turn);
 }
 
-static void note_kind(struct call *call, bool unlock, bool shared, bool wait)
+static void note_kind(struct fs_request *req, bool unlock, bool shared, bool wait)
 {
-	call->rq.record.lock = unlock ? "unlock" : shared ? "read" : "write";
-	call->rq.record.wait = wait && !unlock;
+	req->rq.record.lock = unlock ? "unlock" : shared ? "read" : "write";
+	req->rq.record.wait = wait && !unlock;
 }
 
-static void note_range(struct call *call, const struct fuse_file_info *file,
+static void note_range(struct fs_request *req, const struct fuse_file_info *file,
 		       const struct flock *lock, bool wait)
 {
-	note_kind(call, lock->l_type == F_UNLCK, lock->l_type == F_RDLCK, wait);
-	call_set_range(call, lock->l_start, lock->l_len);
-	call->lock_owner = file->lock_owner;
-	call->lock = *lock;
-	call->lock.l_pid = 0; /* as OFD locks require */
+	note_kind(req, lock->l_type == F_UNLCK, lock->l_type == F_RDLCK, wait);
+	req_set_range(req, lock->l_start, lock->l_len);
+	req->lock_owner = file->lock_owner;
+	req->lock = *lock;
+	req->lock.l_pid = 0; /* as OFD locks require */
 }
 
 void on_getlk(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file, struct flock *lock)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_GETLK, node, file);
-	note_range(&call, file, lock, false);
-	call_serve(&call, handle_getlk);
+	req_init(&req, fuse, OP_GETLK, node, file);
+	note_range(&req, file, lock, false);
+	req_serve(&req, handle_getlk);
 }
 
 void on_setlk(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file, struct flock *lock,
 	      int wait)
 {
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_SETLK, node, file);
-	note_range(&call, file, lock, wait);
-	call_serve(&call, lock->l_type == F_UNLCK ? handle_unlock : handle_lock);
+	req_init(&req, fuse, OP_SETLK, node, file);
+	note_range(&req, file, lock, wait);
+	req_serve(&req, lock->l_type == F_UNLCK ? handle_unlock : handle_lock);
 }
 
 void on_flock(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file, int operation)
 {
 	bool unlock = operation & LOCK_UN;
 	bool shared = operation & LOCK_SH;
-	struct call call;
+	struct fs_request req;
 
-	call_init(&call, fuse, OP_FLOCK, node, file);
-	call.lock_owner = call.at.handle->flow;
-	call.lock.l_type = unlock ? F_UNLCK : shared ? F_RDLCK : F_WRLCK;
-	note_kind(&call, unlock, shared, !(operation & LOCK_NB));
-	call_serve(&call, unlock ? handle_unlock : handle_lock);
+	req_init(&req, fuse, OP_FLOCK, node, file);
+	req.lock_owner = req.at.handle->flow;
+	req.lock.l_type = unlock ? F_UNLCK : shared ? F_RDLCK : F_WRLCK;
+	note_kind(&req, unlock, shared, !(operation & LOCK_NB));
+	req_serve(&req, unlock ? handle_unlock : handle_lock);
 }

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "fs/call.h"
+#include "fs/fs_request.h"
 
 struct lock_owner {
 	uint64_t id;
@@ -26,27 +26,27 @@ struct lock_owner {
 };
 
 /* owners.c. The first two return it with a user, whom locks_put_owner() takes away. */
-struct lock_owner *locks_find_owner(struct call *call);
-struct lock_owner *locks_obtain_owner(struct call *call);
+struct lock_owner *locks_find_owner(struct fs_request *req);
+struct lock_owner *locks_obtain_owner(struct fs_request *req);
 void locks_put_owner(struct fs *fs, struct lock_owner *owner); /* may be null */
 
 /* The process that holds CONFLICT through this mount, or 0. */
-pid_t locks_find_holder(struct call *call, const struct flock *conflict);
+pid_t locks_find_holder(struct fs_request *req, const struct flock *conflict);
 
 /* Any close() by a process drops its locks on the file. */
-void locks_close_owner(struct call *call);
+void locks_close_owner(struct fs_request *req);
 void locks_release_handle(struct fs *fs, struct handle *handle);
 
 /* holding.c. One call to the store, which fails as a system call does. */
-int locks_set(const struct lock_owner *owner, short type, struct span span, bool wait);
+int locks_set(const struct lock_owner *owner, short type, struct byte_range span, bool wait);
 
-/* Unlock, in their turn: SPAN except for what was granted since CALL came, or a handle's locks. */
-long locks_drop(struct call *call, struct lock_owner *owner, struct span span);
+/* Unlock, in their turn: SPAN except for what was granted since REQ came, or a handle's locks. */
+long locks_drop(struct fs_request *req, struct lock_owner *owner, struct byte_range span);
 void locks_drop_handle(struct lock_owner *owner, const struct handle *handle);
 
-/* Makes the store hold what the owner was granted, on the bytes whose turn CALL has. */
-void locks_restore(struct call *call);
+/* Makes the store hold what the owner was granted, on the bytes whose turn REQ has. */
+void locks_restore(struct fs_request *req);
 
 /* lock.c. One of these ends each setlk and flock: before it is answered, or if it was abandoned. */
-void locks_confirm(struct call *call, long result);
-void locks_undo(struct call *call);
+void locks_confirm(struct fs_request *req, long result);
+void locks_undo(struct fs_request *req);

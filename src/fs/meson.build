@@ -1,7 +1,7 @@
 sources += files(
   'answer.c',
   'attr.c',
-  'call.c',
+  'fs_request.c',
   'closer.c',
   'contents.c',
   'data.c',

@@ -8,13 +8,13 @@
 #define MAX_SUSPECTS 256
 
 /* Needs the table's lock. */
-static struct lock_owner *use_owner(const struct call *call)
+static struct lock_owner *use_owner(const struct fs_request *req)
 {
 	struct lock_owner *owner;
 
-	LIST_FOREACH(owner, &call->at.node->lock_owners, link) {
-		if (owner->id == call->lock_owner &&
-		    owner->of_flock == (call->rq.record.op == OP_FLOCK)) {
+	LIST_FOREACH(owner, &req->at.node->lock_owners, link) {
+		if (owner->id == req->lock_owner &&
+		    owner->of_flock == (req->rq.record.op == OP_FLOCK)) {
 			owner->users++;
 			break;
 		}
@@ -22,11 +22,11 @@ static struct lock_owner *use_owner(const struct call *call)
 	return owner;
 }
 
-struct lock_owner *locks_find_owner(struct call *call)
+struct lock_owner *locks_find_owner(struct fs_request *req)
 {
-	nodes_lock(&call->fs->nodes);
-	struct lock_owner *owner = use_owner(call);
-	nodes_unlock(&call->fs->nodes);
+	nodes_lock(&req->fs->nodes);
+	struct lock_owner *owner = use_owner(req);
+	nodes_unlock(&req->fs->nodes);
 	return owner;
 }
 
@@ -55,17 +55,17 @@ void locks_put_owner(struct fs *fs, struct lock_owner *owner)
 }
 
 /* For reading and writing if possible, since the owner may go on to lock through another handle. */
-static int open_for_locks(struct call *call)
+static int open_for_locks(struct fs_request *req)
 {
-	int fd = call->at.handle->fd;
+	int fd = req->at.handle->fd;
 	const int modes[] = {O_RDWR, fcntl(fd, F_GETFL) & (O_ACCMODE | O_APPEND)};
 
 	/* Opening it for writing must not give a layout to a file that has none yet. */
-	bool on_lustre = volumes_type(&call->fs->volumes, call->at.node) == LUSTRE_TYPE;
+	bool on_lustre = volumes_type(&req->fs->volumes, req->at.node) == LUSTRE_TYPE;
 	int flags = O_CLOEXEC | (on_lustre ? LUSTRE_DELAY_LAYOUT : 0);
 
 	for (size_t i = 0; i < COUNT_OF(modes); i++) {
-		long own = BACKING_ASIDE(call->rq.backing,
+		long own = BACKING_ASIDE(req->rq.backing,
 					 open(proc_fd_path(fd).text, modes[i] | flags));
 		if (own >= 0)
 			return (int)own;
@@ -76,70 +76,70 @@ static int open_for_locks(struct call *call)
 }
 
 /* BeeGFS's servers know the owner of a record lock by its pid, which is always the daemon's. */
-static void warn_of_one_owner(const struct call *call)
+static void warn_of_one_owner(const struct fs_request *req)
 {
-	struct volumes *volumes = &call->fs->volumes;
-	const char *path = call->rq.record.path;
+	struct volumes *volumes = &req->fs->volumes;
+	const char *path = req->rq.record.path;
 
-	if (volumes_type(volumes, call->at.node) == BEEGFS_TYPE &&
+	if (volumes_type(volumes, req->at.node) == BEEGFS_TYPE &&
 	    !atomic_exchange(&volumes->warned_of_locks, true))
 		log_message(
-			call->fs->log,
+			req->fs->log,
 			"fcntl locks on BeeGFS, as on %s, are only safe within this node, even with tuneUseGlobalFileLocks: for other nodes, any process's close or unlock here can end them",
 			path ? path : "?");
 }
 
-static struct lock_owner *new_owner(struct call *call)
+static struct lock_owner *new_owner(struct fs_request *req)
 {
-	bool of_flock = call->rq.record.op == OP_FLOCK;
+	bool of_flock = req->rq.record.op == OP_FLOCK;
 	struct lock_owner *owner = malloc(sizeof(*owner));
 
-	if (!owner || (!of_flock && handle_reserve(call) < 0)) {
+	if (!owner || (!of_flock && handle_reserve(req) < 0)) {
 		free(owner);
 		return NULL;
 	}
 	if (!of_flock)
-		warn_of_one_owner(call);
+		warn_of_one_owner(req);
 	*owner = (struct lock_owner){
-		.id = call->lock_owner,
+		.id = req->lock_owner,
 		.of_flock = of_flock,
-		.pid = call->rq.caller.process.pid,
-		.fd = of_flock ? call->at.handle->fd : open_for_locks(call),
+		.pid = req->rq.caller.process.pid,
+		.fd = of_flock ? req->at.handle->fd : open_for_locks(req),
 		.turns = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
 		.users = 1,
 	};
 	return owner;
 }
 
-struct lock_owner *locks_obtain_owner(struct call *call)
+struct lock_owner *locks_obtain_owner(struct fs_request *req)
 {
-	struct lock_owner *owner = locks_find_owner(call);
-	struct lock_owner *fresh = owner ? NULL : new_owner(call);
+	struct lock_owner *owner = locks_find_owner(req);
+	struct lock_owner *fresh = owner ? NULL : new_owner(req);
 	if (!fresh)
 		return owner;
 
 	/* Another of the owner's threads may have been quicker. */
-	nodes_lock(&call->fs->nodes);
-	owner = use_owner(call);
+	nodes_lock(&req->fs->nodes);
+	owner = use_owner(req);
 	if (!owner && fresh->fd >= 0) {
-		LIST_INSERT_HEAD(&call->at.node->lock_owners, fresh, link);
+		LIST_INSERT_HEAD(&req->at.node->lock_owners, fresh, link);
 		owner = fresh;
 	}
-	nodes_unlock(&call->fs->nodes);
+	nodes_unlock(&req->fs->nodes);
 	if (owner != fresh)
-		free_owner(call->fs, fresh);
+		free_owner(req->fs, fresh);
 	return owner;
 }
 
-void locks_close_owner(struct call *call)
+void locks_close_owner(struct fs_request *req)
 {
-	struct lock_owner *owner = locks_find_owner(call);
+	struct lock_owner *owner = locks_find_owner(req);
 	if (!owner)
 		return;
 
 	owner->open_flow = 0;
-	locks_drop(call, owner, WHOLE_FILE);
-	locks_put_owner(call->fs, owner);
+	locks_drop(req, owner, WHOLE_FILE);
+	locks_put_owner(req->fs, owner);
 }
 
 static bool has_used(struct lock_owner *owner, const struct handle *handle)
@@ -194,26 +194,26 @@ static bool holds(const struct lock_owner *owner, const struct flock *conflict)
 	return fcntl(owner->fd, F_OFD_GETLK, &query) == 0 && query.l_type == F_UNLCK;
 }
 
-pid_t locks_find_holder(struct call *call, const struct flock *conflict)
+pid_t locks_find_holder(struct fs_request *req, const struct flock *conflict)
 {
 	struct lock_owner *suspects[MAX_SUSPECTS];
 	struct lock_owner *owner;
 	size_t count = 0;
 	pid_t pid = 0;
 
-	nodes_lock(&call->fs->nodes);
-	LIST_FOREACH(owner, &call->at.node->lock_owners, link) {
-		if (!owner->of_flock && owner->id != call->lock_owner && count < MAX_SUSPECTS) {
+	nodes_lock(&req->fs->nodes);
+	LIST_FOREACH(owner, &req->at.node->lock_owners, link) {
+		if (!owner->of_flock && owner->id != req->lock_owner && count < MAX_SUSPECTS) {
 			owner->users++;
 			suspects[count++] = owner;
 		}
 	}
-	nodes_unlock(&call->fs->nodes);
+	nodes_unlock(&req->fs->nodes);
 
 	for (size_t i = 0; i < count; i++) {
 		if (pid == 0 && holds(suspects[i], conflict))
 			pid = suspects[i]->pid;
-		locks_put_owner(call->fs, suspects[i]);
+		locks_put_owner(req->fs, suspects[i]);
 	}
 	return pid;
 }

@@ -10,9 +10,9 @@ bool pages_may_be_mapped(const struct contents *contents)
 	return contents && contents->paged && contents->mappable > 0;
 }
 
-int pages_prepare(struct call *call)
+int pages_prepare(struct fs_request *req)
 {
-	struct access *access = &call->access;
+	struct access *access = &req->access;
 	struct contents *contents = access->contents;
 	int r = 0;
 
@@ -26,7 +26,7 @@ int pages_prepare(struct call *call)
 		r = ranges_subtract(&contents->stale, access->start, access->end);
 	if (access->kind == ACCESS_PAGE_READ)
 		contents->reads[contents->read_count++ % RECENT_READS] =
-			(struct page_read){access->start, access->end, call->rq.header->unique};
+			(struct page_read){access->start, access->end, req->rq.header->unique};
 	pthread_mutex_unlock(&contents->lock);
 	return r;
 }
@@ -35,15 +35,15 @@ int pages_prepare(struct call *call)
  * The kernel has put a cached write into its pages, and may keep one locked until the answer. But a
  * page that it asked for afterwards, and that we read first, is a new one with the old bytes.
  */
-static struct range overtaken_part(const struct call *call)
+static struct range overtaken_part(const struct fs_request *req)
 {
-	const struct access *access = &call->access;
+	const struct access *access = &req->access;
 	struct range part = {.start = access->end, .end = access->start};
 
 	for (size_t i = 0; i < RECENT_READS; i++) {
 		const struct page_read *read = &access->contents->reads[i];
 
-		if (read->unique > call->rq.header->unique && read->start < access->end &&
+		if (read->unique > req->rq.header->unique && read->start < access->end &&
 		    access->start < read->end) {
 			part.start = MIN(part.start, MAX(read->start, access->start));
 			part.end = MAX(part.end, MIN(read->end, access->end));
@@ -53,79 +53,78 @@ static struct range overtaken_part(const struct call *call)
 }
 
 /* The bytes of which the kernel may have an older copy now. Needs the lock of the contents. */
-static struct range outdated_part(const struct call *call, long result)
+static struct range outdated_part(const struct fs_request *req, long result)
 {
-	const struct access *access = &call->access;
-	enum op op = call->rq.record.op;
+	const struct access *access = &req->access;
+	enum op op = req->rq.record.op;
 	struct range part = {0};
 
 	if (result < 0 || !access->contents->paged)
 		return part;
 	if (access->kind == ACCESS_CACHED_WRITE)
-		part = overtaken_part(call);
+		part = overtaken_part(req);
 
 	/* The kernel holds writeback up for a truncation, but for O_TRUNC only with its cache. */
 	if (access->kind == ACCESS_CHANGE ||
-	    (op == OP_OPEN && call->fs->config->cache != CACHE_WRITEBACK))
+	    (op == OP_OPEN && req->fs->config->cache != CACHE_WRITEBACK))
 		part = (struct range){.start = access->start, .end = access->end};
 	if (op_table[op].moves == MOVES_WRITTEN)
 		part.end = MIN(part.end, access->start + result);
 	return part;
 }
 
-static void note_loss(struct call *call, struct contents *contents)
+static void note_loss(struct fs_request *req, struct contents *contents)
 {
 	if (contents->losses++ == 0)
 		log_message(
-			call->fs->log,
+			req->fs->log,
 			"a truncation of %s took effect after its caller was given an error, and may have dropped what a mapping stored since: the next fsync or msync fails with EIO",
-			call->rq.record.path);
+			req->rq.record.path);
 }
 
-long pages_reconcile(struct call *call, long result)
+long pages_reconcile(struct fs_request *req, long result)
 {
-	struct access *access = &call->access;
+	struct access *access = &req->access;
 	struct contents *contents = access->contents;
 
 	pthread_mutex_lock(&contents->lock);
-	struct range part = outdated_part(call, result);
+	struct range part = outdated_part(req, result);
 	int r = ranges_add(&contents->stale, part.start, part.end, access);
-	contents->emptied |= call->rq.record.op == OP_OPEN && part.start < part.end;
+	contents->emptied |= req->rq.record.op == OP_OPEN && part.start < part.end;
 
 	/* The kernel reads whole pages past the end only if it has the wrong size. */
 	if (access->kind == ACCESS_PAGE_READ && contents->shrunk && result >= 0 &&
 	    access->end - access->start - result >= getpagesize() && contents->mappable > 0)
-		note_loss(call, contents);
+		note_loss(req, contents);
 	access_land(access);
 	pthread_mutex_unlock(&contents->lock);
 	if (part.start >= part.end)
 		return result;
 
-	request_note_landed(&call->rq);
-	request_drop_pages(&call->rq, call->to.id ? call->to.id : call->at.id, part.start,
+	request_note_landed(&req->rq);
+	request_drop_pages(&req->rq, req->to.id ? req->to.id : req->at.id, part.start,
 			   part.end == END_OF_ANY_FILE ? 0 : part.end - part.start);
 
 	/* A writeback cache fills pages without asking, so we could not tell when they are fresh.
 	 */
-	bool lingers = call->fs->config->cache != CACHE_WRITEBACK;
+	bool lingers = req->fs->config->cache != CACHE_WRITEBACK;
 	pthread_mutex_lock(&contents->lock);
 	ranges_release(&contents->stale, access, lingers ? clock_now_ns() + STALE_LINGER_NS : 0);
 	pthread_mutex_unlock(&contents->lock);
 	return r < 0 ? r : result;
 }
 
-off_t pages_next_run(struct call *call, off_t *at, off_t end)
+off_t pages_next_run(struct fs_request *req, off_t *at, off_t end)
 {
-	struct contents *contents = call->access.contents;
+	struct contents *contents = req->access.contents;
 	off_t run_end = end;
 
 	pthread_mutex_lock(&contents->lock);
 	for (size_t i = 0; i < contents->stale.count;) {
 		const struct range *range = &contents->stale.list[i++];
 
-		if (range->end <= *at ||
-		    (range->owner ? access_is_abandoned(range->owner)
-				  : range->until_ns < call->rq.record.start_ns))
+		if (range->end <= *at || (range->owner ? access_is_abandoned(range->owner)
+						       : range->until_ns < req->rq.record.start_ns))
 			continue;
 		if (range->start > *at) {
 			run_end = MIN(run_end, range->start);
@@ -152,29 +151,29 @@ static bool has_late_truncation(const struct contents *contents, off_t size)
 }
 
 /* Until the kernel has applied an O_TRUNC, a mapping can store past the new end. */
-off_t pages_writeback_end(struct call *call)
+off_t pages_writeback_end(struct fs_request *req)
 {
-	struct contents *contents = call->access.contents;
+	struct contents *contents = req->access.contents;
 	struct statx file;
 
 	pthread_mutex_lock(&contents->lock);
 	bool bounded = contents->emptied && !contents->shrunk && !has_late_truncation(contents, -1);
 	pthread_mutex_unlock(&contents->lock);
 	if (!bounded)
-		return call->access.end;
+		return req->access.end;
 
-	long r = BACKING_ASIDE(call->rq.backing,
-			       statx(call->at.handle->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+	long r = BACKING_ASIDE(req->rq.backing,
+			       statx(req->at.handle->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
 				     STATX_SIZE, &file));
-	return r < 0 ? r : MIN(call->access.end, (off_t)file.stx_size);
+	return r < 0 ? r : MIN(req->access.end, (off_t)file.stx_size);
 }
 
-void pages_note_truncation(struct call *call, bool late)
+void pages_note_truncation(struct fs_request *req, bool late)
 {
-	struct contents *contents = call->access.contents;
+	struct contents *contents = req->access.contents;
 
 	/* With a writeback cache the kernel keeps its own size, and so its pages. */
-	if (call->fs->config->cache == CACHE_WRITEBACK)
+	if (req->fs->config->cache == CACHE_WRITEBACK)
 		return;
 
 	pthread_mutex_lock(&contents->lock);
@@ -184,24 +183,24 @@ void pages_note_truncation(struct call *call, bool late)
 		return;
 
 	/* The second makes the kernel ignore a size that was read before the first had ended. */
-	request_note_landed(&call->rq);
-	request_drop_pages(&call->rq, call->at.id, 0, 0);
-	request_drop_pages(&call->rq, call->at.id, -1, 0);
+	request_note_landed(&req->rq);
+	request_drop_pages(&req->rq, req->at.id, 0, 0);
+	request_drop_pages(&req->rq, req->at.id, -1, 0);
 }
 
-void pages_note_size(struct call *call)
+void pages_note_size(struct fs_request *req)
 {
-	struct fs *fs = call->fs;
+	struct fs *fs = req->fs;
 
-	if (!request_any_abandoned(&call->rq) || fs->config->cache == CACHE_WRITEBACK)
+	if (!request_any_abandoned(&req->rq) || fs->config->cache == CACHE_WRITEBACK)
 		return;
 
 	nodes_lock(&fs->nodes);
-	struct contents *contents = (call->entry ? call->entry : call->at.node)->contents;
+	struct contents *contents = (req->entry ? req->entry : req->at.node)->contents;
 	if (pages_may_be_mapped(contents)) {
 		pthread_mutex_lock(&contents->lock);
-		if (has_late_truncation(contents, call->attributes.st_size))
-			note_loss(call, contents);
+		if (has_late_truncation(contents, req->attributes.st_size))
+			note_loss(req, contents);
 		pthread_mutex_unlock(&contents->lock);
 	}
 	nodes_unlock(&fs->nodes);

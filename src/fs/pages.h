@@ -11,23 +11,23 @@
  */
 #pragma once
 
-#include "fs/call.h"
+#include "fs/fs_request.h"
 
 /* Bracket the handler of a request that has had its turn. The second returns the result. */
-int pages_prepare(struct call *call);
-long pages_reconcile(struct call *call, long result);
+int pages_prepare(struct fs_request *req);
+long pages_reconcile(struct fs_request *req, long result);
 
 /* For writeback: moves *AT past stale bytes, and returns where the next ones begin, or END. */
-off_t pages_next_run(struct call *call, off_t *at, off_t end);
+off_t pages_next_run(struct fs_request *req, off_t *at, off_t end);
 
 /* Where a writeback has to stop, or a negative errno. */
-off_t pages_writeback_end(struct call *call);
+off_t pages_writeback_end(struct fs_request *req);
 
 /* After a truncation has landed. LATE: the kernel was told that it had failed. */
-void pages_note_truncation(struct call *call, bool late);
+void pages_note_truncation(struct fs_request *req, bool late);
 
 /* Before the kernel is told a file's size: it drops the pages past it, dirty or not. */
-void pages_note_size(struct call *call);
+void pages_note_size(struct fs_request *req);
 
 /* -EIO, once for each open file, if bytes stored through a mapping may have been dropped. */
 int pages_check_losses(struct handle *handle);

@@ -67,9 +67,9 @@ static int plan_step(struct fs *fs, struct node *node, struct step *step)
 }
 
 /* Never follows a link, so nothing swapped in can lead outside the backing directory. */
-static int open_step(struct call *call, const struct step *step)
+static int open_step(struct fs_request *req, const struct step *step)
 {
-	struct backing *backing = call->rq.backing;
+	struct backing *backing = req->rq.backing;
 
 	/* O_DIRECTORY brings back an automount that has expired. */
 	int flags = O_PATH | O_NOFOLLOW | O_CLOEXEC |
@@ -80,23 +80,23 @@ static int open_step(struct call *call, const struct step *step)
 
 	struct identity identity;
 	struct stat attributes;
-	int r = volumes_recognize(&call->fs->volumes, backing, fd, &identity, &attributes);
+	int r = volumes_recognize(&req->fs->volumes, backing, fd, &identity, &attributes);
 	if (r < 0)
 		return r;
 	return identity_equal(&identity, &step->node->identity) ? take_fd(&fd) : -ESTALE;
 }
 
 /* HELD keeps the step's node open, so that a small cache cannot undo our progress. */
-static int take_step(struct call *call, struct step *step, struct pin *held)
+static int take_step(struct fs_request *req, struct step *step, struct pin *held)
 {
-	struct nodes *nodes = &call->fs->nodes;
-	int fd = open_step(call, step);
+	struct nodes *nodes = &req->fs->nodes;
+	int fd = open_step(req, step);
 
 	pin_release(held);
 	nodes_lock(nodes);
 	if (fd >= 0) {
 		node_set_fd(nodes, step->node, fd);
-		try_pin(call->fs, step->node, held);
+		try_pin(req->fs, step->node, held);
 	} else if (fd == -ESTALE && step->node->fd < 0) {
 		/* (A rename through the mount opens its node, then notes the new name.) */
 		struct alias *alias = names_find(nodes, step->parent_node, step->name);
@@ -110,7 +110,7 @@ static int take_step(struct call *call, struct step *step, struct pin *held)
 	return fd >= 0 || fd == -ESTALE ? -EAGAIN : fd;
 }
 
-static int reopen(struct call *call, struct node *node, struct pin *pin)
+static int reopen(struct fs_request *req, struct node *node, struct pin *pin)
 {
 	AUTO_UNPIN struct pin held = PIN_NONE;
 	int r;
@@ -118,53 +118,53 @@ static int reopen(struct call *call, struct node *node, struct pin *pin)
 	do {
 		struct step step = {.parent = PIN_NONE};
 
-		nodes_lock(&call->fs->nodes);
-		r = try_pin(call->fs, node, pin) ? 0 : plan_step(call->fs, node, &step);
-		nodes_unlock(&call->fs->nodes);
+		nodes_lock(&req->fs->nodes);
+		r = try_pin(req->fs, node, pin) ? 0 : plan_step(req->fs, node, &step);
+		nodes_unlock(&req->fs->nodes);
 		if (step.node)
-			r = take_step(call, &step, &held);
+			r = take_step(req, &step, &held);
 	} while (r == -EAGAIN);
 	return r;
 }
 
-int pin_node(struct call *call, struct node *node, struct pin *pin)
+int pin_node(struct fs_request *req, struct node *node, struct pin *pin)
 {
-	nodes_lock(&call->fs->nodes);
-	bool pinned = try_pin(call->fs, node, pin);
-	nodes_unlock(&call->fs->nodes);
+	nodes_lock(&req->fs->nodes);
+	bool pinned = try_pin(req->fs, node, pin);
+	nodes_unlock(&req->fs->nodes);
 	if (pinned)
 		return 0;
 
 	/* The caller has reached this node already, perhaps by a way that is closed to it now. */
-	int r = call_act_as_daemon(call);
+	int r = req_act_as_daemon(req);
 	if (r == 0)
-		r = reopen(call, node, pin);
-	return r < 0 ? r : call_act_as_caller(call);
+		r = reopen(req, node, pin);
+	return r < 0 ? r : req_act_as_caller(req);
 }
 
-int pin_lasting(struct call *call, struct node *node, struct pin *pin)
+int pin_lasting(struct fs_request *req, struct node *node, struct pin *pin)
 {
-	int r = pin_node(call, node, pin);
+	int r = pin_node(req, node, pin);
 	if (r < 0 || !pin->handle)
 		return r;
 
-	int fd = (int)BACKING_ASIDE(call->rq.backing,
+	int fd = (int)BACKING_ASIDE(req->rq.backing,
 				    open(proc_fd_path(pin->fd).text, O_PATH | O_CLOEXEC));
 	if (fd < 0)
 		return fd;
 
 	pin_release(pin);
-	nodes_lock(&call->fs->nodes);
-	node_set_fd(&call->fs->nodes, node, fd);
-	try_pin(call->fs, node, pin);
-	nodes_unlock(&call->fs->nodes);
+	nodes_lock(&req->fs->nodes);
+	node_set_fd(&req->fs->nodes, node, fd);
+	try_pin(req->fs, node, pin);
+	nodes_unlock(&req->fs->nodes);
 	return 0;
 }
 
-int pin_subject(struct call *call, struct pin *pin)
+int pin_subject(struct fs_request *req, struct pin *pin)
 {
-	if (!call->at.handle)
-		return pin_node(call, call->at.node, pin);
-	pin->fd = call->at.handle->fd;
+	if (!req->at.handle)
+		return pin_node(req, req->at.node, pin);
+	pin->fd = req->at.handle->fd;
 	return 0;
 }

@@ -1,7 +1,7 @@
 /* A descriptor of a node, which stays open and its own until it is unpinned. */
 #pragma once
 
-#include "fs/call.h"
+#include "fs/fs_request.h"
 
 struct pin {
 	struct fs *fs;
@@ -14,11 +14,11 @@ struct pin {
 #define AUTO_UNPIN CLEANUP(pin_release)
 
 /* Reopens the node by name if need be. -ESTALE if none of its names leads to it any more. */
-int pin_node(struct call *call, struct node *node, struct pin *pin);
+int pin_node(struct fs_request *req, struct node *node, struct pin *pin);
 void pin_release(struct pin *pin);
 
 /* The same, but gives the node a descriptor of its own, which outlasts its open files. */
-int pin_lasting(struct call *call, struct node *node, struct pin *pin);
+int pin_lasting(struct fs_request *req, struct node *node, struct pin *pin);
 
 /* As pin_node(), for what the request is about, through its handle if it has one. */
-int pin_subject(struct call *call, struct pin *pin);
+int pin_subject(struct fs_request *req, struct pin *pin);

@@ -16,37 +16,37 @@ bool stale_is_retrying(const struct node *dir)
 	return dir->stale_s && now_s() - dir->stale_s <= 1;
 }
 
-static void ask_server(struct call *call, int dir, const char *name)
+static void ask_server(struct fs_request *req, int dir, const char *name)
 {
 	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_FORCE_SYNC;
 	struct statx ignored;
 
 	/* NFS would not ask for the type alone, and would write the file back for its times. */
-	BACKING_ASIDE(call->rq.backing, statx(dir, name, flags, STATX_MODE, &ignored));
+	BACKING_ASIDE(req->rq.backing, statx(dir, name, flags, STATX_MODE, &ignored));
 }
 
 /* A directory that has changed voids its cached names. A stale name is looked up again anyhow. */
-static void refresh_name(struct call *call, struct node *dir, const char *name)
+static void refresh_name(struct fs_request *req, struct node *dir, const char *name)
 {
 	AUTO_UNPIN struct pin pin = PIN_NONE;
 
-	if (!call->fs->volumes.list[dir->identity.volume].local && pin_node(call, dir, &pin) == 0) {
-		ask_server(call, pin.fd, "");
-		ask_server(call, pin.fd, name);
+	if (!req->fs->volumes.list[dir->identity.volume].local && pin_node(req, dir, &pin) == 0) {
+		ask_server(req, pin.fd, "");
+		ask_server(req, pin.fd, name);
 	}
 }
 
 /* Any directory on the way may be the one that was replaced. */
-static void refresh_path(struct call *call, const struct operand *place)
+static void refresh_path(struct fs_request *req, const struct operand *place)
 {
-	struct nodes *nodes = &call->fs->nodes;
+	struct nodes *nodes = &req->fs->nodes;
 	struct node *node = place->node;
 	char name[4 * NAME_MAX + 4];
 
 	if (!node || place->handle)
 		return;
 	if (place->name)
-		refresh_name(call, node, place->name);
+		refresh_name(req, node, place->name);
 
 	nodes_lock(nodes);
 	node->references++;
@@ -60,15 +60,15 @@ static void refresh_path(struct call *call, const struct operand *place)
 		node_put(nodes, node);
 		node = parent;
 		nodes_unlock(nodes);
-		refresh_name(call, node, name);
+		refresh_name(req, node, name);
 		nodes_lock(nodes);
 	}
 	node_put(nodes, node);
 	nodes_unlock(nodes);
 }
 
-void stale_refresh(struct call *call)
+void stale_refresh(struct fs_request *req)
 {
-	refresh_path(call, &call->at);
-	refresh_path(call, &call->to);
+	refresh_path(req, &req->at);
+	refresh_path(req, &req->to);
 }

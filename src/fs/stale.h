@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "fs/call.h"
+#include "fs/fs_request.h"
 
 /* For a request that is about to fail with ESTALE. */
-void stale_refresh(struct call *call);
+void stale_refresh(struct fs_request *req);
 
 /* Whether a caller may be on that second walk in DIR. Needs the table's lock. */
 bool stale_is_retrying(const struct node *dir);

@@ -114,7 +114,7 @@ bool turn_resume(struct turns *turns, struct turn *turn)
 	return overtaken;
 }
 
-struct grant turns_first_grant(struct turns *turns, struct span span)
+struct grant turns_first_grant(struct turns *turns, struct byte_range span)
 {
 	pthread_mutex_lock(&turns->lock);
 	struct grant grant = grants_first(&turns->grants, span);

@@ -12,7 +12,7 @@
 
 struct turn {
 	struct request *rq; /* or null */
-	struct span span;
+	struct byte_range span;
 	bool begun;
 
 	/* Under the lock of the turns. */
@@ -42,5 +42,5 @@ void turn_step_aside(struct turns *turns, struct turn *turn);
 bool turn_resume(struct turns *turns, struct turn *turn);
 
 /* grants_first() and grants_set(), for bytes whose turn one has. */
-struct grant turns_first_grant(struct turns *turns, struct span span);
+struct grant turns_first_grant(struct turns *turns, struct byte_range span);
 void turns_set_grant(struct turns *turns, const struct grant *grant);

@@ -9,7 +9,7 @@
 #define THREADS_MAX 16
 #define BATCHES 64 /* enough to share the work evenly, and so few that merging costs little */
 
-struct crew {
+struct scanners {
 	const struct intern *sources;
 	const struct pass_plan *plan;
 	const struct sharing *sharing;
@@ -42,86 +42,87 @@ static uint64_t size_of(const struct source *source)
 
 static void advance(void *context, uint64_t bytes)
 {
-	struct crew *crew = context;
+	struct scanners *scanners = context;
 
-	pthread_mutex_lock(&crew->lock);
-	progress_advance(&crew->progress, bytes);
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_lock(&scanners->lock);
+	progress_advance(&scanners->progress, bytes);
+	pthread_mutex_unlock(&scanners->lock);
 }
 
-static bool take_batch(struct crew *crew, struct batch *batch)
+static bool take_batch(struct scanners *scanners, struct batch *batch)
 {
-	pthread_mutex_lock(&crew->lock);
-	*batch = (struct batch){.first = crew->next};
-	for (uint64_t bytes = 0; crew->next < crew->sources->count; crew->next++) {
-		const struct source *source = intern_at(crew->sources, crew->next);
+	pthread_mutex_lock(&scanners->lock);
+	*batch = (struct batch){.first = scanners->next};
+	for (uint64_t bytes = 0; scanners->next < scanners->sources->count; scanners->next++) {
+		const struct source *source = intern_at(scanners->sources, scanners->next);
 
-		if (bytes > crew->batch_bytes && !source->is_tied)
+		if (bytes > scanners->batch_bytes && !source->is_tied)
 			break;
 		bytes += size_of(source);
 	}
-	batch->end = crew->next;
-	pthread_mutex_unlock(&crew->lock);
+	batch->end = scanners->next;
+	pthread_mutex_unlock(&scanners->lock);
 	return batch->end > batch->first;
 }
 
 /* Nothing is merged before the first batch is done, so that one needs no part of its own. */
-static int read_batch(struct crew *crew, struct batch *batch)
+static int read_batch(struct scanners *scanners, struct batch *batch)
 {
-	struct pass_plan plan = *crew->plan;
+	struct pass_plan plan = *scanners->plan;
 	int r = 0;
 
 	plan.advance = advance;
-	plan.advance_context = crew;
+	plan.advance_context = scanners;
 	if (batch->first > 0) {
-		plan.context = batch->part = crew->sharing->begin(crew->plan->context);
+		plan.context = batch->part = scanners->sharing->begin(scanners->plan->context);
 		if (!batch->part)
 			return -ENOMEM;
 	}
-	for (size_t i = batch->first; r == 0 && crew->result == 0 && i < batch->end; i++)
-		r = pass_run(intern_at(crew->sources, i), &plan, &batch->warnings, &batch->error);
+	for (size_t i = batch->first; r == 0 && scanners->result == 0 && i < batch->end; i++)
+		r = pass_run(intern_at(scanners->sources, i), &plan, &batch->warnings,
+			     &batch->error);
 	return r;
 }
 
-static void hand_in(struct crew *crew, struct batch *batch, int r)
+static void hand_in(struct scanners *scanners, struct batch *batch, int r)
 {
 	if (r == 0 && batch->part)
-		r = crew->sharing->merge(crew->plan->context, batch->part);
-	if (crew->warnings)
-		warnings_merge(crew->warnings, &batch->warnings);
+		r = scanners->sharing->merge(scanners->plan->context, batch->part);
+	if (scanners->warnings)
+		warnings_merge(scanners->warnings, &batch->warnings);
 	if (r < 0 && batch->error.text[0])
-		*crew->error = batch->error;
-	crew->result = r;
+		*scanners->error = batch->error;
+	scanners->result = r;
 }
 
-static void finish_batch(struct crew *crew, struct batch *batch, int r)
+static void finish_batch(struct scanners *scanners, struct batch *batch, int r)
 {
-	pthread_mutex_lock(&crew->lock);
-	while (crew->turn != batch->first)
-		pthread_cond_wait(&crew->turn_passed, &crew->lock);
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_lock(&scanners->lock);
+	while (scanners->turn != batch->first)
+		pthread_cond_wait(&scanners->turn_passed, &scanners->lock);
+	pthread_mutex_unlock(&scanners->lock);
 
-	if (crew->result == 0)
-		hand_in(crew, batch, r);
+	if (scanners->result == 0)
+		hand_in(scanners, batch, r);
 	/* Within the turn, since it may now share values with the whole. */
 	if (batch->part)
-		crew->sharing->discard(batch->part);
+		scanners->sharing->discard(batch->part);
 
-	pthread_mutex_lock(&crew->lock);
-	crew->turn = batch->end;
-	pthread_cond_broadcast(&crew->turn_passed);
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_lock(&scanners->lock);
+	scanners->turn = batch->end;
+	pthread_cond_broadcast(&scanners->turn_passed);
+	pthread_mutex_unlock(&scanners->lock);
 
 	warnings_clear(&batch->warnings);
 }
 
 static void *work(void *context)
 {
-	struct crew *crew = context;
+	struct scanners *scanners = context;
 	struct batch batch;
 
-	while (crew->result == 0 && take_batch(crew, &batch))
-		finish_batch(crew, &batch, read_batch(crew, &batch));
+	while (scanners->result == 0 && take_batch(scanners, &batch))
+		finish_batch(scanners, &batch, read_batch(scanners, &batch));
 	return NULL;
 }
 
@@ -142,7 +143,7 @@ int batches_run(const struct intern *sources, const struct pass_plan *plan,
 	for (size_t i = 0; i < sources->count; i++)
 		total += size_of(intern_at(sources, i));
 
-	struct crew crew = {
+	struct scanners scanners = {
 		.sources = sources,
 		.plan = plan,
 		.sharing = sharing,
@@ -158,11 +159,11 @@ int batches_run(const struct intern *sources, const struct pass_plan *plan,
 	size_t started = 0;
 
 	/* Where threads are refused, as on a strict login node, fewer do the work. */
-	while (started + 1 < wanted && pthread_create(&others[started], NULL, work, &crew) == 0)
+	while (started + 1 < wanted && pthread_create(&others[started], NULL, work, &scanners) == 0)
 		started++;
-	work(&crew);
+	work(&scanners);
 	while (started > 0)
 		pthread_join(others[--started], NULL);
-	progress_end(&crew.progress);
-	return crew.result;
+	progress_end(&scanners.progress);
+	return scanners.result;
 }

@@ -17,7 +17,7 @@ struct host {
 	bool has_ranks;
 };
 
-struct mount {
+struct counted_mount {
 	uint64_t host; /* as in a caller */
 	bool has_ranks;
 	int32_t whole_size; /* of the largest launch that used it and lacks no rank */
@@ -51,7 +51,7 @@ static int count_hosts(struct census *census)
 		struct host *host = intern_get(&census->hosts, trace->host, strlen(trace->host));
 		int64_t ahead_us = member_integer(census->ahead_us, trace->host);
 		uint64_t key[] = {trace->mount, hash_bytes(0, trace->host, strlen(trace->host))};
-		struct mount *mount = intern_get(&census->mounts, key, sizeof(key));
+		struct counted_mount *mount = intern_get(&census->mounts, key, sizeof(key));
 
 		if (!host || !mount)
 			return -ENOMEM;
@@ -108,7 +108,7 @@ static int check_jobs(struct census *census)
 	return 0;
 }
 
-static struct mount *mount_of(struct census *census, const struct outline_caller *caller)
+static struct counted_mount *mount_of(struct census *census, const struct outline_caller *caller)
 {
 	uint64_t key[] = {caller->mount, caller->host};
 
@@ -143,7 +143,7 @@ static int count_ranks(struct census *census, struct launch *launch)
 
 	/* Each step has its own mounts, so a host may be idle in one step and busy in the next. */
 	for (size_t i = 0; i < census->mounts.count; i++) {
-		const struct mount *mount = intern_at(&census->mounts, i);
+		const struct counted_mount *mount = intern_at(&census->mounts, i);
 
 		if (!mount->has_ranks && !intern_get(&hosts, &mount->host, sizeof(mount->host)))
 			return -ENOMEM;
@@ -156,7 +156,7 @@ static int count_ranks(struct census *census, struct launch *launch)
 static bool is_beside_whole_launch(struct census *census, const struct launch *launch)
 {
 	for (size_t i = 0; i < launch->count; i++) {
-		const struct mount *mount = mount_of(census, &launch->callers[i]);
+		const struct counted_mount *mount = mount_of(census, &launch->callers[i]);
 
 		if (!mount || mount->whole_size < launch->callers->world_size)
 			return false;
@@ -169,7 +169,7 @@ static void note_whole_launch(struct census *census, const struct launch *launch
 	int32_t world_size = launch->callers->world_size;
 
 	for (size_t i = 0; launch->ranks == world_size && i < launch->count; i++) {
-		struct mount *mount = mount_of(census, &launch->callers[i]);
+		struct counted_mount *mount = mount_of(census, &launch->callers[i]);
 
 		if (mount)
 			mount->whole_size = MAX(mount->whole_size, world_size);
@@ -266,7 +266,7 @@ static int check_ranks(struct census *census)
 	for (size_t i = 0; i < census->hosts.count; i++)
 		hosts += ((struct host *)intern_at(&census->hosts, i))->has_ranks;
 	for (size_t i = 0; i < census->mounts.count; i++)
-		mounts += ((struct mount *)intern_at(&census->mounts, i))->has_ranks;
+		mounts += ((struct counted_mount *)intern_at(&census->mounts, i))->has_ranks;
 	for (size_t i = 0; i < all->count; i++) {
 		const struct outline_caller *caller = intern_at(all, i);
 
@@ -346,7 +346,7 @@ int census_take(const struct outline *outline, const json_t *ahead_us, struct wa
 		.ahead_us = ahead_us,
 		.warnings = warnings,
 		.hosts = INTERN_OF(struct host),
-		.mounts = INTERN_OF(struct mount),
+		.mounts = INTERN_OF(struct counted_mount),
 		.is_whole = true,
 		.is_one_run = true,
 	};

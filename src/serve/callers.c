@@ -206,7 +206,7 @@ static bool find_program(struct callers *callers, pid_t tid, bool cautious,
 	return true;
 }
 
-void callers_announce(struct callers *callers, struct trace_lane *lane,
+void callers_announce(struct callers *callers, struct trace_feed *feed,
 		      const struct record_process *process, int64_t now_ns)
 {
 	unsigned window = tracer_window(callers->tracer);
@@ -218,7 +218,7 @@ void callers_announce(struct callers *callers, struct trace_lane *lane,
 	slot->program.window = window;
 	pthread_mutex_unlock(&slot->lock);
 	if (lacking)
-		trace_process(lane, process, now_ns);
+		trace_process(feed, process, now_ns);
 }
 
 static int find_cpu(const struct callers *callers, pid_t tid)
@@ -238,7 +238,7 @@ static int find_cpu(const struct callers *callers, pid_t tid)
 			return cpu;
 }
 
-void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t tid, int64_t now_ns,
+void callers_identify(struct callers *callers, struct trace_feed *feed, pid_t tid, int64_t now_ns,
 		      bool cautious, const struct caller *opener, struct caller *caller)
 {
 	struct thread_slot *slot = &callers->threads[tid % SLOTS];
@@ -261,7 +261,7 @@ void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t ti
 			*caller = (struct caller){tid, {.pid = tid, .rank = NO_RANK}, -1};
 			return;
 		}
-		callers_announce(callers, lane, &program.process, now_ns);
+		callers_announce(callers, feed, &program.process, now_ns);
 		program.window = window;
 		cpu = find_cpu(callers, tid);
 

@@ -23,12 +23,12 @@ void callers_free(struct callers *callers);
  * execve(), and looking at its environment would then deadlock. For those, CAUTIOUS leaves
  * that to another thread. If it cannot tell in time, rank and job are OPENER's (if not null).
  */
-void callers_identify(struct callers *callers, struct trace_lane *lane, pid_t tid, int64_t now_ns,
+void callers_identify(struct callers *callers, struct trace_feed *feed, pid_t tid, int64_t now_ns,
 		      bool cautious, const struct caller *opener, struct caller *caller);
 
 /* Notes that the thread's request has just ended. */
 void callers_seen(struct callers *callers, pid_t tid, bool cautious, int64_t now_ns);
 
 /* Writes the process record for a caller identified earlier, if the trace lacks it. */
-void callers_announce(struct callers *callers, struct trace_lane *lane,
+void callers_announce(struct callers *callers, struct trace_feed *feed,
 		      const struct record_process *process, int64_t now_ns);

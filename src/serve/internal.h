@@ -37,7 +37,7 @@ struct worker {
 	pid_t tid;
 	struct backing backing;
 	struct creds creds;
-	struct trace_lane *lane;
+	struct trace_feed *feed;
 
 	char *memory;
 	char *scratch;
@@ -116,7 +116,7 @@ enum give_up {
 
 struct watchdog {
 	pthread_t thread;
-	struct trace_lane *lane;
+	struct trace_feed *feed;
 	int64_t tick_ns;
 	pid_t dying[DYING_SLOTS]; /* callers lately found killed */
 	int64_t hurry_until_ns;
@@ -182,7 +182,7 @@ bool reserve_porter_is_free(struct reserve *reserve); /* waits a moment for that
 bool reserve_defer(struct worker *worker, size_t length, bool answered);
 
 /* request.c */
-void request_record_answer(struct request *rq, struct trace_lane *lane,
+void request_record_answer(struct request *rq, struct trace_feed *feed,
 			   const struct record_result *result);
 
 /* worker.c */
@@ -215,9 +215,10 @@ void watchdog_stop(struct watchdog *watchdog);
 void watchdog_rouse(struct watchdog *watchdog);
 void watchdog_note_interrupt(struct watchdog *watchdog, uint64_t unique);
 
-/* flight.c. Copying needs the worker's lock. */
-struct flight *flights_add(struct flights *flights, const struct worker *worker, int64_t now_ns);
-void flights_locate(struct flights *flights);
+/* snapshot.c. Copying needs the worker's lock. */
+struct snapshot *snapshots_add(struct snapshots *snapshots, const struct worker *worker,
+			       int64_t now_ns);
+void snapshots_locate(struct snapshots *snapshots);
 
 /* wire.c */
 int wire_attach(struct server *server);

@@ -93,7 +93,7 @@ static void stock(struct keeper *keeper, struct seat *seat)
 	struct ring_entry *entry;
 
 	while (!keeper->failed && seat->spares < wanted && thread_room_is_left() &&
-	       (entry = ring_add_entry(keeper->server->setup.ledger, seat->cpu)))
+	       (entry = ring_add_entry(keeper->server->setup.ring_table, seat->cpu)))
 		offer(keeper, entry, RING_REGISTER);
 }
 
@@ -258,7 +258,7 @@ void keeper_stop(struct keeper *keeper)
 	keeper->quit = true;
 	eventfd_write(keeper->wake_fd, 1);
 	pthread_join(keeper->thread, NULL);
-	ledger_each(keeper->server->setup.ledger, unmap, NULL);
+	ring_table_each(keeper->server->setup.ring_table, unmap, NULL);
 	close(keeper->wake_fd);
 	free(keeper);
 }

@@ -79,13 +79,13 @@ static void identify_caller(struct request *rq)
 
 	rq->caller.process.rank = NO_RANK;
 	if (rq->record.tid > 0) {
-		callers_identify(callers, worker->lane, rq->record.tid, rq->record.start_ns,
+		callers_identify(callers, worker->feed, rq->record.tid, rq->record.start_ns,
 				 rq->cautious, rq->opener, &rq->caller);
 		if (users)
 			watch_add(users, rq->caller.process.pid);
 	} else if (rq->opener && rq->opener->tid != 0) {
 		rq->caller = *rq->opener;
-		callers_announce(callers, worker->lane, &rq->caller.process, rq->record.start_ns);
+		callers_announce(callers, worker->feed, &rq->caller.process, rq->record.start_ns);
 	}
 
 	pthread_mutex_lock(&worker->lock);
@@ -96,16 +96,16 @@ static void identify_caller(struct request *rq)
 	pthread_mutex_unlock(&worker->lock);
 }
 
-void request_record_answer(struct request *rq, struct trace_lane *lane,
+void request_record_answer(struct request *rq, struct trace_feed *feed,
 			   const struct record_result *result)
 {
 	struct server *server = rq->worker->server;
 
 	/* A trace that began while the request ran has yet to hear of its caller. */
 	if (rq->window && rq->window != tracer_window(server->setup.tracer) + 1 && rq->record.pid)
-		callers_announce(server->setup.monitor->callers, lane, &rq->caller.process,
+		callers_announce(server->setup.monitor->callers, feed, &rq->caller.process,
 				 rq->record.start_ns);
-	trace_op(lane, &rq->record, result);
+	trace_op(feed, &rq->record, result);
 	activity_add(&server->setup.monitor->activity, &rq->record, result);
 }
 
@@ -216,7 +216,7 @@ static void conclude_late(struct request *rq, const struct request_steps *steps,
 		fence_lower(&server->fences, &rq->claim);
 	if (rq->cached_node)
 		wire_invalidate_later(server, rq->cached_node);
-	trace_late(worker->lane, &rq->record, result);
+	trace_late(worker->feed, &rq->record, result);
 
 	pthread_mutex_lock(&worker->lock);
 	worker->request = NULL;
@@ -261,7 +261,7 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 			callers_seen(server->setup.monitor->callers, rq->caller.tid, rq->cautious,
 				     end_ns);
 		steps->answer(rq, result.ret);
-		request_record_answer(rq, worker->lane, &result);
+		request_record_answer(rq, worker->feed, &result);
 		if (result.blocked_by && rq->cache_is_ahead)
 			wire_invalidate_later(server, rq->cached_node);
 	} else {

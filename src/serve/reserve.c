@@ -146,7 +146,7 @@ int reserve_start(struct server *server)
 		return -errno;
 
 	int r = worker_spawn_reserve(server, "flowfs-porter", be_porter);
-	if (r == 0 && server->setup.ledger)
+	if (r == 0 && server->setup.ring_table)
 		r = worker_spawn_reserve(server, "flowfs-usher", be_usher);
 	return r;
 }

@@ -31,13 +31,13 @@ void *ring_map(void *address, int flags)
 		    MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
 }
 
-struct ring_entry *ring_add_entry(struct ledger *ledger, unsigned queue)
+struct ring_entry *ring_add_entry(struct ring_table *ring_table, unsigned queue)
 {
 	char *pages = ring_map(NULL, 0);
 	if (pages == MAP_FAILED)
 		return NULL;
 
-	struct ring_entry *entry = ledger_add(ledger);
+	struct ring_entry *entry = ring_table_add(ring_table);
 	if (!entry) {
 		munmap(pages, ring_entry_size());
 		return NULL;

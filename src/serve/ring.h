@@ -18,7 +18,7 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
-struct ledger;
+struct ring_table;
 struct server;
 struct worker;
 
@@ -60,7 +60,7 @@ size_t ring_entry_size(void);
 void *ring_map(void *address, int flags);
 
 /* Null without memory. */
-struct ring_entry *ring_add_entry(struct ledger *ledger, unsigned queue);
+struct ring_entry *ring_add_entry(struct ring_table *ring_table, unsigned queue);
 
 void ring_prepare(struct io_uring_sqe *sqe, int fuse_fd, struct ring_entry *entry,
 		  enum ring_command command);

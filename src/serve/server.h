@@ -5,8 +5,8 @@
 
 #include "backing/backing.h"
 #include "config/config.h"
-#include "serve/ledger.h"
 #include "serve/monitor.h"
+#include "serve/ring_table.h"
 #include "trace/tracer.h"
 
 struct server;
@@ -19,8 +19,8 @@ struct server_setup {
 	struct monitor *monitor;
 	struct tracer *tracer;
 	struct log *log;
-	struct ledger *ledger; /* null unless the ring transport is wanted */
-	int event_fd;          /* an eventfd, written when a flag of server_state changes */
+	struct ring_table *ring_table; /* null unless the ring transport is wanted */
+	int event_fd;                  /* an eventfd, written when a flag of server_state changes */
 };
 
 struct server_state {
@@ -38,7 +38,7 @@ struct server_state {
 };
 
 /* A request that is in a worker's hands. */
-struct flight {
+struct snapshot {
 	struct record_request record;
 	struct record_wait wait;
 	bool abandoned;
@@ -48,8 +48,8 @@ struct flight {
 	char *strings; /* what the record points into */
 };
 
-struct flights {
-	struct flight *list;
+struct snapshots {
+	struct snapshot *list;
 	size_t count;
 };
 
@@ -62,8 +62,8 @@ struct server *server_start(const struct server_setup *setup, struct error *erro
 struct server_state server_state(struct server *server);
 
 /* What is in flight or abandoned on COUNT servers, oldest first. Never waits on a worker's call. */
-struct flights server_flights(struct server *const *servers, size_t count);
-void flights_free(struct flights *flights);
+struct snapshots server_snapshots(struct server *const *servers, size_t count);
+void snapshots_free(struct snapshots *snapshots);
 
 /* "/f, offset 0, size 4096, rank 3, pid 42, host n01, flow 9": a request, for messages. */
 struct request_text {

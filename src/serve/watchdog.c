@@ -34,7 +34,7 @@ struct round {
 	int64_t busy_ns;      /* the CPU time that the round before took */
 	int64_t suspended_ns; /* the longest that it has let a request off */
 	bool any_request;
-	struct flights flights[VERDICT_COUNT];
+	struct snapshots snapshots[VERDICT_COUNT];
 };
 
 void watchdog_rouse(struct watchdog *watchdog)
@@ -92,7 +92,7 @@ static void abandon(struct round *round, struct worker *worker, int error)
 		fence_raise(&server->fences, &rq->claim, rq->record.flow, error == -ETIMEDOUT);
 	rq->abandoned = true;
 	wire_answer_error(worker, error);
-	request_record_answer(rq, server->watchdog.lane, &result);
+	request_record_answer(rq, server->watchdog.feed, &result);
 	load_add(&worker->answered, rq->record.op, &result);
 
 	/* Only if need be: it writes dirty pages back, and a mapping then waits at the fence. */
@@ -115,11 +115,11 @@ static void miss_deadline(struct round *round, struct worker *worker)
 	server->timeouts++;
 	server->failed += action != ON_TIMEOUT_WARN;
 
-	struct flight *flight =
-		flights_add(&round->flights[VERDICT_TIMEOUT], worker, round->now_ns);
-	if (flight) {
-		flight->wait.action = on_timeout_names[action];
-		flight->behind = rq->behind;
+	struct snapshot *snapshot =
+		snapshots_add(&round->snapshots[VERDICT_TIMEOUT], worker, round->now_ns);
+	if (snapshot) {
+		snapshot->wait.action = on_timeout_names[action];
+		snapshot->behind = rq->behind;
 	}
 	if (action != ON_TIMEOUT_WARN && !rq->record.writeback)
 		abandon(round, worker, -ETIMEDOUT);
@@ -184,7 +184,7 @@ static void examine_unanswered(struct round *round, struct worker *worker)
 	excuse_suspension(round, rq);
 	if (!rq->reported_slow && is_due(round, rq, server->setup.config->slow_ns)) {
 		rq->reported_slow = true;
-		flights_add(&round->flights[VERDICT_SLOW], worker, round->now_ns);
+		snapshots_add(&round->snapshots[VERDICT_SLOW], worker, round->now_ns);
 	}
 	if (!rq->reported_timeout && is_due(round, rq, rq->allowed_ns))
 		miss_deadline(round, worker);
@@ -198,7 +198,7 @@ static void examine_unanswered(struct round *round, struct worker *worker)
 		   was_interrupted(&server->watchdog, rq->header->unique, round->now_ns)) {
 		rq->interrupted = true;
 	} else if (caller_is_killed(round, rq)) {
-		flights_add(&round->flights[VERDICT_RELEASE], worker, round->now_ns);
+		snapshots_add(&round->snapshots[VERDICT_RELEASE], worker, round->now_ns);
 		abandon(round, worker, -EINTR);
 	}
 }
@@ -218,7 +218,7 @@ static void examine(struct round *round, struct worker *worker)
 }
 
 /* A hang can bring hundreds of these at once, and the first has said what hangs. */
-static void report_trial(struct server *server, const struct flight *flight, const char *what)
+static void report_trial(struct server *server, const struct snapshot *snapshot, const char *what)
 {
 	int64_t now_ns = clock_now_ns();
 
@@ -228,33 +228,33 @@ static void report_trial(struct server *server, const struct flight *flight, con
 	log_message(
 		server->setup.log,
 		"operation '%s' timed out after %s: %s (cut short behind flow %llu, as others may be)",
-		op_table[flight->record.op].name, units_duration(flight->wait.deadline_ns).text,
-		what, (unsigned long long)flight->behind);
+		op_table[snapshot->record.op].name, units_duration(snapshot->wait.deadline_ns).text,
+		what, (unsigned long long)snapshot->behind);
 }
 
-static void report(struct server *server, enum verdict verdict, const struct flight *flight)
+static void report(struct server *server, enum verdict verdict, const struct snapshot *snapshot)
 {
-	const struct record_request *record = &flight->record;
+	const struct record_request *record = &snapshot->record;
 	const char *name = op_table[record->op].name;
 	struct request_text what = request_describe(record, tracer_host(server->setup.tracer));
 	struct log *log = server->setup.log;
 
 	if (verdict == VERDICT_SLOW) {
-		trace_slow(server->watchdog.lane, record, &flight->wait);
+		trace_slow(server->watchdog.feed, record, &snapshot->wait);
 		log_message(log, "operation '%s' is slow, still running after %s: %s", name,
 			    units_duration(server->setup.config->slow_ns).text, what.text);
-	} else if (verdict == VERDICT_TIMEOUT && flight->behind) {
-		trace_timeout(server->watchdog.lane, record, &flight->wait);
-		report_trial(server, flight, what.text);
+	} else if (verdict == VERDICT_TIMEOUT && snapshot->behind) {
+		trace_timeout(server->watchdog.feed, record, &snapshot->wait);
+		report_trial(server, snapshot, what.text);
 	} else if (verdict == VERDICT_TIMEOUT) {
-		trace_timeout(server->watchdog.lane, record, &flight->wait);
+		trace_timeout(server->watchdog.feed, record, &snapshot->wait);
 		log_message(log, "operation '%s' timed out after %s: %s%s", name,
-			    units_duration(flight->wait.deadline_ns).text, what.text,
+			    units_duration(snapshot->wait.deadline_ns).text, what.text,
 			    record->writeback ? " (writeback: still waiting, to keep its data)"
 					      : "");
 	} else {
 		log_message(log, "operation '%s' lost its caller to a signal after %s: %s", name,
-			    units_duration(flight->wait.age_ns).text, what.text);
+			    units_duration(snapshot->wait.age_ns).text, what.text);
 	}
 }
 
@@ -270,12 +270,12 @@ static void hold_round(struct round *round)
 	round->any_request |= pool_watch(server, round->now_ns);
 
 	for (int verdict = 0; verdict < VERDICT_COUNT; verdict++) {
-		struct flights *flights = &round->flights[verdict];
+		struct snapshots *snapshots = &round->snapshots[verdict];
 
-		flights_locate(flights);
-		for (size_t i = 0; i < flights->count; i++)
-			report(server, verdict, &flights->list[i]);
-		flights_free(flights);
+		snapshots_locate(snapshots);
+		for (size_t i = 0; i < snapshots->count; i++)
+			report(server, verdict, &snapshots->list[i]);
+		snapshots_free(snapshots);
 	}
 	if (round->suspended_ns > NS_PER_S)
 		log_message(
@@ -364,8 +364,8 @@ int watchdog_start(struct server *server)
 	pthread_mutex_init(&watchdog->lock, NULL);
 	pthread_cond_init(&watchdog->wake, NULL);
 	watchdog->tick_ns = choose_tick(server);
-	watchdog->lane = trace_lane_new(server->setup.tracer, true);
-	if (!watchdog->lane)
+	watchdog->feed = trace_feed_new(server->setup.tracer, true);
+	if (!watchdog->feed)
 		return -ENOMEM;
 	return thread_start(&watchdog->thread, "flowfs-watchdog", watch, server);
 }
@@ -377,5 +377,5 @@ void watchdog_stop(struct watchdog *watchdog)
 	pthread_mutex_unlock(&watchdog->lock);
 	watchdog_rouse(watchdog);
 	pthread_join(watchdog->thread, NULL);
-	trace_lane_free(watchdog->lane);
+	trace_feed_free(watchdog->feed);
 }

@@ -31,9 +31,9 @@ static uint64_t wanted_flags(const struct config *config)
 
 static void amend_greeting(const struct server *server, struct fuse_init_out *greeting)
 {
-	uint64_t flags =
-		(wanted_flags(server->setup.config) | (server->setup.ledger ? OVER_IO_URING : 0)) &
-		server->offered_flags;
+	uint64_t flags = (wanted_flags(server->setup.config) |
+			  (server->setup.ring_table ? OVER_IO_URING : 0)) &
+			 server->offered_flags;
 
 	greeting->flags = (uint32_t)flags;
 	greeting->flags2 = (uint32_t)(flags >> 32);
@@ -99,12 +99,12 @@ static void note_greeting(struct server *server, const struct fuse_init_in *gree
 
 static void finish_greeting(struct server *server)
 {
-	if (server->setup.ledger && server->offered_flags & OVER_IO_URING) {
+	if (server->setup.ring_table && server->offered_flags & OVER_IO_URING) {
 		if (keeper_start(server) < 0)
 			server_raise(server, &server->disconnected);
 		return;
 	}
-	if (server->setup.ledger)
+	if (server->setup.ring_table)
 		log_message(server->setup.log,
 			    "the kernel did not offer the ring transport: using /dev/fuse");
 	server_raise(server, &server->ready);

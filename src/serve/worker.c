@@ -58,7 +58,7 @@ static void serve_device(struct worker *worker)
 
 static void drop_buffers(struct worker *worker)
 {
-	trace_lane_free(worker->lane);
+	trace_feed_free(worker->feed);
 	if (worker->memory != MAP_FAILED)
 		munmap(worker->memory, memory_size(worker->server));
 	if (worker->view && worker->view != MAP_FAILED)
@@ -99,14 +99,14 @@ static int start(struct server *server, struct worker *worker, const char *name)
 	if (worker) {
 		worker->server = server;
 		worker->creds = creds_unknown();
-		worker->lane = trace_lane_new(server->setup.tracer, false);
+		worker->feed = trace_feed_new(server->setup.tracer, false);
 		worker->memory = mmap(NULL, memory_size(server), PROT_READ | PROT_WRITE,
 				      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		pthread_mutex_init(&worker->lock, NULL);
 		pthread_cond_init(&worker->unparked, NULL);
 
 		server->pool.count++;
-		if (worker->lane && worker->memory != MAP_FAILED && worker->view != MAP_FAILED &&
+		if (worker->feed && worker->memory != MAP_FAILED && worker->view != MAP_FAILED &&
 		    thread_room_is_left() && thread_start(NULL, name, worker_run, worker) == 0)
 			return 0;
 

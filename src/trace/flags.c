@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* A flag is present when the bits of MASK equal VALUE. Each table ends with an empty row. */
-struct flag {
+struct flag_name {
 	uint32_t mask;
 	uint32_t value;
 	const char *name;
@@ -30,7 +30,7 @@ struct flag {
 #define KERNEL_EXEC 040U
 
 /* O_SYNC and O_TMPFILE include the bits of O_DSYNC and O_DIRECTORY, so they come first. */
-static const struct flag open_flags[] = {
+static const struct flag_name open_flags[] = {
 	FIELD(O_ACCMODE, O_RDONLY),
 	FIELD(O_ACCMODE, O_WRONLY),
 	FIELD(O_ACCMODE, O_RDWR),
@@ -54,7 +54,7 @@ static const struct flag open_flags[] = {
 	{0},
 };
 
-static const struct flag fallocate_flags[] = {
+static const struct flag_name fallocate_flags[] = {
 	BIT(FALLOC_FL_KEEP_SIZE),
 	BIT(FALLOC_FL_PUNCH_HOLE),
 	BIT(FALLOC_FL_COLLAPSE_RANGE),
@@ -64,22 +64,23 @@ static const struct flag fallocate_flags[] = {
 	{0},
 };
 
-static const struct flag rename_flags[] = {
+static const struct flag_name rename_flags[] = {
 	BIT(RENAME_NOREPLACE),
 	BIT(RENAME_EXCHANGE),
 	BIT(RENAME_WHITEOUT),
 	{0},
 };
 
-static const struct flag seek_flags[] = {
+static const struct flag_name seek_flags[] = {
 	FIELD(~0U, SEEK_SET),  FIELD(~0U, SEEK_CUR),  FIELD(~0U, SEEK_END),
 	FIELD(~0U, SEEK_DATA), FIELD(~0U, SEEK_HOLE), {0},
 };
 
-static const struct flag access_flags[] = {FIELD(~0U, F_OK), BIT(R_OK), BIT(W_OK), BIT(X_OK), {0}};
-static const struct flag xattr_flags[] = {BIT(XATTR_CREATE), BIT(XATTR_REPLACE), {0}};
+static const struct flag_name access_flags[] = {
+	FIELD(~0U, F_OK), BIT(R_OK), BIT(W_OK), BIT(X_OK), {0}};
+static const struct flag_name xattr_flags[] = {BIT(XATTR_CREATE), BIT(XATTR_REPLACE), {0}};
 
-static const struct flag *const flags_of_op[OP_COUNT] = {
+static const struct flag_name *const flags_of_op[OP_COUNT] = {
 	[OP_OPEN] = open_flags,    [OP_CREATE] = open_flags,         [OP_OPENDIR] = open_flags,
 	[OP_TMPFILE] = open_flags, [OP_FALLOCATE] = fallocate_flags, [OP_RENAME] = rename_flags,
 	[OP_LSEEK] = seek_flags,   [OP_ACCESS] = access_flags,       [OP_SETXATTR] = xattr_flags,
@@ -87,7 +88,7 @@ static const struct flag *const flags_of_op[OP_COUNT] = {
 
 char *flags_put(char *out, enum op op, uint32_t flags)
 {
-	const struct flag *flag = flags_of_op[op];
+	const struct flag_name *flag = flags_of_op[op];
 	const char *start = out;
 
 	if (flag == open_flags)

@@ -2,7 +2,7 @@ sources += files(
   'encode.c',
   'flags.c',
   'header.c',
-  'lane.c',
+  'feed.c',
   'order.c',
   'packer.c',
   'pieces.c',

@@ -8,21 +8,21 @@
 #define TYPE_AT (sizeof("{\"type\":\"") - 1)
 #define TIME_KEY "\"ts_us\":"
 
-struct line {
+struct sorted_line {
 	const char *text;
 	size_t length;
 	int64_t ts_us;
 	size_t stage;
 };
 
-static struct line describe(const char *text, size_t length)
+static struct sorted_line describe(const char *text, size_t length)
 {
 	/* The records of one request share its time: process, slow, timeout, op, late. */
 	static const char stages[] = "pstol";
 	const char *stage = length > TYPE_AT ? strchr(stages, text[TYPE_AT]) : NULL;
 	const char *time = memmem(text, length, TIME_KEY, strlen(TIME_KEY));
 
-	return (struct line){
+	return (struct sorted_line){
 		.text = text,
 		.length = length,
 		.ts_us = time ? strtoll(time + strlen(TIME_KEY), NULL, 10) : 0,
@@ -32,8 +32,8 @@ static struct line describe(const char *text, size_t length)
 
 static int compare(const void *left, const void *right)
 {
-	const struct line *a = left;
-	const struct line *b = right;
+	const struct sorted_line *a = left;
+	const struct sorted_line *b = right;
 
 	if (a->ts_us != b->ts_us)
 		return a->ts_us < b->ts_us ? -1 : 1;
@@ -51,7 +51,7 @@ void order_lines(char *lines, size_t length)
 	if (count < 2)
 		return;
 
-	AUTO_FREE struct line *list = calloc(count, sizeof(*list));
+	AUTO_FREE struct sorted_line *list = calloc(count, sizeof(*list));
 	AUTO_FREE char *copy = malloc(length);
 	if (!list || !copy)
 		return;

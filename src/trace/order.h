@@ -1,5 +1,5 @@
 /*
- * Lines reach the writer lane by lane. On a quiet mount that would put a file's write before its
+ * Lines reach the writer feed by feed. On a quiet mount that would put a file's write before its
  * create, so a batch that is not full is sorted by time. A busy mount is spared the work.
  */
 #pragma once

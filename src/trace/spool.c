@@ -23,7 +23,7 @@ struct spool {
 	char *memory;
 	size_t chunk_size;
 	size_t chunks;
-	size_t reserve; /* chunks for urgent lanes only */
+	size_t reserve; /* chunks for urgent feeds only */
 	size_t wake_at; /* queued chunks */
 
 	pthread_mutex_t lock; /* guards what follows */
@@ -195,7 +195,7 @@ bool spool_wait_for_room(struct spool *spool, size_t length, int64_t until_ns)
 
 	pthread_mutex_lock(&spool->lock);
 	while (!has_room(spool, length, false) && !spool->stuck && !spool->closed) {
-		/* The room may be lying in idle lanes. */
+		/* The room may be lying in idle feeds. */
 		collect_by(spool, 0);
 		if (!thread_wait_until(&spool->room, &spool->lock, until_ns))
 			spool->stuck = !has_room(spool, length, false);

@@ -1,8 +1,8 @@
 /*
- * The bounded buffer of one recording. Lanes borrow chunks from a pool, fill them with lines, and
+ * The bounded buffer of one recording. Feeds borrow chunks from a pool, fill them with lines, and
  * queue them for the writer, so they meet at the spool's lock once a chunk and not once a record.
  *
- * Lock order: the list of lanes, a lane, the spool. None is held while anything can block.
+ * Lock order: the list of feeds, a feed, the spool. None is held while anything can block.
  */
 #pragma once
 
@@ -20,12 +20,12 @@ struct chunk {
 
 /* What a writer is to do next. */
 enum spool_task {
-	SPOOL_COLLECT, /* fetch the lanes' partly filled chunks */
+	SPOOL_COLLECT, /* fetch the feeds' partly filled chunks */
 	SPOOL_WRITE,
 	SPOOL_FINISH, /* it is closed and empty */
 };
 
-/* The spool is counted, since a stuck writer may outlive its recording. Only lanes use LOG. */
+/* The spool is counted, since a stuck writer may outlive its recording. Only feeds use LOG. */
 struct spool *spool_new(uint64_t size, struct log *log);
 struct spool *spool_ref(struct spool *spool);
 void spool_unref(struct spool *spool);
@@ -37,17 +37,17 @@ void spool_unref(struct spool *spool);
 bool spool_store(struct spool *spool, struct chunk **chunk, const char *line, size_t length,
 		 bool urgent);
 
-/* Queues CHUNK, which may be null, and adds a lane's counts to the totals. */
+/* Queues CHUNK, which may be null, and adds a feed's counts to the totals. */
 void spool_submit(struct spool *spool, struct chunk *chunk, const struct record_totals *counts);
 
 /* Waits for the writer to make room. False if it has not by UNTIL_NS, or is known to be stuck. */
 bool spool_wait_for_room(struct spool *spool, size_t length, int64_t until_ns);
 void spool_count_drop(struct spool *spool, bool is_op);
 
-/* Has the lanes collected now, rather than when their time is up. */
+/* Has the feeds collected now, rather than when their time is up. */
 void spool_hurry(struct spool *spool);
 
-/* Says that no lane will come again. */
+/* Says that no feed will come again. */
 void spool_close(struct spool *spool);
 
 /* Sleeps until there is a task. */
@@ -57,7 +57,7 @@ enum spool_task spool_next_task(struct spool *spool);
 #define SPOOL_OVERSHOOT ENCODE_LINE_MAX
 size_t spool_take(struct spool *spool, char *out, size_t enough);
 
-/* While it is stuck, lanes drop without waiting. Taking lines ends that state. */
+/* While it is stuck, feeds drop without waiting. Taking lines ends that state. */
 void spool_set_stuck(struct spool *spool);
 
 /* Adds the drops that no call has returned before to *OPS and *OTHERS. */

@@ -18,7 +18,7 @@ struct tracer {
 	struct trace_extent *extent;
 	char host[ENCODE_HOST_MAX + 1];
 	atomic_uint recordings;
-	struct lanes lanes;
+	struct feeds feeds;
 
 	/* Orders starts and stops, and guards what follows. Not held while a file is opened. */
 	pthread_mutex_t control;
@@ -41,10 +41,10 @@ struct tracer *tracer_new(struct log *log, struct trace_extent *extent)
 		extent->fd = -1;
 	gethostname(host, sizeof(host));
 	text_printable(tracer->host, sizeof(tracer->host), host);
-	encoder_init(&tracer->lanes.encoder, tracer->host,
+	encoder_init(&tracer->feeds.encoder, tracer->host,
 		     clock_read_ns(CLOCK_REALTIME) - clock_now_ns());
-	LIST_INIT(&tracer->lanes.list);
-	pthread_mutex_init(&tracer->lanes.lock, NULL);
+	LIST_INIT(&tracer->feeds.list);
+	pthread_mutex_init(&tracer->feeds.lock, NULL);
 	pthread_mutex_init(&tracer->control, NULL);
 	pthread_cond_init(&tracer->stopped, NULL);
 	return tracer;
@@ -55,7 +55,7 @@ void tracer_free(struct tracer *tracer)
 	if (!tracer)
 		return;
 	tracer_stop(tracer, DISCARD_PATIENCE_NS, NULL);
-	pthread_mutex_destroy(&tracer->lanes.lock);
+	pthread_mutex_destroy(&tracer->feeds.lock);
 	pthread_mutex_destroy(&tracer->control);
 	pthread_cond_destroy(&tracer->stopped);
 	free(tracer);
@@ -74,7 +74,7 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 	if (tracer->writer)
 		return refuse_second_trace(error);
 
-	json_auto_t *header = header_new(&tracer->lanes.encoder, tracer->host, settings->categories,
+	json_auto_t *header = header_new(&tracer->feeds.encoder, tracer->host, settings->categories,
 					 settings->header);
 	AUTO_FREE char *line = header ? header_line(header, NULL) : NULL;
 	struct spool *spool = line ? spool_new(settings->buffer_size, tracer->log) : NULL;
@@ -83,7 +83,7 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 				 "no memory for a trace buffer of %s; lower --buffer-size",
 				 units_size(settings->buffer_size).text);
 
-	struct writer_links links = {spool, &tracer->lanes, tracer->log, tracer->extent};
+	struct writer_links links = {spool, &tracer->feeds, tracer->log, tracer->extent};
 	int r = writer_start(&tracer->writer, &links, sink, line, settings);
 	if (r < 0) {
 		spool_unref(spool);
@@ -95,14 +95,14 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 		settings->started->recording = tracer->recordings;
 		memcpy(settings->started->path, sink->path, sizeof(sink->path));
 	}
-	snprintf(tracer->lanes.path_glob, sizeof(tracer->lanes.path_glob), "%s",
+	snprintf(tracer->feeds.path_glob, sizeof(tracer->feeds.path_glob), "%s",
 		 settings->path_glob ? settings->path_glob : "");
-	tracer->lanes.by_path = settings->path_glob != NULL;
-	tracer->lanes.min_duration_ns = settings->min_duration_ns;
-	tracer->lanes.rotating = settings->rotate_size != 0;
-	tracer->lanes.spool = spool;
-	tracer->lanes.window++;
-	tracer->lanes.categories = settings->categories;
+	tracer->feeds.by_path = settings->path_glob != NULL;
+	tracer->feeds.min_duration_ns = settings->min_duration_ns;
+	tracer->feeds.rotating = settings->rotate_size != 0;
+	tracer->feeds.spool = spool;
+	tracer->feeds.window++;
+	tracer->feeds.categories = settings->categories;
 	return 0;
 }
 
@@ -110,7 +110,7 @@ int tracer_start(struct tracer *tracer, const struct trace_settings *settings, s
 {
 	struct sink sink;
 
-	if (tracer->lanes.spool)
+	if (tracer->feeds.spool)
 		return refuse_second_trace(error);
 	int r = sink_open(&sink, settings, tracer->host, error);
 	if (r < 0)
@@ -196,9 +196,9 @@ static int end(struct tracer *tracer, int64_t patience_ns, struct trace_summary 
 	if (!summary)
 		writer_discard(tracer->writer);
 
-	tracer->lanes.categories = 0;
-	struct spool *spool = atomic_exchange(&tracer->lanes.spool, NULL);
-	lanes_collect(&tracer->lanes);
+	tracer->feeds.categories = 0;
+	struct spool *spool = atomic_exchange(&tracer->feeds.spool, NULL);
+	feeds_collect(&tracer->feeds);
 	spool_close(spool);
 	writer_finish(tracer->writer, patience_ns, &outcome);
 
@@ -260,12 +260,12 @@ void tracer_discard(struct tracer *tracer)
 
 unsigned tracer_categories(const struct tracer *tracer)
 {
-	return tracer->lanes.categories;
+	return tracer->feeds.categories;
 }
 
 unsigned tracer_window(const struct tracer *tracer)
 {
-	return tracer->lanes.window;
+	return tracer->feeds.window;
 }
 
 const char *tracer_host(const struct tracer *tracer)
@@ -273,9 +273,9 @@ const char *tracer_host(const struct tracer *tracer)
 	return tracer->host;
 }
 
-struct trace_lane *trace_lane_new(struct tracer *tracer, bool urgent)
+struct trace_feed *trace_feed_new(struct tracer *tracer, bool urgent)
 {
-	return lanes_add(&tracer->lanes, urgent);
+	return feeds_add(&tracer->feeds, urgent);
 }
 
 json_t *tracer_wait_to_json(const struct tracer *tracer, const struct record_request *request,
@@ -285,7 +285,7 @@ json_t *tracer_wait_to_json(const struct tracer *tracer, const struct record_req
 	if (!line)
 		return NULL;
 
-	size_t length = encode_wait(line, &tracer->lanes.encoder, RECORD_SLOW, request, wait);
+	size_t length = encode_wait(line, &tracer->feeds.encoder, RECORD_SLOW, request, wait);
 	return json_loadb(line, length, 0, NULL);
 }
 
@@ -293,7 +293,7 @@ json_t *tracer_blocked_to_json(const struct tracer *tracer, const struct record_
 {
 	AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
 
-	return line ? json_loadb(line, encode_blocked(line, &tracer->lanes.encoder, blocked), 0,
+	return line ? json_loadb(line, encode_blocked(line, &tracer->feeds.encoder, blocked), 0,
 				 NULL)
 		    : NULL;
 }
@@ -306,7 +306,7 @@ json_t *tracer_state_to_json(struct tracer *tracer)
 
 	json_t *state = json_null();
 	if (tracer->writer) {
-		struct record_totals totals = spool_totals(tracer->lanes.spool);
+		struct record_totals totals = spool_totals(tracer->feeds.spool);
 		char path[PATH_MAX];
 
 		writer_path(tracer->writer, path);

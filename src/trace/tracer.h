@@ -18,7 +18,7 @@
 struct tracer;
 
 /* One thread's way into the tracer. Writing to it needs no shared lock, allocation or call. */
-struct trace_lane;
+struct trace_feed;
 
 /*
  * Where the file's last whole line ends. It is kept in memory that outlives the daemon, so that a
@@ -64,14 +64,14 @@ struct trace_summary {
 
 /* EXTENT may be null. The clock's offset to the epoch and the host's name are taken here. */
 struct tracer *tracer_new(struct log *log, struct trace_extent *extent);
-void tracer_free(struct tracer *tracer); /* after all its lanes */
+void tracer_free(struct tracer *tracer); /* after all its feeds */
 
 /* Creates the file, which may block, and queues the header. -EBUSY if it is recording. */
 int tracer_start(struct tracer *tracer, const struct trace_settings *settings, struct error *error);
 
 /*
  * Writes what is buffered and the footer, and syncs the file. Once the file has taken nothing for
- * PATIENCE_NS, or has failed, the rest is saved under $TMPDIR and a message says where. Lanes may
+ * PATIENCE_NS, or has failed, the rest is saved under $TMPDIR and a message says where. Feeds may
  * be in use meanwhile. -ENOENT if it was not recording.
  */
 int tracer_stop(struct tracer *tracer, int64_t patience_ns, struct trace_summary *summary);
@@ -96,26 +96,26 @@ unsigned tracer_window(const struct tracer *tracer);
 const char *tracer_host(const struct tracer *tracer);
 
 /*
- * When the buffer is full an ordinary lane waits briefly and then drops its record. An URGENT lane
- * never waits, and has room set aside for it. Freeing a lane loses none of its records.
+ * When the buffer is full an ordinary feed waits briefly and then drops its record. An URGENT feed
+ * never waits, and has room set aside for it. Freeing a feed loses none of its records.
  */
-struct trace_lane *trace_lane_new(struct tracer *tracer, bool urgent);
-void trace_lane_free(struct trace_lane *lane);
+struct trace_feed *trace_feed_new(struct tracer *tracer, bool urgent);
+void trace_feed_free(struct trace_feed *feed);
 
 /* trace_op() honours the categories and filters. The others are recorded whatever they are. */
-void trace_op(struct trace_lane *lane, const struct record_request *request,
+void trace_op(struct trace_feed *feed, const struct record_request *request,
 	      const struct record_result *result);
-void trace_late(struct trace_lane *lane, const struct record_request *request,
+void trace_late(struct trace_feed *feed, const struct record_request *request,
 		const struct record_result *result);
-void trace_slow(struct trace_lane *lane, const struct record_request *request,
+void trace_slow(struct trace_feed *feed, const struct record_request *request,
 		const struct record_wait *wait);
-void trace_timeout(struct trace_lane *lane, const struct record_request *request,
+void trace_timeout(struct trace_feed *feed, const struct record_request *request,
 		   const struct record_wait *wait);
-void trace_blocked(struct trace_lane *lane, const struct record_blocked *blocked);
-void trace_process(struct trace_lane *lane, const struct record_process *process, int64_t now_ns);
+void trace_blocked(struct trace_feed *feed, const struct record_blocked *blocked);
+void trace_process(struct trace_feed *feed, const struct record_process *process, int64_t now_ns);
 
 /* False if nothing is being recorded. */
-bool trace_mark(struct trace_lane *lane, const char *text, int64_t now_ns);
+bool trace_mark(struct trace_feed *feed, const char *text, int64_t now_ns);
 
 /* A request in flight, as its slow record would have it. */
 json_t *tracer_wait_to_json(const struct tracer *tracer, const struct record_request *request,

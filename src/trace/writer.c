@@ -138,7 +138,7 @@ static void fill_batch(struct writer *writer)
 	if (ops + others > 0)
 		writer->length +=
 			encode_dropped(writer->batch + writer->length,
-				       &writer->links.lanes->encoder, ops, others, clock_now_ns());
+				       &writer->links.feeds->encoder, ops, others, clock_now_ns());
 }
 
 /* TOTALS are those of the whole recording. */
@@ -149,7 +149,7 @@ static size_t make_footer(const struct writer *writer, char *out, struct record_
 	totals.dropped_ops -= writer->earlier.dropped_ops;
 	totals.dropped_other -= writer->earlier.dropped_other;
 	totals.timeouts -= writer->earlier.timeouts;
-	return encode_footer(out, &writer->links.lanes->encoder, &totals, clock_now_ns());
+	return encode_footer(out, &writer->links.feeds->encoder, &totals, clock_now_ns());
 }
 
 static void publish_extent(struct writer *writer)
@@ -190,7 +190,7 @@ static int rotate(struct writer *writer)
 	writer->outcome.pieces++;
 	pthread_mutex_unlock(&writer->lock);
 	writer->earlier = writer->counted;
-	writer->links.lanes->window++;
+	writer->links.feeds->window++;
 	writer->length = writer->header_length = strlen(writer->header);
 	memcpy(writer->batch, writer->header, writer->length);
 	return write_batch(writer);
@@ -210,7 +210,7 @@ static int write_all(struct writer *writer)
 		enum spool_task task = spool_next_task(writer->links.spool);
 
 		if (task == SPOOL_COLLECT) {
-			lanes_collect(writer->links.lanes);
+			feeds_collect(writer->links.feeds);
 			continue;
 		}
 		if (task == SPOOL_WRITE && writer->pieces &&

@@ -2,18 +2,18 @@
  * A thread that empties a spool into a sink.
  *
  * It can be abandoned only while it is in a call on its sink, and from then on it touches nothing
- * but its own memory. So it may stay stuck past the end of the tracer, the lanes and the log.
+ * but its own memory. So it may stay stuck past the end of the tracer, the feeds and the log.
  */
 #pragma once
 
-#include "trace/lane.h"
+#include "trace/feed.h"
 #include "trace/sink.h"
 
 struct writer;
 
 struct writer_links {
 	struct spool *spool;
-	struct lanes *lanes;
+	struct feeds *feeds;
 	struct log *log;
 	struct trace_extent *extent; /* may be null */
 };

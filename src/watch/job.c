@@ -13,10 +13,10 @@
 #define RETRY_GAP_NS (2 * NS_PER_S)
 #define RETRY_SWITCHES 16
 
-struct thread {
+struct job_thread {
 	struct hash_link index;
-	LIST_ENTRY(thread) link;
-	struct process *process;
+	LIST_ENTRY(job_thread) link;
+	struct job_process *process;
 	pid_t tid;
 	unsigned look;
 	uint64_t switches;
@@ -25,10 +25,10 @@ struct thread {
 	struct suspect *suspect;
 };
 
-struct process {
+struct job_process {
 	struct hash_link index;
-	LIST_ENTRY(process) link;
-	LIST_HEAD(, thread) threads;
+	LIST_ENTRY(job_process) link;
+	LIST_HEAD(, job_thread) threads;
 	struct job *job;
 	pid_t pid;
 	unsigned look;
@@ -54,7 +54,7 @@ int job_init(struct job *job)
 	return hash_init(&job->index);
 }
 
-static void drop_suspect(struct thread *thread)
+static void drop_suspect(struct job_thread *thread)
 {
 	if (!thread->suspect)
 		return;
@@ -76,9 +76,10 @@ void job_start_over(struct suspect *suspect)
 	drop_suspect(suspect->thread);
 }
 
-static void forget_threads(struct process *process, bool all)
+static void forget_threads(struct job_process *process, bool all)
 {
-	for (struct thread *thread = LIST_FIRST(&process->threads), *next; thread; thread = next) {
+	for (struct job_thread *thread = LIST_FIRST(&process->threads), *next; thread;
+	     thread = next) {
 		next = LIST_NEXT(thread, link);
 		if (!all && thread->look == process->job->looks)
 			continue;
@@ -89,7 +90,7 @@ static void forget_threads(struct process *process, bool all)
 	}
 }
 
-static void forget_process(struct process *process)
+static void forget_process(struct job_process *process)
 {
 	forget_threads(process, true);
 	hash_remove(&process->job->index, &process->index);
@@ -100,7 +101,7 @@ static void forget_process(struct process *process)
 
 void job_destroy(struct job *job)
 {
-	for (struct process *process = LIST_FIRST(&job->processes), *next; process;
+	for (struct job_process *process = LIST_FIRST(&job->processes), *next; process;
 	     process = next) {
 		next = LIST_NEXT(process, link);
 		forget_process(process);
@@ -108,13 +109,13 @@ void job_destroy(struct job *job)
 	hash_destroy(&job->index);
 }
 
-static struct process *get_process(struct job *job, pid_t pid)
+static struct job_process *get_process(struct job *job, pid_t pid)
 {
 	struct hash_link *found = hash_first(&job->index, key_of(pid, false));
 	if (found)
-		return CONTAINER_OF(found, struct process, index);
+		return CONTAINER_OF(found, struct job_process, index);
 
-	struct process *process = calloc(1, sizeof(*process));
+	struct job_process *process = calloc(1, sizeof(*process));
 	if (!process)
 		return NULL;
 	process->job = job;
@@ -124,13 +125,13 @@ static struct process *get_process(struct job *job, pid_t pid)
 	return process;
 }
 
-static struct thread *get_thread(struct process *process, pid_t tid)
+static struct job_thread *get_thread(struct job_process *process, pid_t tid)
 {
 	struct hash_link *found = hash_first(&process->job->index, key_of(tid, true));
 	if (found)
-		return CONTAINER_OF(found, struct thread, index);
+		return CONTAINER_OF(found, struct job_thread, index);
 
-	struct thread *thread = calloc(1, sizeof(*thread));
+	struct job_thread *thread = calloc(1, sizeof(*thread));
 	if (!thread)
 		return NULL;
 	thread->process = process;
@@ -142,7 +143,7 @@ static struct thread *get_thread(struct process *process, pid_t tid)
 
 void job_add(struct job *job, pid_t pid)
 {
-	struct process *process = get_process(job, pid);
+	struct job_process *process = get_process(job, pid);
 
 	if (process)
 		process->added = true;
@@ -154,7 +155,8 @@ static void read_wchan(pid_t tid, char *wchan, size_t size)
 		wchan[0] = '\0';
 }
 
-static void raise_suspicion(struct job *job, struct thread *thread, const char *wchan, char state)
+static void raise_suspicion(struct job *job, struct job_thread *thread, const char *wchan,
+			    char state)
 {
 	struct suspect *suspect = calloc(1, sizeof(*suspect));
 	if (!suspect)
@@ -173,7 +175,7 @@ static void raise_suspicion(struct job *job, struct thread *thread, const char *
 }
 
 /* For a thread that has not run since the last look. Lustre sleeps in state I. */
-static void classify(struct job *job, struct thread *thread, char state)
+static void classify(struct job *job, struct job_thread *thread, char state)
 {
 	char wchan[sizeof(thread->suspect->wchan)];
 
@@ -191,7 +193,7 @@ static void classify(struct job *job, struct thread *thread, char state)
 }
 
 /* Some waits wake their thread although nothing has come. Its facts must tell if anything has. */
-static void note_movement(struct job *job, struct thread *thread, char state, bool rarely)
+static void note_movement(struct job *job, struct job_thread *thread, char state, bool rarely)
 {
 	char wchan[sizeof(thread->suspect->wchan)] = "";
 	struct suspect *suspect = thread->suspect;
@@ -215,7 +217,7 @@ static void note_movement(struct job *job, struct thread *thread, char state, bo
 		thread->suspect->stirred = traits & PLACE_POLLS;
 }
 
-static void examine(struct job *job, struct thread *thread)
+static void examine(struct job *job, struct job_thread *thread)
 {
 	AUTO_FREE char *status = NULL;
 	if (proc_read(thread->tid, "status", &status) <= 0) {
@@ -257,7 +259,7 @@ static void examine(struct job *job, struct thread *thread)
 
 void job_recheck(struct job *job, struct suspect *suspect)
 {
-	struct thread *thread = suspect->thread;
+	struct job_thread *thread = suspect->thread;
 
 	examine(job, thread);
 	thread->process->settled &= thread->suspect != NULL;
@@ -266,8 +268,8 @@ void job_recheck(struct job *job, struct suspect *suspect)
 void job_discount(struct job *job, int64_t unseen_ns)
 {
 	int64_t now_ns = clock_now_ns();
-	struct process *process;
-	struct thread *thread;
+	struct job_process *process;
+	struct job_thread *thread;
 
 	LIST_FOREACH(process, &job->processes, link) {
 		LIST_FOREACH(thread, &process->threads, link) {
@@ -285,13 +287,13 @@ void job_discount(struct job *job, int64_t unseen_ns)
 
 static void visit_thread(pid_t tid, void *context)
 {
-	struct process *process = context;
+	struct job_process *process = context;
 	struct job *job = process->job;
 
 	if (!process->added && job->lists_children)
 		proc_add_children(tid, &process->children);
 
-	struct thread *thread = process->is_root ? NULL : get_thread(process, tid);
+	struct job_thread *thread = process->is_root ? NULL : get_thread(process, tid);
 	if (!thread)
 		return;
 	thread->look = job->looks;
@@ -300,10 +302,10 @@ static void visit_thread(pid_t tid, void *context)
 }
 
 /* One system call shows that none of a process's threads has run, which spares all the rest. */
-static struct process *look_at(struct job *job, pid_t pid, bool is_root)
+static struct job_process *look_at(struct job *job, pid_t pid, bool is_root)
 {
 	int64_t cpu_ns = proc_cpu_ns(pid);
-	struct process *process = cpu_ns < 0 || pid == getpid() ? NULL : get_process(job, pid);
+	struct job_process *process = cpu_ns < 0 || pid == getpid() ? NULL : get_process(job, pid);
 
 	if (!process || process->look == job->looks)
 		return NULL;
@@ -330,7 +332,7 @@ static void look_below(struct job *job, const pid_t *roots, size_t count)
 	if (!job->lists_children && count > 0)
 		proc_add_descendants(&queue);
 	for (size_t next = 0; next < queue.count; next++) {
-		const struct process *process = look_at(job, queue.list[next], next < count);
+		const struct job_process *process = look_at(job, queue.list[next], next < count);
 
 		for (size_t i = 0; process && i < process->children.count; i++)
 			pids_add(&queue, process->children.list[i]);
@@ -343,7 +345,7 @@ void job_look(struct job *job, const pid_t *roots, size_t count, void (*ended)(v
 {
 	job->looks++;
 	look_below(job, roots, count);
-	for (struct process *process = LIST_FIRST(&job->processes), *next; process;
+	for (struct job_process *process = LIST_FIRST(&job->processes), *next; process;
 	     process = next) {
 		next = LIST_NEXT(process, link);
 		if (process->added)

@@ -8,7 +8,7 @@
 
 /* A thread that may be waiting for a filesystem. */
 struct suspect {
-	struct thread *thread;
+	struct job_thread *thread;
 	pid_t pid;
 	pid_t tid;
 	char comm[16];
@@ -37,7 +37,7 @@ struct suspect {
 
 struct job {
 	struct hash_table index;
-	LIST_HEAD(, process) processes;
+	LIST_HEAD(, job_process) processes;
 	LIST_HEAD(, suspect) suspects;
 	unsigned looks;
 	bool lists_children; /* the kernel does */

@@ -15,7 +15,7 @@ struct fixture {
 	struct capture capture;
 	struct trace_extent extent;
 	struct tracer *tracer;
-	struct trace_lane *lane;
+	struct trace_feed *feed;
 	struct trace_settings settings;
 	struct trace_summary summary;
 	struct error error;
@@ -38,7 +38,7 @@ static int set_up(void **state)
 		return -1;
 	capture_open(&f->capture);
 	f->tracer = tracer_new(f->capture.log, &f->extent);
-	f->lane = trace_lane_new(f->tracer, false);
+	f->feed = trace_feed_new(f->tracer, false);
 	f->settings =
 		(struct trace_settings){AT_FDCWD, "t", f->directory,
 					.categories = CATEGORIES_DEFAULT, .buffer_size = 64 * MIB};
@@ -55,7 +55,7 @@ static int tear_down(void **state)
 {
 	AUTO_FREE struct fixture *f = *state;
 
-	trace_lane_free(f->lane);
+	trace_feed_free(f->feed);
 	tracer_free(f->tracer);
 	capture_close(&f->capture);
 	return nftw(f->directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
@@ -72,10 +72,10 @@ static void stop(struct fixture *f, int64_t patience_ns)
 	assert_int_equal(tracer_stop(f->tracer, patience_ns, &f->summary), 0);
 }
 
-static void record(struct fixture *f, struct trace_lane *lane, const char *path, int count)
+static void record(struct fixture *f, struct trace_feed *feed, const char *path, int count)
 {
 	for (int i = 0; i < count; i++)
-		trace_op(lane, &(struct record_request){OP_WRITE, .flow = ++f->flows, .path = path},
+		trace_op(feed, &(struct record_request){OP_WRITE, .flow = ++f->flows, .path = path},
 			 &(struct record_result){0});
 }
 
@@ -148,12 +148,12 @@ static void a_lone_record_is_written_before_the_end(void **state)
 	struct fixture *f = *state;
 
 	f->settings.categories = CATEGORY_BIT(CATEGORY_DATA);
-	record(f, f->lane, "/before", 1);
+	record(f, f->feed, "/before", 1);
 	start(f);
 	await_size("t", 1);
 	off_t header_size = size_of("t");
-	record(f, f->lane, "/f", 1);
-	trace_op(f->lane, &(struct record_request){.op = OP_STAT}, &(struct record_result){0});
+	record(f, f->feed, "/f", 1);
+	trace_op(f->feed, &(struct record_request){.op = OP_STAT}, &(struct record_result){0});
 	await_size("t", header_size + 1);
 	assert_true(f->extent.fd >= 0);
 	stop(f, PATIENCE_NS);
@@ -163,21 +163,21 @@ static void a_lone_record_is_written_before_the_end(void **state)
 	assert_int_equal(tracer_stop(f->tracer, 0, &f->summary), -ENOENT);
 }
 
-static void idle_lanes_share_a_small_buffer(void **state)
+static void idle_feeds_share_a_small_buffer(void **state)
 {
 	struct fixture *f = *state;
-	struct trace_lane *lanes[1000];
+	struct trace_feed *feeds[1000];
 
 	f->settings.buffer_size = SMALL_BUFFER;
 	start(f);
-	for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-		lanes[i] = trace_lane_new(f->tracer, false);
-		record(f, lanes[i], "/f", 1);
+	for (size_t i = 0; i < COUNT_OF(feeds); i++) {
+		feeds[i] = trace_feed_new(f->tracer, false);
+		record(f, feeds[i], "/f", 1);
 	}
-	for (size_t i = 0; i < COUNT_OF(lanes); i++)
-		trace_lane_free(lanes[i]);
+	for (size_t i = 0; i < COUNT_OF(feeds); i++)
+		trace_feed_free(feeds[i]);
 	stop(f, PATIENCE_NS);
-	assert_int_equal(f->summary.requests, COUNT_OF(lanes));
+	assert_int_equal(f->summary.requests, COUNT_OF(feeds));
 	/* A busy machine may keep the writer from running in time now and then. */
 	assert_true(check_files(f, "t").ops > 100);
 }
@@ -189,11 +189,11 @@ static void *record_until_told(void *argument)
 
 	memset(path, '\n', sizeof(path) - 1);
 	for (uint64_t seed = f->flows++; !f->quit;) {
-		struct trace_lane *lane = trace_lane_new(f->tracer, random_next(&seed) % 4 == 0);
+		struct trace_feed *feed = trace_feed_new(f->tracer, random_next(&seed) % 4 == 0);
 
-		record(f, lane, "/f", 50);
-		record(f, lane, path + random_next(&seed) % sizeof(path), 1);
-		trace_lane_free(lane);
+		record(f, feed, "/f", 50);
+		record(f, feed, path + random_next(&seed) % sizeof(path), 1);
+		trace_feed_free(feed);
 	}
 	return NULL;
 }
@@ -227,7 +227,7 @@ static void counts_agree_when_stopped_under_load(void **state)
 static void a_hung_file_costs_records_and_nothing_else(void **state)
 {
 	struct fixture *f = *state;
-	struct trace_lane *urgent = trace_lane_new(f->tracer, true);
+	struct trace_feed *urgent = trace_feed_new(f->tracer, true);
 
 	/* A pipe that is full from the start takes nothing, not even the header. */
 	assert_int_equal(mkfifo("t", 0600), 0);
@@ -236,9 +236,9 @@ static void a_hung_file_costs_records_and_nothing_else(void **state)
 		continue;
 	f->settings.buffer_size = SMALL_BUFFER;
 	start(f);
-	record(f, f->lane, "/f", 20000);
+	record(f, f->feed, "/f", 20000);
 	trace_timeout(urgent, &(struct record_request){.flow = 1}, &(struct record_wait){0});
-	trace_lane_free(urgent);
+	trace_feed_free(urgent);
 	assert_contains(capture_text(&f->capture), "records are dropped");
 	stop(f, 100 * NS_PER_MS);
 
@@ -250,7 +250,7 @@ static void a_hung_file_costs_records_and_nothing_else(void **state)
 
 	f->settings.path = "next";
 	start(f);
-	record(f, f->lane, "/f", 3);
+	record(f, f->feed, "/f", 3);
 	stop(f, PATIENCE_NS);
 	assert_int_equal(check_files(f, "next").ops, 3);
 }
@@ -261,7 +261,7 @@ static void a_full_device_is_rescued(void **state)
 
 	f->settings.path = "/dev/full";
 	start(f);
-	record(f, f->lane, "/f", 5000);
+	record(f, f->feed, "/f", 5000);
 	stop(f, PATIENCE_NS);
 	assert_int_equal(check_files(f, NULL).ops, 5000);
 	assert_contains(capture_text(&f->capture), "No space left");
@@ -277,7 +277,7 @@ static void a_torn_write_is_cut_off(void **state)
 	getrlimit(RLIMIT_FSIZE, &before);
 	setrlimit(RLIMIT_FSIZE, &(struct rlimit){300001, before.rlim_max});
 	start(f);
-	record(f, f->lane, "/f", 5000);
+	record(f, f->feed, "/f", 5000);
 	for (bool failed = false; !failed && clock_now_ns() < until_ns; clock_sleep_ns(NS_PER_MS)) {
 		pthread_mutex_lock(&f->capture.gate);
 		failed = ftell(f->capture.stream) > 0;
@@ -318,7 +318,7 @@ static void files_are_made_with_care(void **state)
 
 	f->settings.path = "t";
 	start(f);
-	record(f, f->lane, "/f", 9);
+	record(f, f->feed, "/f", 9);
 	stop(f, PATIENCE_NS);
 	expect_refused(f, "t", "--force");
 	assert_int_equal(check_files(f, "t").ops, 9);
@@ -334,7 +334,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_lone_record_is_written_before_the_end),
-		TEST(idle_lanes_share_a_small_buffer),
+		TEST(idle_feeds_share_a_small_buffer),
 		TEST(counts_agree_when_stopped_under_load),
 		TEST(a_hung_file_costs_records_and_nothing_else),
 		TEST(a_full_device_is_rescued),

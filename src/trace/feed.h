@@ -1,4 +1,4 @@
-/* What the tracer shares with its lanes. */
+/* What the tracer shares with its feeds. */
 #pragma once
 
 #include <limits.h>
@@ -8,7 +8,7 @@
 #include "trace/spool.h"
 #include "trace/tracer.h"
 
-struct lanes {
+struct feeds {
 	struct encoder encoder;
 	atomic_uint categories;
 	atomic_uint window;
@@ -16,14 +16,14 @@ struct lanes {
 	atomic_bool rotating;
 	atomic_bool by_path;
 	char path_glob[PATH_MAX]; /* changes only while SPOOL is null */
-	/* Read under a lane's lock: once it is null and the lanes are collected, none uses it. */
+	/* Read under a feed's lock: once it is null and the feeds are collected, none uses it. */
 	struct spool *_Atomic spool;
 
 	pthread_mutex_t lock; /* guards the list */
-	LIST_HEAD(, trace_lane) list;
+	LIST_HEAD(, trace_feed) list;
 };
 
-struct trace_lane *lanes_add(struct lanes *lanes, bool urgent);
+struct trace_feed *feeds_add(struct feeds *feeds, bool urgent);
 
-/* Hands the records and counts that the lanes hold to their spool. */
-void lanes_collect(struct lanes *lanes);
+/* Hands the records and counts that the feeds hold to their spool. */
+void feeds_collect(struct feeds *feeds);

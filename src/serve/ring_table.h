@@ -4,16 +4,16 @@
  */
 #pragma once
 
-struct ledger;
+struct ring_table;
 struct ring_entry;
 
 /* Shared with the processes forked after it. Untouched memory, unless the ring is used. */
-struct ledger *ledger_new(void);
+struct ring_table *ring_table_new(void);
 
 /* For the keeper. Null if it is full. */
-struct ring_entry *ledger_add(struct ledger *ledger);
-void ledger_each(struct ledger *ledger, void (*visit)(struct ring_entry *entry, void *context),
-		 void *context);
+struct ring_entry *ring_table_add(struct ring_table *ring_table);
+void ring_table_each(struct ring_table *ring_table,
+		     void (*visit)(struct ring_entry *entry, void *context), void *context);
 
 /* For the guardian: answers every request with ENOTCONN, until none has come for a moment. */
-void ledger_fail_requests(struct ledger *ledger, int fuse_fd);
+void ring_table_fail_requests(struct ring_table *ring_table, int fuse_fd);

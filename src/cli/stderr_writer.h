@@ -7,13 +7,13 @@
 #include <stdint.h>
 
 /* Returns the descriptor to write to, or a negative errno. Call it before any thread starts. */
-int courier_start(void);
+int stderr_writer_start(void);
 
 /* Waits until all is delivered, for PATIENCE_NS at most. Does nothing if FD is negative. */
-void courier_finish(int fd, int64_t patience_ns);
+void stderr_writer_finish(int fd, int64_t patience_ns);
 
 /*
  * To be called last. Closing a file on a hung store hangs, even in exit(), so a process that shares
  * our descriptors is left to do it.
  */
-void courier_inherit_files(void);
+void stderr_writer_inherit_files(void);

@@ -10,16 +10,16 @@
 static const char *const own_waits[] = {"io_cqring", "io_uring_enter", "io_wq_worker",
 					"futex",     "nanosleep",      "fuse_dev_"};
 
-static bool copy_strings(struct flight *flight)
+static bool copy_strings(struct snapshot *snapshot)
 {
-	struct record_request *record = &flight->record;
+	struct record_request *record = &snapshot->record;
 	const char **fields[] = {&record->path, &record->new_path, &record->target, &record->xattr};
 	size_t size = 1;
 
 	for (size_t i = 0; i < COUNT_OF(fields); i++)
 		size += *fields[i] ? strlen(*fields[i]) + 1 : 0;
 
-	char *at = flight->strings = malloc(size);
+	char *at = snapshot->strings = malloc(size);
 	for (size_t i = 0; at && i < COUNT_OF(fields); i++) {
 		const char *original = *fields[i];
 
@@ -28,19 +28,20 @@ static bool copy_strings(struct flight *flight)
 			at = stpcpy(at, original) + 1;
 		}
 	}
-	return flight->strings != NULL;
+	return snapshot->strings != NULL;
 }
 
-struct flight *flights_add(struct flights *flights, const struct worker *worker, int64_t now_ns)
+struct snapshot *snapshots_add(struct snapshots *snapshots, const struct worker *worker,
+			       int64_t now_ns)
 {
 	const struct request *rq = worker->request;
-	struct flight *list = reallocarray(flights->list, flights->count + 1, sizeof(*list));
+	struct snapshot *list = reallocarray(snapshots->list, snapshots->count + 1, sizeof(*list));
 	if (!list)
 		return NULL;
 
-	struct flight *flight = &list[flights->count];
-	flights->list = list;
-	*flight = (struct flight){
+	struct snapshot *snapshot = &list[snapshots->count];
+	snapshots->list = list;
+	*snapshot = (struct snapshot){
 		.record = rq->record,
 		.wait.age_ns = MAX(now_ns - rq->record.start_ns, 0),
 		.wait.deadline_ns = rq->allowed_ns,
@@ -48,23 +49,23 @@ struct flight *flights_add(struct flights *flights, const struct worker *worker,
 		.abandoned = rq->abandoned,
 		.worker_tid = worker->tid,
 	};
-	if (!copy_strings(flight))
+	if (!copy_strings(snapshot))
 		return NULL;
-	flights->count++;
-	return flight;
+	snapshots->count++;
+	return snapshot;
 }
 
-void flights_free(struct flights *flights)
+void snapshots_free(struct snapshots *snapshots)
 {
-	for (size_t i = 0; i < flights->count; i++)
-		free(flights->list[i].strings);
-	free(flights->list);
-	*flights = (struct flights){0};
+	for (size_t i = 0; i < snapshots->count; i++)
+		free(snapshots->list[i].strings);
+	free(snapshots->list);
+	*snapshots = (struct snapshots){0};
 }
 
-static void read_wchan(struct flight *flight, pid_t tid)
+static void read_wchan(struct snapshot *snapshot, pid_t tid)
 {
-	char wchan[sizeof(flight->wchan)];
+	char wchan[sizeof(snapshot->wchan)];
 
 	/* "0" is a thread that runs. */
 	if (proc_read_line(tid, "wchan", wchan, sizeof(wchan)) < 0 || wchan[0] == '\0' ||
@@ -73,46 +74,46 @@ static void read_wchan(struct flight *flight, pid_t tid)
 	for (size_t i = 0; i < COUNT_OF(own_waits); i++)
 		if (strstr(wchan, own_waits[i]))
 			return;
-	memcpy(flight->wchan, wchan, sizeof(wchan));
-	flight->wait.wchan = flight->wchan;
+	memcpy(snapshot->wchan, wchan, sizeof(wchan));
+	snapshot->wait.wchan = snapshot->wchan;
 }
 
 static void visit_helper(pid_t tid, void *context)
 {
-	struct flights *flights = context;
+	struct snapshots *snapshots = context;
 	pid_t owner = backing_helper_owner(tid);
 
-	for (size_t i = 0; i < flights->count; i++)
-		if (flights->list[i].worker_tid == owner)
-			read_wchan(&flights->list[i], tid);
+	for (size_t i = 0; i < snapshots->count; i++)
+		if (snapshots->list[i].worker_tid == owner)
+			read_wchan(&snapshots->list[i], tid);
 }
 
 /*
  * Finds where each call waits: in the worker or in its io_uring helper. No thread waits for what
  * the kernel does asynchronously, such as direct I/O, and then no place is given.
  */
-void flights_locate(struct flights *flights)
+void snapshots_locate(struct snapshots *snapshots)
 {
 	bool any_unknown = false;
 
-	for (size_t i = 0; i < flights->count; i++) {
-		read_wchan(&flights->list[i], flights->list[i].worker_tid);
-		any_unknown |= !flights->list[i].wait.wchan;
+	for (size_t i = 0; i < snapshots->count; i++) {
+		read_wchan(&snapshots->list[i], snapshots->list[i].worker_tid);
+		any_unknown |= !snapshots->list[i].wait.wchan;
 	}
 	if (any_unknown)
-		proc_each_thread(getpid(), visit_helper, flights);
+		proc_each_thread(getpid(), visit_helper, snapshots);
 }
 
 static int by_age(const void *left, const void *right)
 {
-	const struct flight *a = left;
-	const struct flight *b = right;
+	const struct snapshot *a = left;
+	const struct snapshot *b = right;
 
 	return (a->record.start_ns > b->record.start_ns) -
 	       (a->record.start_ns < b->record.start_ns);
 }
 
-static void gather(struct server *server, struct flights *flights)
+static void gather(struct server *server, struct snapshots *snapshots)
 {
 	struct worker *worker;
 	int64_t now_ns = clock_now_ns();
@@ -121,22 +122,22 @@ static void gather(struct server *server, struct flights *flights)
 	LIST_FOREACH(worker, &server->pool.workers, link) {
 		pthread_mutex_lock(&worker->lock);
 		if (worker->request)
-			flights_add(flights, worker, now_ns);
+			snapshots_add(snapshots, worker, now_ns);
 		pthread_mutex_unlock(&worker->lock);
 	}
 	pthread_mutex_unlock(&server->pool.lock);
 }
 
-struct flights server_flights(struct server *const *servers, size_t count)
+struct snapshots server_snapshots(struct server *const *servers, size_t count)
 {
-	struct flights flights = {0};
+	struct snapshots snapshots = {0};
 
 	for (size_t i = 0; i < count; i++)
-		gather(servers[i], &flights);
-	if (flights.count > 0)
-		qsort(flights.list, flights.count, sizeof(*flights.list), by_age);
-	flights_locate(&flights);
-	return flights;
+		gather(servers[i], &snapshots);
+	if (snapshots.count > 0)
+		qsort(snapshots.list, snapshots.count, sizeof(*snapshots.list), by_age);
+	snapshots_locate(&snapshots);
+	return snapshots;
 }
 
 /* A path too long for a message keeps its end, which says most. */

@@ -31,17 +31,17 @@ struct operand {
 	const char *name;      /* an entry of that directory, or null for the node itself */
 	struct handle *handle; /* or null */
 
-	/* Held from call_serve() on. */
+	/* Held from req_serve() on. */
 	struct node *node;
 	struct node *named; /* what the name referred to, if it is known and may be changed */
 	uint32_t version;   /* of the directory's names, when the request came */
 };
 
-struct call {
+struct fs_request {
 	struct request rq;
 	struct fs *fs;
 	fuse_req_t fuse;
-	long (*handler)(struct call *call);
+	long (*handler)(struct fs_request *req);
 
 	struct operand at;
 	struct operand to; /* rename, link, copy_file_range */
@@ -78,40 +78,40 @@ struct call {
 };
 
 /* FILE may be null. Set the arguments, then serve. */
-void call_init(struct call *call, fuse_req_t fuse, enum op op, fuse_ino_t node,
-	       const struct fuse_file_info *file);
-void call_serve(struct call *call, long (*handler)(struct call *call));
+void req_init(struct fs_request *req, fuse_req_t fuse, enum op op, fuse_ino_t node,
+	      const struct fuse_file_info *file);
+void req_serve(struct fs_request *req, long (*handler)(struct fs_request *req));
 
-struct handle *call_handle_of(const struct fuse_file_info *file);
+struct handle *req_handle_of(const struct fuse_file_info *file);
 
-static inline void call_set_range(struct call *call, off_t offset, uint64_t size)
+static inline void req_set_range(struct fs_request *req, off_t offset, uint64_t size)
 {
-	call->rq.record.has |= HAS_OFFSET | HAS_SIZE;
-	call->rq.record.offset = offset;
-	call->rq.record.size = size;
+	req->rq.record.has |= HAS_OFFSET | HAS_SIZE;
+	req->rq.record.offset = offset;
+	req->rq.record.size = size;
 }
 
-static inline void call_set_flags(struct call *call, unsigned flags)
+static inline void req_set_flags(struct fs_request *req, unsigned flags)
 {
-	call->rq.record.has |= HAS_FLAGS;
-	call->rq.record.flags = flags;
+	req->rq.record.has |= HAS_FLAGS;
+	req->rq.record.flags = flags;
 }
 
-static inline void call_set_mode(struct call *call, mode_t mode)
+static inline void req_set_mode(struct fs_request *req, mode_t mode)
 {
-	call->rq.record.has |= HAS_MODE;
-	call->rq.record.mode = mode;
+	req->rq.record.has |= HAS_MODE;
+	req->rq.record.mode = mode;
 }
 
 /* The mode to create with, once the caller's umask is in force. */
-mode_t call_creation_mode(struct call *call);
+mode_t req_creation_mode(struct fs_request *req);
 
 /* Handlers start out acting as the caller. Both do nothing on a single-user mount. */
-int call_act_as_daemon(struct call *call);
-int call_act_as_caller(struct call *call);
+int req_act_as_daemon(struct fs_request *req);
+int req_act_as_caller(struct fs_request *req);
 
 /* answer.c */
-void call_answer(struct call *call, long result);
+void req_answer(struct fs_request *req, long result);
 
 /* entry.c: makes the file behind FD the request's result, as NAME in PARENT. */
 enum entry_source {
@@ -120,4 +120,5 @@ enum entry_source {
 	ENTRY_UNNAMED,   /* likewise, and NAME is only for show */
 };
 
-int entry_adopt(struct call *call, const struct operand *place, int fd, enum entry_source source);
+int entry_adopt(struct fs_request *req, const struct operand *place, int fd,
+		enum entry_source source);

@@ -1,4 +1,4 @@
-#include "serve/ledger.h"
+#include "serve/ring_table.h"
 
 #include <sys/mman.h>
 
@@ -11,7 +11,7 @@
 #define QUIET_NS (20 * NS_PER_MS)
 #define LONGEST_NS (700 * NS_PER_MS)
 
-struct ledger {
+struct ring_table {
 	atomic_uint count;
 	struct ring_entry entries[MOST_ENTRIES];
 };
@@ -21,24 +21,24 @@ struct executor {
 	int fuse_fd;
 };
 
-struct ledger *ledger_new(void)
+struct ring_table *ring_table_new(void)
 {
-	void *memory = mmap(NULL, sizeof(struct ledger), PROT_READ | PROT_WRITE,
+	void *memory = mmap(NULL, sizeof(struct ring_table), PROT_READ | PROT_WRITE,
 			    MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	return memory == MAP_FAILED ? NULL : memory;
 }
 
-struct ring_entry *ledger_add(struct ledger *ledger)
+struct ring_entry *ring_table_add(struct ring_table *ring_table)
 {
-	return ledger->count < MOST_ENTRIES ? &ledger->entries[ledger->count++] : NULL;
+	return ring_table->count < MOST_ENTRIES ? &ring_table->entries[ring_table->count++] : NULL;
 }
 
-void ledger_each(struct ledger *ledger, void (*visit)(struct ring_entry *entry, void *context),
-		 void *context)
+void ring_table_each(struct ring_table *ring_table,
+		     void (*visit)(struct ring_entry *entry, void *context), void *context)
 {
-	for (unsigned i = 0; i < ledger->count; i++)
-		visit(&ledger->entries[i], context);
+	for (unsigned i = 0; i < ring_table->count; i++)
+		visit(&ring_table->entries[i], context);
 }
 
 static void submit(struct executor *executor, struct ring_entry *entry, enum ring_command command)
@@ -80,18 +80,18 @@ static void fail_newcomers(struct executor *executor)
 	}
 }
 
-void ledger_fail_requests(struct ledger *ledger, int fuse_fd)
+void ring_table_fail_requests(struct ring_table *ring_table, int fuse_fd)
 {
 	struct executor executor = {.fuse_fd = fuse_fd};
 
 	/* First, before anything of ours can land on those addresses. */
-	ledger_each(ledger, claim_address, NULL);
-	if (ledger->count == 0 || own_ring_open(&executor.ring, 2, 4096) < 0)
+	ring_table_each(ring_table, claim_address, NULL);
+	if (ring_table->count == 0 || own_ring_open(&executor.ring, 2, 4096) < 0)
 		return;
 
-	ledger_each(ledger, fail_if_taken, &executor);
+	ring_table_each(ring_table, fail_if_taken, &executor);
 	for (unsigned cpu = 0, cpus = proc_possible_cpus(); cpu < cpus; cpu++) {
-		struct ring_entry *entry = ring_add_entry(ledger, cpu);
+		struct ring_entry *entry = ring_add_entry(ring_table, cpu);
 
 		if (entry)
 			submit(&executor, entry, RING_REGISTER);

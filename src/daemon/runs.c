@@ -7,7 +7,7 @@
 /* A rank with little to do can end before its neighbours have started. */
 #define LINGER_NS (3 * NS_PER_S)
 
-json_t *crew_terms(const struct daemon_plan *plan)
+json_t *runs_terms(const struct daemon_plan *plan)
 {
 	static const char *const own_to_a_run[] = {"mountpoint", "namespace", "kill-after"};
 	json_t *terms = config_to_json(plan->config);
@@ -28,9 +28,9 @@ json_t *crew_terms(const struct daemon_plan *plan)
 	return terms;
 }
 
-json_t *crew_request(const struct daemon_plan *plan)
+json_t *runs_request(const struct daemon_plan *plan)
 {
-	return json_pack("{s:s,s:o,s:o,s:o,s:b,s:o}", "command", "join", "terms", crew_terms(plan),
+	return json_pack("{s:s,s:o,s:o,s:o,s:b,s:o}", "command", "join", "terms", runs_terms(plan),
 			 "job", printable_json(meeting_job()), "step",
 			 printable_json(meeting_step()), "may_move", plan->may_move, "run",
 			 launch_introduction());
@@ -64,15 +64,15 @@ static void name_conflicts(json_t *ours, json_t *theirs, char *text, size_t size
 
 static void dismiss(struct daemon *daemon, uint64_t client)
 {
-	listener_send(daemon->listener, client,
-		      json_pack("{s:s,s:I}", "event", "left", "failed",
-				(json_int_t)daemon_state(daemon).failed));
-	listener_set_role(daemon->listener, client, ROLE_VISITOR);
+	connections_send(daemon->connections, client,
+			 json_pack("{s:s,s:I}", "event", "left", "failed",
+				   (json_int_t)daemon_state(daemon).failed));
+	connections_set_role(daemon->connections, client, ROLE_VISITOR);
 }
 
-void crew_join(struct daemon *daemon, uint64_t client, const json_t *message)
+void runs_join(struct daemon *daemon, uint64_t client, const json_t *message)
 {
-	struct crew *crew = &daemon->crew;
+	struct runs *runs = &daemon->runs;
 	char conflicts[2 * KIB] = "";
 	char refusal[2 * PATH_MAX];
 
@@ -86,51 +86,51 @@ void crew_join(struct daemon *daemon, uint64_t client, const json_t *message)
 		return;
 	}
 
-	name_conflicts(crew->terms, json_object_get(message, "terms"), conflicts,
+	name_conflicts(runs->terms, json_object_get(message, "terms"), conflicts,
 		       sizeof(conflicts));
 	if (!daemon->plan.for_run || *conflicts) {
 		snprintf(refusal, sizeof(refusal), "flowfs is already mounted on %s%s%s",
 			 daemon->mounts->place->point,
 			 daemon->plan.for_run ? " by a run with other options: " : "",
 			 daemon->plan.for_run ? conflicts : "");
-		listener_send(daemon->listener, client, event_error(refusal));
+		connections_send(daemon->connections, client, event_error(refusal));
 		return;
 	}
 
 	launch_meet(json_object_get(message, "run"));
-	crew->joined++;
-	listener_set_role(daemon->listener, client, ROLE_OWNER);
-	listener_send(daemon->listener, client, daemon_ready_event(daemon));
-	if (crew->lingerer)
-		dismiss(daemon, crew->lingerer);
-	crew->lingerer = 0;
+	runs->joined++;
+	connections_set_role(daemon->connections, client, ROLE_OWNER);
+	connections_send(daemon->connections, client, daemon_ready_event(daemon));
+	if (runs->lingerer)
+		dismiss(daemon, runs->lingerer);
+	runs->lingerer = 0;
 }
 
-void crew_leave(struct daemon *daemon, uint64_t client, const json_t *message)
+void runs_leave(struct daemon *daemon, uint64_t client, const json_t *message)
 {
-	struct crew *crew = &daemon->crew;
+	struct runs *runs = &daemon->runs;
 
-	if (!daemon->stopping && listener_count(daemon->listener, ROLE_OWNER) > 1) {
+	if (!daemon->stopping && connections_count(daemon->connections, ROLE_OWNER) > 1) {
 		dismiss(daemon, client);
-	} else if (!daemon->stopping && crew->joined + 1 < crew->expected &&
+	} else if (!daemon->stopping && runs->joined + 1 < runs->expected &&
 		   !member_is_true(message, "signalled")) {
-		crew->lingerer = client;
-		crew->linger_until_ns = clock_now_ns() + LINGER_NS;
+		runs->lingerer = client;
+		runs->linger_until_ns = clock_now_ns() + LINGER_NS;
 	} else {
-		crew->lingerer = 0;
+		runs->lingerer = 0;
 		shutdown_begin(daemon, member_is_true(message, "force"));
 	}
 }
 
-int crew_check_linger(struct daemon *daemon)
+int runs_check_linger(struct daemon *daemon)
 {
-	struct crew *crew = &daemon->crew;
-	int64_t left_ns = crew->linger_until_ns - clock_now_ns();
+	struct runs *runs = &daemon->runs;
+	int64_t left_ns = runs->linger_until_ns - clock_now_ns();
 
-	if (crew->lingerer && left_ns > 0)
+	if (runs->lingerer && left_ns > 0)
 		return (int)howmany(left_ns, NS_PER_MS);
-	if (crew->lingerer)
+	if (runs->lingerer)
 		shutdown_begin(daemon, false);
-	crew->lingerer = 0;
+	runs->lingerer = 0;
 	return -1;
 }

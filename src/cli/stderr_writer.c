@@ -1,4 +1,4 @@
-#include "cli/courier.h"
+#include "cli/stderr_writer.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -36,7 +36,7 @@ static bool is_file(int fd)
 	       S_ISREG(file.stx_mode);
 }
 
-int courier_start(void)
+int stderr_writer_start(void)
 {
 	int pair[2];
 
@@ -54,10 +54,10 @@ int courier_start(void)
 
 	/* Twice, so that it is not ended with the command's descendants. */
 	if (child == 0) {
-		pid_t courier = fork();
-		if (courier == 0)
+		pid_t stderr_writer = fork();
+		if (stderr_writer == 0)
 			deliver(theirs);
-		_exit(courier < 0);
+		_exit(stderr_writer < 0);
 	}
 	int status = 1;
 	waitpid(child, &status, 0);
@@ -65,7 +65,7 @@ int courier_start(void)
 }
 
 /* The descriptor stays open, since a log that is stuck may still be writing to it. */
-void courier_finish(int fd, int64_t patience_ns)
+void stderr_writer_finish(int fd, int64_t patience_ns)
 {
 	struct timespec patience = clock_timespec(patience_ns);
 
@@ -73,7 +73,7 @@ void courier_finish(int fd, int64_t patience_ns)
 		ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, &patience, NULL);
 }
 
-void courier_inherit_files(void)
+void stderr_writer_inherit_files(void)
 {
 	pid_t launcher = getpid();
 	sigset_t all;
