@@ -12,6 +12,7 @@ _flowfs_words() {
 	--cache) echo none kernel writeback ;;
 	--engine) echo auto uring sync ;;
 	--transport) echo auto device ring ;;
+	--namespace) echo auto private host prefer-private ;;
 	--on-timeout) echo fail warn abort ;;
 	--format) echo perfetto dftracer csv fio ;;
 	--categories) echo default all data sync file meta dir xattr lock cpu ;;

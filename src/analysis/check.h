@@ -1,4 +1,4 @@
-/* Whether traces are whole and consistent, and what they cover. See docs/checking.md. */
+/* Whether traces are whole and consistent, and what they cover. See docs/reading-traces.md. */
 #pragma once
 
 #include "reader/traces.h"

@@ -79,6 +79,7 @@ def test_completion_offers_every_command_and_option(commands):
         assert complete(name, "--") == {*rows, "--help"}
     assert complete("run", "--ti") == {"--timeout"}
     assert complete("mount", "--cache", "=", "w") == {"writeback"}
+    assert complete("run", "--namespace", "pr") == {"private", "prefer-private"}
     assert complete("trace", "st") == {"start", "stop"}
     assert "mkdir" in complete("run", "d", "--", "mkdi")
     assert not complete("run", "d", "--", "ls", "--ti")
