@@ -7,8 +7,8 @@
 #include "base/fusermount.h"
 #include "base/text.h"
 #include "cli/doctor.h"
-#include "daemon/internal.h"
 #include "daemon/namespace.h"
+#include "daemon/session.h"
 
 void doctor_try_device(struct examination *exam)
 {

@@ -10,7 +10,7 @@
 #include "base/thread.h"
 #include "cli/cli.h"
 #include "cli/doctor.h"
-#include "cli/launcher.h"
+#include "cli/start.h"
 #include "control/mounts.h"
 #include "daemon/namespace.h"
 #include "serve/old_kernel.h"
@@ -101,7 +101,7 @@ static bool mount_and_use(struct trial *trial)
 		.launcher = ROLE_OWNER,
 	};
 	CLEANUP(launcher_close) struct launcher launcher;
-	if (!launcher_start(&launcher, &plan))
+	if (!start_mount(&launcher, &plan))
 		return false;
 	if (trial->with_files) {
 		trial->mapped = write_through_mapping(trial->file);

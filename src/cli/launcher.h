@@ -1,46 +1,57 @@
 /*
- * What `mount` and `run` share: starting a daemon, relaying its messages and asking it to end. The
+ * What `mount` and `run` share: following a daemon, relaying its messages and asking it to end. The
  * launcher never touches the store or waits for standard error, so it can always finish.
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "cli/signals.h"
-#include "daemon/daemon.h"
+#include "control/channel.h"
+
+/* The table in launcher.c has the transitions. */
+enum launcher_state {
+	LAUNCHER_WAITING,    /* for a daemon's answer */
+	LAUNCHER_DROPPED,    /* it closed the connection without one */
+	LAUNCHER_OCCUPIED,   /* there is a mount already, which may be joined */
+	LAUNCHER_REDIRECTED, /* the host's namespace will not do */
+	LAUNCHER_REFUSED,    /* and the user has been told why */
+	LAUNCHER_MOUNTED,    /* only those below follow this one */
+	LAUNCHER_LEFT,       /* the mount goes on for other runs */
+	LAUNCHER_DONE,
+	LAUNCHER_DAEMON_DIED,
+};
 
 struct launcher {
+	enum launcher_state state;
 	struct channel channel;
 	struct log *log;
 	int stderr_writer; /* negative if the log writes to standard error itself */
 	struct signals signals;
 
-	int meeting_fd; /* held while the mount is being made, so that neighbours go on waiting */
-	int64_t suspended_ns;
-	bool started_daemon;
-	bool may_join;
-
 	/* What the daemon has said. */
 	pid_t daemon;
 	char step[512];
-	char mount[PATH_MAX];                 /* the first */
-	json_t *welcome;                      /* the event "ready" */
-	char elsewhere[sizeof(struct error)]; /* why the host's namespace will not do, or "" */
-	bool ready;
-	bool refused;
-	bool aborting;
-	bool occupied; /* by a mount that we may join */
-	bool speaker;
-	bool left; /* the mount goes on without us */
-	bool gone; /* the connection has closed */
-	json_t *done;
+	char mount[PATH_MAX]; /* the first */
+	json_t *welcome;      /* the event "ready" */
+	json_t *event;        /* the one that led to the state */
+	bool aborting;        /* these two outlast a change of state */
+	bool prints_summary;
 };
 
-/* Returns once the mount answers, or false after saying why not. Call launcher_close() anyway. */
-bool launcher_start(struct launcher *launcher, const struct daemon_plan *plan);
+/* Made on first use: it has a thread, and the daemon must be forked before there is one. */
+struct log *launcher_log(struct launcher *launcher);
+
+/* Drops the connection, to wait for the answer of another daemon. */
+void launcher_reset(struct launcher *launcher);
+
+/* Takes an error, and shows it unless there is another way to try. */
+void launcher_refuse(struct launcher *launcher, const char *text);
 void launcher_close(struct launcher *launcher);
 
 /* Waits for one batch of news from the daemon or a signal, until UNTIL_NS at most. */
 void launcher_wait(struct launcher *launcher, int64_t until_ns);
+void launcher_await_hangup(struct launcher *launcher);
 
 /* Asks the daemon to end, and waits until it has. Returns false if it died instead. */
 bool launcher_finish(struct launcher *launcher);

@@ -18,6 +18,7 @@ sources += files(
   'report.c',
   'run.c',
   'signals.c',
+  'start.c',
   'status.c',
   'summary.c',
   'top.c',

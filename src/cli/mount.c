@@ -1,10 +1,10 @@
 /* flowfs mount */
 #include "cli/cli.h"
-#include "cli/launcher.h"
+#include "cli/start.h"
 
 static int stay_in_front(struct launcher *launcher)
 {
-	while (!launcher->signals.endings && !launcher->done && !launcher->gone)
+	while (!launcher->signals.endings && launcher->state == LAUNCHER_MOUNTED)
 		launcher_wait(launcher, INT64_MAX);
 	if (!launcher_finish(launcher))
 		return EXIT_FAILURE;
@@ -36,10 +36,9 @@ int cli_mount(int argc, char **argv)
 					  ? config.mountpoint
 					  : operands.words[operands.count - 1],
 		.launcher = config.foreground ? ROLE_OWNER : ROLE_WATCHER,
-		.meeting_fd = -1,
 	};
 	CLEANUP(launcher_close) struct launcher launcher;
-	if (!launcher_start(&launcher, &plan))
+	if (!start_mount(&launcher, &plan))
 		return EXIT_FAILURE;
 	return config.foreground ? stay_in_front(&launcher) : EXIT_SUCCESS;
 }

@@ -1,19 +1,20 @@
 /* flowfs run */
 #include "cli/cli.h"
 #include "cli/command.h"
+#include "cli/start.h"
 #include "cli/summary.h"
 
 static int run_mounted(const struct daemon_plan *plan, char **command)
 {
 	CLEANUP(launcher_close) struct launcher launcher;
 
-	if (!launcher_start(&launcher, plan))
+	if (!start_mount(&launcher, plan))
 		return EXIT_RUN_FAILED;
 
 	int status = command_run(&launcher, command, plan->config->kill_after_ns);
 	if (!launcher_finish(&launcher))
 		return EXIT_RUN_FAILED;
-	if (launcher.speaker)
+	if (launcher.prints_summary)
 		summary_print(&launcher);
 	return launcher_total(&launcher, "failed") > 0 ? EXIT_TIMED_OUT : status;
 }
@@ -44,7 +45,6 @@ int cli_run(int argc, char **argv)
 		.count = operands.count,
 		.launcher = ROLE_OWNER,
 		.for_run = true,
-		.meeting_fd = -1,
 	};
 	for (int i = 0; i < operands.count; i++) {
 		plan.directories[i] = operands.words[i];

@@ -78,13 +78,13 @@ void summary_print(struct launcher *launcher)
 	json_int_t ops = launcher_total(launcher, "ops");
 	json_int_t blocked = launcher_total(launcher, "blocked");
 
-	message_unpack_bytes(launcher->done, "trace", trace, sizeof(trace));
+	message_unpack_bytes(launcher->event, "trace", trace, sizeof(trace));
 	if (pieces > 1)
 		log_message(
 			launcher->log,
 			"the trace was written in %lld pieces, of which the last is named below; give them to flowfs report",
 			pieces);
-	else if (member_is_true(launcher->done, "complete") && ops + blocked > 0 &&
+	else if (member_is_true(launcher->event, "complete") && ops + blocked > 0 &&
 		 ops <= MOST_RECORDS)
 		print_report(launcher, trace);
 	if (launcher_total(launcher, "requests") == 0 && blocked == 0)

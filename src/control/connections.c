@@ -12,8 +12,8 @@
 #define MAX_CLIENTS 1024
 #define MAX_VISITORS 32
 #define MAX_OTHERS 4
-#define DOOR_MEETING 0 /* each other door is a mount's */
-#define DOOR_COUNT (1 + MAX_DIRECTORIES)
+#define MEETING_SOCKET 0 /* each other listening socket is a mount's */
+#define SOCKET_COUNT (1 + MAX_DIRECTORIES)
 #define COMMAND_LIMIT (64 * KIB)
 #define BACKLOG_LIMIT (64 * MIB)
 #define VISIT_NS (5 * NS_PER_S)
@@ -26,7 +26,7 @@ struct client {
 	int64_t heard_ns;
 	char *output;
 	size_t output_used;
-	bool for_mount; /* came by a mount's door */
+	bool for_mount; /* came by a mount's socket */
 	bool concluded; /* has been sent the conclusion */
 	bool finished;  /* to be dropped */
 };
@@ -38,7 +38,7 @@ struct connections {
 
 	/* Only the thread that polls adds and removes clients. */
 	pthread_mutex_t lock;
-	int doors[DOOR_COUNT]; /* listening sockets */
+	int sockets[SOCKET_COUNT]; /* that listen */
 	char *conclusion;
 	uint64_t last_id;
 	size_t count;
@@ -57,8 +57,8 @@ struct connections *connections_new(const struct connections_hooks *hooks)
 		return NULL;
 
 	connections->hooks = *hooks;
-	for (int door = 0; door < DOOR_COUNT; door++)
-		connections->doors[door] = -1;
+	for (int slot = 0; slot < SOCKET_COUNT; slot++)
+		connections->sockets[slot] = -1;
 	connections->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	pthread_mutex_init(&connections->lock, NULL);
 	if (connections->wake_fd >= 0)
@@ -75,20 +75,20 @@ static void client_close(struct client *client)
 
 int connections_open(struct connections *connections, struct mount_identity identity)
 {
-	int door = DOOR_MEETING + 1;
+	int slot = MEETING_SOCKET + 1;
 	char name[80];
 
-	while (connections->doors[door] >= 0)
-		door++;
+	while (connections->sockets[slot] >= 0)
+		slot++;
 	channel_prefix(name, sizeof(name), identity);
 	text_append(name, sizeof(name), "%016" PRIx64, identity_random());
-	connections->doors[door] = channel_listen(name);
-	return MIN(connections->doors[door], 0);
+	connections->sockets[slot] = channel_listen(name);
+	return MIN(connections->sockets[slot], 0);
 }
 
 int connections_open_meeting(struct connections *connections, int fd)
 {
-	connections->doors[DOOR_MEETING] = fd;
+	connections->sockets[MEETING_SOCKET] = fd;
 
 	/* Clients look at who called listen() last, and the run that did so may soon be gone. */
 	return (int)or_errno(listen(fd, SOMAXCONN));
@@ -312,10 +312,10 @@ static bool is_allowed(const struct ucred *peer)
 	return peer->uid != OVERFLOW_UID || (peer->pid > 0 && kill(peer->pid, 0) == 0);
 }
 
-/* Returns whether anybody was at the door. */
-static bool admit(struct connections *connections, int door)
+/* Returns whether anybody was waiting to connect. */
+static bool admit(struct connections *connections, int slot)
 {
-	int fd = accept4(connections->doors[door], NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int fd = accept4(connections->sockets[slot], NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (fd < 0) {
 		connections->accept_after_ns =
 			errno == EAGAIN ? 0 : clock_now_ns() + ACCEPT_PAUSE_NS;
@@ -336,19 +336,19 @@ static bool admit(struct connections *connections, int door)
 	}
 	make_room(connections);
 	if (connections_adopt(connections, fd, ROLE_VISITOR) == 0)
-		connections->clients[connections->count - 1].for_mount = door != DOOR_MEETING;
+		connections->clients[connections->count - 1].for_mount = slot != MEETING_SOCKET;
 	return true;
 }
 
 void connections_shut(struct connections *connections)
 {
 	/* Whoever has connected already would take a reset for the daemon's death. */
-	for (int door = 0; door < DOOR_COUNT; door++) {
-		if (door != DOOR_MEETING && shutdown(connections->doors[door], SHUT_RD) == 0)
-			while (admit(connections, door))
+	for (int slot = 0; slot < SOCKET_COUNT; slot++) {
+		if (slot != MEETING_SOCKET && shutdown(connections->sockets[slot], SHUT_RD) == 0)
+			while (admit(connections, slot))
 				;
-		cleanup_close(&connections->doors[door]);
-		connections->doors[door] = -1;
+		cleanup_close(&connections->sockets[slot]);
+		connections->sockets[slot] = -1;
 	}
 }
 
@@ -390,9 +390,9 @@ static bool sweep(struct connections *connections)
 void connections_poll(struct connections *connections, struct pollfd *others, size_t count,
 		      int timeout_ms)
 {
-	struct pollfd fds[MAX_CLIENTS + DOOR_COUNT + 1 + MAX_OTHERS];
+	struct pollfd fds[MAX_CLIENTS + SOCKET_COUNT + 1 + MAX_OTHERS];
 	size_t clients = connections->count;
-	size_t first_other = clients + DOOR_COUNT + 1;
+	size_t first_other = clients + SOCKET_COUNT + 1;
 	bool accepting = clock_now_ns() >= connections->accept_after_ns;
 
 	pthread_mutex_lock(&connections->lock);
@@ -403,10 +403,10 @@ void connections_poll(struct connections *connections, struct pollfd *others, si
 					 (short)(POLLIN | (client->output_used ? POLLOUT : 0)), 0};
 	}
 	pthread_mutex_unlock(&connections->lock);
-	for (int door = 0; door < DOOR_COUNT; door++)
-		fds[clients + door] =
-			(struct pollfd){accepting ? connections->doors[door] : -1, POLLIN, 0};
-	fds[clients + DOOR_COUNT] = (struct pollfd){connections->wake_fd, POLLIN, 0};
+	for (int slot = 0; slot < SOCKET_COUNT; slot++)
+		fds[clients + slot] =
+			(struct pollfd){accepting ? connections->sockets[slot] : -1, POLLIN, 0};
+	fds[clients + SOCKET_COUNT] = (struct pollfd){connections->wake_fd, POLLIN, 0};
 	for (size_t i = 0; i < count; i++)
 		fds[first_other + i] = (struct pollfd){others[i].fd, others[i].events, 0};
 
@@ -421,9 +421,9 @@ void connections_poll(struct connections *connections, struct pollfd *others, si
 	for (size_t i = 0; i < clients; i++)
 		if (fds[i].revents & ~POLLOUT)
 			hear(connections, &connections->clients[i]);
-	for (int door = 0; door < DOOR_COUNT; door++)
-		if (fds[clients + door].revents && connections->doors[door] >= 0)
-			admit(connections, door);
+	for (int slot = 0; slot < SOCKET_COUNT; slot++)
+		if (fds[clients + slot].revents && connections->sockets[slot] >= 0)
+			admit(connections, slot);
 	if (sweep(connections))
 		connections->hooks.owner_left(connections->hooks.context);
 }

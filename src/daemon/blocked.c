@@ -1,9 +1,10 @@
-/* Threads of the job that wait in the kernel with no request in flight: what is done about them. */
+#include "daemon/blocked.h"
+
 #include <sys/eventfd.h>
 
 #include "analysis/words.h"
 #include "base/sort.h"
-#include "daemon/internal.h"
+#include "daemon/messages.h"
 #include "watch/watch.h"
 
 /* One hang can hold hundreds of threads, and the first few have said what hangs. */
@@ -25,7 +26,6 @@ struct blocked {
 	struct trace_feed *feed;
 	struct throttle throttles[2]; /* by whether the deadline was missed */
 	_Atomic uint64_t threads;
-	_Atomic uint64_t missed;
 };
 
 static size_t list_launchers(void *context, pid_t **pids)
@@ -99,7 +99,7 @@ static void report(void *context, const struct record_blocked *record, bool firs
 	trace_blocked(blocked->feed, record);
 	tell(blocked, record);
 	blocked->threads += first;
-	blocked->missed += record->action != NULL;
+	blocked->daemon->blocked_missed += record->action != NULL;
 }
 
 static void count_unnamed(struct blocked *blocked, int64_t now_ns)
@@ -124,7 +124,8 @@ static void looked(void *context)
 	struct daemon *daemon = blocked->daemon;
 
 	count_unnamed(blocked, clock_now_ns());
-	if (blocked->missed && daemon->config->on_timeout == ON_TIMEOUT_ABORT && !daemon->stopping)
+	if (daemon->blocked_missed && daemon->config->on_timeout == ON_TIMEOUT_ABORT &&
+	    !daemon_is_ending(daemon))
 		eventfd_write(daemon->event_fd, 1);
 }
 
@@ -177,16 +178,6 @@ void blocked_free(struct blocked *blocked)
 	watch_free(blocked->watch);
 	trace_feed_free(blocked->feed);
 	free(blocked);
-}
-
-void blocked_add_state(const struct blocked *blocked, struct server_state *state)
-{
-	uint64_t missed = blocked ? blocked->missed : 0;
-
-	if (missed == 0 || blocked->daemon->config->on_timeout == ON_TIMEOUT_WARN)
-		return;
-	state->failed += missed;
-	state->aborting |= blocked->daemon->config->on_timeout == ON_TIMEOUT_ABORT;
 }
 
 uint64_t blocked_count(const struct blocked *blocked)

@@ -1,25 +1,10 @@
-/* What clients can ask of the daemon. These run in the main thread, and so must not wait. */
+#include "daemon/commands.h"
+
 #include "base/text.h"
-#include "daemon/internal.h"
-
-static void command_unmount(struct daemon *daemon, uint64_t client, const json_t *message)
-{
-	connections_set_role(daemon->connections, client, ROLE_WATCHER);
-	if (member_is_true(message, "force"))
-		shutdown_begin(daemon, true);
-	else
-		shutdown_if_idle(daemon, daemon_find_mount(daemon, message), client);
-}
-
-static void command_status(struct daemon *daemon, uint64_t client, const json_t *message)
-{
-	json_t *status = status_gather(daemon, daemon_find_mount(daemon, message));
-
-	if (member_is_true(message, "watch"))
-		json_object_set_new(status, "activity", activity_watch(&daemon->monitor.activity));
-	json_object_set_new(status, "event", json_string("status"));
-	connections_send(daemon->connections, client, status);
-}
+#include "daemon/recording.h"
+#include "daemon/runs.h"
+#include "daemon/shutdown.h"
+#include "daemon/status.h"
 
 static int change_rules(struct daemon *daemon, const json_t *message, struct error *error)
 {
@@ -43,51 +28,97 @@ static int change_rules(struct daemon *daemon, const json_t *message, struct err
 	return 0;
 }
 
-static void command_inject(struct daemon *daemon, uint64_t client, const json_t *message)
+static json_t *command_inject(const struct control_command *command)
 {
 	struct error error;
 
-	connections_send(daemon->connections, client,
-			 change_rules(daemon, message, &error) < 0
-				 ? event_error(error.text)
-				 : json_pack("{s:s}", "event", "ok"));
+	return change_rules(command->daemon, command->message, &error) < 0
+		       ? event_error(error.text)
+		       : json_pack("{s:s}", "event", "ok");
 }
 
+static json_t *command_status(const struct control_command *command)
+{
+	json_t *status = status_gather(command->daemon, command->mount);
+
+	if (member_is_true(command->message, "watch"))
+		json_object_set_new(status, "activity",
+				    activity_watch(&command->daemon->monitor.activity));
+	json_object_set_new(status, "event", json_string("status"));
+	return status;
+}
+
+static json_t *command_mark(const struct control_command *command)
+{
+	struct trace_feed *feed = trace_feed_new(command->daemon->tracer, true);
+	char text[MARK_TEXT_MAX + 1];
+
+	message_unpack_bytes(command->message, "text", text, sizeof(text));
+	bool recorded = feed && trace_mark(feed, text, clock_now_ns());
+	trace_feed_free(feed);
+	return json_pack("{s:s,s:b}", "event", "ok", "recorded", recorded);
+}
+
+/* Lets the daemon of another run reach the store without passing through this mount. */
+static json_t *command_lend(const struct control_command *command)
+{
+	if (!command->daemon->plan.for_run)
+		return event_error("the mount is not a run's");
+	return json_pack("{s:s,s:i,s:s}", "event", "ok", "fd", command->mount->root_fd, "fs_type",
+			 command->mount->backing.type);
+}
+
+/* Each returns its reply, or null if that is sent otherwise. */
 static const struct {
 	const char *name;
-	void (*run)(struct daemon *daemon, uint64_t client, const json_t *message);
+	json_t *(*run)(const struct control_command *command);
 } commands[] = {
 	{"status", command_status},
 	{"inject", command_inject},
 	{"trace-start", recording_start},
 	{"trace-stop", recording_stop},
-	{"mark", recording_mark},
+	{"mark", command_mark},
 	{"stop", runs_leave},
 	{"join", runs_join},
-	{"lend", stores_lend},
-	{"unmount", command_unmount},
+	{"lend", command_lend},
+	{"unmount", shutdown_unmount},
 };
+
+static struct mount *find_mount(struct daemon *daemon, const json_t *message)
+{
+	const char *addressee = member_text(message, "identity");
+
+	/* Launchers name no mount, nor do the commands of older releases. */
+	FOR_EACH_MOUNT(mount, daemon)
+		if (!*addressee ||
+		    strcmp(addressee, identity_text(mount->place->identity).text) == 0)
+			return mount;
+	return NULL;
+}
+
+static json_t *run_command(const struct control_command *command)
+{
+	const char *name = member_text(command->message, "command");
+	char refusal[512];
+
+	if (!command->mount)
+		return event_error("the command has reached the daemon of another mount");
+
+	snprintf(refusal, sizeof(refusal), "unknown control command '%.64s': use", name);
+	for (size_t i = 0; i < COUNT_OF(commands); i++) {
+		if (strcmp(name, commands[i].name) == 0)
+			return commands[i].run(command);
+		text_append(refusal, sizeof(refusal), "%s %s", i ? "," : "", commands[i].name);
+	}
+	return event_error(refusal);
+}
 
 void commands_handle(void *context, uint64_t client, const json_t *message)
 {
 	struct daemon *daemon = context;
-	const char *name = member_text(message, "command");
-	char refusal[512];
+	json_t *reply = run_command(
+		&(struct control_command){daemon, find_mount(daemon, message), client, message});
 
-	if (!daemon_find_mount(daemon, message)) {
-		connections_send(
-			daemon->connections, client,
-			event_error("the command has reached the daemon of another mount"));
-		return;
-	}
-
-	snprintf(refusal, sizeof(refusal), "unknown control command '%.64s': use", name);
-	for (size_t i = 0; i < COUNT_OF(commands); i++) {
-		if (strcmp(name, commands[i].name) == 0) {
-			commands[i].run(daemon, client, message);
-			return;
-		}
-		text_append(refusal, sizeof(refusal), "%s %s", i ? "," : "", commands[i].name);
-	}
-	connections_send(daemon->connections, client, event_error(refusal));
+	if (reply)
+		connections_send(daemon->connections, client, reply);
 }

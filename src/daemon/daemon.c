@@ -1,73 +1,31 @@
+#include "daemon/daemon.h"
+
 #include <fcntl.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include "base/launch.h"
-#include "base/text.h"
-#include "daemon/internal.h"
+#include "daemon/blocked.h"
+#include "daemon/commands.h"
+#include "daemon/messages.h"
+#include "daemon/runs.h"
+#include "daemon/shutdown.h"
+#include "daemon/startup.h"
+#include "daemon/status.h"
+#include "daemon/stores.h"
 
 #define LAUNCHER_FD 3
 #define MEETING_FD 4
-#define RELAY_BACKLOG MIB
 #define FAREWELL_NS (300 * NS_PER_MS)
-
-static void relay(struct daemon *daemon, const char *lines, size_t length)
-{
-	connections_relay(daemon->connections,
-			  json_pack("{s:s,s:s%}", "event", "log", "text", lines, length));
-}
-
-static void write_log(void *context, const char *lines, size_t length)
-{
-	struct daemon *daemon = context;
-	int fd = daemon->log_fd;
-
-	if (fd >= 0) {
-		log_sink_fd(&fd, lines, length);
-		return;
-	}
-
-	/* Waiting here makes the log drop, and count, what a slow reader cannot take. */
-	while (connections_backlog(daemon->connections) > RELAY_BACKLOG)
-		clock_sleep_ns(10 * NS_PER_MS);
-	relay(daemon, lines, length);
-	if (connections_count(daemon->connections, ROLE_OWNER) == 0)
-		log_sink_syslog(NULL, lines, length);
-}
-
-void daemon_echo(struct daemon *daemon, const char *text)
-{
-	char line[4 * KIB] = "flowfs: ";
-
-	if (daemon->log && daemon->log_fd < 0)
-		return;
-	text_printable(line + strlen(line), sizeof(line) - strlen(line) - 1, text);
-	text_append(line, sizeof(line), "\n");
-	relay(daemon, line, strlen(line));
-}
-
-void daemon_tell(struct daemon *daemon, const char *format, ...)
-{
-	char text[4 * KIB];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	if (daemon->log)
-		log_message(daemon->log, "%s", text);
-	daemon_echo(daemon, text);
-}
 
 static void owner_left(void *context)
 {
 	struct daemon *daemon = context;
 
-	if (daemon->serving && connections_count(daemon->connections, ROLE_OWNER) == 0)
+	if (connections_count(daemon->connections, ROLE_OWNER) == 0)
 		shutdown_begin(daemon, false);
 }
 
@@ -84,35 +42,11 @@ static void take_signal(struct daemon *daemon, int signal_fd)
 	}
 
 	/* A scheduler signals every process of a job, whose command then has its state to save. */
-	if (daemon->plan.for_run && !daemon->stopping)
+	if (daemon->plan.for_run && !daemon_is_ending(daemon))
 		return;
 	if (!daemon->signalled_ns)
 		daemon->signalled_ns = now_ns;
 	shutdown_begin(daemon, now_ns - daemon->signalled_ns > REPEATED_SIGNAL_NS);
-}
-
-json_t *daemon_ready_event(const struct daemon *daemon)
-{
-	json_t *points = json_array();
-	const char *kind = daemon->user_namespace ? "user" : "mount";
-
-	FOR_EACH_MOUNT(mount, daemon)
-		json_array_append_new(points,
-				      json_pack("{s:o}", "mount", hex_json(mount->place->point)));
-	return json_pack("{s:s,s:i,s:o,s:o,s:s*}", "event", "ready", "pid", getpid(), "mount",
-			 hex_json(daemon->mounts->place->point), "mounts", points, "namespace",
-			 daemon->plan.private ? kind : NULL);
-}
-
-void daemon_send_elsewhere(struct daemon *daemon, uint64_t client, const char *reason)
-{
-	json_t *event =
-		json_pack("{s:s,s:o}", "event", "elsewhere", "text", printable_json(reason));
-
-	if (client)
-		connections_send(daemon->connections, client, event);
-	else
-		connections_broadcast(daemon->connections, event);
 }
 
 static void take_event(struct daemon *daemon, struct server_state *known)
@@ -144,9 +78,8 @@ static void serve(struct daemon *daemon, int signal_fd)
 	struct server_state known = {0};
 	struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {daemon->event_fd, POLLIN, 0}};
 
-	while (!daemon->done) {
-		connections_poll(daemon->connections, fds, COUNT_OF(fds),
-				 runs_check_linger(daemon));
+	while (daemon->phase != DAEMON_ENDED) {
+		connections_poll(daemon->connections, fds, COUNT_OF(fds), runs_check_wait(daemon));
 		if (fds[0].revents)
 			take_signal(daemon, signal_fd);
 		if (fds[1].revents)
@@ -157,7 +90,7 @@ static void serve(struct daemon *daemon, int signal_fd)
 /* Frees everything if nothing is stuck, so that leak checkers can vouch for the rest. */
 static bool tear_down(struct daemon *daemon)
 {
-	if (daemon->flushing || daemon->unmounting || daemon->errands)
+	if (daemon->flush_threads || daemon->unmount_threads || daemon->trace_threads)
 		return false;
 
 	FOR_EACH_MOUNT(mount, daemon) {
@@ -232,7 +165,7 @@ static int start(struct daemon *daemon, struct error *error)
 		return r;
 
 	daemon->guarded = guardian_start(daemon->plan.count);
-	daemon->log = daemon->guarded ? log_new(write_log, daemon) : NULL;
+	daemon->log = daemon->guarded ? log_new(daemon_write_log, daemon) : NULL;
 	if (!daemon->log)
 		return error_set(error, -errno, "cannot start the daemon: %s", strerror(errno));
 	for (int i = 0; i < daemon->plan.count; i++)
@@ -247,7 +180,7 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 	struct error error;
 
 	leave_launcher(socket, &daemon.plan.meeting_fd);
-	daemon.runs = (struct runs){.terms = runs_terms(plan),
+	daemon.runs = (struct runs){.terms = plan_terms(plan),
 				    .expected = plan->for_run ? launch_local_size() : 0};
 	daemon.mounts = calloc(plan->count, sizeof(*daemon.mounts));
 	daemon.connections =
@@ -269,6 +202,7 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 		_exit(EXIT_FAILURE);
 	}
 
+	daemon_advance(&daemon, DAEMON_SERVING);
 	blocked_start(&daemon);
 	serve(&daemon, signal_fd);
 	say_farewell(&daemon);

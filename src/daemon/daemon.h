@@ -2,23 +2,10 @@
 #pragma once
 
 #include "base/clock.h"
-#include "config/config.h"
-#include "control/connections.h"
+#include "daemon/plan.h"
 
 /* Within this time a second signal is an echo: timeout(1) and others send each one twice. */
 #define REPEATED_SIGNAL_NS (200 * NS_PER_MS)
-
-struct daemon_plan {
-	struct config *config;
-	int count;
-	const char *directories[MAX_DIRECTORIES]; /* both as typed */
-	const char *mountpoints[MAX_DIRECTORIES];
-	bool private;       /* in a namespace of its own */
-	bool may_move;      /* to one, if the host's will not do */
-	enum role launcher; /* an owner if the mount is to end with the process that starts it */
-	bool for_run;
-	int meeting_fd; /* the listening socket of meeting_attend(), or -1 */
-};
 
 /*
  * Starts the daemon in a session of its own, with none of this process's descriptors, and returns a
@@ -27,7 +14,7 @@ struct daemon_plan {
  *   starting  pid, step: what it is about to do, which may hang
  *   ready     pid, mounts; if they are private: namespace ("mount" or "user")
  *   elsewhere text: why a run that may move has to; an error follows, unless it asked to join
- *   occupied  mount: a live mount is there already, which a run may join; an error follows
+ *   occupied  mount: a live mount is there already, which this run may join; an error follows
  *   left      failed: the mount goes on for other runs
  *   speaker   this client is the one to print the summary
  *   error     text; if it comes before "ready", the daemon has given up
@@ -37,7 +24,3 @@ struct daemon_plan {
  *             pieces
  */
 int daemon_spawn(const struct daemon_plan *plan, struct error *error);
-
-/* What two runs must agree on to share a daemon. */
-json_t *runs_terms(const struct daemon_plan *plan);
-json_t *runs_request(const struct daemon_plan *plan); /* to join */

@@ -1,19 +1,14 @@
-/* Recording on demand. Starts and stops wait for the trace's disk, so each has a thread. */
+#include "daemon/recording.h"
+
 #include <fcntl.h>
 
 #include "base/text.h"
 #include "base/thread.h"
-#include "daemon/internal.h"
+#include "daemon/status.h"
 #include "trace/sink.h"
 
 #define STOP_PATIENCE_NS (2 * NS_PER_S)
-#define MOST_ERRANDS 16
-
-struct errand {
-	struct daemon *daemon;
-	uint64_t client;
-	json_t *message;
-};
+#define MAX_TRACE_THREADS 16
 
 struct trace_settings recording_settings(const struct config *config)
 {
@@ -29,12 +24,13 @@ struct trace_settings recording_settings(const struct config *config)
 }
 
 /* The mount's settings, with the client's on top. Call config_free() whatever the result. */
-static int configure(struct config *config, const struct errand *errand, struct error *error)
+static int configure(struct config *config, const struct control_command *command,
+		     struct error *error)
 {
-	const json_t *options = json_object_get(errand->message, "options");
+	const json_t *options = json_object_get(command->message, "options");
 	char value[PATH_MAX];
 
-	int r = config_copy(config, errand->daemon->config);
+	int r = config_copy(config, command->daemon->config);
 	if (r < 0)
 		return error_set(error, r, "out of memory");
 	config->no_trace = false;
@@ -47,10 +43,11 @@ static int configure(struct config *config, const struct errand *errand, struct 
 }
 
 /* Makes the trace's absolute path. Without --trace, a later window gets its number in its name. */
-static int name_trace(const struct errand *errand, const char *pattern, char path[PATH_MAX])
+static int name_trace(const struct control_command *command, const char *pattern,
+		      char path[PATH_MAX])
 {
-	struct daemon *daemon = errand->daemon;
-	bool named = json_object_get(json_object_get(errand->message, "options"), "trace");
+	struct daemon *daemon = command->daemon;
+	bool named = json_object_get(json_object_get(command->message, "options"), "trace");
 	unsigned number = tracer_recordings(daemon->tracer) + 1;
 	char cwd[PATH_MAX];
 	char file[PATH_MAX];
@@ -61,7 +58,7 @@ static int name_trace(const struct errand *errand, const char *pattern, char pat
 	    (!named && number > 1 && !sink_tag_name(file, sizeof(file), tag)))
 		return -ENAMETOOLONG;
 
-	const char *base = named ? message_unpack_bytes(errand->message, "cwd", cwd, sizeof(cwd))
+	const char *base = named ? message_unpack_bytes(command->message, "cwd", cwd, sizeof(cwd))
 				 : daemon->cwd;
 	if (file[0] == '/' || strcmp(base, "/") == 0)
 		base = "";
@@ -96,17 +93,18 @@ static int open_directory(const struct daemon *daemon, const char *directory)
 	return (int)or_errno(openat(mount->root_fd, *below ? below + 1 : ".", flags));
 }
 
-static int start(const struct errand *errand, struct trace_start *started, struct error *error)
+static int start(const struct control_command *command, struct trace_start *started,
+		 struct error *error)
 {
-	struct daemon *daemon = errand->daemon;
+	struct daemon *daemon = command->daemon;
 	CLEANUP(config_free) struct config config;
 	char path[PATH_MAX];
 	char shown[600];
 
-	int r = configure(&config, errand, error);
+	int r = configure(&config, command, error);
 	if (r < 0)
 		return r;
-	r = name_trace(errand, config.trace, path);
+	r = name_trace(command, config.trace, path);
 	char *slash = r < 0 ? NULL : strrchr(path, '/');
 	if (!slash)
 		return error_set(error, -EINVAL, "the trace's path is too long, or not absolute");
@@ -126,49 +124,48 @@ static int start(const struct errand *errand, struct trace_start *started, struc
 	settings.directory_name = directory;
 	settings.path = slash + 1;
 	settings.expanded = true;
-	settings.own_device = daemon_find_mount(daemon, errand->message)->place->identity.device;
+	settings.own_device = command->mount->place->identity.device;
 	settings.header = header;
 	settings.started = started;
 	return tracer_start(daemon->tracer, &settings, error);
 }
 
-static void *end_errand(struct errand *errand)
+static void *free_command(struct control_command *command)
 {
-	struct daemon *daemon = errand->daemon;
+	struct daemon *daemon = command->daemon;
 
-	json_decref(errand->message);
-	free(errand);
-	daemon->errands--;
+	json_decref((json_t *)command->message);
+	free(command);
+	daemon->trace_threads--;
 	return NULL;
 }
 
 static void *run_start(void *argument)
 {
-	struct errand *errand = argument;
-	struct daemon *daemon = errand->daemon;
-	int64_t duration_ns = json_integer_value(json_object_get(errand->message, "duration_ns"));
+	struct control_command *command = argument;
+	struct daemon *daemon = command->daemon;
+	int64_t duration_ns = member_integer(command->message, "duration_ns");
 	struct trace_start started = {0};
 	struct error error;
 
-	if (start(errand, &started, &error) < 0) {
-		connections_send(daemon->connections, errand->client, event_error(error.text));
-		return end_errand(errand);
-	}
-	connections_send(daemon->connections, errand->client,
-			 json_pack("{s:s,s:o}", "event", "ok", "trace", hex_json(started.path)));
-	if (duration_ns > 0)
+	int r = start(command, &started, &error);
+	connections_send(
+		daemon->connections, command->client,
+		r < 0 ? event_error(error.text)
+		      : json_pack("{s:s,s:o}", "event", "ok", "trace", hex_json(started.path)));
+	if (r >= 0 && duration_ns > 0)
 		tracer_stop_at(daemon->tracer, started.recording,
 			       clock_now_ns() + MIN(duration_ns, INT64_MAX / 2), STOP_PATIENCE_NS);
-	return end_errand(errand);
+	return free_command(command);
 }
 
 static void *run_stop(void *argument)
 {
-	struct errand *errand = argument;
-	struct daemon *daemon = errand->daemon;
+	struct control_command *command = argument;
+	struct daemon *daemon = command->daemon;
 	struct trace_summary trace;
 
-	connections_send(daemon->connections, errand->client,
+	connections_send(daemon->connections, command->client,
 			 tracer_stop(daemon->tracer, STOP_PATIENCE_NS, &trace) < 0
 				 ? event_error("no trace is being recorded")
 				 : json_pack("{s:s,s:o,s:o,s:I,s:b}", "event", "ok", "trace",
@@ -176,46 +173,34 @@ static void *run_stop(void *argument)
 					     hex_json(trace.rescued), "dropped",
 					     (json_int_t)trace.dropped, "complete",
 					     trace.complete));
-	return end_errand(errand);
+	return free_command(command);
 }
 
-static void send_errand(struct daemon *daemon, uint64_t client, const json_t *message,
-			void *(*run)(void *))
+static json_t *run_in_thread(const struct control_command *command, void *(*run)(void *))
 {
-	struct errand *errand = malloc(sizeof(*errand));
+	struct daemon *daemon = command->daemon;
+	struct control_command *copy = malloc(sizeof(*copy));
 
 	/* A visitor would be dropped before a slow disk has answered. */
-	connections_set_role(daemon->connections, client, ROLE_WATCHER);
-	if (errand) {
-		*errand = (struct errand){daemon, client, json_deep_copy(message)};
+	connections_set_role(daemon->connections, command->client, ROLE_WATCHER);
+	if (copy) {
+		*copy = *command;
+		copy->message = json_deep_copy(command->message);
 		/* Stops always end, so only starts can pile up. */
-		bool allowed = daemon->errands++ < MOST_ERRANDS || run == run_stop;
-		if (allowed && thread_start(NULL, "flowfs-window", run, errand) == 0)
-			return;
-		end_errand(errand);
+		bool allowed = daemon->trace_threads++ < MAX_TRACE_THREADS || run == run_stop;
+		if (allowed && thread_start(NULL, "flowfs-window", run, copy) == 0)
+			return NULL;
+		free_command(copy);
 	}
-	connections_send(daemon->connections, client,
-			 event_error("the daemon has no thread for this: earlier starts may hang"));
+	return event_error("the daemon has no thread for this: earlier starts may hang");
 }
 
-void recording_start(struct daemon *daemon, uint64_t client, const json_t *message)
+json_t *recording_start(const struct control_command *command)
 {
-	send_errand(daemon, client, message, run_start);
+	return run_in_thread(command, run_start);
 }
 
-void recording_stop(struct daemon *daemon, uint64_t client, const json_t *message)
+json_t *recording_stop(const struct control_command *command)
 {
-	send_errand(daemon, client, message, run_stop);
-}
-
-void recording_mark(struct daemon *daemon, uint64_t client, const json_t *message)
-{
-	struct trace_feed *feed = trace_feed_new(daemon->tracer, true);
-	char text[MARK_TEXT_MAX + 1];
-
-	message_unpack_bytes(message, "text", text, sizeof(text));
-	bool recorded = feed && trace_mark(feed, text, clock_now_ns());
-	trace_feed_free(feed);
-	connections_send(daemon->connections, client,
-			 json_pack("{s:s,s:b}", "event", "ok", "recorded", recorded));
+	return run_in_thread(command, run_stop);
 }

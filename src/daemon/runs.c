@@ -1,40 +1,13 @@
-/* The `flowfs run`s that share this daemon. The mount lasts until the last of them has left. */
+#include "daemon/runs.h"
+
 #include "base/launch.h"
 #include "base/text.h"
 #include "control/meeting.h"
-#include "daemon/internal.h"
+#include "daemon/messages.h"
+#include "daemon/shutdown.h"
 
 /* A rank with little to do can end before its neighbours have started. */
-#define LINGER_NS (3 * NS_PER_S)
-
-json_t *runs_terms(const struct daemon_plan *plan)
-{
-	static const char *const own_to_a_run[] = {"mountpoint", "namespace", "kill-after"};
-	json_t *terms = config_to_json(plan->config);
-	json_t *directories = json_array();
-
-	for (int i = 0; i < plan->count; i++) {
-		char directory[PATH_MAX] = "";
-
-		path_tidy(plan->directories[i], directory);
-		json_array_append_new(directories, printable_json(directory));
-	}
-	if (plan->config->mountpoint || plan->count > 1)
-		json_object_set(terms, "DIR",
-				plan->count > 1 ? directories : json_array_get(directories, 0));
-	json_decref(directories);
-	for (size_t i = 0; i < COUNT_OF(own_to_a_run); i++)
-		json_object_del(terms, own_to_a_run[i]);
-	return terms;
-}
-
-json_t *runs_request(const struct daemon_plan *plan)
-{
-	return json_pack("{s:s,s:o,s:o,s:o,s:b,s:o}", "command", "join", "terms", runs_terms(plan),
-			 "job", printable_json(meeting_job()), "step",
-			 printable_json(meeting_step()), "may_move", plan->may_move, "run",
-			 launch_introduction());
-}
+#define LATE_RUN_WAIT_NS (3 * NS_PER_S)
 
 /* A scheduler kills the daemon with the step that started it, under any other that had joined. */
 static bool is_of_another_step(const json_t *request)
@@ -70,20 +43,23 @@ static void dismiss(struct daemon *daemon, uint64_t client)
 	connections_set_role(daemon->connections, client, ROLE_VISITOR);
 }
 
-void runs_join(struct daemon *daemon, uint64_t client, const json_t *message)
+json_t *runs_join(const struct control_command *command)
 {
+	struct daemon *daemon = command->daemon;
+	const json_t *message = command->message;
 	struct runs *runs = &daemon->runs;
 	char conflicts[2 * KIB] = "";
 	char refusal[2 * PATH_MAX];
 
 	/* It tries again when we have gone. */
-	if (daemon->stopping)
-		return;
+	if (daemon_is_ending(daemon))
+		return NULL;
 
 	if (daemon->plan.for_run && member_is_true(message, "may_move") &&
 	    is_of_another_step(message)) {
-		daemon_send_elsewhere(daemon, client, "another job or step has a mount there");
-		return;
+		daemon_send_elsewhere(daemon, command->client,
+				      "another job or step has a mount there");
+		return NULL;
 	}
 
 	name_conflicts(runs->terms, json_object_get(message, "terms"), conflicts,
@@ -93,44 +69,45 @@ void runs_join(struct daemon *daemon, uint64_t client, const json_t *message)
 			 daemon->mounts->place->point,
 			 daemon->plan.for_run ? " by a run with other options: " : "",
 			 daemon->plan.for_run ? conflicts : "");
-		connections_send(daemon->connections, client, event_error(refusal));
-		return;
+		return event_error(refusal);
 	}
 
 	launch_meet(json_object_get(message, "run"));
 	runs->joined++;
-	connections_set_role(daemon->connections, client, ROLE_OWNER);
-	connections_send(daemon->connections, client, daemon_ready_event(daemon));
-	if (runs->lingerer)
-		dismiss(daemon, runs->lingerer);
-	runs->lingerer = 0;
+	connections_set_role(daemon->connections, command->client, ROLE_OWNER);
+	if (runs->last_client)
+		dismiss(daemon, runs->last_client);
+	runs->last_client = 0;
+	return daemon_ready_event(daemon);
 }
 
-void runs_leave(struct daemon *daemon, uint64_t client, const json_t *message)
+json_t *runs_leave(const struct control_command *command)
 {
+	struct daemon *daemon = command->daemon;
 	struct runs *runs = &daemon->runs;
 
-	if (!daemon->stopping && connections_count(daemon->connections, ROLE_OWNER) > 1) {
-		dismiss(daemon, client);
-	} else if (!daemon->stopping && runs->joined + 1 < runs->expected &&
-		   !member_is_true(message, "signalled")) {
-		runs->lingerer = client;
-		runs->linger_until_ns = clock_now_ns() + LINGER_NS;
+	if (!daemon_is_ending(daemon) && connections_count(daemon->connections, ROLE_OWNER) > 1) {
+		dismiss(daemon, command->client);
+	} else if (!daemon_is_ending(daemon) && runs->joined + 1 < runs->expected &&
+		   !member_is_true(command->message, "signalled")) {
+		runs->last_client = command->client;
+		runs->wait_until_ns = clock_now_ns() + LATE_RUN_WAIT_NS;
 	} else {
-		runs->lingerer = 0;
-		shutdown_begin(daemon, member_is_true(message, "force"));
+		runs->last_client = 0;
+		shutdown_begin(daemon, member_is_true(command->message, "force"));
 	}
+	return NULL;
 }
 
-int runs_check_linger(struct daemon *daemon)
+int runs_check_wait(struct daemon *daemon)
 {
 	struct runs *runs = &daemon->runs;
-	int64_t left_ns = runs->linger_until_ns - clock_now_ns();
+	int64_t left_ns = runs->wait_until_ns - clock_now_ns();
 
-	if (runs->lingerer && left_ns > 0)
+	if (runs->last_client && left_ns > 0)
 		return (int)howmany(left_ns, NS_PER_MS);
-	if (runs->lingerer)
+	if (runs->last_client)
 		shutdown_begin(daemon, false);
-	runs->lingerer = 0;
+	runs->last_client = 0;
 	return -1;
 }

@@ -1,10 +1,10 @@
-/* Making the FUSE mount, and saying how to mend it when that is refused. */
+#include "daemon/session.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 
 #include "base/fusermount.h"
 #include "base/text.h"
-#include "daemon/internal.h"
 
 int session_check_device(struct error *error)
 {

@@ -1,14 +1,13 @@
-/*
- * Ending a mount. Every wait here is short and bounded, except one: writeback holds data that an
- * application was told is written, so it is waited for until the user says otherwise.
- */
+#include "daemon/shutdown.h"
+
 #include <sys/eventfd.h>
 
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
 #include "control/detach.h"
-#include "daemon/internal.h"
+#include "daemon/blocked.h"
+#include "daemon/messages.h"
 
 #define STEP_NS (2 * NS_PER_MS)
 #define RELEASES_NS (100 * NS_PER_MS)
@@ -53,7 +52,7 @@ static bool has_ended(struct daemon *daemon)
 /* A thread of ours that waits for a page would keep the connection open after we have gone. */
 static bool has_let_go(struct daemon *daemon)
 {
-	return !daemon->flushing && daemon_state(daemon).invalidations == 0 && is_idle(daemon);
+	return !daemon->flush_threads && daemon_state(daemon).invalidations == 0 && is_idle(daemon);
 }
 
 static bool has_no_writeback(struct daemon *daemon)
@@ -104,7 +103,7 @@ static void *flush_caches(void *argument)
 
 	FOR_EACH_MOUNT(mount, daemon)
 		fs_flush_caches(mount->fs, mount->session);
-	daemon->flushing = false;
+	daemon->flush_threads--;
 	return NULL;
 }
 
@@ -115,13 +114,13 @@ static bool drain_writeback(struct daemon *daemon)
 	int64_t quiet_since_ns = clock_now_ns();
 	bool told = false;
 
-	daemon->flushing = true;
+	daemon->flush_threads++;
 	if (thread_start(NULL, "flowfs-flush", flush_caches, daemon) < 0)
-		daemon->flushing = false;
+		daemon->flush_threads--;
 
 	for (;; clock_sleep_ns(STEP_NS)) {
 		int64_t now_ns = clock_now_ns();
-		if (!daemon->flushing)
+		if (!daemon->flush_threads)
 			flushed_ns = MIN(flushed_ns, now_ns);
 
 		/* Writeback that began after the flush is a live writer's, and could go on for
@@ -138,7 +137,7 @@ static bool drain_writeback(struct daemon *daemon)
 
 		if (!is_writeback_stuck(daemon))
 			continue;
-		if (daemon->forced)
+		if (daemon->phase == DAEMON_FORCED)
 			return false;
 		if (!told) {
 			char text[4 * KIB];
@@ -182,7 +181,7 @@ static void name_losses(struct daemon *daemon)
 	snapshots_free(&snapshots);
 
 	/* The flush has not come to these, which may have dirty pages too. */
-	if (daemon->flushing)
+	if (daemon->flush_threads)
 		daemon_each_open_file(daemon, name_if_writable, &risk);
 }
 
@@ -316,18 +315,15 @@ static void *shut_down(void *argument)
 	connections_conclude(daemon->connections, event);
 
 	int event_fd = daemon->event_fd;
-	daemon->done = true;
+	daemon_advance(daemon, DAEMON_ENDED);
 	eventfd_write(event_fd, 1);
 	return NULL;
 }
 
 void shutdown_begin(struct daemon *daemon, bool force)
 {
-	if (force)
-		daemon->forced = true;
-
 	/* With no thread to be had, it is better to answer nobody for a while than never to end. */
-	if (!atomic_exchange(&daemon->stopping, true) &&
+	if (daemon_advance(daemon, force ? DAEMON_FORCED : DAEMON_ENDING) < DAEMON_ENDING &&
 	    thread_start(NULL, "flowfs-shutdown", shut_down, daemon) < 0)
 		shut_down(daemon);
 }
@@ -381,7 +377,7 @@ static bool try_unmount(struct attempt *attempt)
 		describe_writeback(daemon, attempt->refusal, sizeof(attempt->refusal));
 		return false;
 	}
-	if (daemon->stopping)
+	if (daemon_is_ending(daemon))
 		return true;
 
 	bool in_use = !wait_for(daemon, is_released, RELEASES_NS);
@@ -415,21 +411,27 @@ static void *attempt_unmount(void *argument)
 		connections_send(daemon->connections, attempt->client,
 				 event_error(attempt->refusal));
 	free(attempt);
-	daemon->unmounting--;
+	daemon->unmount_threads--;
 	return NULL;
 }
 
-void shutdown_if_idle(struct daemon *daemon, struct mount *mount, uint64_t client)
+json_t *shutdown_unmount(const struct control_command *command)
 {
-	struct attempt *attempt = calloc(1, sizeof(*attempt));
+	struct daemon *daemon = command->daemon;
 
-	if (!attempt) {
-		connections_send(daemon->connections, client,
-				 event_error("the daemon is out of memory"));
-		return;
+	connections_set_role(daemon->connections, command->client, ROLE_WATCHER);
+	if (member_is_true(command->message, "force")) {
+		shutdown_begin(daemon, true);
+		return NULL;
 	}
-	*attempt = (struct attempt){.daemon = daemon, .place = mount->place, .client = client};
-	daemon->unmounting++;
+
+	struct attempt *attempt = malloc(sizeof(*attempt));
+	if (!attempt)
+		return event_error("the daemon is out of memory");
+	*attempt = (struct attempt){
+		.daemon = daemon, .place = command->mount->place, .client = command->client};
+	daemon->unmount_threads++;
 	if (thread_start(NULL, "flowfs-unmount", attempt_unmount, attempt) < 0)
 		attempt_unmount(attempt);
+	return NULL;
 }

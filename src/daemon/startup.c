@@ -1,26 +1,18 @@
-/*
- * From nothing to a mount that answers. Any step may hang on the store, so each is announced: the
- * launcher keeps the deadline, and can say what did not finish.
- */
+#include "daemon/startup.h"
+
 #include <fcntl.h>
 #include <sys/resource.h>
 
 #include "base/text.h"
-#include "daemon/internal.h"
+#include "daemon/messages.h"
+#include "daemon/recording.h"
+#include "daemon/session.h"
+#include "daemon/status.h"
+#include "daemon/stores.h"
 #include "trace/sink.h"
 
 #define MAX_FD_CACHE 1024
 #define MIN_OPEN_FILES 128
-
-void startup_announce(struct daemon *daemon, const char *doing, const char *path)
-{
-	char step[PATH_MAX + 64];
-
-	snprintf(step, sizeof(step), "%s %s", doing, path);
-	connections_broadcast(daemon->connections,
-			      json_pack("{s:s,s:i,s:o}", "event", "starting", "pid", getpid(),
-					"step", printable_json(step)));
-}
 
 /* Returns the limit now in force. */
 static rlim_t raise_limit(int resource)
@@ -85,7 +77,7 @@ static int choose_transport(struct daemon *daemon, struct error *error)
 static int make_filesystems(struct daemon *daemon, unsigned fd_cache, struct error *error)
 {
 	FOR_EACH_MOUNT(mount, daemon) {
-		startup_announce(daemon, "opening", mount->source);
+		daemon_announce(daemon, "opening", mount->source);
 		int r = fs_new(&mount->fs, mount->root_fd, daemon->config, &daemon->engine,
 			       daemon->log, MAX(fd_cache / daemon->plan.count, 1));
 		if (r < 0)
@@ -105,7 +97,7 @@ static int open_log(struct daemon *daemon, struct error *error)
 	if (!path)
 		return 0;
 
-	startup_announce(daemon, "opening the log", path);
+	daemon_announce(daemon, "opening the log", path);
 	int fd =
 		open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0600);
 	if (fd < 0 || fcntl(fd, F_SETFL, O_APPEND) < 0)
@@ -148,7 +140,7 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 	if (!daemon->tracer)
 		return error_set(error, -ENOMEM, "cannot start the tracer: out of memory");
 
-	startup_announce(daemon, "creating the trace", config->trace);
+	daemon_announce(daemon, "creating the trace", config->trace);
 	bool untraced = config->no_trace;
 	int r = name_trace(daemon, error);
 	daemon->plan.config->no_trace = untraced;
@@ -203,7 +195,7 @@ static void note_remote_path(struct daemon *daemon)
 
 static int attach(struct daemon *daemon, struct mount *mount, struct error *error)
 {
-	startup_announce(daemon, "mounting on", mount->place->point);
+	daemon_announce(daemon, "mounting on", mount->place->point);
 	int r = session_mount(daemon, mount, error);
 	if (r < 0)
 		return r;
@@ -258,7 +250,6 @@ static int start_serving(struct daemon *daemon, struct error *error)
 		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
 	if (daemon->plan.for_run)
 		note_remote_path(daemon);
-	daemon->serving = true;
 	return 0;
 }
 

@@ -1,6 +1,7 @@
-/* What the mount is doing now. Nothing here touches the store or waits for a worker. */
+#include "daemon/status.h"
+
 #include "control/status_text.h"
-#include "daemon/internal.h"
+#include "daemon/blocked.h"
 
 static void add_snapshots(struct daemon *daemon, json_t *status)
 {
@@ -75,7 +76,7 @@ json_t *status_gather(struct daemon *daemon, const struct mount *mount)
 	json_t *status =
 		json_pack("{s:i,s:s,s:I,s:b}", "pid", getpid(), "host", tracer_host(daemon->tracer),
 			  "uptime_ns", (json_int_t)clock_now_ns() - daemon->started_ns, "ending",
-			  (bool)daemon->stopping);
+			  daemon_is_ending(daemon));
 
 	add_snapshots(daemon, status);
 	json_object_set_new(status, "blocked", blocked_to_json(daemon->blocked));

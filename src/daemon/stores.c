@@ -1,8 +1,9 @@
-/* Opening the directories to serve and those to cover, and in which namespace that happens. */
+#include "daemon/stores.h"
+
 #include <fcntl.h>
 
 #include "control/detach.h"
-#include "daemon/internal.h"
+#include "daemon/messages.h"
 #include "daemon/namespace.h"
 
 #define LENDER_PATIENCE_NS (2 * NS_PER_S)
@@ -19,7 +20,7 @@ static int clear_mountpoint(struct daemon *daemon, const char *typed, struct err
 			continue;
 		if (r == -EALREADY && daemon->plan.private)
 			return 0;
-		if (r == -EALREADY)
+		if (r == -EALREADY && daemon->plan.for_run)
 			connections_broadcast(daemon->connections,
 					      json_pack("{s:s,s:o}", "event", "occupied", "mount",
 							hex_json(entry.point)));
@@ -38,17 +39,6 @@ static int open_directory(const char *role, const char *typed, char *real, struc
 		return error_set(error, -errno, "cannot use '%s' as the %s: %s", typed, role,
 				 strerror(errno));
 	return fd;
-}
-
-void stores_lend(struct daemon *daemon, uint64_t client, const json_t *message)
-{
-	const struct mount *mount = daemon_find_mount(daemon, message);
-
-	connections_send(daemon->connections, client,
-			 daemon->plan.for_run
-				 ? json_pack("{s:s,s:i,s:s}", "event", "ok", "fd", mount->root_fd,
-					     "fs_type", mount->backing.type)
-				 : event_error("the mount is not a run's"));
 }
 
 /* Through another run's mount, our requests would be in its trace, and would fail when it ends. */
@@ -82,7 +72,7 @@ static int open_store(struct daemon *daemon, int index, struct error *error)
 	struct mount *mount = &daemon->mounts[index];
 	const char *typed = daemon->plan.directories[index];
 
-	startup_announce(daemon, "opening", typed);
+	daemon_announce(daemon, "opening", typed);
 	int r = clear_mountpoint(daemon, daemon->plan.mountpoints[index], error);
 	if (r < 0)
 		return r;
@@ -140,7 +130,7 @@ static int prepare_point(struct daemon *daemon, int index, struct error *error)
 	struct attachment *place = daemon->mounts[index].place;
 	const char *typed = daemon->plan.mountpoints[index];
 
-	startup_announce(daemon, "opening", typed);
+	daemon_announce(daemon, "opening", typed);
 	if (daemon->plan.for_run && daemon->config->mountpoint && access(typed, F_OK) < 0)
 		make_directories(typed);
 	place->under_fd = open_directory("mount point", typed, place->point, error);

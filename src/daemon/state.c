@@ -1,5 +1,18 @@
-/* The mounts of a daemon, taken together. */
-#include "daemon/internal.h"
+#include "daemon/state.h"
+
+enum daemon_phase daemon_advance(struct daemon *daemon, enum daemon_phase phase)
+{
+	enum daemon_phase before = daemon->phase;
+
+	while (before < phase && !atomic_compare_exchange_weak(&daemon->phase, &before, phase))
+		continue;
+	return before;
+}
+
+bool daemon_is_ending(const struct daemon *daemon)
+{
+	return daemon->phase >= DAEMON_ENDING;
+}
 
 static void add_state(struct server_state *sum, const struct server_state *one)
 {
@@ -27,7 +40,11 @@ struct server_state daemon_state(struct daemon *daemon)
 
 		add_state(&sum, &one);
 	}
-	blocked_add_state(daemon->blocked, &sum);
+
+	uint64_t missed =
+		daemon->config->on_timeout == ON_TIMEOUT_WARN ? 0 : daemon->blocked_missed;
+	sum.failed += missed;
+	sum.aborting |= missed && daemon->config->on_timeout == ON_TIMEOUT_ABORT;
 	return sum;
 }
 
@@ -48,16 +65,4 @@ size_t daemon_each_open_file(struct daemon *daemon, void (*visit)(const struct o
 	FOR_EACH_MOUNT(mount, daemon)
 		count += fs_each_open_file(mount->fs, visit, context);
 	return count;
-}
-
-struct mount *daemon_find_mount(struct daemon *daemon, const json_t *message)
-{
-	const char *addressee = member_text(message, "identity");
-
-	/* Launchers name no mount, nor do the commands of older releases. */
-	FOR_EACH_MOUNT(mount, daemon)
-		if (!*addressee ||
-		    strcmp(addressee, identity_text(mount->place->identity).text) == 0)
-			return mount;
-	return NULL;
 }

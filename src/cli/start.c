@@ -1,0 +1,232 @@
+#include "cli/start.h"
+
+#include "base/text.h"
+#include "base/units.h"
+#include "control/meeting.h"
+#include "daemon/daemon.h"
+#include "daemon/namespace.h"
+
+#define STEP_NS (100 * NS_PER_MS)
+#define MEETING_TRIES 300
+#define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
+
+struct start {
+	struct launcher *launcher;
+	struct daemon_plan
+		plan;       /* its meeting is held to the end, so that neighbours go on waiting */
+	int64_t allowed_ns; /* 0 for no limit */
+	int64_t began_ns;
+	bool own_daemon;
+};
+
+static bool is_undecided(const struct start *start)
+{
+	const struct launcher *launcher = start->launcher;
+
+	return (launcher->state == LAUNCHER_WAITING || launcher->state == LAUNCHER_DROPPED) &&
+	       !launcher->signals.endings &&
+	       (!start->allowed_ns || clock_now_ns() - start->began_ns < start->allowed_ns);
+}
+
+/* A step that ends far too late was suspended, and that time does not count. */
+static void await_answer(struct start *start)
+{
+	while (start->launcher->state == LAUNCHER_WAITING && is_undecided(start)) {
+		int64_t due_ns = clock_now_ns() + STEP_NS;
+
+		launcher_wait(start->launcher, due_ns);
+		if (clock_now_ns() - due_ns > 2 * STEP_NS)
+			start->began_ns += clock_now_ns() - due_ns;
+	}
+}
+
+static void join(struct start *start)
+{
+	struct launcher *launcher = start->launcher;
+
+	snprintf(launcher->step, sizeof(launcher->step), "waiting for the daemon of another run");
+	start->own_daemon = false;
+	channel_send(&launcher->channel, plan_join_command(&start->plan));
+	await_answer(start);
+}
+
+static void hold_meeting(struct daemon_plan *plan, int fd)
+{
+	cleanup_close(&plan->meeting_fd);
+	plan->meeting_fd = fd;
+}
+
+static int name_meeting(struct place *place, const struct daemon_plan *plan, bool private)
+{
+	AUTO_JSON json_t *terms = private ? plan_terms(plan) : NULL;
+
+	return meeting_name(place, plan->mountpoints, plan->count, terms);
+}
+
+/* A neighbour has found that the host's namespace will not do. */
+static void follow_neighbours(struct daemon_plan *plan)
+{
+	struct place place;
+
+	if (plan->may_move && name_meeting(&place, plan, true) == 0 && meeting_is_held(&place)) {
+		plan->private = true;
+		plan->may_move = false;
+	}
+}
+
+/* Returns a listening socket if it falls to us to start the daemon, or else -1. */
+static int meet(struct start *start)
+{
+	struct daemon_plan *plan = &start->plan;
+	unsigned refusals = 0;
+
+	while (is_undecided(start)) {
+		struct place place;
+		bool first = false;
+		bool private = plan->private;
+		int r = name_meeting(&place, plan, private);
+		AUTO_CLOSE int fd = r < 0 ? r : meeting_attend(&place, &first);
+
+		/* Only now, since that neighbour leaves one place after it has taken the other. */
+		follow_neighbours(plan);
+		if (plan->private != private)
+			continue;
+
+		/* A killed daemon with a stuck thread keeps the name, and never answers. */
+		if (fd == -EAGAIN && refusals++ < MEETING_TRIES) {
+			launcher_wait(start->launcher, clock_now_ns() + NS_PER_MS);
+		} else if (first || fd < 0) {
+			start->own_daemon = true;
+			return fd < 0 ? -1 : take_fd(&fd);
+		} else {
+			hold_meeting(plan, -1);
+			launcher_reset(start->launcher);
+			start->launcher->channel.fd = take_fd(&fd);
+			join(start);
+		}
+	}
+	return -1;
+}
+
+/* The run that made the mount spelled its path in another way. */
+static void join_occupant(struct start *start)
+{
+	struct launcher *launcher = start->launcher;
+	struct mount_entry entry;
+	struct error error;
+	char point[PATH_MAX];
+
+	message_unpack_bytes(launcher->event, "mount", point, sizeof(point));
+	launcher_reset(launcher);
+	if (mounts_find_flowfs(point, &entry, &error) < 0 ||
+	    channel_connect(&launcher->channel, &entry, &error) < 0) {
+		error_set(&error, -EALREADY, "flowfs is already mounted on %s", point);
+		launcher_refuse(launcher, error.text);
+	} else {
+		join(start);
+	}
+}
+
+static void join_or_spawn(struct start *start)
+{
+	struct launcher *launcher = start->launcher;
+	struct error error;
+
+	start->own_daemon = !start->plan.for_run;
+	hold_meeting(&start->plan, start->plan.for_run ? meet(start) : -1);
+	if (!start->own_daemon)
+		return;
+
+	launcher_reset(launcher);
+	int fd = daemon_spawn(&start->plan, &error);
+	launcher->channel.fd = MAX(fd, -1);
+	if (fd < 0)
+		launcher_refuse(launcher, error.text);
+	await_answer(start);
+	if (launcher->state == LAUNCHER_OCCUPIED)
+		join_occupant(start);
+}
+
+static void move_to_private(struct start *start)
+{
+	struct launcher *launcher = start->launcher;
+	AUTO_JSON json_t *event = json_incref(launcher->event);
+	const char *reason = member_text(event, "text");
+	struct error forbidden;
+
+	if (start->own_daemon)
+		launcher_await_hangup(launcher);
+	start->plan.may_move = false;
+	start->plan.private = namespace_probe(&forbidden) == 0;
+
+	/* To share the daemon of another job is better than nothing. */
+	if (!start->plan.private && start->own_daemon) {
+		log_message(
+			launcher_log(launcher),
+			"%s; and a private mount is not possible, since %s. Give --mountpoint with a new directory on a local disk, and use that path in the command",
+			reason, forbidden.text);
+		return;
+	}
+
+	launcher_reset(launcher);
+	join_or_spawn(start);
+	if (start->plan.private && start->own_daemon && launcher->state >= LAUNCHER_MOUNTED)
+		log_message(launcher_log(launcher),
+			    "using a private namespace, where only the command sees the mount: %s",
+			    reason);
+}
+
+static void give_up(const struct start *start)
+{
+	struct launcher *launcher = start->launcher;
+
+	if (launcher->state != LAUNCHER_WAITING && launcher->state != LAUNCHER_DROPPED) {
+		/* The user has been told why. */
+	} else if (launcher->signals.endings) {
+		log_message(launcher_log(launcher), "interrupted while %s", launcher->step);
+	} else if (launcher->state == LAUNCHER_DROPPED) {
+		log_message(launcher_log(launcher), "the daemon ended before the mount was ready");
+	} else {
+		log_message(launcher_log(launcher),
+			    "mounting timed out after %s while %s: the store does not answer",
+			    units_duration(start->allowed_ns).text, launcher->step);
+	}
+	if (!start->own_daemon)
+		return;
+	if (launcher->state == LAUNCHER_WAITING && launcher->daemon > 0)
+		kill(launcher->daemon, SIGKILL);
+	launcher_await_hangup(launcher);
+}
+
+bool start_mount(struct launcher *launcher, const struct daemon_plan *plan)
+{
+	int64_t timeout_ns = config_timeout_ns(plan->config, OP_STAT, false);
+	struct start start = {
+		.launcher = launcher,
+		.plan = *plan,
+		.allowed_ns = timeout_ns ? MAX(timeout_ns, MIN_STARTUP_NS) : 0,
+		.began_ns = clock_now_ns(),
+	};
+
+	*launcher =
+		(struct launcher){.channel = CHANNEL_NONE, .stderr_writer = -1, .step = "starting"};
+	if (signals_catch(&launcher->signals) < 0) {
+		perror("flowfs: cannot watch for signals");
+		return false;
+	}
+
+	enum namespace_mode mode = plan->for_run ? plan->config->namespace_mode : NAMESPACE_HOST;
+	struct error ignored;
+	start.plan.meeting_fd = -1;
+	start.plan.private = mode == NAMESPACE_PRIVATE ||
+			     (mode == NAMESPACE_PREFER_PRIVATE && namespace_probe(&ignored) == 0);
+	start.plan.may_move = !start.plan.private && mode != NAMESPACE_HOST;
+
+	join_or_spawn(&start);
+	if (launcher->state == LAUNCHER_REDIRECTED)
+		move_to_private(&start);
+	hold_meeting(&start.plan, -1);
+	if (launcher->state < LAUNCHER_MOUNTED)
+		give_up(&start);
+	return launcher_log(launcher) && launcher->state >= LAUNCHER_MOUNTED;
+}

@@ -1,0 +1,21 @@
+/* What a launcher asks of the daemon that it starts or joins. */
+#pragma once
+
+#include "config/config.h"
+#include "control/connections.h"
+
+struct daemon_plan {
+	struct config *config;
+	int count;
+	const char *directories[MAX_DIRECTORIES]; /* both as typed */
+	const char *mountpoints[MAX_DIRECTORIES];
+	bool private;       /* in a namespace of its own */
+	bool may_move;      /* to one, if the host's will not do */
+	enum role launcher; /* an owner if the mount is to end with the process that starts it */
+	bool for_run;
+	int meeting_fd; /* the listening socket of meeting_attend(), or -1 */
+};
+
+/* What two runs must agree on to share a daemon. */
+json_t *plan_terms(const struct daemon_plan *plan);
+json_t *plan_join_command(const struct daemon_plan *plan);
