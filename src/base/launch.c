@@ -1,5 +1,6 @@
 #include "base/launch.h"
 
+#include <envz.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -79,11 +80,10 @@ static const char *const step_variables[] = {"SLURM_STEP_ID", NULL};
 static const char *first_value(const char *environment, size_t size, const char *const *names)
 {
 	for (; *names; names++) {
-		size_t length = strlen(*names);
+		const char *value = envz_get(environment, size, *names);
 
-		for (const char *at = environment; at < environment + size; at += strlen(at) + 1)
-			if (strncmp(at, *names, length) == 0 && at[length] == '=' && at[length + 1])
-				return at + length + 1;
+		if (value && *value)
+			return value;
 	}
 	return "";
 }

@@ -1,6 +1,7 @@
 #include "daemon/session.h"
 
 #include <fcntl.h>
+#include <mntent.h>
 #include <sys/mman.h>
 
 #include "base/fusermount.h"
@@ -23,16 +24,6 @@ int session_check_device(struct error *error)
 	return 0;
 }
 
-static bool has_option(const char *list, const char *option)
-{
-	for (size_t length; list && *list; list += length + (list[length] == ',')) {
-		length = strcspn(list, ",");
-		if (text_equals(list, length, option))
-			return true;
-	}
-	return false;
-}
-
 /* libfuse wants the option repeated here, and its user data is the filesystem's. The mounts of one
  * daemon differ in their device numbers. */
 static uint32_t serial;
@@ -49,6 +40,8 @@ static char *mount_options(const struct daemon *daemon, const struct mount *moun
 	const struct config *config = daemon->config;
 	char source[PATH_MAX + 8];
 	char tag[32];
+	struct mntent asked = {.mnt_opts =
+				       config->mount_options ? (char *)config->mount_options : ""};
 	char *options = NULL;
 
 	snprintf(source, sizeof(source), "fsname=%s", mount->source);
@@ -60,10 +53,10 @@ static char *mount_options(const struct daemon *daemon, const struct mount *moun
 	/* The store's own checks miss what never reaches it: running a program, opening a FIFO. */
 	if (config->allow_other)
 		fuse_opt_add_opt(&options, "allow_other,default_permissions");
-	if (mount->backing.noexec && !has_option(config->mount_options, "exec"))
+	if (mount->backing.noexec && !hasmntopt(&asked, "exec"))
 		fuse_opt_add_opt(&options, "noexec");
-	if (config->mount_options && *config->mount_options)
-		fuse_opt_add_opt(&options, config->mount_options);
+	if (*asked.mnt_opts)
+		fuse_opt_add_opt(&options, asked.mnt_opts);
 	return options;
 }
 
