@@ -19,19 +19,9 @@ enum {
 	EXIT_NOT_FOUND = 127,
 };
 
-int cli_check(int argc, char **argv);
-int cli_doctor(int argc, char **argv);
-int cli_export(int argc, char **argv);
-int cli_mount(int argc, char **argv);
-int cli_report(int argc, char **argv);
-int cli_diff(int argc, char **argv);
-int cli_status(int argc, char **argv);
-int cli_top(int argc, char **argv);
-int cli_inject(int argc, char **argv);
-int cli_trace(int argc, char **argv);
-int cli_mark(int argc, char **argv);
-int cli_run(int argc, char **argv);
-int cli_unmount(int argc, char **argv);
+#define SUBCOMMAND(name, arguments, summary) int cli_##name(int argc, char **argv);
+#include "cli/subcommands.def"
+#undef SUBCOMMAND
 
 /* Prints "flowfs: " and one harmless line on standard error, and returns STATUS. */
 int cli_fail(int status, const char *format, ...) PRINTF_LIKE(2, 3);

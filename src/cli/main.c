@@ -17,32 +17,9 @@ static const struct subcommand {
 	const char *arguments;
 	const char *summary;
 } subcommands[] = {
-	{"run", cli_run, "[OPTIONS] DIR... -- COMMAND...",
-	 "Mount over each DIR, run COMMAND, unmount, and print a summary."},
-	{"mount", cli_mount, "[OPTIONS] DIR [MOUNTPOINT]",
-	 "Mount DIR on MOUNTPOINT, or over itself, and trace what passes."},
-	{"unmount", cli_unmount, "[--force] MOUNTPOINT",
-	 "End a mount, and return once its trace is complete on disk."},
-	{"check", cli_check, "[--json] TRACE...",
-	 "Verify that traces are whole and consistent, and list what they cover."},
-	{"status", cli_status, "[--json] [MOUNTPOINT]",
-	 "Show what a mount is waiting for, or list your mounts."},
-	{"top", cli_top, "[--interval T] [--count N] MOUNTPOINT",
-	 "Watch slow requests, and rates by operation, file and rank."},
-	{"trace", cli_trace, "start [OPTIONS] MOUNTPOINT | stop MOUNTPOINT",
-	 "Begin or end a trace on a running mount, and print its path."},
-	{"mark", cli_mark, "MOUNTPOINT TEXT", "Name this moment in the trace."},
-	{"inject", cli_inject, "MOUNTPOINT RULE | --clear",
-	 "Rehearse a fault, with a rule such as op=write,rank=1,delay=5s."},
-	{"report", cli_report, "[--json | --html FILE] [--ior SUMMARY.json] [FILTERS] TRACE...",
-	 "Say what went wrong, where the time went, and what to try."},
-	{"diff", cli_diff, "[--json] [--fail-above PERCENT] [FILTERS] BEFORE AFTER",
-	 "Compare two runs, operation by operation."},
-	{"export", cli_export,
-	 "--format " EXPORT_CHOICES " --output FILE [FILTERS] TRACE...",
-	 "Convert traces for a timeline viewer, a spreadsheet or a replay."},
-	{"doctor", cli_doctor, "[DIR]",
-	 "Try what this machine allows, and say how to mend the rest."},
+#define SUBCOMMAND(name, arguments, summary) {#name, cli_##name, arguments, summary},
+#include "cli/subcommands.def"
+#undef SUBCOMMAND
 };
 
 static const struct subcommand *find(const char *name)
