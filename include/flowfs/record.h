@@ -25,11 +25,23 @@ enum record_type {
 	RECORD_TYPE_COUNT,
 };
 
+/* The values of the key "via": X(identifier, name). */
+#define VIAS(X) X(URING, "uring") X(SYSCALL, "syscall")
+
 enum via {
 	VIA_NONE,
-	VIA_URING,
-	VIA_SYSCALL,
+#define VIA(id, name) VIA_##id,
+	VIAS(VIA)
+#undef VIA
 };
+
+/* Null for VIA_NONE and for any number past the last. */
+static inline const char *via_name(enum via via)
+{
+#define VIA(id, name) via == VIA_##id ? (name):
+	return VIAS(VIA) NULL;
+#undef VIA
+}
 
 /* Which of a request's optional numbers apply. */
 enum {

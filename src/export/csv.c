@@ -4,15 +4,43 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "export/common.h"
+#include "reader/fields.h"
 
-#define COLUMNS                                                                                    \
-	"type,host,mount,daemon_pid,flow,open_flow,ts_us,dur_ns,io_ns,cpu_ns,age_ns,"              \
-	"pid,tid,rank,op,cat,path,path_hex,new_path,new_path_hex,offset,size,flags,"               \
-	"ret,bytes,error,via,blocked_by,writeback,injected,deleted,action,wchan,text,count,syscall\n"
+/* After "type". Users' scripts count on the order: add columns at the end. */
+static const struct column {
+	const char *name;
+	enum {
+		FROM_ENTRY,  /* the key of that name in keys.def; empty if it is absent */
+		FROM_RESULT, /* the same, but 0 is a value if the record has a result */
+		FROM_NUMBER, /* these two are keys of other records than op */
+		FROM_TEXT,
+		FROM_TIME,
+		FROM_MOUNT,
+		FROM_DAEMON,
+		FROM_CATEGORY,
+		FROM_BYTES,
+	} from;
+} columns[] = {
+	/* clang-format off */
+	{"host", FROM_ENTRY}, {"mount", FROM_MOUNT}, {"daemon_pid", FROM_DAEMON},
+	{"flow", FROM_ENTRY}, {"open_flow", FROM_ENTRY}, {"ts_us", FROM_TIME},
+	{"dur_ns", FROM_RESULT}, {"io_ns", FROM_RESULT}, {"cpu_ns", FROM_ENTRY},
+	{"age_ns", FROM_NUMBER}, {"pid", FROM_ENTRY}, {"tid", FROM_ENTRY}, {"rank", FROM_ENTRY},
+	{"op", FROM_ENTRY}, {"cat", FROM_CATEGORY}, {"path", FROM_ENTRY}, {"path_hex", FROM_ENTRY},
+	{"new_path", FROM_ENTRY}, {"new_path_hex", FROM_ENTRY}, {"offset", FROM_ENTRY},
+	{"size", FROM_ENTRY}, {"flags", FROM_ENTRY}, {"ret", FROM_RESULT}, {"bytes", FROM_BYTES},
+	{"error", FROM_ENTRY}, {"via", FROM_ENTRY}, {"blocked_by", FROM_ENTRY},
+	{"writeback", FROM_ENTRY}, {"injected", FROM_ENTRY}, {"deleted", FROM_ENTRY},
+	{"action", FROM_TEXT}, {"wchan", FROM_TEXT}, {"text", FROM_TEXT}, {"count", FROM_NUMBER},
+	{"syscall", FROM_TEXT},
+	/* clang-format on */
+};
 
 struct csv {
 	FILE *out;
 	struct intern origins;
+	const struct field *fields[COUNT_OF(columns)];
+	bool exact; /* the last text is in its cell as it is */
 	char printable[4 * RECORD_PATH_MAX];
 };
 
@@ -50,13 +78,11 @@ static bool write_text(struct csv *csv, const char *text)
 	return exact;
 }
 
-/* Two cells: the name, and its bytes if they had to be changed. */
-static void write_name(struct csv *csv, const char *name)
+/* The bytes of the name in the cell before, if they had to be changed there. */
+static void write_hex(struct csv *csv, const char *name)
 {
-	bool exact = write_text(csv, name);
-
 	fputc(',', csv->out);
-	for (; !exact && *name; name++)
+	for (; !csv->exact && *name; name++)
 		fprintf(csv->out, "%02x", (unsigned char)*name);
 }
 
@@ -68,64 +94,66 @@ static void write_number(struct csv *csv, bool applies, int64_t value)
 		fputc(',', csv->out);
 }
 
-static void write_id(struct csv *csv, uint64_t id)
+static int64_t number_of(const struct field *field, const struct entry *entry)
 {
-	write_number(csv, id != 0, (int64_t)id);
+	const void *member = (const char *)entry + field->offset;
+
+	return field->kind == FIELD_INT32 ? *(const int32_t *)member : *(const int64_t *)member;
 }
 
-static void write_optional(struct csv *csv, int64_t value)
+static void write_field(struct csv *csv, const struct field *field, const struct entry *entry)
 {
-	write_number(csv, value != ENTRY_ABSENT, value);
+	const void *member = (const char *)entry + field->offset;
+
+	if (field->kind == FIELD_TEXT)
+		csv->exact = write_text(csv, *(const char *const *)member);
+	else if (field->kind == FIELD_HEX)
+		write_hex(csv, *(const char *const *)member);
+	else if (field->kind == FIELD_VIA)
+		write_text(csv, via_name(entry->via));
+	else if (field->kind == FIELD_BOOL)
+		fputs(*(const bool *)member ? ",1" : ",0", csv->out);
+	else
+		write_number(csv, number_of(field, entry) != number_of(field, &blank_entry),
+			     number_of(field, entry));
 }
 
-static void write_member(struct csv *csv, const json_t *record, const char *key)
+static void write_cell(struct csv *csv, size_t column, const struct entry *entry,
+		       const struct origin *origin)
 {
-	write_number(csv, json_object_get(record, key), member_integer(record, key));
-}
+	const char *key = columns[column].name;
 
-static bool has_result(const struct entry *entry)
-{
-	return entry->type == RECORD_OP || entry->type == RECORD_LATE;
-}
-
-static void write_times(struct csv *csv, const struct entry *entry)
-{
-	write_number(csv, true, entry->ts_us);
-	write_number(csv, has_result(entry), entry->dur_ns);
-	write_number(csv, has_result(entry), entry->io_ns);
-	write_optional(csv, entry->cpu_ns);
-	write_member(csv, entry->json, "age_ns");
-}
-
-static void write_request(struct csv *csv, const struct entry *entry)
-{
-	write_id(csv, entry->pid);
-	write_id(csv, entry->tid);
-	write_optional(csv, entry->rank);
-	write_text(csv, entry->op_name);
-	write_text(csv, entry->op < 0 ? NULL : category_names[op_table[entry->op].category]);
-	write_name(csv, entry->path);
-	write_name(csv, entry->new_path);
-	write_optional(csv, entry->offset);
-	write_optional(csv, entry->size);
-	write_text(csv, entry->flags);
-}
-
-static void write_outcome(struct csv *csv, const struct entry *entry)
-{
-	static const char *const routes[] = {[VIA_URING] = "uring", [VIA_SYSCALL] = "syscall"};
-
-	write_number(csv, has_result(entry), entry->ret);
-	write_number(csv, entry->type == RECORD_OP, (int64_t)entry_bytes(entry));
-	write_text(csv, entry->error);
-	write_text(csv, routes[entry->via]);
-	write_id(csv, entry->blocked_by);
-	fprintf(csv->out, ",%d,%d,%d", entry->writeback, entry->injected, entry->deleted);
-	write_text(csv, member_text(entry->json, "action"));
-	write_text(csv, member_text(entry->json, "wchan"));
-	write_text(csv, member_text(entry->json, "text"));
-	write_member(csv, entry->json, "count");
-	write_text(csv, member_text(entry->json, "syscall"));
+	switch (columns[column].from) {
+	case FROM_ENTRY:
+		write_field(csv, csv->fields[column], entry);
+		break;
+	case FROM_RESULT:
+		write_number(csv, entry->type == RECORD_OP || entry->type == RECORD_LATE,
+			     number_of(csv->fields[column], entry));
+		break;
+	case FROM_NUMBER:
+		write_number(csv, json_object_get(entry->json, key),
+			     member_integer(entry->json, key));
+		break;
+	case FROM_TEXT:
+		write_text(csv, member_text(entry->json, key));
+		break;
+	case FROM_TIME:
+		write_number(csv, true, entry->ts_us);
+		break;
+	case FROM_MOUNT:
+		write_text(csv, origin->directory);
+		break;
+	case FROM_DAEMON:
+		write_number(csv, origin->pid != 0, origin->pid);
+		break;
+	case FROM_CATEGORY:
+		write_text(csv,
+			   entry->op < 0 ? NULL : category_names[op_table[entry->op].category]);
+		break;
+	case FROM_BYTES:
+		write_number(csv, entry->type == RECORD_OP, (int64_t)entry_bytes(entry));
+	}
 }
 
 static int write_row(void *context, const struct entry *entry)
@@ -140,14 +168,8 @@ static int write_row(void *context, const struct entry *entry)
 		return 0;
 
 	fputs(entry_type_name(entry), csv->out);
-	write_text(csv, entry->host);
-	write_text(csv, origin->directory);
-	write_id(csv, origin->pid);
-	write_id(csv, entry->flow);
-	write_id(csv, entry->open_flow);
-	write_times(csv, entry);
-	write_request(csv, entry);
-	write_outcome(csv, entry);
+	for (size_t i = 0; i < COUNT_OF(columns); i++)
+		write_cell(csv, i, entry, origin);
 	fputc('\n', csv->out);
 	return 0;
 }
@@ -156,7 +178,15 @@ int export_csv(struct export_job *job)
 {
 	struct csv csv = {.out = job->out, .origins = INTERN_OF(struct origin)};
 
-	fputs(COLUMNS, job->out);
+	fputs("type", job->out);
+	for (size_t i = 0; i < COUNT_OF(columns); i++) {
+		fprintf(job->out, ",%s", columns[i].name);
+		for (size_t f = 0; f < COUNT_OF(fields); f++)
+			if (strcmp(fields[f].key, columns[i].name) == 0)
+				csv.fields[i] = &fields[f];
+	}
+	fputc('\n', job->out);
+
 	int r = export_read(job, write_row, &csv);
 	origins_free(&csv.origins);
 	return r;

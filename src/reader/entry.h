@@ -7,45 +7,44 @@
 
 #define ENTRY_ABSENT (-1)
 
+/*
+ * The kinds of keys.def. Each gives X its type, its enum field_kind, its value if the key is
+ * absent, and its least and greatest values. UNUSED has no member of its own.
+ */
+#define FIELD_EXACT_MAX (INT64_C(1) << 53)
+#define KEPT_TEXT(X, ...) X(const char *, TEXT, NULL, 0, 0, __VA_ARGS__)
+#define KEPT_BOOL(X, ...) X(bool, BOOL, false, 0, 0, __VA_ARGS__)
+#define KEPT_VIA(X, ...) X(enum via, VIA, VIA_NONE, 0, 0, __VA_ARGS__)
+#define KEPT_FLOW(X, ...) X(uint64_t, INT64, 0, 0, INT64_MAX, __VA_ARGS__)
+#define KEPT_TIME(X, ...) X(int64_t, INT64, 0, 0, FIELD_EXACT_MAX, __VA_ARGS__)
+#define KEPT_OPTIONAL_TIME(X, ...) X(int64_t, INT64, ENTRY_ABSENT, 0, FIELD_EXACT_MAX, __VA_ARGS__)
+#define KEPT_OFFSET(X, ...) X(int64_t, INT64, ENTRY_ABSENT, INT64_MIN, INT64_MAX, __VA_ARGS__)
+#define KEPT_SIZE(X, ...) X(int64_t, INT64, ENTRY_ABSENT, 0, INT64_MAX, __VA_ARGS__)
+#define KEPT_RESULT(X, ...) X(int64_t, INT64, 0, INT32_MIN, INT64_MAX, __VA_ARGS__)
+#define KEPT_PID(X, ...) X(int32_t, INT32, 0, 0, INT32_MAX, __VA_ARGS__)
+#define KEPT_RANK(X, ...) X(int32_t, INT32, ENTRY_ABSENT, NO_RANK, INT32_MAX, __VA_ARGS__)
+#define KEPT_UNUSED(X, ...) X##_UNUSED(__VA_ARGS__)
+
 /* Everything that it points to lasts only until the visitor returns. */
 struct entry {
 	enum record_type type; /* records of unknown types are not visited */
 	int op;                /* an enum op; ENTRY_ABSENT without one, or if its name is unknown */
 
-	/* Decoded and terminated, or null if absent. Paths are the exact bytes, from *_hex if
-	 * given. */
-	const char *op_name;
-	const char *host; /* never null: it falls back to the header's, then to "" */
-	const char *path;
-	const char *new_path;
-	const char *flags;
-	const char *error;
+	/*
+	 * Texts are decoded and terminated, and paths are the exact bytes, from *_hex if given.
+	 * HOST is never null: it falls back to the header's, then to "".
+	 */
+#define MEMBER(type, kind, absent, least, most, member) type member;
+#define MEMBER_UNUSED(member)
+#define KEY(...)
+#define KEPT(key, form, when, value, member, kind) KEPT_##kind(MEMBER, member)
+#include "flowfs/keys.def"
+#undef KEPT
+#undef KEY
+#undef MEMBER_UNUSED
+#undef MEMBER
 	size_t path_length;
-
-	/* 0 if absent. */
-	uint64_t flow;
-	uint64_t open_flow;
-	uint64_t blocked_by;
-	int64_t ts_us;
 	int64_t shift_us; /* what a clock offset has added to the times, except in LINE */
-	int64_t dur_ns;
-	int64_t io_ns;
-	int64_t ret;
-	int32_t pid;
-	int32_t tid;
-
-	/* ENTRY_ABSENT if absent. */
-	int32_t rank;
-	int64_t offset;
-	int64_t size;
-	int64_t cpu_ns;
-
-	enum via via;
-	bool writeback;
-	bool injected;
-	bool deleted;
-	bool datasync;
-	bool wait;
 
 	/* The whole record, for every type but op. */
 	const json_t *json;

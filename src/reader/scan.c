@@ -103,6 +103,16 @@ INLINE const char *scan_boolean(const char *at, bool *value)
 	return *value ? scan_literal(at, "true") : scan_literal(at, "false");
 }
 
+INLINE const char *scan_via(const char *at, enum via *via)
+{
+	const char *end;
+
+#define VIA(id, name) (end = scan_literal(at, "\"" name "\"")) ? VIA_##id:
+	*via = VIAS(VIA) VIA_NONE;
+#undef VIA
+	return end;
+}
+
 static const char *skip_scalar(const char *at, char *scratch)
 {
 	int64_t number;
@@ -156,9 +166,7 @@ INLINE const char *scan_value(const char *at, const struct field *field, struct 
 	case FIELD_BOOL:
 		return scan_boolean(at, field_member(field, entry));
 	case FIELD_VIA:
-		entry->via = at[1] == 'u' ? VIA_URING : VIA_SYSCALL;
-		return at[1] == 'u' ? scan_literal(at, "\"uring\"")
-				    : scan_literal(at, "\"syscall\"");
+		return scan_via(at, &entry->via);
 	case FIELD_UNUSED:
 		return scan_string(at, &text);
 	default:

@@ -8,8 +8,8 @@
 
 /* Every put_*() takes the place to write at, and returns the place after what it wrote. */
 #define PUT(out, literal) ((char *)mempcpy(out, literal, sizeof(literal) - 1))
-#define KEY(out, name) PUT(out, ",\"" name "\":")
-#define NAME(out, key, text, limit) put_name(KEY(out, key), key, text, limit)
+#define LABEL(out, name) PUT(out, ",\"" name "\":")
+#define NAME(out, key, text, limit) put_name(LABEL(out, key), key, text, limit)
 
 #define TARGET_MAX 4095
 #define XATTR_MAX 255
@@ -172,7 +172,7 @@ static char *put_name(char *out, const char *key, const char *text, size_t limit
 void encoder_init(struct encoder *encoder, const char *host, int64_t epoch_offset_ns)
 {
 	*encoder = (struct encoder){.epoch_offset_ns = epoch_offset_ns};
-	char *end = put_string(KEY(encoder->host, "host"), host, ENCODE_HOST_MAX);
+	char *end = put_string(LABEL(encoder->host, "host"), host, ENCODE_HOST_MAX);
 	encoder->host_length = (size_t)(end - encoder->host);
 }
 
@@ -183,7 +183,7 @@ int64_t encoder_time_us(const struct encoder *encoder, int64_t monotonic_ns)
 
 static char *put_time(char *out, const struct encoder *encoder, int64_t monotonic_ns)
 {
-	return put_signed(KEY(out, "ts_us"), encoder_time_us(encoder, monotonic_ns));
+	return put_signed(LABEL(out, "ts_us"), encoder_time_us(encoder, monotonic_ns));
 }
 
 static char *put_host(char *out, const struct encoder *encoder)
@@ -212,46 +212,6 @@ size_t encode_bound(const struct record_request *request)
 	return ENCODE_FIXED_MAX + 8 * bytes;
 }
 
-static char *put_identity(char *out, const struct encoder *encoder,
-			  const struct record_request *request)
-{
-	const struct op_info *op = &op_table[request->op];
-
-	out = put_word(KEY(out, "op"), op->name);
-	out = put_word(KEY(out, "cat"), category_names[op->category]);
-	if (request->flow)
-		out = put_unsigned(KEY(out, "flow"), request->flow);
-	if (request->open_flow)
-		out = put_unsigned(KEY(out, "open_flow"), request->open_flow);
-	return put_time(out, encoder, request->start_ns);
-}
-
-static char *put_caller(char *out, const struct record_request *request)
-{
-	if (request->pid)
-		out = put_signed(KEY(out, "pid"), request->pid);
-	if (request->tid)
-		out = put_signed(KEY(out, "tid"), request->tid);
-	if (request->rank != NO_RANK)
-		out = put_signed(KEY(out, "rank"), request->rank);
-	return out;
-}
-
-static char *put_names(char *out, const struct record_request *request)
-{
-	if (request->path)
-		out = NAME(out, "path", request->path, RECORD_PATH_MAX);
-	if (request->new_path)
-		out = NAME(out, "new_path", request->new_path, RECORD_PATH_MAX);
-	if (request->target)
-		out = NAME(out, "target", request->target, TARGET_MAX);
-	if (request->xattr)
-		out = NAME(out, "xattr", request->xattr, XATTR_MAX);
-	if (request->lock)
-		out = put_string(KEY(out, "lock"), request->lock, ENCODE_WORD_MAX);
-	return out;
-}
-
 /* As a programmer writes it, "0644": four digits, or more with a file's type. */
 static char *put_mode(char *out, uint32_t mode)
 {
@@ -265,34 +225,10 @@ static char *put_mode(char *out, uint32_t mode)
 	return PUT(out, "\"");
 }
 
-static char *put_numbers(char *out, const struct record_request *request)
-{
-	if (request->has & HAS_OFFSET)
-		out = put_signed(KEY(out, "offset"), request->offset);
-	if (request->has & HAS_NEW_OFFSET)
-		out = put_signed(KEY(out, "new_offset"), request->new_offset);
-	/* Many readers, jansson among them, refuse a line with an integer beyond int64_t. */
-	if (request->has & HAS_SIZE)
-		out = put_unsigned(KEY(out, "size"), MIN(request->size, (uint64_t)INT64_MAX));
-	if (request->has & HAS_FLAGS) {
-		out = flags_put(PUT(out, ",\"flags\":\""), request->op, request->flags);
-		out = PUT(out, "\"");
-	}
-	if (request->has & HAS_MODE)
-		out = put_mode(KEY(out, "mode"), request->mode);
-	if (request->has & HAS_OWNER)
-		out = put_unsigned(KEY(out, "new_uid"), request->owner);
-	if (request->has & HAS_GROUP)
-		out = put_unsigned(KEY(out, "new_gid"), request->group);
-	if (request->has & HAS_COMMAND)
-		out += snprintf(out, 32, ",\"cmd\":\"0x%x\"", request->command);
-	return out;
-}
-
 static char *put_set(char *out, unsigned set)
 {
 	static const char *const names[] = {"size", "uid", "gid", "mode", "atime", "mtime"};
-	char *first = out = PUT(out, ",\"set\":[");
+	char *first = out = PUT(out, "[");
 
 	for (size_t i = 0; i < COUNT_OF(names); i++)
 		if (set & 1U << i)
@@ -300,29 +236,11 @@ static char *put_set(char *out, unsigned set)
 	return PUT(out, "]");
 }
 
-static char *put_arguments(char *out, const struct record_request *request)
-{
-	out = put_numbers(put_names(put_caller(out, request), request), request);
-	if (request->set)
-		out = put_set(out, request->set);
-	if (request->datasync)
-		out = PUT(out, ",\"datasync\":true");
-	if (request->wait)
-		out = PUT(out, ",\"wait\":true");
-	if (request->deleted)
-		out = PUT(out, ",\"deleted\":true");
-	if (request->writeback)
-		out = PUT(out, ",\"writeback\":true");
-	if (request->injected)
-		out = PUT(out, ",\"injected\":true");
-	return out;
-}
-
 static char *put_via(char *out, enum via via)
 {
-	if (via == VIA_URING)
-		return PUT(out, ",\"via\":\"uring\"");
-	return via == VIA_SYSCALL ? PUT(out, ",\"via\":\"syscall\"") : out;
+#define VIA(id, name) via == VIA_##id ? PUT(out, "\"" name "\""):
+	return VIAS(VIA) out;
+#undef VIA
 }
 
 static char *put_error(char *out, int64_t ret)
@@ -330,10 +248,51 @@ static char *put_error(char *out, int64_t ret)
 	const char *name = ret > INT32_MIN ? text_errno_name((int)-ret) : NULL;
 
 	if (name)
-		return put_word(KEY(out, "error"), name);
+		return put_word(out, name);
 	/* Network filesystems let the kernel's private numbers through. */
-	out = put_unsigned(PUT(out, ",\"error\":\"E"), -(uint64_t)ret);
+	out = put_unsigned(PUT(out, "\"E"), -(uint64_t)ret);
 	return PUT(out, "\"");
+}
+
+static char *put_flags(char *out, const struct record_request *request)
+{
+	out = flags_put(PUT(out, "\""), request->op, request->flags);
+	return PUT(out, "\"");
+}
+
+static char *put_command(char *out, uint32_t command)
+{
+	return out + snprintf(out, 16, "\"0x%x\"", command);
+}
+
+/* The forms of keys.def. */
+#define PUT_WORD(out, key, value) put_word(LABEL(out, key), value)
+#define PUT_STRING(out, key, value) put_string(LABEL(out, key), value, ENCODE_WORD_MAX)
+#define PUT_PATH(out, key, value) NAME(out, key, value, RECORD_PATH_MAX)
+#define PUT_TARGET(out, key, value) NAME(out, key, value, TARGET_MAX)
+#define PUT_XATTR(out, key, value) NAME(out, key, value, XATTR_MAX)
+#define PUT_SIGNED(out, key, value) put_signed(LABEL(out, key), value)
+#define PUT_UNSIGNED(out, key, value) put_unsigned(LABEL(out, key), value)
+#define PUT_TRUE(out, key, value) PUT(out, ",\"" key "\":true")
+#define PUT_HOST(out, key, value) put_host(out, value)
+#define PUT_FLAGS(out, key, value) put_flags(LABEL(out, key), value)
+#define PUT_MODE(out, key, value) put_mode(LABEL(out, key), value)
+#define PUT_COMMAND(out, key, value) put_command(LABEL(out, key), value)
+#define PUT_SET(out, key, value) put_set(LABEL(out, key), value)
+#define PUT_ERROR(out, key, value) put_error(LABEL(out, key), value)
+#define PUT_VIA(out, key, value) put_via(LABEL(out, key), value)
+
+/* Inlined, so that each caller is left with the rows of its own records. */
+static inline __attribute__((always_inline)) char *
+put_keys(char *out, const struct encoder *encoder, const struct record_request *request,
+	 const struct record_result *result, const struct record_wait *wait)
+{
+#define KEY(key, form, when, value) out = (when) ? PUT_##form(out, #key, value) : out;
+#define KEPT(key, form, when, value, member, kind) KEY(key, form, when, value)
+#include "flowfs/keys.def"
+#undef KEPT
+#undef KEY
+	return out;
 }
 
 size_t encode_result(char *out, const struct encoder *encoder, enum record_type type,
@@ -342,18 +301,7 @@ size_t encode_result(char *out, const struct encoder *encoder, enum record_type 
 	char *at =
 		type == RECORD_OP ? PUT(out, "{\"type\":\"op\"") : PUT(out, "{\"type\":\"late\"");
 
-	at = put_identity(at, encoder, request);
-	at = put_signed(KEY(at, "dur_ns"), result->dur_ns);
-	at = put_signed(KEY(at, "io_ns"), result->io_ns);
-	if (result->cpu_ns >= 0)
-		at = put_signed(KEY(at, "cpu_ns"), result->cpu_ns);
-	at = put_arguments(put_host(at, encoder), request);
-	at = put_signed(KEY(at, "ret"), result->ret);
-	if (result->ret < 0)
-		at = put_error(at, result->ret);
-	if (result->blocked_by)
-		at = put_unsigned(KEY(at, "blocked_by"), result->blocked_by);
-	return finish(out, put_via(at, result->via));
+	return finish(out, put_keys(at, encoder, request, result, NULL));
 }
 
 size_t encode_wait(char *out, const struct encoder *encoder, enum record_type type,
@@ -361,16 +309,7 @@ size_t encode_wait(char *out, const struct encoder *encoder, enum record_type ty
 {
 	char *at = put_word(PUT(out, "{\"type\":"), type == RECORD_SLOW ? "slow" : "timeout");
 
-	at = put_identity(at, encoder, request);
-	at = put_signed(KEY(at, "age_ns"), wait->age_ns);
-	if (wait->deadline_ns)
-		at = put_signed(KEY(at, "deadline_ns"), wait->deadline_ns);
-	at = put_arguments(put_host(at, encoder), request);
-	if (wait->action)
-		at = put_string(KEY(at, "action"), wait->action, ENCODE_WORD_MAX);
-	if (wait->wchan && *wait->wchan)
-		at = put_string(KEY(at, "wchan"), wait->wchan, ENCODE_WORD_MAX);
-	return finish(out, put_via(at, wait->via));
+	return finish(out, put_keys(at, encoder, request, NULL, wait));
 }
 
 size_t encode_blocked(char *out, const struct encoder *encoder,
@@ -378,25 +317,25 @@ size_t encode_blocked(char *out, const struct encoder *encoder,
 {
 	char *at = put_time(PUT(out, "{\"type\":\"blocked\""), encoder, blocked->start_ns);
 
-	at = put_signed(KEY(at, "age_ns"), blocked->age_ns);
+	at = put_signed(LABEL(at, "age_ns"), blocked->age_ns);
 	if (blocked->deadline_ns)
-		at = put_signed(KEY(at, "deadline_ns"), blocked->deadline_ns);
-	at = put_signed(KEY(put_host(at, encoder), "pid"), blocked->pid);
-	at = put_signed(KEY(at, "tid"), blocked->tid);
+		at = put_signed(LABEL(at, "deadline_ns"), blocked->deadline_ns);
+	at = put_signed(LABEL(put_host(at, encoder), "pid"), blocked->pid);
+	at = put_signed(LABEL(at, "tid"), blocked->tid);
 	if (blocked->rank != NO_RANK)
-		at = put_signed(KEY(at, "rank"), blocked->rank);
+		at = put_signed(LABEL(at, "rank"), blocked->rank);
 	if (*blocked->comm)
-		at = put_string(KEY(at, "comm"), blocked->comm, ENCODE_WORD_MAX);
+		at = put_string(LABEL(at, "comm"), blocked->comm, ENCODE_WORD_MAX);
 	if (*blocked->syscall)
-		at = put_string(KEY(at, "syscall"), blocked->syscall, ENCODE_WORD_MAX);
+		at = put_string(LABEL(at, "syscall"), blocked->syscall, ENCODE_WORD_MAX);
 	if (*blocked->wchan)
-		at = put_string(KEY(at, "wchan"), blocked->wchan, ENCODE_WORD_MAX);
+		at = put_string(LABEL(at, "wchan"), blocked->wchan, ENCODE_WORD_MAX);
 	if (*blocked->path)
 		at = NAME(at, "path", blocked->path, RECORD_PATH_MAX);
 	if (blocked->blocked_by)
-		at = put_unsigned(KEY(at, "blocked_by"), blocked->blocked_by);
+		at = put_unsigned(LABEL(at, "blocked_by"), blocked->blocked_by);
 	if (blocked->action)
-		at = put_string(KEY(at, "action"), blocked->action, ENCODE_WORD_MAX);
+		at = put_string(LABEL(at, "action"), blocked->action, ENCODE_WORD_MAX);
 	return finish(out, at);
 }
 
@@ -405,17 +344,17 @@ size_t encode_process(char *out, const struct encoder *encoder,
 {
 	char *at = put_host(put_time(PUT(out, "{\"type\":\"process\""), encoder, now_ns), encoder);
 
-	at = put_signed(KEY(at, "pid"), process->pid);
-	at = put_string(KEY(at, "comm"), process->comm, sizeof(process->comm));
-	at = put_unsigned(KEY(at, "uid"), process->uid);
+	at = put_signed(LABEL(at, "pid"), process->pid);
+	at = put_string(LABEL(at, "comm"), process->comm, sizeof(process->comm));
+	at = put_unsigned(LABEL(at, "uid"), process->uid);
 	if (process->rank != NO_RANK)
-		at = put_signed(KEY(at, "rank"), process->rank);
+		at = put_signed(LABEL(at, "rank"), process->rank);
 	if (process->world_size > 0)
-		at = put_signed(KEY(at, "world_size"), process->world_size);
+		at = put_signed(LABEL(at, "world_size"), process->world_size);
 	if (process->job[0])
-		at = put_string(KEY(at, "job"), process->job, sizeof(process->job));
+		at = put_string(LABEL(at, "job"), process->job, sizeof(process->job));
 	if (process->step[0])
-		at = put_string(KEY(at, "step"), process->step, sizeof(process->step));
+		at = put_string(LABEL(at, "step"), process->step, sizeof(process->step));
 	return finish(out, at);
 }
 
@@ -431,8 +370,8 @@ size_t encode_dropped(char *out, const struct encoder *encoder, uint64_t ops, ui
 {
 	char *at = put_host(put_time(PUT(out, "{\"type\":\"dropped\""), encoder, now_ns), encoder);
 
-	at = put_unsigned(KEY(at, "count"), ops + others);
-	return finish(out, put_unsigned(KEY(at, "ops"), ops));
+	at = put_unsigned(LABEL(at, "count"), ops + others);
+	return finish(out, put_unsigned(LABEL(at, "ops"), ops));
 }
 
 size_t encode_footer(char *out, const struct encoder *encoder, const struct record_totals *totals,
@@ -440,9 +379,9 @@ size_t encode_footer(char *out, const struct encoder *encoder, const struct reco
 {
 	char *at = put_host(put_time(PUT(out, "{\"type\":\"footer\""), encoder, now_ns), encoder);
 
-	at = put_unsigned(KEY(at, "requests"), totals->requests);
-	at = put_unsigned(KEY(at, "ops"), totals->ops);
-	at = put_unsigned(KEY(at, "dropped"), totals->dropped_ops);
-	at = put_unsigned(KEY(at, "dropped_other"), totals->dropped_other);
-	return finish(out, put_unsigned(KEY(at, "timeouts"), totals->timeouts));
+	at = put_unsigned(LABEL(at, "requests"), totals->requests);
+	at = put_unsigned(LABEL(at, "ops"), totals->ops);
+	at = put_unsigned(LABEL(at, "dropped"), totals->dropped_ops);
+	at = put_unsigned(LABEL(at, "dropped_other"), totals->dropped_other);
+	return finish(out, put_unsigned(LABEL(at, "timeouts"), totals->timeouts));
 }

@@ -38,10 +38,12 @@ size_t encode_bound(const struct record_request *request);
 
 /* TYPE is RECORD_OP or RECORD_LATE. */
 size_t encode_result(char *out, const struct encoder *encoder, enum record_type type,
-		     const struct record_request *request, const struct record_result *result);
+		     const struct record_request *request, const struct record_result *result)
+	__attribute__((nonnull));
 /* TYPE is RECORD_SLOW or RECORD_TIMEOUT. */
 size_t encode_wait(char *out, const struct encoder *encoder, enum record_type type,
-		   const struct record_request *request, const struct record_wait *wait);
+		   const struct record_request *request, const struct record_wait *wait)
+	__attribute__((nonnull));
 /* This one needs ENCODE_LINE_MAX. */
 size_t encode_blocked(char *out, const struct encoder *encoder,
 		      const struct record_blocked *blocked);

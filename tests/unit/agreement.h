@@ -18,16 +18,22 @@ static inline bool same_text(const char *a, const char *b)
 
 static inline bool same_entry(const struct entry *a, const struct entry *b)
 {
-#define SAME(member) (a->member == b->member)
-#define TEXT(member) same_text(a->member, b->member)
-	return SAME(type) && SAME(op) && TEXT(op_name) && TEXT(host) && TEXT(path) &&
-	       TEXT(new_path) && TEXT(flags) && TEXT(error) && SAME(path_length) && SAME(flow) &&
-	       SAME(open_flow) && SAME(blocked_by) && SAME(ts_us) && SAME(dur_ns) && SAME(io_ns) &&
-	       SAME(ret) && SAME(pid) && SAME(tid) && SAME(rank) && SAME(offset) && SAME(size) &&
-	       SAME(cpu_ns) && SAME(via) && SAME(writeback) && SAME(injected) && SAME(deleted) &&
-	       SAME(datasync) && SAME(wait) && SAME(json);
-#undef SAME
-#undef TEXT
+#define SAME_TEXT same_text
+#define SAME_BOOL(x, y) ((x) == (y))
+#define SAME_VIA SAME_BOOL
+#define SAME_INT32 SAME_BOOL
+#define SAME_INT64 SAME_BOOL
+#define SAME(type, kind, absent, least, most, member) same &= SAME_##kind(a->member, b->member);
+#define SAME_UNUSED(member)
+#define KEY(...)
+#define KEPT(key, form, when, value, member, kind) KEPT_##kind(SAME, member)
+	bool same = a->type == b->type && a->op == b->op && a->path_length == b->path_length &&
+		    a->json == b->json;
+
+#include "flowfs/keys.def"
+#undef KEPT
+#undef KEY
+	return same;
 }
 
 /* The line gets just the slack that the scanner asks for, so that ASan sees any overreach. */
