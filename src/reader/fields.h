@@ -27,8 +27,15 @@ struct field {
 	int64_t most;
 };
 
-#define ROW(type, kind, absent, least, most, key, member)                                        \
-	{key, "\"" key "\":", sizeof(key) + 2, FIELD_##kind, offsetof(struct entry, member), least, most},
+#define ROW(type, kind, absent, least, most, key, member)                                          \
+	{                                                                                          \
+		key,                                                                               \
+		"\"" key "\":",                                                                    \
+		sizeof(key) + 2,                                                                   \
+		FIELD_##kind,                                                                      \
+		offsetof(struct entry, member),                                                    \
+		least,                                                                             \
+		most},
 #define ROW_UNUSED(key, member) ROW(, UNUSED, 0, 0, 0, key, member)
 
 /* In the order in which flowfs writes them, which lets the scanner take a line in one sweep. */

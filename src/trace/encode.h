@@ -13,6 +13,7 @@
 #define ENCODE_HOST_MAX 64
 #define ENCODE_WORD_MAX 127 /* lock, action and wchan are cut to this many bytes */
 #define ENCODE_FIXED_MAX 4096
+#define ENCODE_PROCESS_MAX 1280 /* with every byte of host, comm, job and step escaped */
 /* Longer strings than record.h allows are cut, so that no line is longer than this. */
 #define ENCODE_LINE_MAX (ENCODE_FIXED_MAX + 8 * (2 * RECORD_PATH_MAX + 4096 + 256))
 

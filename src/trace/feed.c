@@ -6,7 +6,8 @@
 #include "base/text.h"
 
 #define ROOM_PATIENCE_NS (100 * NS_PER_MS)
-#define STACK_LINE_SIZE (16 * KIB) /* enough for 1536 bytes of names */
+#define TAG_SIZE sizeof(struct line_tag)
+#define STACK_LINE_SIZE (16 * KIB + TAG_SIZE) /* enough for 1536 bytes of names */
 
 struct trace_feed {
 	/* Only a collection ever competes for it. It guards the next three members. */
@@ -53,6 +54,15 @@ void feeds_collect(struct feeds *feeds)
 	LIST_FOREACH(feed, &feeds->list, link)
 		collect(feed);
 	pthread_mutex_unlock(&feeds->lock);
+}
+
+void feeds_begin_file(struct feeds *feeds, bool begins_recording)
+{
+	pthread_mutex_lock(&feeds->callers_lock);
+	feeds->file++;
+	if (begins_recording)
+		feeds->started_ns = clock_now_ns();
+	pthread_mutex_unlock(&feeds->callers_lock);
 }
 
 void trace_feed_free(struct trace_feed *feed)
@@ -111,12 +121,17 @@ static void settle(struct trace_feed *feed, struct spool *spool, enum record_typ
 		spool_hurry(spool);
 }
 
-/* A null LINE is a record that could not be made, and counts as dropped. */
-static void put(struct trace_feed *feed, enum record_type type, const char *line, size_t length)
+/* LINE has room for a tag, and then LENGTH bytes. Null is a record that counts as dropped. */
+static void put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
+		char *line, size_t length)
 {
+	struct line_tag tag = {encoder_time_us(&feed->feeds->encoder, time_ns), pid, length, type};
 	bool may_wait = line && !feed->urgent;
 	int64_t until_ns = 0;
 
+	if (line)
+		memcpy(line, &tag, TAG_SIZE);
+	length += TAG_SIZE;
 	pthread_mutex_lock(&feed->lock);
 	for (struct spool *spool = feed->feeds->spool; spool; spool = feed->feeds->spool) {
 		bool stored = line && store(feed, spool, line, length);
@@ -137,14 +152,14 @@ static void put_request(struct trace_feed *feed, enum record_type type,
 {
 	const struct encoder *encoder = &feed->feeds->encoder;
 	char on_stack[STACK_LINE_SIZE];
-	size_t bound = encode_bound(request);
+	size_t bound = TAG_SIZE + encode_bound(request);
 	char *line = bound <= sizeof(on_stack) ? on_stack : malloc(bound);
 	size_t length = 0;
 
 	if (line)
-		length = result ? encode_result(line, encoder, type, request, result)
-				: encode_wait(line, encoder, type, request, wait);
-	put(feed, type, line, length);
+		length = result ? encode_result(line + TAG_SIZE, encoder, type, request, result)
+				: encode_wait(line + TAG_SIZE, encoder, type, request, wait);
+	put(feed, type, request->start_ns, request->pid, line, length);
 	if (line != on_stack)
 		free(line);
 }
@@ -199,30 +214,53 @@ void trace_timeout(struct trace_feed *feed, const struct record_request *request
 
 void trace_blocked(struct trace_feed *feed, const struct record_blocked *blocked)
 {
-	AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
+	AUTO_FREE char *line = malloc(TAG_SIZE + ENCODE_LINE_MAX);
 
-	put(feed, RECORD_BLOCKED, line,
-	    line ? encode_blocked(line, &feed->feeds->encoder, blocked) : 0);
+	put(feed, RECORD_BLOCKED, blocked->start_ns, blocked->pid, line,
+	    line ? encode_blocked(line + TAG_SIZE, &feed->feeds->encoder, blocked) : 0);
+}
+
+static void put_process(struct trace_feed *feed, const struct record_process *process,
+			int64_t time_ns)
+{
+	char line[TAG_SIZE + ENCODE_PROCESS_MAX];
+
+	put(feed, RECORD_PROCESS, time_ns, process->pid, line,
+	    encode_process(line + TAG_SIZE, &feed->feeds->encoder, process, time_ns));
 }
 
 void trace_process(struct trace_feed *feed, const struct record_process *process, int64_t now_ns)
 {
-	char line[ENCODE_FIXED_MAX];
+	struct feeds *feeds = feed->feeds;
+	struct known_caller *slot = &feeds->callers[(uint32_t)process->pid % TRACE_CALLERS];
 
-	put(feed, RECORD_PROCESS, line,
-	    encode_process(line, &feed->feeds->encoder, process, now_ns));
+	pthread_mutex_lock(&feeds->callers_lock);
+	bool recording = feeds->spool;
+	struct known_caller old = *slot;
+	bool old_is_lacking = old.process.pid != 0 && old.file != feeds->file;
+	old.since_ns = MAX(old.since_ns, feeds->started_ns);
+	*slot = (struct known_caller){*process, now_ns, recording ? feeds->file : 0};
+	pthread_mutex_unlock(&feeds->callers_lock);
+	if (!recording)
+		return;
 
-	/* The writer repeats it in each piece, so it must arrive before the caller's requests. */
-	if (feed->feeds->rotating)
+	/* Lines of the caller that loses its slot may still be on their way to the writer. */
+	if (old_is_lacking)
+		put_process(feed, &old.process, MIN(old.since_ns, now_ns));
+	put_process(feed, process, now_ns);
+
+	/* It must not arrive a piece later than the caller's requests on other feeds. */
+	if (feeds->rotating)
 		collect(feed);
 }
 
 bool trace_mark(struct trace_feed *feed, const char *text, int64_t now_ns)
 {
-	char line[2 * ENCODE_FIXED_MAX];
+	char line[TAG_SIZE + 2 * ENCODE_FIXED_MAX];
 
 	if (!feed->feeds->spool)
 		return false;
-	put(feed, RECORD_MARK, line, encode_mark(line, &feed->feeds->encoder, text, now_ns));
+	put(feed, RECORD_MARK, now_ns, 0, line,
+	    encode_mark(line + TAG_SIZE, &feed->feeds->encoder, text, now_ns));
 	return true;
 }

@@ -8,10 +8,23 @@
 #include "trace/spool.h"
 #include "trace/tracer.h"
 
+/* Stands before each line in the spool, so that the writer need not read JSON. */
+struct line_tag {
+	int64_t ts_us;
+	int32_t pid; /* 0 if the record has none */
+	uint32_t length : 24;
+	uint32_t type : 8;
+};
+
+struct known_caller {
+	struct record_process process;
+	int64_t since_ns;
+	unsigned file; /* the last that has its record, or that the record was queued for */
+};
+
 struct feeds {
 	struct encoder encoder;
 	atomic_uint categories;
-	atomic_uint window;
 	_Atomic int64_t min_duration_ns;
 	atomic_bool rotating;
 	atomic_bool by_path;
@@ -21,9 +34,17 @@ struct feeds {
 
 	pthread_mutex_t lock; /* guards the list */
 	LIST_HEAD(, trace_feed) list;
+
+	pthread_mutex_t callers_lock; /* guards what follows. No lock is taken under it */
+	unsigned file;                /* counts headers: of recordings, pieces and rescues */
+	int64_t started_ns;           /* of the recording, before which no record is dated */
+	struct known_caller callers[TRACE_CALLERS]; /* by pid, also while nothing is recorded */
 };
 
 struct trace_feed *feeds_add(struct feeds *feeds, bool urgent);
 
 /* Hands the records and counts that the feeds hold to their spool. */
 void feeds_collect(struct feeds *feeds);
+
+/* Notes that a header is written, after which the callers need their process records again. */
+void feeds_begin_file(struct feeds *feeds, bool begins_recording);

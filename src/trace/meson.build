@@ -1,9 +1,9 @@
 sources += files(
+  'batch.c',
   'encode.c',
   'flags.c',
   'header.c',
   'feed.c',
-  'order.c',
   'packer.c',
   'pieces.c',
   'sink.c',

@@ -5,16 +5,6 @@
 #include <sys/queue.h>
 #include <sys/stat.h>
 
-#define STARTS(line, type) (strncmp(line, "{\"type\":\"" type "\"", sizeof(type) + 9) == 0)
-#define PID_KEY ",\"pid\":"
-
-struct known_caller {
-	unsigned long pid;
-	unsigned piece; /* the last that has the line */
-	size_t length;
-	char line[PIECES_CALLER_SIZE];
-};
-
 struct old_piece {
 	STAILQ_ENTRY(old_piece) link;
 	struct stat status;
@@ -30,8 +20,6 @@ struct pieces {
 	char stem[NAME_MAX + 1];
 	STAILQ_HEAD(, old_piece) old;
 	unsigned old_count;
-	struct known_caller callers[PIECES_CALLERS];
-	char repeated[PIECES_GROWTH];
 };
 
 struct pieces *pieces_new(const struct trace_settings *settings, const struct sink *first)
@@ -63,45 +51,6 @@ void pieces_free(struct pieces *pieces)
 	while (pieces && !STAILQ_EMPTY(&pieces->old))
 		forget_oldest(pieces);
 	free(pieces);
-}
-
-/* Returns how many bytes it put at OUT. The key cannot occur in a string, which escapes quotes. */
-static size_t follow_caller(struct pieces *pieces, const char *line, size_t length, char *out)
-{
-	const char *key = memmem(line, length, PID_KEY, strlen(PID_KEY));
-	if (!key)
-		return 0;
-
-	unsigned long pid = strtoul(key + strlen(PID_KEY), NULL, 10);
-	struct known_caller *caller = &pieces->callers[pid % PIECES_CALLERS];
-	if (STARTS(line, "process") && length <= sizeof(caller->line)) {
-		caller->pid = pid;
-		caller->piece = pieces->number;
-		caller->length = length;
-		memcpy(caller->line, line, length);
-	}
-	if (caller->pid != pid || caller->piece == pieces->number)
-		return 0;
-	caller->piece = pieces->number;
-	memcpy(out, caller->line, caller->length);
-	return caller->length;
-}
-
-size_t pieces_admit(struct pieces *pieces, char *lines, size_t length, struct record_totals *counts)
-{
-	size_t added = 0;
-
-	for (const char *line = lines, *next; line < lines + length; line = next) {
-		next = (const char *)rawmemchr(line, '\n') + 1;
-		counts->ops += STARTS(line, "op");
-		counts->timeouts += STARTS(line, "timeout");
-		added += follow_caller(pieces, line, next - line, pieces->repeated + added);
-	}
-	if (added > 0) {
-		memmove(lines + added, lines, length);
-		memcpy(lines, pieces->repeated, added);
-	}
-	return length + added;
 }
 
 bool pieces_is_full(const struct pieces *pieces, const struct sink *sink)

@@ -45,6 +45,7 @@ struct tracer *tracer_new(struct log *log, struct trace_extent *extent)
 		     clock_read_ns(CLOCK_REALTIME) - clock_now_ns());
 	LIST_INIT(&tracer->feeds.list);
 	pthread_mutex_init(&tracer->feeds.lock, NULL);
+	pthread_mutex_init(&tracer->feeds.callers_lock, NULL);
 	pthread_mutex_init(&tracer->control, NULL);
 	pthread_cond_init(&tracer->stopped, NULL);
 	return tracer;
@@ -56,6 +57,7 @@ void tracer_free(struct tracer *tracer)
 		return;
 	tracer_stop(tracer, DISCARD_PATIENCE_NS, NULL);
 	pthread_mutex_destroy(&tracer->feeds.lock);
+	pthread_mutex_destroy(&tracer->feeds.callers_lock);
 	pthread_mutex_destroy(&tracer->control);
 	pthread_cond_destroy(&tracer->stopped);
 	free(tracer);
@@ -100,8 +102,8 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 	tracer->feeds.by_path = settings->path_glob != NULL;
 	tracer->feeds.min_duration_ns = settings->min_duration_ns;
 	tracer->feeds.rotating = settings->rotate_size != 0;
+	feeds_begin_file(&tracer->feeds, true);
 	tracer->feeds.spool = spool;
-	tracer->feeds.window++;
 	tracer->feeds.categories = settings->categories;
 	return 0;
 }
@@ -265,7 +267,8 @@ unsigned tracer_categories(const struct tracer *tracer)
 
 unsigned tracer_window(const struct tracer *tracer)
 {
-	return tracer->feeds.window;
+	(void)tracer;
+	return 1;
 }
 
 const char *tracer_host(const struct tracer *tracer)

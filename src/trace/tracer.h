@@ -89,8 +89,10 @@ unsigned tracer_recordings(const struct tracer *tracer);
 /* Stops, and removes a file that tracer_start() created for a mount that then failed. */
 void tracer_discard(struct tracer *tracer);
 
-/* The categories being recorded, 0 if none; and a number that each start or piece raises. */
+/* The categories being recorded, 0 if none. */
 unsigned tracer_categories(const struct tracer *tracer);
+
+/* Never changes: the tracer needs to be told of a caller only once. */
 unsigned tracer_window(const struct tracer *tracer);
 
 const char *tracer_host(const struct tracer *tracer);
@@ -112,6 +114,12 @@ void trace_slow(struct trace_feed *feed, const struct record_request *request,
 void trace_timeout(struct trace_feed *feed, const struct record_request *request,
 		   const struct record_wait *wait);
 void trace_blocked(struct trace_feed *feed, const struct record_blocked *blocked);
+
+/*
+ * Tells of a new caller, also while nothing is recorded. Later files repeat its record if they need
+ * it, until a pid that is the same modulo TRACE_CALLERS takes its place.
+ */
+#define TRACE_CALLERS 4096
 void trace_process(struct trace_feed *feed, const struct record_process *process, int64_t now_ns);
 
 /* False if nothing is being recorded. */

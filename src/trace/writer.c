@@ -4,11 +4,11 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "trace/order.h"
+#include "trace/batch.h"
 #include "trace/pieces.h"
 
-#define BATCH_BYTES (128 * KIB)
-#define BATCH_MAX (BATCH_BYTES + SPOOL_OVERSHOOT + ENCODE_FIXED_MAX + PIECES_GROWTH)
+#define TAKEN_MAX (BATCH_BYTES + SPOOL_OVERSHOOT)
+#define BATCH_MAX (TAKEN_MAX + BATCH_GROWTH + ENCODE_FIXED_MAX)
 #define RETRY_AFTER_NS NS_PER_S
 /* Even with no patience, a healthy disk gets the time for a call. */
 #define LEAST_PATIENCE_NS (50 * NS_PER_MS)
@@ -19,7 +19,7 @@ struct writer {
 	struct sink sink;
 	struct pieces *pieces;        /* null unless it rotates */
 	char *header;                 /* for each piece */
-	struct record_totals counted; /* in all batches, if it rotates */
+	struct record_totals counted; /* in all batches */
 	struct record_totals earlier; /* in the pieces before this one */
 	char *rescue_directory;       /* null unless it is to open its own sink there */
 
@@ -33,7 +33,9 @@ struct writer {
 	struct writer_outcome outcome;
 
 	/* The lines being written. They do not change during a call, so a rescue may copy them. */
-	size_t header_length; /* of the header, while the batch still begins with it */
+	size_t taken_length;
+	char taken[TAKEN_MAX]; /* as they came from the spool */
+	size_t tail_at;        /* in the batch: of a dropped record or the footer */
 	size_t length;
 	bool has_footer;
 	char batch[];
@@ -113,7 +115,7 @@ static int write_batch(struct writer *writer)
 	if (r < 0)
 		return r;
 
-	writer->length = writer->header_length = 0;
+	writer->length = writer->tail_at = writer->taken_length = 0;
 	if (writer->links.extent)
 		writer->links.extent->whole_bytes = writer->sink.whole_bytes;
 	return 0;
@@ -125,12 +127,10 @@ static void fill_batch(struct writer *writer)
 	uint64_t ops = 0;
 	uint64_t others = 0;
 
-	writer->length = spool_take(spool, writer->batch, BATCH_BYTES);
-	if (writer->length < BATCH_BYTES)
-		order_lines(writer->batch, writer->length);
-	if (writer->pieces)
-		writer->length = pieces_admit(writer->pieces, writer->batch, writer->length,
-					      &writer->counted);
+	writer->taken_length = spool_take(spool, writer->taken, BATCH_BYTES);
+	writer->length = writer->tail_at =
+		batch_compose(writer->links.feeds, writer->batch, writer->taken,
+			      writer->taken_length, &writer->counted);
 	spool_take_drops(spool, &ops, &others);
 	writer->counted.dropped_ops += ops;
 	writer->counted.dropped_other += others;
@@ -190,8 +190,8 @@ static int rotate(struct writer *writer)
 	writer->outcome.pieces++;
 	pthread_mutex_unlock(&writer->lock);
 	writer->earlier = writer->counted;
-	writer->links.feeds->window++;
-	writer->length = writer->header_length = strlen(writer->header);
+	feeds_begin_file(writer->links.feeds, false);
+	writer->length = writer->tail_at = strlen(writer->header);
 	memcpy(writer->batch, writer->header, writer->length);
 	return write_batch(writer);
 }
@@ -290,7 +290,7 @@ static struct writer *writer_new(const struct writer_links *links, const char *h
 	pthread_mutex_init(&writer->lock, NULL);
 	pthread_cond_init(&writer->changed, NULL);
 	memcpy(writer->batch, header, length + 1);
-	writer->length = writer->header_length = length;
+	writer->length = writer->tail_at = length;
 	return writer;
 }
 
@@ -337,9 +337,12 @@ int writer_start_rescue(struct writer **writer, const struct writer *failed, con
 	if (!new)
 		return -ENOMEM;
 
-	size_t unwritten = failed->length - failed->header_length;
-	memcpy(new->batch + new->length, failed->batch + failed->header_length, unwritten);
-	new->length += unwritten;
+	size_t tail = failed->length - failed->tail_at;
+	feeds_begin_file(new->links.feeds, false);
+	new->length += batch_compose(new->links.feeds, new->batch + new->length, failed->taken,
+				     failed->taken_length, &new->counted);
+	memcpy(new->batch + new->length, failed->batch + failed->tail_at, tail);
+	new->length += tail;
 	new->earlier = failed->earlier;
 	new->has_footer = failed->has_footer;
 	new->links.extent = NULL;

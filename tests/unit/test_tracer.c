@@ -221,7 +221,38 @@ static void counts_agree_when_stopped_under_load(void **state)
 		f->summary = summaries[i];
 		assert_true(check_files(f, f->summary.path).ops > 0);
 	}
-	assert_int_equal(tracer_window(f->tracer), COUNT_OF(summaries));
+	assert_int_equal(tracer_recordings(f->tracer), COUNT_OF(summaries));
+}
+
+static void a_window_names_its_own_callers_and_no_others(void **state)
+{
+	struct fixture *f = *state;
+
+	for (int32_t pid = 1; pid <= 1000; pid++)
+		trace_process(f->feed, &(struct record_process){pid, .comm = "early"}, 0);
+	f->settings.force = true;
+	for (int32_t pid = 7; pid <= 9; pid++) {
+		static const char *const types[] = {"header", "process", "op", "op", "footer"};
+
+		start(f);
+		for (int i = 0; i < 2; i++)
+			trace_op(f->feed, &(struct record_request){OP_WRITE, .pid = pid},
+				 &(struct record_result){0});
+		stop(f, PATIENCE_NS);
+
+		FILE *file = fopen(f->summary.path, "r");
+		assert_non_null(file);
+		for (size_t i = 0; i < COUNT_OF(types); i++) {
+			json_auto_t *line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL);
+
+			assert_non_null(line);
+			assert_string_equal(json_string_value(json_object_get(line, "type")),
+					    types[i]);
+			if (i == 1)
+				assert_int_equal(number(line, "pid"), pid);
+		}
+		fclose(file);
+	}
 }
 
 static void a_hung_file_costs_records_and_nothing_else(void **state)
@@ -336,6 +367,7 @@ int main(void)
 		TEST(a_lone_record_is_written_before_the_end),
 		TEST(idle_feeds_share_a_small_buffer),
 		TEST(counts_agree_when_stopped_under_load),
+		TEST(a_window_names_its_own_callers_and_no_others),
 		TEST(a_hung_file_costs_records_and_nothing_else),
 		TEST(a_full_device_is_rescued),
 		TEST(a_torn_write_is_cut_off),
