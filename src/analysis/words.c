@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdarg.h>
 
+#include "base/describe.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -35,25 +36,32 @@ struct units_text words_since(const json_t *report, const json_t *record)
 		1e3 * (member_number(record, "ts_us") - member_number(report, "origin_us")));
 }
 
+static bool has_integer(const json_t *record, const char *key)
+{
+	return json_is_integer(json_object_get(record, key));
+}
+
 struct words words_request(const json_t *record)
 {
-	static const char *const keys[] = {"offset", "size", "rank", "pid", "host", "flow"};
+	struct words path = words_fit(member_text(record, "path"), 160, false);
+	struct words new_path = words_fit(member_text(record, "new_path"), 160, false);
+	struct record_request request = {
+		.has = (has_integer(record, "offset") ? HAS_OFFSET : 0) |
+		       (has_integer(record, "size") ? HAS_SIZE : 0),
+		.flow = member_integer(record, "flow"),
+		.pid = (int32_t)member_integer(record, "pid"),
+		.rank = has_integer(record, "rank") ? (int32_t)member_integer(record, "rank")
+						    : NO_RANK,
+		.path = path.text,
+		.new_path = *new_path.text ? new_path.text : NULL,
+		.offset = member_integer(record, "offset"),
+		.size = member_integer(record, "size"),
+		.injected = member_is_true(record, "injected"),
+	};
 	struct words out;
 
 	snprintf(out.text, sizeof(out.text), "%.32s %s", member_text(record, "op"),
-		 words_fit(member_text(record, "path"), 160, false).text);
-	for (size_t i = 0; i < COUNT_OF(keys); i++) {
-		const json_t *value = json_object_get(record, keys[i]);
-
-		if (json_is_integer(value))
-			text_append(out.text, sizeof(out.text), ", %s %lld", keys[i],
-				    json_integer_value(value));
-		else if (json_is_string(value))
-			text_append(out.text, sizeof(out.text), ", %s %.64s", keys[i],
-				    json_string_value(value));
-	}
-	if (member_is_true(record, "injected"))
-		text_append(out.text, sizeof(out.text), " (injected)");
+		 request_describe(&request, member_text(record, "host")).text);
 	return out;
 }
 

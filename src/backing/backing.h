@@ -19,17 +19,17 @@
 /* What all threads share. */
 struct backing_engine {
 	bool uring;
-	bool wide_rings; /* with room for the commands of the ring transport */
+	bool wide_urings; /* with room for the commands of the ring transport */
 	bool opcodes[256];
 	int proc_fds;         /* /proc/self/fd */
-	atomic_long fds_left; /* for rings, open files and locks */
+	atomic_long fds_left; /* for urings, open files and locks */
 };
 
 /* One thread's. */
 struct backing {
 	struct backing_engine *engine;
-	struct io_uring ring; /* made on first use */
-	bool has_ring;
+	struct io_uring uring; /* made on first use */
+	bool has_uring;
 	bool has_helper;          /* known to; the kernel keeps a thread's last one */
 	int64_t unaided_until_ns; /* a helper could not start: system calls till then; or 0 */
 	int cpu; /* where the thread is pinned, and its kernel helpers with it; or -1 */
@@ -53,14 +53,14 @@ void backing_return_fd(struct backing_engine *engine);
 void backing_init(struct backing *backing, struct backing_engine *engine, int cpu);
 void backing_destroy(struct backing *backing);
 
-/* The thread's ring, which is idle between calls, or null if it cannot have one. */
-struct io_uring *backing_ring(struct backing *backing);
+/* The thread's uring, which is idle between calls, or null if it cannot have one. */
+struct io_uring *backing_uring(struct backing *backing);
 
 /* Submits one entry and returns its result. Never gives up: the kernel may be using its memory. */
-long backing_await(struct io_uring *ring);
+long backing_await(struct io_uring *uring);
 
-/* A seccomp filter may allow a ring to be made and forbid its use. */
-int backing_try_ring(struct io_uring *ring);
+/* A seccomp filter may allow an io_uring to be made and forbid its use. */
+int backing_try_uring(struct io_uring *uring);
 
 /* The thread for which TID, another thread of ours, is an io_uring helper; or 0. */
 pid_t backing_helper_owner(pid_t tid);

@@ -11,23 +11,23 @@
 #define UNAIDED_NS NS_PER_S
 
 /* An entry to fill in, or NULL if this call has to be a system call. */
-static struct io_uring_sqe *ring_entry(struct backing *backing, int opcode)
+static struct io_uring_sqe *uring_entry(struct backing *backing, int opcode)
 {
 	if (backing->unaided_until_ns && clock_now_ns() < backing->unaided_until_ns)
 		return NULL;
 	backing->unaided_until_ns = 0;
 
-	struct io_uring *ring = backing->engine->opcodes[opcode] ? backing_ring(backing) : NULL;
+	struct io_uring *uring = backing->engine->opcodes[opcode] ? backing_uring(backing) : NULL;
 
-	return ring ? io_uring_get_sqe(ring) : NULL;
+	return uring ? io_uring_get_sqe(uring) : NULL;
 }
 
-static long ring_call(struct backing *backing)
+static long uring_call(struct backing *backing)
 {
 	int64_t began_ns = clock_now_ns();
 
 	backing_note_route(backing, VIA_URING);
-	long result = backing_await(&backing->ring);
+	long result = backing_await(&backing->uring);
 	backing->io_ns += clock_now_ns() - began_ns;
 	return result;
 }
@@ -45,21 +45,21 @@ static bool lacked_helper(struct backing *backing, long result)
 /* PREPARE fills in "entry". CALL does the same as a system call. */
 #define EITHER_ROUTE(backing, opcode, prepare, call)                                               \
 	({                                                                                         \
-		struct io_uring_sqe *entry = ring_entry(backing, opcode);                          \
-		long ring_result_ = entry ? ((prepare), ring_call(backing)) : 0;                   \
-		entry && !lacked_helper(backing, ring_result_) ? ring_result_                      \
-							       : BACKING_SYSCALL(backing, call);   \
+		struct io_uring_sqe *entry = uring_entry(backing, opcode);                         \
+		long uring_result_ = entry ? ((prepare), uring_call(backing)) : 0;                 \
+		entry && !lacked_helper(backing, uring_result_) ? uring_result_                    \
+								: BACKING_SYSCALL(backing, call);  \
 	})
 
 static bool obtain_helper(struct backing *backing)
 {
 	struct io_uring_sqe *entry =
-		backing->has_helper ? NULL : ring_entry(backing, IORING_OP_NOP);
+		backing->has_helper ? NULL : uring_entry(backing, IORING_OP_NOP);
 
 	if (entry) {
 		io_uring_prep_nop(entry);
 		io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
-		backing->has_helper = !lacked_helper(backing, backing_await(&backing->ring));
+		backing->has_helper = !lacked_helper(backing, backing_await(&backing->uring));
 	}
 	return backing->has_helper;
 }
@@ -128,12 +128,12 @@ long backing_reopen(struct backing *backing, int fd, int flags)
 long backing_close(struct backing *backing, int fd)
 {
 	struct io_uring_sqe *entry =
-		obtain_helper(backing) ? ring_entry(backing, IORING_OP_CLOSE) : NULL;
+		obtain_helper(backing) ? uring_entry(backing, IORING_OP_CLOSE) : NULL;
 	if (!entry)
 		return BACKING_SYSCALL(backing, close(fd));
 
 	io_uring_prep_close(entry, fd);
-	return ring_call(backing);
+	return uring_call(backing);
 }
 
 long backing_statx(struct backing *backing, int fd, struct statx *attributes)

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "backing/backing.h"
-#include "backing/own_ring.h"
+#include "backing/wide_uring.h"
 #include "base/proc.h"
 
 int backing_engine_init(struct backing_engine *engine, long fd_budget)
@@ -20,31 +20,31 @@ void backing_engine_destroy(struct backing_engine *engine)
 	close(engine->proc_fds);
 }
 
-int backing_try_ring(struct io_uring *ring)
+int backing_try_uring(struct io_uring *uring)
 {
-	io_uring_prep_nop(io_uring_get_sqe(ring));
-	return MIN(io_uring_submit_and_wait(ring, 1), 0);
+	io_uring_prep_nop(io_uring_get_sqe(uring));
+	return MIN(io_uring_submit_and_wait(uring, 1), 0);
 }
 
 int backing_engine_probe(struct backing_engine *engine)
 {
-	struct io_uring ring;
-	int r = io_uring_queue_init(1, &ring, 0);
+	struct io_uring uring;
+	int r = io_uring_queue_init(1, &uring, 0);
 	if (r < 0)
 		return r;
 
-	struct io_uring_probe *probe = io_uring_get_probe_ring(&ring);
-	r = backing_try_ring(&ring);
+	struct io_uring_probe *probe = io_uring_get_probe_ring(&uring);
+	r = backing_try_uring(&uring);
 
 	/* Helpers that are not the submitter's threads ignore its umask and /proc/self. */
-	if (r == 0 && (!probe || !(ring.features & IORING_FEAT_NATIVE_WORKERS)))
+	if (r == 0 && (!probe || !(uring.features & IORING_FEAT_NATIVE_WORKERS)))
 		r = -EOPNOTSUPP;
 	for (int opcode = 0; r == 0 && opcode < (int)COUNT_OF(engine->opcodes); opcode++)
 		engine->opcodes[opcode] = io_uring_opcode_supported(probe, opcode);
 	engine->uring = r == 0;
 
 	io_uring_free_probe(probe);
-	io_uring_queue_exit(&ring);
+	io_uring_queue_exit(&uring);
 	return r;
 }
 
@@ -66,7 +66,7 @@ void backing_init(struct backing *backing, struct backing_engine *engine, int cp
 	backing->engine = engine;
 	backing->cpu = cpu;
 
-	/* Before the ring exists, so that its kernel helpers share this thread's umask. */
+	/* Before the uring exists, so that its kernel helpers share this thread's umask. */
 	backing->own_umask = unshare(CLONE_FS) == 0;
 	umask(0);
 
@@ -92,16 +92,16 @@ pid_t backing_helper_owner(pid_t tid)
 	return number ? (pid_t)strtol(number + 1, NULL, 10) : 0;
 }
 
-static bool make_ring(struct backing *backing)
+static bool make_uring(struct backing *backing)
 {
-	struct io_uring *ring = &backing->ring;
-	bool wide = backing->engine->wide_rings;
+	struct io_uring *uring = &backing->uring;
+	bool wide = backing->engine->wide_urings;
 
-	int r = wide ? own_ring_open(ring, 2, 4)
-		     : io_uring_queue_init(2, ring,
+	int r = wide ? wide_uring_open(uring, 2, 4)
+		     : io_uring_queue_init(2, uring,
 					   IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN);
 	if (r == -EINVAL && !wide)
-		r = io_uring_queue_init(2, ring, 0);
+		r = io_uring_queue_init(2, uring, 0);
 	if (r < 0)
 		return false;
 
@@ -111,44 +111,44 @@ static bool make_ring(struct backing *backing)
 
 		CPU_ZERO(&set);
 		CPU_SET(backing->cpu, &set);
-		io_uring_register_iowq_aff(ring, sizeof(set), &set);
+		io_uring_register_iowq_aff(uring, sizeof(set), &set);
 	}
 	return true;
 }
 
-struct io_uring *backing_ring(struct backing *backing)
+struct io_uring *backing_uring(struct backing *backing)
 {
-	if (!backing->has_ring && backing_reserve_fd(backing->engine)) {
-		backing->has_ring = make_ring(backing);
-		if (!backing->has_ring)
+	if (!backing->has_uring && backing_reserve_fd(backing->engine)) {
+		backing->has_uring = make_uring(backing);
+		if (!backing->has_uring)
 			backing_return_fd(backing->engine);
 	}
-	return backing->has_ring ? &backing->ring : NULL;
+	return backing->has_uring ? &backing->uring : NULL;
 }
 
-long backing_await(struct io_uring *ring)
+long backing_await(struct io_uring *uring)
 {
 	struct io_uring_cqe *completion;
 
 	do {
-		int r = io_uring_submit_and_wait(ring, 1);
+		int r = io_uring_submit_and_wait(uring, 1);
 		if (r < 0 && r != -EINTR)
 			clock_sleep_ns(NS_PER_MS);
-	} while (io_uring_peek_cqe(ring, &completion) != 0);
+	} while (io_uring_peek_cqe(uring, &completion) != 0);
 
 	long result = completion->res;
-	io_uring_cqe_seen(ring, completion);
+	io_uring_cqe_seen(uring, completion);
 	return result;
 }
 
 void backing_destroy(struct backing *backing)
 {
-	if (!backing->has_ring)
+	if (!backing->has_uring)
 		return;
-	if (backing->engine->wide_rings)
-		own_ring_close(&backing->ring);
+	if (backing->engine->wide_urings)
+		wide_uring_close(&backing->uring);
 	else
-		io_uring_queue_exit(&backing->ring);
+		io_uring_queue_exit(&backing->uring);
 	backing_return_fd(backing->engine);
 }
 

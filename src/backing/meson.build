@@ -1,1 +1,1 @@
-sources += files('calls.c', 'creds.c', 'engine.c', 'own_ring.c')
+sources += files('calls.c', 'creds.c', 'engine.c', 'wide_uring.c')

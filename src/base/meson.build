@@ -1,5 +1,7 @@
 sources += files(
   'compat.c',
+  'compat_uring.c',
+  'describe.c',
   'error.c',
   'fusermount.c',
   'hash.c',

@@ -120,7 +120,7 @@ void doctor_try_transport(struct examination *exam)
 {
 	struct error error;
 
-	if (server_probe_ring(&error) == 0)
+	if (ring_probe(&error) == 0)
 		doctor_say(exam, GRADE_OK, "ring transport",
 			   "the kernel offers FUSE over io_uring");
 	else

@@ -67,8 +67,8 @@ static int choose_transport(struct daemon *daemon, struct error *error)
 	enum transport wanted = daemon->config->transport;
 	struct error why;
 
-	daemon->ring = wanted != TRANSPORT_DEVICE && server_probe_ring(&why) == 0;
-	daemon->engine.wide_rings = daemon->ring;
+	daemon->ring = wanted != TRANSPORT_DEVICE && ring_probe(&why) == 0;
+	daemon->engine.wide_urings = daemon->ring;
 	if (wanted == TRANSPORT_RING && !daemon->ring)
 		return error_set(error, -EOPNOTSUPP, "cannot use --transport ring: %s", why.text);
 	return 0;
@@ -209,7 +209,8 @@ static int attach(struct daemon *daemon, struct mount *mount, struct error *erro
 
 static int start_serving(struct daemon *daemon, struct error *error)
 {
-	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer) < 0)
+	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer, daemon->log,
+			 daemon->event_fd) < 0)
 		return error_set(error, -ENOMEM, "cannot start the daemon: out of memory");
 	if (chdir("/") < 0)
 		return error_set(error, -errno, "cannot change to /: %s", strerror(errno));

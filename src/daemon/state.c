@@ -20,8 +20,8 @@ static void add_state(struct server_state *sum, const struct server_state *one)
 	sum->disconnected &= one->disconnected;
 	sum->aborting |= one->aborting;
 	load_merge(&sum->answered, &one->answered);
-	sum->timeouts += one->timeouts;
-	sum->failed += one->failed;
+	sum->timeouts = one->timeouts;
+	sum->failed = one->failed;
 	sum->workers += one->workers;
 	sum->invalidations += one->invalidations;
 	sum->busy += one->busy;
@@ -50,11 +50,12 @@ struct server_state daemon_state(struct daemon *daemon)
 
 struct snapshots daemon_snapshots(struct daemon *daemon)
 {
-	struct server *servers[MAX_DIRECTORIES];
+	struct snapshots snapshots = {0};
 
 	FOR_EACH_MOUNT(mount, daemon)
-		servers[mount - daemon->mounts] = mount->server;
-	return server_snapshots(servers, daemon->plan.count);
+		server_add_snapshots(mount->server, &snapshots);
+	snapshots_complete(&snapshots);
+	return snapshots;
 }
 
 size_t daemon_each_open_file(struct daemon *daemon, void (*visit)(const struct open_file *, void *),

@@ -18,7 +18,7 @@ struct fd_list {
 };
 
 struct closer {
-	pthread_mutex_t lock; /* taken last */
+	pthread_mutex_t lock;
 	pthread_cond_t moved;
 	pthread_cond_t hurried; /* ends the pause between batches */
 	pthread_cond_t settled;

@@ -82,7 +82,8 @@ int access_enter(struct fs_request *req)
 	struct access *access = &req->access;
 	struct contents *contents = access->contents;
 	int64_t patience_ns =
-		MIN(READ_PATIENCE_NS, req->rq.allowed_ns ? req->rq.allowed_ns / 2 : INT64_MAX);
+		MIN(READ_PATIENCE_NS,
+		    req->rq.work.allowed_ns ? req->rq.work.allowed_ns / 2 : INT64_MAX);
 	int64_t now_ns = req->rq.record.start_ns;
 	const struct access *obstacle;
 

@@ -50,7 +50,7 @@ struct contents {
 	atomic_bool paged;    /* the kernel has had pages of it */
 	atomic_uint losses;   /* times that the kernel may have dropped dirty pages unseen */
 
-	pthread_mutex_t lock; /* guards the rest; taken after the node table's */
+	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t moved;
 	TAILQ_HEAD(, access) queue;
 	struct ranges stale; /* changed on the store, and perhaps not in the kernel's pages */

@@ -16,8 +16,8 @@ static bool is_hung(const struct turn *turn)
 {
 	const struct request *rq = turn->rq;
 
-	return rq && rq->abandoned && rq->allowed_ns > 0 &&
-	       clock_now_ns() - rq->record.start_ns - WIND_DOWN_NS > rq->allowed_ns;
+	return rq && rq->abandoned && rq->work.allowed_ns > 0 &&
+	       clock_now_ns() - rq->record.start_ns - WIND_DOWN_NS > rq->work.allowed_ns;
 }
 
 /* An abandoned wait may yet be granted, and would replace a newer lock. So it hinders new locks. */

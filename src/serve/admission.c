@@ -1,7 +1,8 @@
 /* Whether there is room for a request, and what becomes of it if not. */
-#include <fcntl.h>
+#include "serve/admission.h"
 
-#include "serve/internal.h"
+#include "serve/connection.h"
+#include "serve/wire.h"
 
 #define FULL_WARNING_INTERVAL_NS (10 * NS_PER_S)
 
@@ -30,53 +31,20 @@ static void warn_no_worker(struct server *server)
 			server->pool.working - 1);
 }
 
-static void mask_wake_signal(int how)
+int admission_enter_wait(struct server *server)
 {
-	sigset_t set;
-
-	sigemptyset(&set);
-	sigaddset(&set, SIGNAL_WAKE);
-	pthread_sigmask(how, &set, NULL);
-}
-
-int request_begin_wait(struct request *rq)
-{
-	struct server *server = rq->worker->server;
-
 	/* A quarter of the workers is kept for other work, such as the holder's. */
 	if (++server->pool.lock_waiters > server->setup.config->max_workers * 3 / 4) {
 		server->pool.lock_waiters--;
 		warn_full(server, "too many requests wait for locks", "ENOLCK");
 		return -ENOLCK;
 	}
-	pool_expect_wait(rq->worker);
-	mask_wake_signal(SIG_UNBLOCK);
 	return 0;
 }
 
-void request_end_wait(struct request *rq)
+void admission_leave_wait(struct server *server)
 {
-	mask_wake_signal(SIG_BLOCK);
-	rq->worker->server->pool.lock_waiters--;
-}
-
-bool admission_is_essential(const struct fuse_in_header *message)
-{
-	const void *argument = message + 1;
-
-	switch (message->opcode) {
-	case FUSE_WRITE:
-		return ((const struct fuse_write_in *)argument)->write_flags & FUSE_WRITE_CACHE;
-	case FUSE_SETLK:
-	case FUSE_SETLKW:
-		return ((const struct fuse_lk_in *)argument)->lk.type == F_UNLCK;
-	case FUSE_FLUSH:
-	case FUSE_RELEASE:
-	case FUSE_RELEASEDIR:
-		return true;
-	default:
-		return false;
-	}
+	server->pool.lock_waiters--;
 }
 
 /* Returns whether the porter will answer the message. */
@@ -92,8 +60,8 @@ static bool leave_to_porter(struct worker *worker, size_t length)
 		return release && reserve->owed > 0 && reserve_defer(worker, length, false);
 
 	/* Idle workers of other queues may hold all threads, and cannot be called away. */
-	if (!admission_is_essential(worker->message))
-		return worker->on_ring && server->pool.working == 0 &&
+	if (!wire_is_essential(worker->message))
+		return worker->transport->binds_workers && server->pool.working == 0 &&
 		       reserve_porter_is_free(reserve) && reserve_defer(worker, length, false);
 
 	/* No deadline runs in the backlog, so a caller gets an error rather than wait there. */

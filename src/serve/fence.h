@@ -34,7 +34,7 @@ struct claim {
 };
 
 struct fences {
-	pthread_mutex_t lock; /* taken after a worker's */
+	pthread_mutex_t lock;
 	pthread_cond_t lowered;
 	LIST_HEAD(, claim) raised;
 	atomic_uint count;

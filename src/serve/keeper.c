@@ -1,32 +1,35 @@
-/* The thread that holds the ring transport's spare entries (ring.h). It never waits on a call. */
-#include <string.h>
+#include "serve/keeper.h"
+
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "backing/own_ring.h"
+#include "backing/wide_uring.h"
+#include "base/proc.h"
 #include "base/units.h"
-#include "serve/internal.h"
+#include "serve/connection.h"
 
-#define RING_SLOTS 256
+#define SUBMISSION_SLOTS 256
 #define COMPLETION_SLOTS 4096
 #define ALL_SPARES 1024 /* shared out among the queues; one costs address space only */
 #define LEAST_SPARES 32
 #define RETRY_NS (10 * NS_PER_MS)
 
-STAILQ_HEAD(entry_queue, ring_entry);
-
 struct keeper {
 	struct server *server;
+	void (*filled)(struct server *server, struct ring_entry *entry);
 	pthread_t thread;
-	struct io_uring ring;
+	struct io_uring uring;
 	int wake_fd;
 	eventfd_t wakes;
 	atomic_bool quit;
 	bool failed;
 
-	pthread_mutex_t lock; /* taken last */
+	pthread_mutex_t lock;
 	struct entry_queue returned;
+
+	unsigned queues;
+	unsigned spares[]; /* of each queue */
 };
 
 static unsigned spares_per_queue(unsigned queues)
@@ -34,21 +37,8 @@ static unsigned spares_per_queue(unsigned queues)
 	return MAX(ALL_SPARES / queues, LEAST_SPARES);
 }
 
-int server_probe_ring(struct error *error)
+int keeper_probe(struct error *error)
 {
-	FILE *parameter = fopen(RING_SWITCH, "re");
-	if (!parameter)
-		return error_set(
-			error, -EOPNOTSUPP,
-			"this kernel has no FUSE over io_uring, which needs Linux 6.14 with CONFIG_FUSE_IO_URING");
-
-	bool on = fgetc(parameter) == 'Y';
-	fclose(parameter);
-	if (!on)
-		return error_set(
-			error, -EOPNOTSUPP,
-			"FUSE over io_uring is switched off: root turns it on with echo 1 > " RING_SWITCH);
-
 	/* The kernel holds back every request until each queue has an entry. */
 	struct rlimit space = {RLIM_INFINITY, RLIM_INFINITY};
 	size_t needed = (size_t)spares_per_queue(proc_possible_cpus()) * proc_possible_cpus() *
@@ -58,11 +48,11 @@ int server_probe_ring(struct error *error)
 		return error_set(error, -ENOMEM, "it needs an address space of %s (ulimit -v)",
 				 units_size(4 * needed).text);
 
-	struct io_uring ring;
-	int r = own_ring_open(&ring, RING_SLOTS, COMPLETION_SLOTS);
+	struct io_uring uring;
+	int r = wide_uring_open(&uring, SUBMISSION_SLOTS, COMPLETION_SLOTS);
 	if (r == 0) {
-		r = backing_try_ring(&ring);
-		own_ring_close(&ring);
+		r = backing_try_uring(&uring);
+		wide_uring_close(&uring);
 	}
 	return r < 0 ? error_set(error, r, "io_uring is not available here (%s)", strerror(-r)) : 0;
 }
@@ -71,29 +61,24 @@ static struct io_uring_sqe *next_sqe(struct keeper *keeper)
 {
 	struct io_uring_sqe *sqe;
 
-	while (!(sqe = io_uring_get_sqe(&keeper->ring)))
-		io_uring_submit(&keeper->ring);
+	while (!(sqe = io_uring_get_sqe(&keeper->uring)))
+		io_uring_submit(&keeper->uring);
 	return sqe;
-}
-
-static struct seat *seat_of(const struct keeper *keeper, const struct ring_entry *entry)
-{
-	return &keeper->server->pool.seats[entry->queue];
 }
 
 static void offer(struct keeper *keeper, struct ring_entry *entry, enum ring_command command)
 {
 	ring_prepare(next_sqe(keeper), keeper->server->fd, entry, command);
-	seat_of(keeper, entry)->spares++;
+	keeper->spares[entry->queue]++;
 }
 
-static void stock(struct keeper *keeper, struct seat *seat)
+static void stock(struct keeper *keeper, unsigned queue)
 {
-	unsigned wanted = spares_per_queue(keeper->server->pool.seat_count);
+	unsigned wanted = spares_per_queue(keeper->queues);
 	struct ring_entry *entry;
 
-	while (!keeper->failed && seat->spares < wanted && thread_room_is_left() &&
-	       (entry = ring_add_entry(keeper->server->setup.ring_table, seat->cpu)))
+	while (!keeper->failed && keeper->spares[queue] < wanted && thread_room_is_left() &&
+	       (entry = ring_add_entry(keeper->server->setup.ring_table, queue)))
 		offer(keeper, entry, RING_REGISTER);
 }
 
@@ -111,8 +96,8 @@ static void hand_out(struct keeper *keeper, struct ring_entry *entry)
 	entry->taken = true;
 	if (opcode == FUSE_NOTIFY_REPLY)
 		answer(keeper, entry, 0);
-	else if (worker_spawn(keeper->server, seat_of(keeper, entry), false, entry) < 0)
-		reserve_turn_away(&keeper->server->reserve, entry);
+	else
+		keeper->filled(keeper->server, entry);
 }
 
 /* The new spares are registered first, so that the new worker's nudge finds one. */
@@ -121,11 +106,11 @@ static void take_completions(struct keeper *keeper)
 	struct entry_queue filled = STAILQ_HEAD_INITIALIZER(filled);
 	struct io_uring_cqe *completion;
 
-	while (io_uring_peek_cqe(&keeper->ring, &completion) == 0) {
+	while (io_uring_peek_cqe(&keeper->uring, &completion) == 0) {
 		struct ring_entry *entry = io_uring_cqe_get_data(completion);
 		int result = completion->res;
 
-		io_uring_cqe_seen(&keeper->ring, completion);
+		io_uring_cqe_seen(&keeper->uring, completion);
 		if (!entry) {
 			struct io_uring_sqe *sqe = next_sqe(keeper);
 
@@ -134,10 +119,10 @@ static void take_completions(struct keeper *keeper)
 			io_uring_sqe_set_data(sqe, NULL);
 			continue;
 		}
-		seat_of(keeper, entry)->spares--;
+		keeper->spares[entry->queue]--;
 		if (result == 0) {
 			STAILQ_INSERT_TAIL(&filled, entry, link);
-			stock(keeper, seat_of(keeper, entry));
+			stock(keeper, entry->queue);
 		} else if (result != -ENOTCONN && result != -ECONNABORTED && !keeper->failed) {
 			keeper->failed = true;
 			log_message(keeper->server->setup.log,
@@ -146,7 +131,7 @@ static void take_completions(struct keeper *keeper)
 		}
 	}
 	if (!STAILQ_EMPTY(&filled))
-		io_uring_submit(&keeper->ring);
+		io_uring_submit(&keeper->uring);
 	for (struct ring_entry *entry; (entry = STAILQ_FIRST(&filled));) {
 		STAILQ_REMOVE_HEAD(&filled, link);
 		hand_out(keeper, entry);
@@ -190,7 +175,7 @@ static void *keep(void *argument)
 	struct keeper *keeper = argument;
 	struct server *server = keeper->server;
 
-	int r = own_ring_open(&keeper->ring, RING_SLOTS, COMPLETION_SLOTS);
+	int r = wide_uring_open(&keeper->uring, SUBMISSION_SLOTS, COMPLETION_SLOTS);
 	if (r < 0) {
 		/* The kernel holds every request back until the queues have entries. */
 		log_message(server->setup.log, "cannot start the ring transport: %s", strerror(-r));
@@ -202,9 +187,9 @@ static void *keep(void *argument)
 	struct io_uring_sqe *sqe = next_sqe(keeper);
 	io_uring_prep_nop(sqe);
 	io_uring_sqe_set_data(sqe, NULL);
-	for (unsigned cpu = 0; cpu < server->pool.seat_count; cpu++)
-		stock(keeper, &server->pool.seats[cpu]);
-	io_uring_submit(&keeper->ring);
+	for (unsigned cpu = 0; cpu < keeper->queues; cpu++)
+		stock(keeper, cpu);
+	io_uring_submit(&keeper->uring);
 	server_raise(server, &server->ready);
 
 	while (!keeper->quit) {
@@ -213,31 +198,36 @@ static void *keep(void *argument)
 		if (retry)
 			clock_sleep_ns(RETRY_NS);
 		if (retry)
-			io_uring_submit_and_get_events(&keeper->ring);
+			io_uring_submit_and_get_events(&keeper->uring);
 		else
-			io_uring_submit_and_wait(&keeper->ring, 1);
+			io_uring_submit_and_wait(&keeper->uring, 1);
 		take_completions(keeper);
 	}
-	own_ring_close(&keeper->ring);
+	wide_uring_close(&keeper->uring);
 	return NULL;
 }
 
-int keeper_start(struct server *server)
+int keeper_start(struct server *server,
+		 void (*filled)(struct server *server, struct ring_entry *entry),
+		 struct keeper *_Atomic *result)
 {
-	struct keeper *keeper = calloc(1, sizeof(*keeper));
+	unsigned queues = proc_possible_cpus();
+	struct keeper *keeper = calloc(1, sizeof(*keeper) + queues * sizeof(*keeper->spares));
 	if (!keeper)
 		return -ENOMEM;
 
 	keeper->server = server;
+	keeper->filled = filled;
+	keeper->queues = queues;
 	keeper->wake_fd = eventfd(0, EFD_CLOEXEC);
 	pthread_mutex_init(&keeper->lock, NULL);
 	STAILQ_INIT(&keeper->returned);
-	server->keeper = keeper;
+	*result = keeper;
 
 	int r = keeper->wake_fd < 0 ? -errno
 				    : thread_start(&keeper->thread, "flowfs-keeper", keep, keeper);
 	if (r < 0) {
-		server->keeper = NULL;
+		*result = NULL;
 		cleanup_close(&keeper->wake_fd);
 		free(keeper);
 	}

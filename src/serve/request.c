@@ -1,8 +1,12 @@
 #include "serve/request.h"
 
+#include "base/proc.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "serve/internal.h"
+#include "serve/admission.h"
+#include "serve/answer.h"
+#include "serve/connection.h"
+#include "serve/wire.h"
 
 void request_init(struct request *rq, enum op op)
 {
@@ -17,7 +21,8 @@ void request_init(struct request *rq, enum op op)
 		.record.op = worker->tmpfile ? OP_TMPFILE : op,
 		.record.start_ns = worker->received_ns,
 		.record.rank = NO_RANK,
-		.essential = admission_is_essential(worker->message),
+		.work = {.record = &rq->record, .tid = worker->tid, .via = &worker->backing.via},
+		.essential = wire_is_essential(worker->message),
 	};
 }
 
@@ -34,38 +39,6 @@ void request_note_landed(struct request *rq)
 bool request_any_abandoned(const struct request *rq)
 {
 	return rq->worker->server->fences.count > 0;
-}
-
-/* From here on the watchdog may answer in our place. */
-static void publish(struct request *rq)
-{
-	struct worker *worker = rq->worker;
-	struct server *server = worker->server;
-
-	rq->record.flow = atomic_fetch_add(&server->setup.monitor->flows, 1) + 1;
-	rq->record.pid = rq->record.tid = rq->for_opener ? 0 : (int32_t)rq->header->pid;
-	rq->allowed_ns = rq->record.wait
-				 ? config_timeout_ns(server->setup.config, rq->record.op, true)
-				 : server->allowed_ns[rq->record.op];
-
-	pthread_mutex_lock(&worker->lock);
-	worker->request = rq;
-	pthread_mutex_unlock(&worker->lock);
-	if (server->watchdog.asleep)
-		watchdog_rouse(&server->watchdog);
-}
-
-/* Whether answering is still ours to do. */
-static bool settle(struct request *rq, const struct record_result *result)
-{
-	pthread_mutex_lock(&rq->worker->lock);
-	bool ours = !rq->abandoned;
-	if (ours) {
-		rq->worker->request = NULL;
-		load_add(&rq->worker->answered, rq->record.op, result);
-	}
-	pthread_mutex_unlock(&rq->worker->lock);
-	return ours;
 }
 
 /* Under the deadline, since a look at the caller's environment can wait. */
@@ -96,25 +69,12 @@ static void identify_caller(struct request *rq)
 	pthread_mutex_unlock(&worker->lock);
 }
 
-void request_record_answer(struct request *rq, struct trace_feed *feed,
-			   const struct record_result *result)
-{
-	struct server *server = rq->worker->server;
-
-	/* A trace that began while the request ran has yet to hear of its caller. */
-	if (rq->window && rq->window != tracer_window(server->setup.tracer) + 1 && rq->record.pid)
-		callers_announce(server->setup.monitor->callers, feed, &rq->caller.process,
-				 rq->record.start_ns);
-	trace_op(feed, &rq->record, result);
-	activity_add(&server->setup.monitor->activity, &rq->record, result);
-}
-
 static void debug_start(const struct request *rq)
 {
 	const struct server_setup *setup = &rq->worker->server->setup;
 
 	log_debug(setup->log, "start '%s', deadline %s: %s", op_table[rq->record.op].name,
-		  rq->allowed_ns ? units_duration(rq->allowed_ns).text : "none",
+		  rq->work.allowed_ns ? units_duration(rq->work.allowed_ns).text : "none",
 		  request_describe(&rq->record, tracer_host(setup->tracer)).text);
 }
 
@@ -131,9 +91,9 @@ static void debug_end(const struct request *rq, const struct record_result *resu
 static void begin_trial(struct request *rq, const struct passage *passage)
 {
 	pthread_mutex_lock(&rq->worker->lock);
-	if (rq->allowed_ns && !rq->abandoned) {
-		rq->allowed_ns = fence_trial_ns(rq->allowed_ns, passage->trial);
-		rq->behind = passage->behind;
+	if (rq->work.allowed_ns && !rq->abandoned) {
+		rq->work.allowed_ns = fence_trial_ns(rq->work.allowed_ns, passage->trial);
+		rq->work.behind = passage->behind;
 	}
 	pthread_mutex_unlock(&rq->worker->lock);
 }
@@ -149,7 +109,7 @@ static int heed_hangs(struct request *rq)
 			    "refusing requests like '%s' on %s until flow %llu returns",
 			    op_table[rq->record.op].name, rq->record.path,
 			    (unsigned long long)passage.behind);
-	if (passage.refused && !rq->essential && (rq->allowed_ns || rq->claim.changed)) {
+	if (passage.refused && !rq->essential && (rq->work.allowed_ns || rq->claim.changed)) {
 		rq->blocked_by = passage.behind;
 		return -ETIMEDOUT;
 	}
@@ -205,24 +165,6 @@ static long handle_with_faults(struct request *rq, const struct request_steps *s
 	return fault.error ? fault.error : r;
 }
 
-static void conclude_late(struct request *rq, const struct request_steps *steps,
-			  const struct record_result *result)
-{
-	struct worker *worker = rq->worker;
-	struct server *server = worker->server;
-
-	steps->undo(rq, result->ret);
-	if (rq->claim.count > 0)
-		fence_lower(&server->fences, &rq->claim);
-	if (rq->cached_node)
-		wire_invalidate_later(server, rq->cached_node);
-	trace_late(worker->feed, &rq->record, result);
-
-	pthread_mutex_lock(&worker->lock);
-	worker->request = NULL;
-	pthread_mutex_unlock(&worker->lock);
-}
-
 void request_serve(struct request *rq, const struct request_steps *steps)
 {
 	struct worker *worker = rq->worker;
@@ -234,10 +176,16 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 
 	worker->busy = true;
 	backing_reset(rq->backing);
-	publish(rq);
+	monitor_begin(server->setup.monitor, &rq->work);
+	rq->record.pid = rq->record.tid = rq->for_opener ? 0 : (int32_t)rq->header->pid;
+	answer_publish(rq);
+	if (server->watchdog.asleep)
+		watchdog_rouse(&server->watchdog);
 	identify_caller(rq);
-	pool_place(worker, rq->for_opener || rq->caller.tid == 0 ? NULL : &rq->caller,
-		   rq->overlaps);
+	if (worker->transport->place)
+		worker->transport->place(worker,
+					 rq->for_opener || rq->caller.tid == 0 ? NULL : &rq->caller,
+					 rq->overlaps);
 	if (debug)
 		debug_start(rq);
 
@@ -256,18 +204,50 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 	result.blocked_by = rq->blocked_by;
 	result.cpu_ns = cpu ? clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began_ns : -1;
 
-	if (settle(rq, &result)) {
-		if (!rq->for_opener)
-			callers_seen(server->setup.monitor->callers, rq->caller.tid, rq->cautious,
-				     end_ns);
-		steps->answer(rq, result.ret);
-		request_record_answer(rq, worker->feed, &result);
-		if (result.blocked_by && rq->cache_is_ahead)
-			wire_invalidate_later(server, rq->cached_node);
-	} else {
-		conclude_late(rq, steps, &result);
-	}
+	answer_conclude(rq, steps, &result);
 	if (debug)
 		debug_end(rq, &result);
 	worker->busy = false;
+}
+
+static void expect_wait(struct worker *worker)
+{
+	if (worker->transport->expect_wait)
+		worker->transport->expect_wait(worker);
+}
+
+void request_drop_pages(struct request *rq, uint64_t node, off_t offset, off_t length)
+{
+	struct server *server = rq->worker->server;
+
+	expect_wait(rq->worker);
+	server->invalidations++;
+	fuse_lowlevel_notify_inval_inode(server->setup.session, node, offset, length);
+	server->invalidations--;
+}
+
+static void mask_wake_signal(int how)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGNAL_WAKE);
+	pthread_sigmask(how, &set, NULL);
+}
+
+int request_begin_wait(struct request *rq)
+{
+	int r = admission_enter_wait(rq->worker->server);
+	if (r < 0)
+		return r;
+
+	expect_wait(rq->worker);
+	mask_wake_signal(SIG_UNBLOCK);
+	return 0;
+}
+
+void request_end_wait(struct request *rq)
+{
+	mask_wake_signal(SIG_BLOCK);
+	admission_leave_wait(rq->worker->server);
 }

@@ -5,7 +5,7 @@
 
 #include "backing/backing.h"
 #include "backing/creds.h"
-#include "serve/callers.h"
+#include "monitor/monitor.h"
 #include "serve/fence.h"
 
 /* Where pages are large, 1 MiB that is aligned to 4 KiB touches one more of them. */
@@ -49,19 +49,12 @@ struct request {
 	uint64_t cached_node;        /* whose page cache is wrong if the result goes untold */
 
 	struct caller caller;
-	unsigned window; /* 1 + the trace in which the caller was announced; 0 until then */
-	int64_t allowed_ns;
-	uint64_t behind;             /* the hung flow for which that time was cut short */
+	unsigned window;  /* 1 + the trace in which the caller was announced; 0 until then */
+	struct work work; /* under the worker's lock, once published */
 	_Atomic uint64_t blocked_by; /* the hung flow that it is refused for */
 	atomic_bool abandoned;       /* the watchdog has answered it */
 	atomic_bool interrupted;     /* a lock wait should end */
-
-	/* The watchdog's notes, under the worker's lock. */
-	bool reported_slow;
-	bool reported_timeout;
-	int64_t looked_at_ns; /* at its caller */
-	int64_t seen_ns;
-	int64_t suspended_ns; /* the part of its age for which the daemon did not run */
+	int64_t looked_at_ns;        /* by the watchdog, at its caller */
 };
 
 /* Prepares RQ for the message that this worker has just received. */

@@ -1,28 +1,20 @@
-/*
- * Two workers that are started with the mount, for the time when no other can be.
- *
- * The porter serves essential requests, one after the other. They wait for it in a file in memory,
- * which takes no address space. The usher takes the ring's entries that got no worker, and never
- * calls the store. On /dev/fuse the last listener does the usher's job.
- */
+#include "serve/reserve.h"
+
 #include <sys/mman.h>
 #include <sys/uio.h>
 
-#include "serve/internal.h"
+#include "serve/connection.h"
+#include "serve/wire.h"
 
 #define PORTER_PATIENCE_NS (100 * NS_PER_MS)
 
 /* In the backlog, before each message. */
 struct label {
 	size_t length;
-	struct ring_entry *entry; /* null on /dev/fuse */
+	const struct transport_ops *transport;
+	void *ticket;
 	bool answered;
 };
-
-static void await_work(struct reserve *reserve)
-{
-	pthread_cond_wait(&reserve->changed, &reserve->lock);
-}
 
 bool reserve_porter_is_free(struct reserve *reserve)
 {
@@ -38,7 +30,7 @@ bool reserve_porter_is_free(struct reserve *reserve)
 bool reserve_defer(struct worker *worker, size_t length, bool answered)
 {
 	struct reserve *reserve = &worker->server->reserve;
-	struct label label = {length, answered ? NULL : worker->entry, answered};
+	struct label label = {length, worker->transport, worker->ticket, answered};
 	const struct iovec parts[] = {{&label, sizeof(label)}, {worker->message, length}};
 	ssize_t size = (ssize_t)(sizeof(label) + length);
 
@@ -48,7 +40,7 @@ bool reserve_defer(struct worker *worker, size_t length, bool answered)
 		if (reserve->end == 0)
 			reserve->taken_ns = clock_now_ns();
 		if (worker->message->opcode == FUSE_WRITE && !reserve->writeback_ns &&
-		    admission_is_essential(worker->message))
+		    wire_is_essential(worker->message))
 			reserve->writeback_ns = worker->received_ns;
 		reserve->end += size;
 		reserve->owed += answered;
@@ -56,18 +48,35 @@ bool reserve_defer(struct worker *worker, size_t length, bool answered)
 	}
 	pthread_mutex_unlock(&reserve->lock);
 	if (kept && !answered)
-		worker->entry = NULL;
+		worker->ticket = NULL;
 	return kept;
 }
 
-/* An answer that nobody waits for goes where one for the ring would, and stays there. */
+static ssize_t drop_answer(struct worker *porter, const struct iovec *parts, int count)
+{
+	(void)porter;
+	(void)count;
+	return ((const struct fuse_out_header *)parts[0].iov_base)->len;
+}
+
+static void drop_error(struct worker *porter, int error)
+{
+	(void)porter;
+	(void)error;
+}
+
 static void carry_out(struct worker *porter, const struct label *label)
 {
+	static const struct transport_ops nobody_waits = {
+		.answer = drop_answer,
+		.fail = drop_error,
+		.serve_deferred = wire_dispatch,
+	};
+
 	porter->received_ns = clock_now_ns();
-	porter->entry = label->entry;
-	porter->on_ring = label->entry || label->answered;
-	wire_dispatch(porter, label->length);
-	ring_return_copy(porter);
+	porter->transport = label->answered ? &nobody_waits : label->transport;
+	porter->ticket = label->ticket;
+	porter->transport->serve_deferred(porter, label->length);
 }
 
 static void be_porter(struct worker *porter)
@@ -79,7 +88,7 @@ static void be_porter(struct worker *porter)
 	pthread_mutex_lock(&reserve->lock);
 	while (at < reserve->end || !reserve->dismissed) {
 		if (at == reserve->end) {
-			await_work(reserve);
+			pthread_cond_wait(&reserve->changed, &reserve->lock);
 			continue;
 		}
 		reserve->taken_ns = clock_now_ns();
@@ -103,52 +112,14 @@ static void be_porter(struct worker *porter)
 	pthread_mutex_unlock(&reserve->lock);
 }
 
-void reserve_turn_away(struct reserve *reserve, struct ring_entry *entry)
-{
-	pthread_mutex_lock(&reserve->lock);
-	STAILQ_INSERT_TAIL(&reserve->unserved, entry, link);
-	pthread_cond_broadcast(&reserve->changed);
-	pthread_mutex_unlock(&reserve->lock);
-}
-
-static void be_usher(struct worker *usher)
-{
-	struct reserve *reserve = &usher->server->reserve;
-
-	usher->on_ring = true;
-	pthread_mutex_lock(&reserve->lock);
-	while (!reserve->dismissed) {
-		struct ring_entry *entry = STAILQ_FIRST(&reserve->unserved);
-		if (!entry) {
-			await_work(reserve);
-			continue;
-		}
-		STAILQ_REMOVE_HEAD(&reserve->unserved, link);
-		pthread_mutex_unlock(&reserve->lock);
-		usher->last = true;
-		ring_serve_copy(usher, entry);
-		pthread_mutex_lock(&reserve->lock);
-	}
-	pthread_mutex_unlock(&reserve->lock);
-}
-
-void reserve_init(struct reserve *reserve)
-{
-	pthread_mutex_init(&reserve->lock, NULL);
-	pthread_cond_init(&reserve->changed, NULL);
-	STAILQ_INIT(&reserve->unserved);
-}
-
 int reserve_start(struct server *server)
 {
-	server->reserve.backlog = memfd_create("flowfs-backlog", MFD_CLOEXEC);
-	if (server->reserve.backlog < 0)
-		return -errno;
+	struct worker_setup porter = {.name = "flowfs-porter", .run = be_porter, .cpu = -1};
 
-	int r = worker_spawn_reserve(server, "flowfs-porter", be_porter);
-	if (r == 0 && server->setup.ring_table)
-		r = worker_spawn_reserve(server, "flowfs-usher", be_usher);
-	return r;
+	pthread_mutex_init(&server->reserve.lock, NULL);
+	pthread_cond_init(&server->reserve.changed, NULL);
+	server->reserve.backlog = memfd_create("flowfs-backlog", MFD_CLOEXEC);
+	return server->reserve.backlog < 0 ? -errno : worker_spawn(server, &porter);
 }
 
 void reserve_dismiss(struct reserve *reserve)

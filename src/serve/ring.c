@@ -1,9 +1,28 @@
-#include "serve/ring.h"
-
-#include <string.h>
+/*
+ * The ring transport: FUSE over io_uring. The kernel has a queue for each CPU, and puts a request
+ * into one of the entries that we registered there. Committing the answer also offers the entry for
+ * the next request, to whichever thread committed it.
+ *
+ * Spare entries belong to one thread, the keeper, which starts a worker for each that gets a
+ * request. The worker goes on serving that entry from the queue's CPU. The kernel prefers the entry
+ * that was committed last, so a busy caller keeps meeting the same worker.
+ *
+ * The kernel knows an entry by its address, and the worker uses a second mapping of its pages. At a
+ * deadline the keeper puts new pages under that address and commits the error, so the late call
+ * still has its own bytes.
+ *
+ * The usher is a worker that is started with the mount. It takes the entries for which no worker
+ * could be started, and refuses their requests or leaves them to the porter.
+ */
 #include <sys/mman.h>
 
-#include "serve/internal.h"
+#include "base/proc.h"
+#include "serve/admission.h"
+#include "serve/connection.h"
+#include "serve/keeper.h"
+#include "serve/wire.h"
+
+#define OVER_IO_URING (UINT64_C(1) << 41) /* Linux 6.14 */
 
 /* After a request of this length, a worker leaves if so many others wait on its queue. */
 #define LONG_REQUEST_NS (10 * NS_PER_MS)
@@ -13,75 +32,58 @@
 
 #define NUDGE_UNIQUE (UINT64_C(1) << 62) /* far from the kernel's own numbers */
 
-struct ring_argument {
-	uint64_t flags;
-	uint64_t commit_id;
-	uint16_t queue;
-	uint8_t padding[6];
+struct ring_queue {
+	_Alignas(CACHE_LINE) unsigned cpu;
+	bool allowed;        /* the CPU is in the daemon's set */
+	atomic_uint waiting; /* workers */
 };
 
-size_t ring_entry_size(void)
+struct ring_worker {
+	struct ring_queue *queue;
+	struct ring_entry *first; /* the entry that it was started for */
+	struct ring_header *view; /* our mapping of the entry's pages, or the usher's copy */
+	bool replied;
+};
+
+struct ring {
+	struct keeper *_Atomic keeper;
+	_Atomic uint64_t regular_node; /* one that the kernel probably holds: see nudge_queue() */
+
+	struct ring_worker usher;
+	pthread_mutex_t lock; /* guards the usher's work, which follows */
+	pthread_cond_t changed;
+	struct entry_queue unserved;
+	bool dismissed;
+
+	struct ring_queue queues[];
+};
+
+static struct ring_worker *own(const struct worker *worker)
 {
-	return (size_t)getpagesize() + MAX_TRANSFER;
+	return worker->own;
 }
 
-void *ring_map(void *address, int flags)
+/* Null once the watchdog or the porter has taken it. */
+static struct ring_entry *entry_of(const struct worker *worker)
 {
-	return mmap(address, ring_entry_size(), PROT_READ | PROT_WRITE,
-		    MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
-}
-
-struct ring_entry *ring_add_entry(struct ring_table *ring_table, unsigned queue)
-{
-	char *pages = ring_map(NULL, 0);
-	if (pages == MAP_FAILED)
-		return NULL;
-
-	struct ring_entry *entry = ring_table_add(ring_table);
-	if (!entry) {
-		munmap(pages, ring_entry_size());
-		return NULL;
-	}
-	*entry = (struct ring_entry){
-		.address = (struct ring_header *)pages,
-		.queue = (uint16_t)queue,
-		.parts = {{pages, sizeof(struct ring_header)},
-			  {pages + getpagesize(), MAX_TRANSFER}},
-	};
-	return entry;
-}
-
-void ring_prepare(struct io_uring_sqe *sqe, int fuse_fd, struct ring_entry *entry,
-		  enum ring_command command)
-{
-	struct ring_argument argument = {.commit_id = entry->commit_id, .queue = entry->queue};
-
-	entry->taken = false;
-	memset(sqe, 0, 2 * sizeof(*sqe));
-	io_uring_prep_rw(IORING_OP_URING_CMD, sqe, fuse_fd, entry->parts, COUNT_OF(entry->parts),
-			 0);
-	io_uring_sqe_set_data(sqe, entry);
-	sqe->cmd_op = command;
-	memcpy((char *)sqe + offsetof(struct io_uring_sqe, addr3), &argument, sizeof(argument));
-}
-
-void ring_set_error(struct ring_header *header, uint64_t unique, int error)
-{
-	header->out = (struct fuse_out_header){sizeof(header->out), error, unique};
-	header->payload_size = 0;
+	return worker->ticket;
 }
 
 static char *payload_of(const struct worker *worker)
 {
-	return (char *)worker->view + worker->server->page_size;
+	return (char *)own(worker)->view + worker->server->page_size;
 }
 
-ssize_t ring_answer(struct worker *worker, const struct iovec *parts, int count)
+/* Into the entry, from where it is committed later. */
+static ssize_t answer(struct worker *worker, const struct iovec *parts, int count)
 {
-	struct ring_header *header = worker->view;
+	struct ring_header *header = own(worker)->view;
 	size_t size =
 		((const struct fuse_out_header *)parts[0].iov_base)->len - sizeof(header->out);
 	char *at = payload_of(worker) + size;
+
+	if (!entry_of(worker))
+		return (ssize_t)(size + sizeof(header->out));
 
 	/* What a read returns is in place already. Other results move up, and so go last first. */
 	while (--count > 0) {
@@ -91,7 +93,7 @@ ssize_t ring_answer(struct worker *worker, const struct iovec *parts, int count)
 	}
 	memcpy(&header->out, parts[0].iov_base, sizeof(header->out));
 	header->payload_size = (uint32_t)size;
-	worker->replied = true;
+	own(worker)->replied = true;
 	return header->out.len;
 }
 
@@ -101,7 +103,7 @@ ssize_t ring_answer(struct worker *worker, const struct iovec *parts, int count)
  */
 static size_t assemble(struct worker *worker)
 {
-	const struct ring_header *header = worker->view;
+	const struct ring_header *header = own(worker)->view;
 	size_t headers = header->in.len - header->payload_size;
 	bool in_place = header->in.opcode == FUSE_WRITE;
 	char *message = in_place ? payload_of(worker) - headers : worker->memory;
@@ -129,16 +131,16 @@ static bool is_on_regular_file(uint32_t opcode)
  */
 static void nudge_queue(const struct worker *worker)
 {
-	if (is_on_regular_file(worker->view->in.opcode))
-		worker->server->regular_node = worker->view->in.nodeid;
+	if (is_on_regular_file(own(worker)->view->in.opcode))
+		worker->server->ring->regular_node = own(worker)->view->in.nodeid;
 
 	struct {
 		struct fuse_out_header header;
 		struct fuse_notify_retrieve_out body;
 	} notice = {
 		{.len = sizeof(notice), .error = FUSE_NOTIFY_RETRIEVE},
-		{.notify_unique = NUDGE_UNIQUE + worker->entry->commit_id,
-		 .nodeid = worker->server->regular_node},
+		{.notify_unique = NUDGE_UNIQUE + entry_of(worker)->commit_id,
+		 .nodeid = worker->server->ring->regular_node},
 	};
 	cpu_set_t ours;
 
@@ -146,8 +148,9 @@ static void nudge_queue(const struct worker *worker)
 		return;
 
 	/* It goes to the queue of the CPU that we are on. */
-	bool visiting = !worker->seat->allowed && sched_getaffinity(0, sizeof(ours), &ours) == 0 &&
-			thread_pin(worker->seat->cpu) == 0;
+	bool visiting = !own(worker)->queue->allowed &&
+			sched_getaffinity(0, sizeof(ours), &ours) == 0 &&
+			thread_pin(own(worker)->queue->cpu) == 0;
 	if (write(worker->server->fd, &notice, sizeof(notice)) < 0 && errno != ENOENT &&
 	    errno != ENODEV)
 		log_debug(worker->server->setup.log, "cannot nudge a queue: %s", strerror(errno));
@@ -157,10 +160,10 @@ static void nudge_queue(const struct worker *worker)
 
 static void give_back(struct worker *worker)
 {
-	size_t used = roundup(worker->view->payload_size, worker->server->page_size);
+	size_t used = roundup(own(worker)->view->payload_size, worker->server->page_size);
 
 	madvise(payload_of(worker) + used, MAX_TRANSFER - used, MADV_REMOVE);
-	keeper_take_back(worker->server->keeper, worker->entry, 0);
+	keeper_take_back(worker->server->ring->keeper, entry_of(worker), 0);
 }
 
 /*
@@ -173,39 +176,45 @@ static bool is_surplus(const struct worker *worker)
 
 	/* Another queue may need the thread. */
 	if (worker->received_ns < worker->server->pool.short_until_ns)
-		return worker->seat->waiting > 0;
-	return worker->served_ns > LONG_REQUEST_NS && worker->seat->waiting >= enough;
+		return own(worker)->queue->waiting > 0;
+	return worker->served_ns > LONG_REQUEST_NS && own(worker)->queue->waiting >= enough;
 }
 
 /* Returns whether the entry is still this worker's, and holds the next request. */
 static bool commit_and_fetch(struct worker *worker)
 {
-	struct seat *seat = worker->seat;
-	struct io_uring *ring = is_surplus(worker) ? NULL : backing_ring(&worker->backing);
+	struct ring_queue *queue = own(worker)->queue;
+	struct io_uring *uring = is_surplus(worker) ? NULL : backing_uring(&worker->backing);
 
-	if (!ring) {
+	if (!uring) {
 		give_back(worker);
 		return false;
 	}
-	ring_prepare(io_uring_get_sqe(ring), worker->server->fd, worker->entry,
+	ring_prepare(io_uring_get_sqe(uring), worker->server->fd, entry_of(worker),
 		     RING_COMMIT_AND_FETCH);
-	seat->waiting++;
-	long r = backing_await(ring);
-	seat->waiting--;
+	queue->waiting++;
+	long r = backing_await(uring);
+	queue->waiting--;
 	return r == 0;
 }
 
 static void serve_one(struct worker *worker)
 {
+	uint64_t unique = own(worker)->view->in.unique;
+
 	worker->received_ns = clock_now_ns();
 	worker->served_ns = 0;
-	worker->replied = false;
-	worker->entry->commit_id = worker->view->commit_id;
-	worker->entry->taken = true;
-	if (worker->view->in.opcode == FUSE_FLUSH)
-		worker->server->regular_node = worker->view->in.nodeid;
-	if (worker->view->in.opcode != FUSE_NOTIFY_REPLY)
+	own(worker)->replied = false;
+	entry_of(worker)->commit_id = own(worker)->view->commit_id;
+	entry_of(worker)->taken = true;
+	if (own(worker)->view->in.opcode == FUSE_FLUSH)
+		worker->server->ring->regular_node = own(worker)->view->in.nodeid;
+	if (own(worker)->view->in.opcode != FUSE_NOTIFY_REPLY)
 		admission_dispatch(worker, assemble(worker));
+
+	/* The watchdog's last word on the entry came before the request was settled. */
+	if (entry_of(worker) && !own(worker)->replied)
+		ring_set_error(own(worker)->view, unique, 0);
 }
 
 static void copy_entry(struct ring_header *to, const struct ring_header *from)
@@ -213,41 +222,190 @@ static void copy_entry(struct ring_header *to, const struct ring_header *from)
 	memcpy(to, from, (size_t)getpagesize() + from->payload_size);
 }
 
-void ring_return_copy(struct worker *worker)
+static void free_own(struct ring_worker *state)
 {
-	struct ring_entry *entry = worker->entry;
-
-	if (!entry)
-		return;
-	worker->view->commit_id = entry->commit_id;
-	copy_entry(entry->address, worker->view);
-	keeper_take_back(worker->server->keeper, entry, 0);
+	if (state && state->view != MAP_FAILED)
+		munmap(state->view, ring_entry_size());
+	free(state);
 }
 
-void ring_serve_copy(struct worker *worker, struct ring_entry *entry)
+/* A worker's life. It starts with a request in its entry. */
+static void serve(struct worker *worker)
 {
-	copy_entry(worker->view, entry->address);
-	worker->entry = entry;
-	worker->scratch = payload_of(worker);
-	serve_one(worker);
-	if (!worker->replied)
-		ring_set_error(worker->view, worker->view->in.unique, 0);
-	ring_return_copy(worker);
-}
-
-void ring_serve(struct worker *worker)
-{
+	worker->ticket = own(worker)->first;
 	worker->scratch = payload_of(worker);
 	nudge_queue(worker);
-	do {
-		uint64_t unique = worker->view->in.unique;
-
+	do
 		serve_one(worker);
-
-		/* The watchdog's last word on this came before the request was settled. */
-		if (!worker->entry)
-			break;
-		if (!worker->replied)
-			ring_set_error(worker->view, unique, 0);
-	} while (commit_and_fetch(worker));
+	while (entry_of(worker) && commit_and_fetch(worker));
+	free_own(own(worker));
 }
+
+static void find_worker(struct server *server, struct ring_entry *entry)
+{
+	struct ring *ring = server->ring;
+	struct ring_queue *queue = &ring->queues[entry->queue];
+	struct ring_worker *state = malloc(sizeof(*state));
+	struct worker_setup setup = {"flowfs-worker", &ring_transport, state, serve,
+				     queue->allowed ? (int)queue->cpu : -1};
+
+	/* With an old size of 0, this maps the same pages a second time. */
+	if (state)
+		*state = (struct ring_worker){
+			.queue = queue,
+			.first = entry,
+			.view = mremap(entry->address, 0, ring_entry_size(), MREMAP_MAYMOVE),
+		};
+	if (worker_spawn(server, state && state->view != MAP_FAILED ? &setup : NULL) == 0)
+		return;
+
+	free_own(state);
+	pthread_mutex_lock(&ring->lock);
+	STAILQ_INSERT_TAIL(&ring->unserved, entry, link);
+	pthread_cond_signal(&ring->changed);
+	pthread_mutex_unlock(&ring->lock);
+}
+
+static void serve_copy(struct worker *usher, struct ring_entry *entry)
+{
+	copy_entry(own(usher)->view, entry->address);
+	usher->ticket = entry;
+	usher->last = true;
+	serve_one(usher);
+	if (entry_of(usher)) {
+		copy_entry(entry->address, own(usher)->view);
+		keeper_take_back(usher->server->ring->keeper, entry, 0);
+	}
+}
+
+static void be_usher(struct worker *usher)
+{
+	struct ring *ring = usher->server->ring;
+
+	usher->scratch = payload_of(usher);
+	pthread_mutex_lock(&ring->lock);
+	while (!ring->dismissed) {
+		struct ring_entry *entry = STAILQ_FIRST(&ring->unserved);
+		if (!entry) {
+			pthread_cond_wait(&ring->changed, &ring->lock);
+			continue;
+		}
+		STAILQ_REMOVE_HEAD(&ring->unserved, link);
+		pthread_mutex_unlock(&ring->lock);
+		serve_copy(usher, entry);
+		pthread_mutex_lock(&ring->lock);
+	}
+	pthread_mutex_unlock(&ring->lock);
+}
+
+/* The porter works on a copy of the message, and touches the entry only to answer. */
+static void serve_deferred(struct worker *porter, size_t length)
+{
+	struct ring_worker state = {.view = entry_of(porter)->address};
+
+	porter->own = &state;
+	wire_dispatch(porter, length);
+	porter->own = NULL;
+	keeper_take_back(porter->server->ring->keeper, entry_of(porter), 0);
+}
+
+static void fail(struct worker *worker, int error)
+{
+	keeper_take_back(worker->server->ring->keeper, entry_of(worker), error);
+	worker->ticket = NULL;
+}
+
+int ring_probe(struct error *error)
+{
+	FILE *parameter = fopen(RING_SWITCH, "re");
+	if (!parameter)
+		return error_set(
+			error, -EOPNOTSUPP,
+			"this kernel has no FUSE over io_uring, which needs Linux 6.14 with CONFIG_FUSE_IO_URING");
+
+	bool on = fgetc(parameter) == 'Y';
+	fclose(parameter);
+	if (!on)
+		return error_set(
+			error, -EOPNOTSUPP,
+			"FUSE over io_uring is switched off: root turns it on with echo 1 > " RING_SWITCH);
+
+	return keeper_probe(error);
+}
+
+static int start(struct server *server)
+{
+	if (!server->setup.ring_table)
+		return 0;
+
+	unsigned cpus = proc_possible_cpus();
+	struct ring *ring = aligned_alloc(CACHE_LINE, sizeof(*ring) + cpus * sizeof(*ring->queues));
+	cpu_set_t allowed = {0};
+
+	if (!ring)
+		return -ENOMEM;
+	*ring = (struct ring){
+		.usher.view = ring_map(NULL, 0),
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.changed = PTHREAD_COND_INITIALIZER,
+		.unserved = STAILQ_HEAD_INITIALIZER(ring->unserved),
+	};
+	sched_getaffinity(0, sizeof(allowed), &allowed);
+	for (unsigned cpu = 0; cpu < cpus; cpu++)
+		ring->queues[cpu] =
+			(struct ring_queue){.cpu = cpu, .allowed = CPU_ISSET(cpu, &allowed)};
+	server->ring = ring;
+	server->transport_flags |= OVER_IO_URING;
+
+	struct worker_setup usher = {"flowfs-usher", &ring_transport, &ring->usher, be_usher, -1};
+	return worker_spawn(server, ring->usher.view != MAP_FAILED ? &usher : NULL);
+}
+
+static bool greeted(struct server *server)
+{
+	if (!server->ring)
+		return false;
+	if (!(server->offered_flags & OVER_IO_URING)) {
+		log_message(server->setup.log,
+			    "the kernel did not offer the ring transport: using /dev/fuse");
+		return false;
+	}
+	if (keeper_start(server, find_worker, &server->ring->keeper) < 0)
+		server_raise(server, &server->disconnected);
+	return true;
+}
+
+static void dismiss(struct server *server)
+{
+	struct ring *ring = server->ring;
+
+	if (!ring || !server->disconnected)
+		return;
+	pthread_mutex_lock(&ring->lock);
+	ring->dismissed = true;
+	pthread_cond_signal(&ring->changed);
+	pthread_mutex_unlock(&ring->lock);
+}
+
+static void stop(struct server *server)
+{
+	struct ring *ring = server->ring;
+
+	if (!ring)
+		return;
+	keeper_stop(ring->keeper);
+	if (ring->usher.view != MAP_FAILED)
+		munmap(ring->usher.view, ring_entry_size());
+	free(ring);
+}
+
+const struct transport_ops ring_transport = {
+	.start = start,
+	.dismiss = dismiss,
+	.stop = stop,
+	.greeted = greeted,
+	.answer = answer,
+	.fail = fail,
+	.serve_deferred = serve_deferred,
+	.binds_workers = true,
+};

@@ -2,10 +2,10 @@
 
 #include <sys/mman.h>
 
-#include "backing/own_ring.h"
+#include "backing/wide_uring.h"
 #include "base/proc.h"
 #include "serve/request.h"
-#include "serve/ring.h"
+#include "serve/ring_entry.h"
 
 #define MOST_ENTRIES 131072
 #define QUIET_NS (20 * NS_PER_MS)
@@ -17,7 +17,7 @@ struct ring_table {
 };
 
 struct executor {
-	struct io_uring ring;
+	struct io_uring uring;
 	int fuse_fd;
 };
 
@@ -41,11 +41,31 @@ void ring_table_each(struct ring_table *ring_table,
 		visit(&ring_table->entries[i], context);
 }
 
+struct ring_entry *ring_add_entry(struct ring_table *ring_table, unsigned queue)
+{
+	char *pages = ring_map(NULL, 0);
+	if (pages == MAP_FAILED)
+		return NULL;
+
+	struct ring_entry *entry = ring_table_add(ring_table);
+	if (!entry) {
+		munmap(pages, ring_entry_size());
+		return NULL;
+	}
+	*entry = (struct ring_entry){
+		.address = (struct ring_header *)pages,
+		.queue = (uint16_t)queue,
+		.parts = {{pages, sizeof(struct ring_header)},
+			  {pages + getpagesize(), MAX_TRANSFER}},
+	};
+	return entry;
+}
+
 static void submit(struct executor *executor, struct ring_entry *entry, enum ring_command command)
 {
 	ring_set_error(entry->address, entry->commit_id, -ENOTCONN);
-	ring_prepare(io_uring_get_sqe(&executor->ring), executor->fuse_fd, entry, command);
-	io_uring_submit(&executor->ring);
+	ring_prepare(io_uring_get_sqe(&executor->uring), executor->fuse_fd, entry, command);
+	io_uring_submit(&executor->uring);
 }
 
 /* The kernel reads the answer at the entry's address, in the process that commits it. */
@@ -69,11 +89,11 @@ static void fail_newcomers(struct executor *executor)
 	struct io_uring_cqe *completion;
 
 	while (clock_now_ns() < until_ns &&
-	       io_uring_wait_cqe_timeout(&executor->ring, &completion, &quiet) == 0) {
+	       io_uring_wait_cqe_timeout(&executor->uring, &completion, &quiet) == 0) {
 		struct ring_entry *entry = io_uring_cqe_get_data(completion);
 		bool filled = completion->res == 0;
 
-		io_uring_cqe_seen(&executor->ring, completion);
+		io_uring_cqe_seen(&executor->uring, completion);
 		entry->commit_id = entry->address->commit_id;
 		if (filled)
 			submit(executor, entry, RING_COMMIT_AND_FETCH);
@@ -86,7 +106,7 @@ void ring_table_fail_requests(struct ring_table *ring_table, int fuse_fd)
 
 	/* First, before anything of ours can land on those addresses. */
 	ring_table_each(ring_table, claim_address, NULL);
-	if (ring_table->count == 0 || own_ring_open(&executor.ring, 2, 4096) < 0)
+	if (ring_table->count == 0 || wide_uring_open(&executor.uring, 2, 4096) < 0)
 		return;
 
 	ring_table_each(ring_table, fail_if_taken, &executor);
@@ -97,5 +117,5 @@ void ring_table_fail_requests(struct ring_table *ring_table, int fuse_fd)
 			submit(&executor, entry, RING_REGISTER);
 	}
 	fail_newcomers(&executor);
-	own_ring_close(&executor.ring);
+	wide_uring_close(&executor.uring);
 }

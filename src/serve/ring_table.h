@@ -15,5 +15,8 @@ struct ring_entry *ring_table_add(struct ring_table *ring_table);
 void ring_table_each(struct ring_table *ring_table,
 		     void (*visit)(struct ring_entry *entry, void *context), void *context);
 
+/* Adds an entry with new pages. Null without memory. */
+struct ring_entry *ring_add_entry(struct ring_table *ring_table, unsigned queue);
+
 /* For the guardian: answers every request with ENOTCONN, until none has come for a moment. */
 void ring_table_fail_requests(struct ring_table *ring_table, int fuse_fd);

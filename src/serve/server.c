@@ -1,37 +1,53 @@
-#include <string.h>
-#include <sys/eventfd.h>
+#include "serve/server.h"
 
-#include "serve/internal.h"
+#include "serve/connection.h"
+#include "serve/wire.h"
 
 #define WORKER_EXIT_PATIENCE_NS (200 * NS_PER_MS)
 
-void server_raise(struct server *server, atomic_bool *flag)
+/* In the order of their start. The device is last, since it lets the greeting in. */
+static const struct transport_ops *const transports[] = {&ring_transport, &device_transport, NULL};
+
+static void dismiss(struct server *server)
 {
-	if (!atomic_exchange(flag, true))
-		eventfd_write(server->setup.event_fd, 1);
+	if (server->disconnected)
+		reserve_dismiss(&server->reserve);
+	EACH_TRANSPORT(server, transport)
+		transport->dismiss(server);
+}
+
+static void stop(struct server *server)
+{
+	watchdog_stop(&server->watchdog);
+	EACH_TRANSPORT(server, transport)
+		transport->stop(server);
 }
 
 static int start(struct server *server)
 {
-	const struct server_setup *setup = &server->setup;
-
 	server->page_size = (size_t)sysconf(_SC_PAGESIZE);
-	for (int op = 0; op < OP_COUNT; op++)
-		server->allowed_ns[op] = config_timeout_ns(setup->config, op, false);
 	fences_init(&server->fences);
+	pthread_mutex_init(&server->pool.lock, NULL);
 
 	int r = wire_attach(server);
-	if (r == 0)
-		r = pool_init(&server->pool);
 	if (r == 0)
 		r = watchdog_start(server);
 	if (r < 0)
 		return r;
 
-	r = pool_start(server);
-	if (r < 0)
-		watchdog_stop(&server->watchdog);
-	return r;
+	r = reserve_start(server);
+	EACH_TRANSPORT(server, transport)
+		if (r == 0)
+			r = transport->start(server);
+	if (r == 0)
+		return 0;
+
+	server->disconnected = true;
+	dismiss(server);
+	while (server_state(server).workers > 0)
+		clock_sleep_ns(NS_PER_MS);
+	stop(server);
+	return -EAGAIN;
 }
 
 struct server *server_start(const struct server_setup *setup, struct error *error)
@@ -40,11 +56,10 @@ struct server *server_start(const struct server_setup *setup, struct error *erro
 	int r = -ENOMEM;
 
 	if (server) {
-		*server = (struct server){.setup = *setup};
+		*server = (struct server){.setup = *setup, .transports = transports};
 		r = start(server);
 		if (r == 0)
 			return server;
-		free(server->pool.seats);
 		free(server);
 	}
 	error_set(error, r, "cannot start the workers: %s (see ulimit -u and -v)", strerror(-r));
@@ -56,9 +71,9 @@ struct server_state server_state(struct server *server)
 	struct server_state state = {
 		.ready = server->ready,
 		.disconnected = server->disconnected,
-		.aborting = server->aborting,
-		.timeouts = server->timeouts,
-		.failed = server->failed,
+		.aborting = server->setup.monitor->aborting,
+		.timeouts = server->setup.monitor->timeouts,
+		.failed = server->setup.monitor->failed,
 		.oldest_writeback_ns = server->reserve.writeback_ns,
 	};
 	struct worker *worker;
@@ -98,15 +113,30 @@ bool server_free(struct server *server)
 {
 	int64_t until_ns = clock_now_ns() + WORKER_EXIT_PATIENCE_NS;
 
-	pool_dismiss(server);
+	dismiss(server);
 	while (server_state(server).workers > 0 || server->invalidations > 0) {
 		if (!server->disconnected || clock_now_ns() > until_ns)
 			return false;
 		clock_sleep_ns(NS_PER_MS);
 	}
-	watchdog_stop(&server->watchdog);
-	keeper_stop(server->keeper);
-	free(server->pool.seats);
+	stop(server);
 	free(server);
 	return true;
+}
+
+void server_add_snapshots(struct server *server, struct snapshots *snapshots)
+{
+	struct worker *worker;
+	int64_t now_ns = clock_now_ns();
+
+	pthread_mutex_lock(&server->pool.lock);
+	LIST_FOREACH(worker, &server->pool.workers, link) {
+		pthread_mutex_lock(&worker->lock);
+		const struct request *rq = worker->request;
+		struct snapshot *snapshot = rq ? snapshots_add(snapshots, &rq->work, now_ns) : NULL;
+		if (snapshot)
+			snapshot->abandoned = rq->abandoned;
+		pthread_mutex_unlock(&worker->lock);
+	}
+	pthread_mutex_unlock(&server->pool.lock);
 }

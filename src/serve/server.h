@@ -4,8 +4,10 @@
 #include <fuse_lowlevel.h>
 
 #include "backing/backing.h"
+#include "base/describe.h"
 #include "config/config.h"
-#include "serve/monitor.h"
+#include "monitor/monitor.h"
+#include "monitor/snapshot.h"
 #include "serve/ring_table.h"
 #include "trace/tracer.h"
 
@@ -28,8 +30,8 @@ struct server_state {
 	bool disconnected; /* the mount is gone */
 	bool aborting;     /* a deadline was missed under --on-timeout abort */
 	struct load answered;
-	uint64_t timeouts;
-	uint64_t failed; /* requests that a deadline failed */
+	uint64_t timeouts; /* this, the next and "aborting" are the monitor's: of all mounts */
+	uint64_t failed;   /* requests that a deadline failed */
 	unsigned workers;
 	unsigned invalidations;      /* threads that wait inside the connection */
 	unsigned busy;               /* requests that are not yet answered and recorded */
@@ -37,40 +39,16 @@ struct server_state {
 	int64_t oldest_writeback_ns; /* when it began; 0 if none is in flight */
 };
 
-/* A request that is in a worker's hands. */
-struct snapshot {
-	struct record_request record;
-	struct record_wait wait;
-	bool abandoned;
-	uint64_t behind; /* the hung flow for which its deadline was cut short */
-	pid_t worker_tid;
-	char wchan[64];
-	char *strings; /* what the record points into */
-};
-
-struct snapshots {
-	struct snapshot *list;
-	size_t count;
-};
-
 #define RING_SWITCH "/sys/module/fuse/parameters/enable_uring"
 
 /* Whether this process could use the ring transport. */
-int server_probe_ring(struct error *error);
+int ring_probe(struct error *error);
 
 struct server *server_start(const struct server_setup *setup, struct error *error);
 struct server_state server_state(struct server *server);
 
-/* What is in flight or abandoned on COUNT servers, oldest first. Never waits on a worker's call. */
-struct snapshots server_snapshots(struct server *const *servers, size_t count);
-void snapshots_free(struct snapshots *snapshots);
-
-/* "/f, offset 0, size 4096, rank 3, pid 42, host n01, flow 9": a request, for messages. */
-struct request_text {
-	char text[2048];
-};
-
-struct request_text request_describe(const struct record_request *record, const char *host);
+/* Adds what is in flight or abandoned. Never waits on a worker's call. */
+void server_add_snapshots(struct server *server, struct snapshots *snapshots);
 
 /* From now on only essential requests are served. */
 void server_refuse_new(struct server *server);

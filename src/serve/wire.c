@@ -1,14 +1,12 @@
 /*
  * The places where we speak the FUSE protocol past libfuse: features that libfuse 3.14 cannot ask
- * for, and answers that must not wait for one of its locks.
+ * for, and the way of its answers to a transport.
  */
-#include <string.h>
-#include <sys/uio.h>
+#include "serve/wire.h"
 
-#include "base/thread.h"
-#include "serve/internal.h"
+#include <fcntl.h>
 
-#define OVER_IO_URING (UINT64_C(1) << 41) /* Linux 6.14 */
+#include "serve/connection.h"
 
 /* Hung writeback and readahead occupy these slots, and a healthy file needs one too. */
 #define MAX_BACKGROUND 2048
@@ -31,8 +29,7 @@ static uint64_t wanted_flags(const struct config *config)
 
 static void amend_greeting(const struct server *server, struct fuse_init_out *greeting)
 {
-	uint64_t flags = (wanted_flags(server->setup.config) |
-			  (server->setup.ring_table ? OVER_IO_URING : 0)) &
+	uint64_t flags = (wanted_flags(server->setup.config) | server->transport_flags) &
 			 server->offered_flags;
 
 	greeting->flags = (uint32_t)flags;
@@ -69,8 +66,8 @@ static ssize_t send_message(int fd, struct iovec *parts, int count, void *userda
 	(void)userdata;
 	if (worker && header->unique != 0 && header->error == 0 && count == 2)
 		amend_answer(worker, &parts[1]);
-	if (worker && worker->on_ring && header->unique != 0)
-		return ring_answer(worker, parts, count);
+	if (worker && header->unique != 0)
+		return worker->transport->answer(worker, parts, count);
 	return writev(fd, parts, count);
 }
 
@@ -99,15 +96,12 @@ static void note_greeting(struct server *server, const struct fuse_init_in *gree
 
 static void finish_greeting(struct server *server)
 {
-	if (server->setup.ring_table && server->offered_flags & OVER_IO_URING) {
-		if (keeper_start(server) < 0)
-			server_raise(server, &server->disconnected);
-		return;
-	}
-	if (server->setup.ring_table)
-		log_message(server->setup.log,
-			    "the kernel did not offer the ring transport: using /dev/fuse");
-	server_raise(server, &server->ready);
+	bool later = false;
+
+	EACH_TRANSPORT(server, transport)
+		later |= transport->greeted && transport->greeted(server);
+	if (!later)
+		server_raise(server, &server->ready);
 }
 
 void wire_dispatch(struct worker *worker, size_t length)
@@ -137,57 +131,21 @@ void wire_dispatch(struct worker *worker, size_t length)
 		finish_greeting(server);
 }
 
-void wire_answer_error(struct worker *worker, int error)
+bool wire_is_essential(const struct fuse_in_header *message)
 {
-	struct server *server = worker->server;
-	struct fuse_out_header answer = {sizeof(answer), error, worker->request->header->unique};
+	const void *argument = message + 1;
 
-	if (worker->on_ring) {
-		keeper_take_back(server->keeper, worker->entry, error);
-		worker->entry = NULL;
-		return;
-	}
-
-	/* Both errors mean that the mount has ended, and that the caller is free already. */
-	if (write(server->fd, &answer, sizeof(answer)) < 0 && errno != ENOENT && errno != ENODEV)
-		log_message(server->setup.log, "cannot answer a request: %s", strerror(errno));
-}
-
-void request_drop_pages(struct request *rq, uint64_t node, off_t offset, off_t length)
-{
-	struct server *server = rq->worker->server;
-
-	pool_expect_wait(rq->worker);
-	server->invalidations++;
-	fuse_lowlevel_notify_inval_inode(server->setup.session, node, offset, length);
-	server->invalidations--;
-}
-
-struct invalidation {
-	struct server *server;
-	uint64_t node;
-};
-
-static void *invalidate(void *argument)
-{
-	AUTO_FREE struct invalidation *job = argument;
-
-	fuse_lowlevel_notify_inval_inode(job->server->setup.session, job->node, 0, 0);
-	job->server->invalidations--;
-	return NULL;
-}
-
-/* In a thread of its own, because it waits for every page of the file that is in a request. */
-void wire_invalidate_later(struct server *server, uint64_t node)
-{
-	struct invalidation *job = malloc(sizeof(*job));
-	if (!job)
-		return;
-
-	*job = (struct invalidation){server, node};
-	if (++server->invalidations > server->setup.config->max_workers ||
-	    thread_start(NULL, "flowfs-inval", invalidate, job) < 0) {
-		server->invalidations--;
-		free(job);
+	switch (message->opcode) {
+	case FUSE_WRITE:
+		return ((const struct fuse_write_in *)argument)->write_flags & FUSE_WRITE_CACHE;
+	case FUSE_SETLK:
+	case FUSE_SETLKW:
+		return ((const struct fuse_lk_in *)argument)->lk.type == F_UNLCK;
+	case FUSE_FLUSH:
+	case FUSE_RELEASE:
+	case FUSE_RELEASEDIR:
+		return true;
+	default:
+		return false;
 	}
 }

@@ -1,9 +1,8 @@
-/* A worker thread: it takes one request, serves it, and takes the next. */
-#include <string.h>
+#include "serve/worker.h"
+
 #include <sys/mman.h>
 
-#include "base/thread.h"
-#include "serve/internal.h"
+#include "serve/connection.h"
 
 #define SHORTAGE_NS NS_PER_S
 #define WRITE_HEADERS (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in))
@@ -22,38 +21,24 @@ static size_t memory_size(const struct server *server)
 	return 2 * server->page_size + MAX_TRANSFER;
 }
 
-/* Returns the message's length, or 0 when the connection has ended. */
-static size_t receive(struct worker *worker)
+static void pool_join(struct worker *worker)
 {
-	struct server *server = worker->server;
+	struct pool *pool = &worker->server->pool;
 
-	for (;;) {
-		ssize_t length =
-			read(server->fd, worker->message, MAX_TRANSFER + server->page_size);
-		if (length > 0)
-			return length;
-
-		/* ENOENT: the request was interrupted before we got it. */
-		if (length < 0 && (errno == EINTR || errno == EAGAIN || errno == ENOENT))
-			continue;
-		if (length < 0 && errno != ENODEV && errno != ECONNABORTED)
-			log_message(server->setup.log, "cannot read /dev/fuse: %s",
-				    strerror(errno));
-		server_raise(server, &server->disconnected);
-		return 0;
-	}
+	pthread_mutex_lock(&pool->lock);
+	LIST_INSERT_HEAD(&pool->workers, worker, link);
+	pthread_mutex_unlock(&pool->lock);
 }
 
-static void serve_device(struct worker *worker)
+static void pool_leave(struct worker *worker)
 {
-	for (size_t length; (length = receive(worker)) > 0;) {
-		worker->received_ns = clock_now_ns();
-		worker->served_ns = 0;
-		pool_stop_listening(worker);
-		admission_dispatch(worker, length);
-		if (!pool_resume_listening(worker))
-			break;
-	}
+	struct pool *pool = &worker->server->pool;
+
+	pthread_mutex_lock(&pool->lock);
+	LIST_REMOVE(worker, link);
+	load_merge(&pool->answered, &worker->answered);
+	pool->count--;
+	pthread_mutex_unlock(&pool->lock);
 }
 
 static void drop_buffers(struct worker *worker)
@@ -61,29 +46,21 @@ static void drop_buffers(struct worker *worker)
 	trace_feed_free(worker->feed);
 	if (worker->memory != MAP_FAILED)
 		munmap(worker->memory, memory_size(worker->server));
-	if (worker->view && worker->view != MAP_FAILED)
-		munmap(worker->view, ring_entry_size());
 }
 
 static void *worker_run(void *argument)
 {
 	struct worker *worker = argument;
-	bool pinned = !worker->duty && worker->seat->allowed && thread_pin(worker->seat->cpu) == 0;
+	bool pinned = worker->cpu >= 0 && thread_pin(worker->cpu) == 0;
 
 	current = worker;
 	worker->thread = pthread_self();
 	worker->tid = gettid();
-	backing_init(&worker->backing, worker->server->setup.engine,
-		     pinned ? (int)worker->seat->cpu : -1);
+	backing_init(&worker->backing, worker->server->setup.engine, pinned ? worker->cpu : -1);
 	pool_join(worker);
 	worker->message = (void *)(worker->memory + worker->server->page_size - WRITE_HEADERS);
 	worker->scratch = worker->memory + 2 * worker->server->page_size;
-	if (worker->duty)
-		worker->duty(worker);
-	else if (worker->on_ring)
-		ring_serve(worker);
-	else
-		serve_device(worker);
+	worker->run(worker);
 
 	backing_destroy(&worker->backing);
 	drop_buffers(worker);
@@ -93,21 +70,25 @@ static void *worker_run(void *argument)
 	return NULL;
 }
 
-/* Takes over the worker, which may be null. */
-static int start(struct server *server, struct worker *worker, const char *name)
+int worker_spawn(struct server *server, const struct worker_setup *setup)
 {
+	struct worker *worker = setup ? calloc(1, sizeof(*worker)) : NULL;
+
 	if (worker) {
 		worker->server = server;
+		worker->transport = setup->transport;
+		worker->own = setup->own;
+		worker->run = setup->run;
+		worker->cpu = setup->cpu;
 		worker->creds = creds_unknown();
 		worker->feed = trace_feed_new(server->setup.tracer, false);
 		worker->memory = mmap(NULL, memory_size(server), PROT_READ | PROT_WRITE,
 				      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		pthread_mutex_init(&worker->lock, NULL);
-		pthread_cond_init(&worker->unparked, NULL);
 
 		server->pool.count++;
-		if (worker->feed && worker->memory != MAP_FAILED && worker->view != MAP_FAILED &&
-		    thread_room_is_left() && thread_start(NULL, name, worker_run, worker) == 0)
+		if (worker->feed && worker->memory != MAP_FAILED && thread_room_is_left() &&
+		    thread_start(NULL, setup->name, worker_run, worker) == 0)
 			return 0;
 
 		server->pool.count--;
@@ -116,34 +97,4 @@ static int start(struct server *server, struct worker *worker, const char *name)
 	}
 	server->pool.short_until_ns = clock_now_ns() + SHORTAGE_NS;
 	return -EAGAIN;
-}
-
-int worker_spawn(struct server *server, struct seat *seat, bool holds_seat,
-		 struct ring_entry *entry)
-{
-	struct worker *worker = calloc(1, sizeof(*worker));
-
-	if (worker) {
-		worker->seat = seat;
-		worker->holds_seat = holds_seat;
-		worker->on_ring = entry != NULL;
-		worker->entry = entry;
-
-		/* With an old size of 0, this maps the same pages a second time. */
-		if (entry)
-			worker->view = mremap(entry->address, 0, ring_entry_size(), MREMAP_MAYMOVE);
-	}
-	return start(server, worker, "flowfs-worker");
-}
-
-int worker_spawn_reserve(struct server *server, const char *name, void (*duty)(struct worker *))
-{
-	struct worker *worker = calloc(1, sizeof(*worker));
-
-	if (worker) {
-		worker->seat = server->pool.seats;
-		worker->duty = duty;
-		worker->view = ring_map(NULL, 0);
-	}
-	return start(server, worker, name);
 }

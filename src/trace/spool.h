@@ -2,7 +2,7 @@
  * The bounded buffer of one recording. Feeds borrow chunks from a pool, fill them with lines, and
  * queue them for the writer, so they meet at the spool's lock once a chunk and not once a record.
  *
- * Lock order: the list of feeds, a feed, the spool. None is held while anything can block.
+ * No lock of the feeds or the spool is held while anything can block.
  */
 #pragma once
 

@@ -84,6 +84,21 @@ def test_status_answers_while_the_path_and_every_worker_hang(flowfs, sandbox, st
     assert str(m.path) in flowfs("status").stdout
 
 
+def test_status_names_the_target_of_a_rename(flowfs, store, status):
+    (store / "old").touch()
+    m = flowfs.mount(store, "--inject", "op=rename,hang")
+    with ThreadPoolExecutor() as pool:
+        renamed = pool.submit(os.rename, m / "old", m / "new")
+        try:
+            system.wait_until(lambda: any(r["op"] == "rename" for r in status(m.path)["in_flight"]),
+                              "the rename")
+            text = flowfs("status", m.path).stdout
+        finally:
+            flowfs("inject", m.path, "--clear")
+        renamed.result()
+    assert "rename /old to /new, " in text
+
+
 def test_status_of_what_is_no_mount(flowfs, store):
     assert "not a flowfs mount" in flowfs("status", store, status=1).stderr
     assert "no flowfs mounts" in flowfs("status").stdout

@@ -20,7 +20,7 @@ struct load {
 struct activity {
 	_Atomic int64_t watched_until_ns;
 
-	pthread_mutex_t lock; /* taken last */
+	pthread_mutex_t lock;
 	int64_t since_ns;
 	struct load ops[OP_COUNT];
 	struct intern files;

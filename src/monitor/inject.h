@@ -10,7 +10,7 @@
 
 struct injector {
 	atomic_uint count;
-	pthread_mutex_t lock; /* taken last */
+	pthread_mutex_t lock;
 	pthread_cond_t cleared;
 	uint64_t clearings;
 	struct armed_rule {

@@ -1,4 +1,4 @@
-#include "serve/callers.h"
+#include "monitor/callers.h"
 
 #include <pthread.h>
 #include <semaphore.h>

@@ -1,10 +1,7 @@
-/* Copies of requests that are in flight, for reports that outlive the worker's lock. */
-#include <inttypes.h>
-#include <stdio.h>
+#include "monitor/snapshot.h"
 
+#include "backing/backing.h"
 #include "base/proc.h"
-#include "base/text.h"
-#include "serve/internal.h"
 
 /* Parts of the names of functions in which flowfs waits for itself, and not for the store. */
 static const char *const own_waits[] = {"io_cqring", "io_uring_enter", "io_wq_worker",
@@ -31,10 +28,8 @@ static bool copy_strings(struct snapshot *snapshot)
 	return snapshot->strings != NULL;
 }
 
-struct snapshot *snapshots_add(struct snapshots *snapshots, const struct worker *worker,
-			       int64_t now_ns)
+struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *work, int64_t now_ns)
 {
-	const struct request *rq = worker->request;
 	struct snapshot *list = reallocarray(snapshots->list, snapshots->count + 1, sizeof(*list));
 	if (!list)
 		return NULL;
@@ -42,12 +37,11 @@ struct snapshot *snapshots_add(struct snapshots *snapshots, const struct worker 
 	struct snapshot *snapshot = &list[snapshots->count];
 	snapshots->list = list;
 	*snapshot = (struct snapshot){
-		.record = rq->record,
-		.wait.age_ns = MAX(now_ns - rq->record.start_ns, 0),
-		.wait.deadline_ns = rq->allowed_ns,
-		.wait.via = worker->backing.via,
-		.abandoned = rq->abandoned,
-		.worker_tid = worker->tid,
+		.record = *work->record,
+		.wait.age_ns = MAX(now_ns - work->record->start_ns, 0),
+		.wait.deadline_ns = work->allowed_ns,
+		.wait.via = work->via ? *work->via : VIA_NONE,
+		.worker_tid = work->tid,
 	};
 	if (!copy_strings(snapshot))
 		return NULL;
@@ -84,7 +78,7 @@ static void visit_helper(pid_t tid, void *context)
 	pid_t owner = backing_helper_owner(tid);
 
 	for (size_t i = 0; i < snapshots->count; i++)
-		if (snapshots->list[i].worker_tid == owner)
+		if (owner != 0 && snapshots->list[i].worker_tid == owner)
 			read_wchan(&snapshots->list[i], tid);
 }
 
@@ -92,7 +86,7 @@ static void visit_helper(pid_t tid, void *context)
  * Finds where each call waits: in the worker or in its io_uring helper. No thread waits for what
  * the kernel does asynchronously, such as direct I/O, and then no place is given.
  */
-void snapshots_locate(struct snapshots *snapshots)
+static void locate(struct snapshots *snapshots)
 {
 	bool any_unknown = false;
 
@@ -113,61 +107,9 @@ static int by_age(const void *left, const void *right)
 	       (a->record.start_ns < b->record.start_ns);
 }
 
-static void gather(struct server *server, struct snapshots *snapshots)
+void snapshots_complete(struct snapshots *snapshots)
 {
-	struct worker *worker;
-	int64_t now_ns = clock_now_ns();
-
-	pthread_mutex_lock(&server->pool.lock);
-	LIST_FOREACH(worker, &server->pool.workers, link) {
-		pthread_mutex_lock(&worker->lock);
-		if (worker->request)
-			snapshots_add(snapshots, worker, now_ns);
-		pthread_mutex_unlock(&worker->lock);
-	}
-	pthread_mutex_unlock(&server->pool.lock);
-}
-
-struct snapshots server_snapshots(struct server *const *servers, size_t count)
-{
-	struct snapshots snapshots = {0};
-
-	for (size_t i = 0; i < count; i++)
-		gather(servers[i], &snapshots);
-	if (snapshots.count > 0)
-		qsort(snapshots.list, snapshots.count, sizeof(*snapshots.list), by_age);
-	snapshots_locate(&snapshots);
-	return snapshots;
-}
-
-/* A path too long for a message keeps its end, which says most. */
-static void append_path(struct request_text *out, const char *lead, const char *path)
-{
-	const size_t room = 800;
-	size_t length = strlen(path);
-
-	text_append(out->text, sizeof(out->text), "%s%s%s", lead, length > room ? "..." : "",
-		    path + (length > room ? length - room : 0));
-}
-
-struct request_text request_describe(const struct record_request *record, const char *host)
-{
-	struct request_text out;
-	const size_t size = sizeof(out.text);
-
-	out.text[0] = '\0';
-	append_path(&out, "", record->path ? record->path : "?");
-	if (record->new_path)
-		append_path(&out, " to ", record->new_path);
-	if (record->has & HAS_OFFSET)
-		text_append(out.text, size, ", offset %" PRId64, record->offset);
-	if (record->has & HAS_SIZE)
-		text_append(out.text, size, ", size %" PRIu64, record->size);
-	if (record->rank != NO_RANK)
-		text_append(out.text, size, ", rank %d", record->rank);
-	if (record->pid != 0)
-		text_append(out.text, size, ", pid %d", record->pid);
-	text_append(out.text, size, ", host %s, flow %" PRIu64 "%s", host, record->flow,
-		    record->injected ? " (injected)" : "");
-	return out;
+	if (snapshots->count > 0)
+		qsort(snapshots->list, snapshots->count, sizeof(*snapshots->list), by_age);
+	locate(snapshots);
 }

@@ -1,4 +1,4 @@
-#include "serve/inject.h"
+#include "monitor/inject.h"
 
 #include "base/clock.h"
 #include "base/hash.h"

@@ -1,4 +1,4 @@
-#include "serve/activity.h"
+#include "monitor/activity.h"
 
 #include <string.h>
 

@@ -1,0 +1,42 @@
+#include "monitor/monitor.h"
+
+int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
+		 struct log *log, int event_fd)
+{
+	*monitor = (struct monitor){
+		.config = config,
+		.tracer = tracer,
+		.log = log,
+		.event_fd = event_fd,
+		.callers = callers_new(tracer),
+	};
+	for (int op = 0; op < OP_COUNT; op++)
+		monitor->allowed_ns[op] = config_timeout_ns(config, op, false);
+	activity_init(&monitor->activity);
+	injector_init(&monitor->injector);
+	for (unsigned i = 0; i < config->inject.count; i++)
+		injector_add(&monitor->injector, &config->inject.list[i]);
+	return monitor->callers ? 0 : -ENOMEM;
+}
+
+void monitor_destroy(struct monitor *monitor)
+{
+	activity_destroy(&monitor->activity);
+	callers_free(monitor->callers);
+}
+
+void monitor_begin(struct monitor *monitor, struct work *work)
+{
+	struct record_request *record = work->record;
+
+	record->flow = atomic_fetch_add(&monitor->flows, 1) + 1;
+	work->allowed_ns = record->wait ? config_timeout_ns(monitor->config, record->op, true)
+					: monitor->allowed_ns[record->op];
+}
+
+void monitor_record(struct monitor *monitor, struct trace_feed *feed,
+		    const struct record_request *record, const struct record_result *result)
+{
+	trace_op(feed, record, result);
+	activity_add(&monitor->activity, record, result);
+}

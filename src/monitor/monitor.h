@@ -1,0 +1,58 @@
+/*
+ * Watches and records work in flight, for all mounts of a daemon. It knows nothing of FUSE.
+ *
+ * Whoever owns a piece of work calls monitor_begin(), shows it to round_examine() every few
+ * milliseconds (round.h) and to snapshots_add() for a status (snapshot.h), and ends with
+ * monitor_record(). The owner keeps those calls on one piece of work from overlapping.
+ */
+#pragma once
+
+#include "base/log.h"
+#include "config/config.h"
+#include "monitor/activity.h"
+#include "monitor/callers.h"
+#include "monitor/inject.h"
+#include "watch/watch.h"
+
+struct monitor {
+	_Alignas(CACHE_LINE) _Atomic uint64_t flows; /* the last that was given out */
+	_Alignas(CACHE_LINE) const struct config *config;
+	struct tracer *tracer;
+	struct log *log;
+	int event_fd; /* an eventfd, written when "aborting" is set */
+	int64_t allowed_ns[OP_COUNT];
+	struct callers *callers;
+	struct watch *_Atomic users; /* is told of each caller; or null */
+	struct injector injector;
+	struct activity activity;
+
+	_Atomic uint64_t timeouts;
+	_Atomic uint64_t failed; /* timeouts that did more than warn */
+	atomic_bool aborting;    /* a deadline was missed under --on-timeout abort */
+};
+
+/* An operation in flight. */
+struct work {
+	struct record_request *record;
+	pid_t tid;                   /* the thread of ours that does it, or 0 */
+	const _Atomic enum via *via; /* its route so far; may be null */
+	int64_t allowed_ns;          /* 0 if unlimited */
+	uint64_t behind;             /* the hung flow for which that time was cut short */
+
+	/* The notes of round_examine(). */
+	bool reported_slow;
+	bool reported_timeout;
+	int64_t seen_ns;
+	int64_t suspended_ns; /* the part of its age for which the daemon did not run */
+};
+
+int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
+		 struct log *log, int event_fd);
+void monitor_destroy(struct monitor *monitor);
+
+/* Gives the work's record a flow ID, and the work the deadline of its operation. */
+void monitor_begin(struct monitor *monitor, struct work *work);
+
+/* Writes the op record and counts the activity. Totals are the owner's, with load_add(). */
+void monitor_record(struct monitor *monitor, struct trace_feed *feed,
+		    const struct record_request *record, const struct record_result *result);

@@ -1,0 +1,179 @@
+#include "monitor/round.h"
+
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "base/describe.h"
+#include "base/units.h"
+
+#define TRIAL_MESSAGE_INTERVAL_NS NS_PER_S
+
+/* A pause of ours counts as a suspension from half a deadline on, within these limits. */
+#define SHORTEST_SUSPENSION_NS (50 * NS_PER_MS)
+#define SURE_SUSPENSION_NS (200 * NS_PER_MS)
+
+/* Whether the work is LIMIT_NS old. If not, the next round is held no later than that. */
+static bool is_due(struct round *round, const struct work *work, int64_t limit_ns)
+{
+	int64_t left_ns = limit_ns - (round->now_ns - work->record->start_ns - work->suspended_ns);
+
+	if (limit_ns > 0 && left_ns > 0 && left_ns < round->next_ns - round->now_ns)
+		round->next_ns = round->now_ns + left_ns;
+	return limit_ns > 0 && left_ns <= 0;
+}
+
+/*
+ * A scheduler that suspends a job stops us too, by a signal or by freezing the cgroup, and the
+ * clock runs on. All that shows it is that we have not seen the request for many ticks.
+ */
+static void excuse_suspension(struct round *round, struct work *work)
+{
+	int64_t unseen_ns =
+		round->now_ns - MAX(work->seen_ns, work->record->start_ns) - round->busy_ns;
+	int64_t least_ns = work->allowed_ns ? MAX(work->allowed_ns / 2, SHORTEST_SUSPENSION_NS)
+					    : SURE_SUSPENSION_NS;
+
+	work->seen_ns = round->now_ns;
+	if (unseen_ns > MIN(least_ns, SURE_SUSPENSION_NS)) {
+		work->suspended_ns += unseen_ns;
+		round->suspended_ns = MAX(round->suspended_ns, unseen_ns);
+	}
+}
+
+/* A hang can bring hundreds of these at once, and the first has said what hangs. */
+static void report_trial(struct round *round, const struct snapshot *snapshot, const char *what)
+{
+	int64_t now_ns = clock_now_ns();
+
+	if (now_ns - round->told_trial_ns < TRIAL_MESSAGE_INTERVAL_NS)
+		return;
+	round->told_trial_ns = now_ns;
+	log_message(
+		round->monitor->log,
+		"operation '%s' timed out after %s: %s (cut short behind flow %llu, as others may be)",
+		op_table[snapshot->record.op].name, units_duration(snapshot->wait.deadline_ns).text,
+		what, (unsigned long long)snapshot->behind);
+}
+
+static void report(struct round *round, enum verdict verdict, const struct snapshot *snapshot)
+{
+	const struct record_request *record = &snapshot->record;
+	const char *name = op_table[record->op].name;
+	struct request_text what = request_describe(record, tracer_host(round->monitor->tracer));
+	struct log *log = round->monitor->log;
+
+	if (verdict == VERDICT_SLOW) {
+		trace_slow(round->feed, record, &snapshot->wait);
+		log_message(log, "operation '%s' is slow, still running after %s: %s", name,
+			    units_duration(round->monitor->config->slow_ns).text, what.text);
+	} else if (verdict == VERDICT_TIMEOUT && snapshot->behind) {
+		trace_timeout(round->feed, record, &snapshot->wait);
+		report_trial(round, snapshot, what.text);
+	} else if (verdict == VERDICT_TIMEOUT) {
+		trace_timeout(round->feed, record, &snapshot->wait);
+		log_message(log, "operation '%s' timed out after %s: %s%s", name,
+			    units_duration(snapshot->wait.deadline_ns).text, what.text,
+			    record->writeback ? " (writeback: still waiting, to keep its data)"
+					      : "");
+	} else {
+		log_message(log, "operation '%s' lost its caller to a signal after %s: %s", name,
+			    units_duration(snapshot->wait.age_ns).text, what.text);
+	}
+}
+
+/* No request may fall due before the first round that sees it. */
+static int64_t choose_tick(const struct monitor *monitor)
+{
+	const struct config *config = monitor->config;
+	int64_t tick_ns = LONGEST_TICK_NS;
+
+	for (int op = 0; op < OP_COUNT; op++)
+		if (monitor->allowed_ns[op] > 0)
+			tick_ns = MIN(tick_ns, monitor->allowed_ns[op]);
+	if (config->slow_ns > 0)
+		tick_ns = MIN(tick_ns, config->slow_ns);
+	return MAX(tick_ns, SHORTEST_TICK_NS);
+}
+
+int round_init(struct round *round, struct monitor *monitor)
+{
+	*round = (struct round){
+		.monitor = monitor,
+		.feed = trace_feed_new(monitor->tracer, true),
+		.tick_ns = choose_tick(monitor),
+	};
+	return round->feed ? 0 : -ENOMEM;
+}
+
+void round_destroy(struct round *round)
+{
+	trace_feed_free(round->feed);
+}
+
+void round_begin(struct round *round)
+{
+	round->now_ns = clock_now_ns();
+	round->next_ns = round->now_ns + round->tick_ns;
+	round->busy_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - round->cpu_ns;
+	round->cpu_ns += round->busy_ns;
+	round->suspended_ns = 0;
+}
+
+static bool miss_deadline(struct round *round, struct work *work)
+{
+	enum on_timeout action = round->monitor->config->on_timeout;
+
+	/* The application was told that these bytes are written; an error discards them. */
+	if (work->record->writeback && action == ON_TIMEOUT_FAIL)
+		action = ON_TIMEOUT_WARN;
+
+	work->reported_timeout = round->missed = true;
+	round->monitor->timeouts++;
+	round->monitor->failed += action != ON_TIMEOUT_WARN;
+
+	struct snapshot *snapshot =
+		snapshots_add(&round->snapshots[VERDICT_TIMEOUT], work, round->now_ns);
+	if (snapshot) {
+		snapshot->wait.action = on_timeout_names[action];
+		snapshot->behind = work->behind;
+	}
+	return action != ON_TIMEOUT_WARN && !work->record->writeback;
+}
+
+bool round_examine(struct round *round, struct work *work)
+{
+	excuse_suspension(round, work);
+	if (!work->reported_slow && is_due(round, work, round->monitor->config->slow_ns)) {
+		work->reported_slow = true;
+		snapshots_add(&round->snapshots[VERDICT_SLOW], work, round->now_ns);
+	}
+	return !work->reported_timeout && is_due(round, work, work->allowed_ns) &&
+	       miss_deadline(round, work);
+}
+
+void round_release(struct round *round, const struct work *work)
+{
+	snapshots_add(&round->snapshots[VERDICT_RELEASE], work, round->now_ns);
+}
+
+void round_end(struct round *round)
+{
+	struct monitor *monitor = round->monitor;
+
+	for (int verdict = 0; verdict < VERDICT_COUNT; verdict++) {
+		struct snapshots *snapshots = &round->snapshots[verdict];
+
+		snapshots_complete(snapshots);
+		for (size_t i = 0; i < snapshots->count; i++)
+			report(round, verdict, &snapshots->list[i]);
+		snapshots_free(snapshots);
+	}
+	if (round->suspended_ns > NS_PER_S)
+		log_message(
+			monitor->log,
+			"the daemon did not run for %s, as when a job is suspended: that time is in the durations of the requests in flight, but not held against their deadlines",
+			units_duration(round->suspended_ns).text);
+	if (round->missed && monitor->config->on_timeout == ON_TIMEOUT_ABORT &&
+	    !atomic_exchange(&monitor->aborting, true))
+		eventfd_write(monitor->event_fd, 1);
+}

@@ -1,0 +1,58 @@
+/*
+ * The state of one FUSE connection. Each file of this directory calls only those before it:
+ * worker, invalidate, answer, watchdog, wire, reserve, admission, request, the transports, server.
+ *
+ * The daemon's lock order, whole. A thread takes a lock only while it holds none but earlier ones.
+ *
+ *   1. the tracer's control (trace/tracer.c)
+ *   2. the device transport's (serve/device.c)
+ *   3. the pool's, then one worker's (serve/worker.h)
+ *   4. the node table's (fs/nodes.h), then one file's contents' (fs/contents.h)
+ *   5. any one of: the fences', the reserve's, the watchdog's, the keeper's or the usher's
+ * (serve/); the injector's, the activity's or a slot of the callers (monitor/); the turns', a
+ * handle's gate, the volumes' or the closer's (fs/); the trace writer's; those of watch/ and
+ * control/
+ *   6. the list of feeds, then one feed, then the spool (trace/)
+ *   7. the log's
+ *
+ * Under the pool's or a worker's, nothing calls the store, reads /proc or starts a thread.
+ */
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include "base/thread.h"
+#include "serve/old_kernel.h"
+#include "serve/reserve.h"
+#include "serve/server.h"
+#include "serve/watchdog.h"
+
+struct server {
+	struct server_setup setup;
+	int fd;
+	size_t page_size;
+	uint64_t offered_flags;   /* by the kernel, in its greeting */
+	uint64_t transport_flags; /* what the transports want of those */
+	struct old_kernel old_kernel;
+	struct fences fences;
+	struct pool pool;
+	struct reserve reserve;
+	struct watchdog watchdog;
+
+	const struct transport_ops *const *transports; /* ends with null */
+	struct device *_Atomic device;                 /* each is known only to its transport */
+	struct ring *ring;
+
+	atomic_bool ready;
+	atomic_bool disconnected;
+	atomic_bool refusing;
+	atomic_uint invalidations; /* threads that wait inside the connection */
+	_Atomic int64_t warned_full_ns;
+};
+
+/* Sets one of the server's flags, and tells the daemon. */
+static inline void server_raise(struct server *server, atomic_bool *flag)
+{
+	if (!atomic_exchange(flag, true))
+		eventfd_write(server->setup.event_fd, 1);
+}

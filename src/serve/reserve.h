@@ -1,0 +1,26 @@
+/*
+ * The porter is a worker that is started with the mount, for the time when no other can be. It
+ * serves essential requests, one after the other. They wait for it in the backlog, a file in
+ * memory, which takes no address space.
+ */
+#pragma once
+
+#include "serve/worker.h"
+
+struct reserve {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	int backlog;
+	off_t end;        /* of the backlog; 0 while the porter is free */
+	int64_t taken_ns; /* when the porter began its present request */
+	atomic_uint owed; /* closes and unlocks in the backlog whose callers have gone on */
+	_Atomic int64_t writeback_ns; /* when writeback first joined the backlog; 0 if none has */
+	bool dismissed;
+};
+
+int reserve_start(struct server *server);
+void reserve_dismiss(struct reserve *reserve);
+bool reserve_porter_is_free(struct reserve *reserve); /* waits a moment for that */
+
+/* Copies the worker's message for the porter, who answers it unless it is ANSWERED otherwise. */
+bool reserve_defer(struct worker *worker, size_t length, bool answered);

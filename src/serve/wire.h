@@ -1,0 +1,9 @@
+#pragma once
+
+#include "serve/worker.h"
+
+int wire_attach(struct server *server);
+void wire_dispatch(struct worker *worker, size_t length);
+
+/* Whether refusing it would lose data, or leak a lock or a file. */
+bool wire_is_essential(const struct fuse_in_header *message);
