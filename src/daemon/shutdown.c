@@ -27,10 +27,10 @@ static bool wait_for(struct daemon *daemon, bool (*condition)(struct daemon *), 
 	return true;
 }
 
-static void give_up(struct daemon *daemon, bool writeback_too)
+static void wind_down(struct daemon *daemon, unsigned ending)
 {
 	FOR_EACH_MOUNT(mount, daemon)
-		server_give_up(mount->server, writeback_too);
+		server_wind_down(mount->server, ending);
 }
 
 static bool is_idle(struct daemon *daemon)
@@ -133,7 +133,7 @@ static bool drain_writeback(struct daemon *daemon)
 		if (oldest_ns != 0)
 			quiet_since_ns = now_ns;
 		else if (now_ns - quiet_since_ns > GRACE_NS)
-			give_up(daemon, false);
+			wind_down(daemon, SERVER_FAILING);
 
 		if (!is_writeback_stuck(daemon))
 			continue;
@@ -294,13 +294,12 @@ static void *shut_down(void *argument)
 
 	/* Processes that still have files open get a moment, and then errors. */
 	if (!wait_for(daemon, has_ended, GRACE_NS)) {
-		FOR_EACH_MOUNT(mount, daemon)
-			server_refuse_new(mount->server);
+		wind_down(daemon, SERVER_REFUSING);
 		drained = drained && drain_writeback(daemon);
 	}
 	if (!drained)
 		name_losses(daemon);
-	give_up(daemon, !drained);
+	wind_down(daemon, SERVER_FAILING | (drained ? 0 : SERVER_FAILING_WRITEBACK));
 	await_late_results(daemon);
 	wait_for(daemon, has_let_go, GRACE_NS);
 	list_outstanding(daemon);

@@ -85,8 +85,8 @@ int admission_enter(struct request *rq)
 	struct server *server = rq->worker->server;
 	bool full = ++server->pool.working > server->setup.config->max_workers;
 
-	if ((server->refusing && !rq->essential) ||
-	    (rq->record.writeback && server->watchdog.give_up == GIVE_UP_WRITEBACK_TOO))
+	if (((server->ending & SERVER_REFUSING) && !rq->essential) ||
+	    (rq->record.writeback && (server->ending & SERVER_FAILING_WRITEBACK)))
 		return -ENOTCONN;
 
 	/* To a lock request, EAGAIN would mean that somebody holds the lock. */

@@ -45,7 +45,7 @@ struct server {
 
 	atomic_bool ready;
 	atomic_bool disconnected;
-	atomic_bool refusing;
+	atomic_uint ending;        /* of enum server_ending; 0 while all is served */
 	atomic_uint invalidations; /* threads that wait inside the connection */
 	_Atomic int64_t warned_full_ns;
 };

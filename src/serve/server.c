@@ -98,14 +98,9 @@ struct server_state server_state(struct server *server)
 	return state;
 }
 
-void server_refuse_new(struct server *server)
+void server_wind_down(struct server *server, unsigned ending)
 {
-	server->refusing = true;
-}
-
-void server_give_up(struct server *server, bool writeback_too)
-{
-	server->watchdog.give_up = writeback_too ? GIVE_UP_WRITEBACK_TOO : GIVE_UP_REQUESTS;
+	server->ending |= ending;
 	watchdog_rouse(&server->watchdog);
 }
 

@@ -50,11 +50,15 @@ struct server_state server_state(struct server *server);
 /* Adds what is in flight or abandoned. Never waits on a worker's call. */
 void server_add_snapshots(struct server *server, struct snapshots *snapshots);
 
-/* From now on only essential requests are served. */
-void server_refuse_new(struct server *server);
+/* These add up, in any order: a flush that hangs makes requests fail before any is refused. */
+enum server_ending {
+	SERVER_REFUSING = 1 << 0, /* only essential requests are served */
+	SERVER_FAILING = 1 << 1,  /* what is in flight gets ENOTCONN, except writeback */
+	SERVER_FAILING_WRITEBACK = 1 << 2,
+};
 
-/* Answers all that is in flight with ENOTCONN, now and from now on; writeback only if told so. */
-void server_give_up(struct server *server, bool writeback_too);
+/* Enters these states for good. */
+void server_wind_down(struct server *server, unsigned ending);
 
 /* Frees the server if it is disconnected and no worker is stuck. Otherwise returns false. */
 bool server_free(struct server *server);

@@ -103,8 +103,8 @@ static void examine(struct watchdog *watchdog, struct request *rq)
 {
 	if (round_examine(&watchdog->round, &rq->work))
 		abandon(watchdog, rq, -ETIMEDOUT);
-	else if (watchdog->give_up >=
-		 (rq->record.writeback ? GIVE_UP_WRITEBACK_TOO : GIVE_UP_REQUESTS))
+	else if (rq->worker->server->ending &
+		 (rq->record.writeback ? SERVER_FAILING_WRITEBACK : SERVER_FAILING))
 		abandon(watchdog, rq, -ENOTCONN);
 	else if (rq->record.wait &&
 		 was_interrupted(watchdog, rq->header->unique, watchdog->round.now_ns))

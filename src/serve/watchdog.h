@@ -19,12 +19,6 @@ struct suspect {
 	bool dying;
 };
 
-enum give_up {
-	GIVE_UP_NOTHING,
-	GIVE_UP_REQUESTS,
-	GIVE_UP_WRITEBACK_TOO,
-};
-
 struct watchdog {
 	pthread_t thread;
 	struct round round;
@@ -35,7 +29,6 @@ struct watchdog {
 	int64_t hurry_until_ns;
 	atomic_bool asleep;
 	atomic_bool in_round; /* it may have answered a request that it has yet to report */
-	_Atomic enum give_up give_up;
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t wake;
