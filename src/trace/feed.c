@@ -156,9 +156,10 @@ static void put_request(struct trace_feed *feed, enum record_type type,
 	char *line = bound <= sizeof(on_stack) ? on_stack : malloc(bound);
 	size_t length = 0;
 
-	if (line)
-		length = result ? encode_result(line + TAG_SIZE, encoder, type, request, result)
-				: encode_wait(line + TAG_SIZE, encoder, type, request, wait);
+	if (line && result)
+		length = encode_result(line + TAG_SIZE, encoder, type, request, result);
+	else if (line && wait)
+		length = encode_wait(line + TAG_SIZE, encoder, type, request, wait);
 	put(feed, type, request->start_ns, request->pid, line, length);
 	if (line != on_stack)
 		free(line);
