@@ -11,7 +11,7 @@
 #include "base/thread.h"
 
 /* Both caches are direct-mapped. A collision costs a second look and a repeated record. */
-#define SLOTS 4096
+#define SLOTS TRACE_CALLERS /* so that the tracer forgets a process only when we do */
 
 /*
  * A thread that comes back this soon has had no time to exec, or to die and have its id reused.
@@ -25,9 +25,9 @@
 
 struct program {
 	struct record_process process;
-	uint64_t stamp;  /* changes with exec and pid reuse; 0 if the environment was not read */
-	unsigned window; /* the last trace that has its record */
-	bool may_exec;   /* unnoticed: a fork may keep its name, as when Python starts Python */
+	uint64_t stamp; /* changes with exec and pid reuse; 0 if the environment was not read */
+	bool announced; /* the tracer has been told of it */
+	bool may_exec;  /* unnoticed: a fork may keep its name, as when Python starts Python */
 };
 
 /* Slot locks are never held across a call, nor two at a time. */
@@ -46,20 +46,18 @@ struct thread_slot {
 };
 
 struct callers {
-	struct tracer *tracer;
 	cpu_set_t our_cpus;
 	struct thread_slot threads[SLOTS];
 	struct process_slot processes[SLOTS];
 };
 
-struct callers *callers_new(struct tracer *tracer)
+struct callers *callers_new(void)
 {
 	/* Zeroed memory holds unlocked mutexes, and stays untouched until a slot is used. */
 	struct callers *callers = calloc(1, sizeof(*callers));
 
 	if (!callers)
 		return NULL;
-	callers->tracer = tracer;
 	sched_getaffinity(0, sizeof(callers->our_cpus), &callers->our_cpus);
 	return callers;
 }
@@ -170,7 +168,7 @@ static void remember_program(struct callers *callers, struct program *program)
 
 	if (same_process(&known->process, &program->process) &&
 	    (known->stamp == program->stamp || known->stamp == 0))
-		program->window = known->window;
+		program->announced = known->announced;
 	slot->program = *program;
 	pthread_mutex_unlock(&slot->lock);
 }
@@ -209,13 +207,12 @@ static bool find_program(struct callers *callers, pid_t tid, bool cautious,
 void callers_announce(struct callers *callers, struct trace_feed *feed,
 		      const struct record_process *process, int64_t now_ns)
 {
-	unsigned window = tracer_window(callers->tracer);
 	struct process_slot *slot = lock_process(callers, process->pid);
 
 	if (slot->program.process.pid != process->pid)
 		slot->program = (struct program){.process = *process};
-	bool lacking = slot->program.window != window;
-	slot->program.window = window;
+	bool lacking = !slot->program.announced;
+	slot->program.announced = true;
 	pthread_mutex_unlock(&slot->lock);
 	if (lacking)
 		trace_process(feed, process, now_ns);
@@ -242,7 +239,6 @@ void callers_identify(struct callers *callers, struct trace_feed *feed, pid_t ti
 		      bool cautious, const struct caller *opener, struct caller *caller)
 {
 	struct thread_slot *slot = &callers->threads[tid % SLOTS];
-	unsigned window = tracer_window(callers->tracer);
 
 	pthread_mutex_lock(&slot->lock);
 	struct program program = slot->program;
@@ -253,7 +249,7 @@ void callers_identify(struct callers *callers, struct trace_feed *feed, pid_t ti
 		     now_ns - slot->seen_ns[cautious] < SAME_PROGRAM_GAP_NS;
 	pthread_mutex_unlock(&slot->lock);
 
-	if (!fresh || program.window != window) {
+	if (!fresh) {
 		/* A thread's id that is not its process's may have passed to another process. */
 		bool valid = known && program.process.pid == tid && is_current(&program, cautious);
 
@@ -262,7 +258,7 @@ void callers_identify(struct callers *callers, struct trace_feed *feed, pid_t ti
 			return;
 		}
 		callers_announce(callers, feed, &program.process, now_ns);
-		program.window = window;
+		program.announced = true;
 		cpu = find_cpu(callers, tid);
 
 		pthread_mutex_lock(&slot->lock);

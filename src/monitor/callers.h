@@ -13,11 +13,11 @@ struct caller {
 	int cpu; /* one that it is bound to, or -1 if it may run wherever we may */
 };
 
-struct callers *callers_new(struct tracer *tracer);
+struct callers *callers_new(void);
 void callers_free(struct callers *callers);
 
 /*
- * Fills in CALLER, and writes a process record if the trace lacks one.
+ * Fills in CALLER, and tells the tracer of it if it is new.
  *
  * A caller may ask for reads, writes and closes while it holds its own address space or is in
  * execve(), and looking at its environment would then deadlock. For those, CAUTIOUS leaves
@@ -29,6 +29,6 @@ void callers_identify(struct callers *callers, struct trace_feed *feed, pid_t ti
 /* Notes that the thread's request has just ended. */
 void callers_seen(struct callers *callers, pid_t tid, bool cautious, int64_t now_ns);
 
-/* Writes the process record for a caller identified earlier, if the trace lacks it. */
+/* Tells the tracer of a caller identified earlier, if it has been forgotten since. */
 void callers_announce(struct callers *callers, struct trace_feed *feed,
 		      const struct record_process *process, int64_t now_ns);

@@ -8,7 +8,7 @@ int monitor_init(struct monitor *monitor, const struct config *config, struct tr
 		.tracer = tracer,
 		.log = log,
 		.event_fd = event_fd,
-		.callers = callers_new(tracer),
+		.callers = callers_new(),
 	};
 	for (int op = 0; op < OP_COUNT; op++)
 		monitor->allowed_ns[op] = config_timeout_ns(config, op, false);

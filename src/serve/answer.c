@@ -9,17 +9,6 @@ void answer_publish(struct request *rq)
 	pthread_mutex_unlock(&rq->worker->lock);
 }
 
-static void record(struct request *rq, struct trace_feed *feed, const struct record_result *result)
-{
-	struct server *server = rq->worker->server;
-
-	/* A trace that began while the request ran has yet to hear of its caller. */
-	if (rq->window && rq->window != tracer_window(server->setup.tracer) + 1 && rq->record.pid)
-		callers_announce(server->setup.monitor->callers, feed, &rq->caller.process,
-				 rq->record.start_ns);
-	monitor_record(server->setup.monitor, feed, &rq->record, result);
-}
-
 /* The fence goes up first, or the caller's next change could pass. */
 void answer_abandon(struct worker *worker, int error, struct trace_feed *feed,
 		    struct invalidation **stale)
@@ -40,7 +29,7 @@ void answer_abandon(struct worker *worker, int error, struct trace_feed *feed,
 		fence_raise(&server->fences, &rq->claim, rq->record.flow, error == -ETIMEDOUT);
 	rq->abandoned = true;
 	worker->transport->fail(worker, error);
-	record(rq, feed, &result);
+	monitor_record(rq->worker->server->setup.monitor, feed, &rq->record, &result);
 	load_add(&worker->answered, rq->record.op, &result);
 
 	/* Only if need be: it writes dirty pages back, and a mapping then waits at the fence. */
@@ -93,7 +82,7 @@ void answer_conclude(struct request *rq, const struct request_steps *steps,
 		callers_seen(server->setup.monitor->callers, rq->caller.tid, rq->cautious,
 			     rq->record.start_ns + result->dur_ns);
 	steps->answer(rq, result->ret);
-	record(rq, rq->worker->feed, result);
+	monitor_record(rq->worker->server->setup.monitor, rq->worker->feed, &rq->record, result);
 	if (result->blocked_by && rq->cache_is_ahead)
 		invalidate_later(server, rq->cached_node);
 }

@@ -48,8 +48,6 @@ static void identify_caller(struct request *rq)
 	struct callers *callers = worker->server->setup.monitor->callers;
 	struct watch *users = worker->server->setup.monitor->users;
 
-	unsigned window = tracer_window(worker->server->setup.tracer);
-
 	rq->caller.process.rank = NO_RANK;
 	if (rq->record.tid > 0) {
 		callers_identify(callers, worker->feed, rq->record.tid, rq->record.start_ns,
@@ -65,7 +63,6 @@ static void identify_caller(struct request *rq)
 	rq->record.pid = rq->caller.process.pid;
 	rq->record.tid = rq->caller.tid;
 	rq->record.rank = rq->caller.process.rank;
-	rq->window = window + 1;
 	pthread_mutex_unlock(&worker->lock);
 }
 

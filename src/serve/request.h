@@ -49,8 +49,7 @@ struct request {
 	uint64_t cached_node;        /* whose page cache is wrong if the result goes untold */
 
 	struct caller caller;
-	unsigned window;  /* 1 + the trace in which the caller was announced; 0 until then */
-	struct work work; /* under the worker's lock, once published */
+	struct work work;            /* under the worker's lock, once published */
 	_Atomic uint64_t blocked_by; /* the hung flow that it is refused for */
 	atomic_bool abandoned;       /* the watchdog has answered it */
 	atomic_bool interrupted;     /* a lock wait should end */

@@ -265,12 +265,6 @@ unsigned tracer_categories(const struct tracer *tracer)
 	return tracer->feeds.categories;
 }
 
-unsigned tracer_window(const struct tracer *tracer)
-{
-	(void)tracer;
-	return 1;
-}
-
 const char *tracer_host(const struct tracer *tracer)
 {
 	return tracer->host;

@@ -92,9 +92,6 @@ void tracer_discard(struct tracer *tracer);
 /* The categories being recorded, 0 if none. */
 unsigned tracer_categories(const struct tracer *tracer);
 
-/* Never changes: the tracer needs to be told of a caller only once. */
-unsigned tracer_window(const struct tracer *tracer);
-
 const char *tracer_host(const struct tracer *tracer);
 
 /*
