@@ -404,7 +404,8 @@ static int start(struct server *server)
 	server->device = device;
 
 	pthread_mutex_lock(&device->lock);
-	bool started = add_listener(server, &device->seats[MAX(sched_getcpu(), 0) % cpus], true);
+	unsigned here = (unsigned)sched_getcpu();
+	bool started = add_listener(server, &device->seats[here < cpus ? here : 0], true);
 	pthread_mutex_unlock(&device->lock);
 	return started ? 0 : -EAGAIN;
 }

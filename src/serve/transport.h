@@ -44,5 +44,5 @@ extern const struct transport_ops device_transport;
 extern const struct transport_ops ring_transport;
 
 #define EACH_TRANSPORT(server, each)                                                               \
-	for (const struct transport_ops *const *at_ = (server)->transports, *each;                 \
+	for (const struct transport_ops *const *at_ = (server)->transports, *(each);               \
 	     ((each) = *at_); at_++)
