@@ -10,8 +10,8 @@
  *   4. the node table's (fs/nodes.h), then one file's contents' (fs/contents.h)
  *   5. any one of: the fences', the reserve's, the watchdog's, the keeper's or the usher's
  * (serve/); the injector's, the activity's or a slot of the callers (monitor/); the turns', a
- * handle's gate, the volumes' or the closer's (fs/); the trace writer's; those of watch/ and
- * control/
+ * handle's gate, the volumes' or the closer's (fs/); the trace's callers' or writer's; those of
+ * watch/ and control/
  *   6. the list of feeds, then one feed, then the spool (trace/)
  *   7. the log's
  *
