@@ -224,7 +224,7 @@ static void add_header(struct summary *summary, const struct entry *entry)
 	json_t *header = json_deep_copy(entry->json);
 	const char *cache = member_text(header, "cache");
 
-	summary->cached = *cache && strcmp(cache, "none") != 0;
+	summary->cached = *cache && strcmp(cache, "none") != 0 && strcmp(cache, "paths") != 0;
 	member_set_name(header, "file", entry->file);
 	json_array_append_new(summary->traces, header);
 }

@@ -18,6 +18,7 @@ enum on_timeout {
 
 enum cache_mode {
 	CACHE_NONE,
+	CACHE_PATHS, /* only the names of directories */
 	CACHE_KERNEL,
 	CACHE_WRITEBACK,
 };
@@ -92,6 +93,12 @@ struct config {
 	unsigned max_workers;
 	unsigned fd_cache; /* 0: a share of the limit on open files */
 };
+
+/* Whether the kernel may answer reads and stats by itself. */
+static inline bool config_caches_data(const struct config *config)
+{
+	return config->cache == CACHE_KERNEL || config->cache == CACHE_WRITEBACK;
+}
 
 enum config_command {
 	CONFIG_FOR_MOUNT,

@@ -6,7 +6,7 @@
 #define HELP_COLUMN 30
 
 const char *const on_timeout_names[] = {"fail", "warn", "abort", NULL};
-const char *const cache_mode_names[] = {"none", "kernel", "writeback", NULL};
+const char *const cache_mode_names[] = {"none", "paths", "kernel", "writeback", NULL};
 const char *const engine_names[] = {"auto", "uring", "sync", NULL};
 const char *const transport_names[] = {"auto", "device", "ring", NULL};
 const char *const namespace_mode_names[] = {"auto", "private", "host", "prefer-private", NULL};
@@ -40,7 +40,7 @@ const struct option_row option_table[] = {
 	{"on-timeout", &option_choice, FIELD(on_timeout), "ACTION", "fail",
 	 .words = on_timeout_names, .help = "at a deadline"},
 	{"cache", &option_choice, FIELD(cache), "MODE", "none", .words = cache_mode_names,
-	 .help = "page cache"},
+	 .help = "what the kernel may cache"},
 	{"engine", &option_choice, FIELD(engine), "NAME", "auto", .words = engine_names,
 	 .help = "backing calls"},
 	{"transport", &option_choice, FIELD(transport), "NAME", "auto", .words = transport_names,

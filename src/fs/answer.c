@@ -6,7 +6,14 @@
 
 static double cache_seconds(const struct fs_request *req)
 {
-	return req->fs->config->cache == CACHE_NONE ? 0 : CACHE_SECONDS;
+	return config_caches_data(req->fs->config) ? CACHE_SECONDS : 0;
+}
+
+static double name_seconds(const struct fs_request *req)
+{
+	if (req->fs->config->cache == CACHE_PATHS && S_ISDIR(req->attributes.st_mode))
+		return CACHE_SECONDS;
+	return cache_seconds(req);
 }
 
 static struct stat *shown_attributes(struct fs_request *req)
@@ -24,7 +31,7 @@ static void answer_with_file(struct fs_request *req)
 		.ino = req->entry ? req->entry->id : 0,
 		.attr = *shown_attributes(req),
 		.attr_timeout = cache_seconds(req),
-		.entry_timeout = cache_seconds(req),
+		.entry_timeout = name_seconds(req),
 	};
 	if (!req->opened) {
 		fuse_reply_entry(req->fuse, &entry);

@@ -31,7 +31,7 @@ void contents_put(struct fs *fs, struct node *node)
 		return;
 
 	/* Without a cache, the next open drops all pages. */
-	node->paged = node->contents->paged && fs->config->cache != CACHE_NONE;
+	node->paged = node->contents->paged && config_caches_data(fs->config);
 	ranges_free(&node->contents->stale);
 	free(node->contents);
 	node->contents = NULL;

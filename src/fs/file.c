@@ -86,7 +86,7 @@ static void decide_on_cache(struct fs_request *req, int fd)
 	struct node *node = req->at.node;
 	struct stat attributes;
 
-	if (req->fs->config->cache == CACHE_NONE ||
+	if (!config_caches_data(req->fs->config) ||
 	    BACKING_ASIDE(req->rq.backing, fstat(fd, &attributes)) < 0)
 		return;
 

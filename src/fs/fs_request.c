@@ -278,7 +278,7 @@ static void stake_claim(struct fs_request *req)
 	if (rq->record.op == OP_RENAME && req->at.id != req->to.id)
 		claim_add(&rq->claim, RENAME_QUEUE, false);
 
-	if (changing && changes != CHANGES_PARENT && req->fs->config->cache != CACHE_NONE &&
+	if (changing && changes != CHANGES_PARENT && config_caches_data(req->fs->config) &&
 	    !rq->record.writeback)
 		rq->cached_node = changes == CHANGES_TARGET ? req->to.id : req->at.id;
 }

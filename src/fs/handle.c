@@ -41,7 +41,7 @@ int handle_open(struct fs_request *req, struct node *node, int fd, int flags)
 		.creds = creds,
 		.writable = (flags & O_ACCMODE) != O_RDONLY,
 		.mappable = (req->rq.record.flags & O_ACCMODE) == O_RDWR,
-		.direct_io = fs->config->cache == CACHE_NONE || req->uncached,
+		.direct_io = !config_caches_data(fs->config) || req->uncached,
 		.gate = PTHREAD_MUTEX_INITIALIZER,
 		.gate_free = PTHREAD_COND_INITIALIZER,
 		.status_flags = flags & STATUS_FLAGS,

@@ -18,7 +18,7 @@ static uint64_t wanted_flags(const struct config *config)
 			 FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2 | FUSE_HAS_IOCTL_DIR |
 			 FUSE_INIT_EXT | DIRECT_IO_ALLOW_MMAP;
 
-	if (config->cache != CACHE_NONE)
+	if (config_caches_data(config))
 		flags |= FUSE_AUTO_INVAL_DATA;
 	if (config->cache == CACHE_WRITEBACK)
 		flags |= FUSE_WRITEBACK_CACHE;
