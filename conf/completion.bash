@@ -9,7 +9,7 @@ _flowfs_words() {
 		return
 	fi
 	case $previous in
-	--cache) echo none kernel writeback ;;
+	--cache) echo none paths kernel writeback ;;
 	--engine) echo auto uring sync ;;
 	--transport) echo auto device ring ;;
 	--namespace) echo auto private host prefer-private ;;

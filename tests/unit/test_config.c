@@ -129,7 +129,7 @@ static void wrong_options_are_named(void **state)
 	struct fixture *f = *state;
 
 	expect_refused(f, "mount --trase x", "'--trase'", "--foreground");
-	expect_refused(f, "mount --cache a\nb", "--cache", "none, kernel, writeback");
+	expect_refused(f, "mount --cache a\nb", "--cache", "none, paths, kernel, writeback");
 	expect_refused(f, "mount --trace --force", "--trace", "needs a value");
 	expect_refused(f, "mount --trace %r", "'%r'", "%h");
 	expect_refused(f, "mount --timeout wirte=1", "'wirte'", "flock");
