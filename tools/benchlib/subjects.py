@@ -20,9 +20,16 @@ FLOWFS = {
     "baseline": ["--transport", "device"],
     "flowfs-untraced": ["--transport", "device", "--no-trace"],
     "flowfs-sync": ["--transport", "device", "--engine", "sync"],
+    "flowfs-paths": ["--transport", "device", "--cache", "paths"],
     "flowfs-writeback": ["--transport", "device", "--cache", "writeback"],
     "flowfs-ring": ["--transport", "ring"],
     "flowfs-ring-sync": ["--transport", "ring", "--engine", "sync"],
+}
+
+# Options of `flowfs run`, which starts the whole job.
+SHORTCUTS = {
+    "shortcut": ["--transport", "device", "--shortcut"],
+    "shortcut-5ms": ["--transport", "device", "--shortcut", "--inject", "op=write,delay=5ms"],
 }
 
 # Each is followed by the backing directory and the mount point.
@@ -35,6 +42,8 @@ SERVERS = {
     "bindfs": ["bindfs", "-f"],
 }
 
+faults: list[str] = []  # what was missing from traces; any of it fails the run at its end
+
 
 @dataclass
 class Place:
@@ -44,11 +53,13 @@ class Place:
     prefix: list[str] = field(default_factory=list)
     daemon: int = 0
     costs: dict[str, float] = field(default_factory=dict)
+    launcher: list[str] = field(default_factory=list)  # what the job as a whole starts with
+    transfers: int = 0  # reads and writes that the workload made
 
 
 def why_not(name: str) -> str | None:
     program = SERVERS[name][0] if name in SERVERS else name
-    if name not in (*FLOWFS, "none") and not shutil.which(program):
+    if name not in (*FLOWFS, *SHORTCUTS, "none") and not shutil.which(program):
         return f"{program} is not on PATH"
     if name == "baseline" and not BASELINE:
         return "BENCH_BASELINE names no other build of flowfs"
@@ -72,6 +83,36 @@ def memory_mib(pid: int, key: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(key)) / 1024
 
 
+def run_command(binary: str, options: list[str], store: Path, trace: Path) -> list[str]:
+    return [binary, "run", "--force", "--trace", str(trace), *options, str(store), "--"]
+
+
+def check_footer(trace: Path, requests: int = 1) -> Any:
+    footer = json.loads(subprocess.check_output(["tail", "-n1", trace]))
+    if footer["type"] != "footer":
+        raise SystemExit(f"bench: the trace has no footer, and ends with {footer}")
+    if footer["dropped"] or footer["ops"] < requests:
+        faults.append(f"flowfs lost records: {footer}")
+    return footer
+
+
+def check_shortcut(trace: Path, transfers: int) -> None:
+    check_footer(trace)
+    found = int(subprocess.run(["grep", "-cF", '"via":"shortcut"', trace], check=False,
+                               stdout=subprocess.PIPE, env={**os.environ, "LC_ALL": "C"}).stdout)
+    if found != transfers:
+        faults.append(f"{found} records came by the shortcut, for {transfers} transfers")
+
+
+@contextlib.contextmanager
+def serve_shortcut(binary: str, options: list[str], store: Path) -> Iterator[Place]:
+    trace = store.parent / "trace.jsonl"
+    place = Place(store, launcher=run_command(binary, options, store, trace))
+    yield place
+    check_shortcut(trace, place.transfers)
+    trace.unlink()
+
+
 @contextlib.contextmanager
 def serve_flowfs(binary: str, options: list[str], store: Path, point: Path) -> Iterator[Place]:
     trace = store.parent / "trace.jsonl"
@@ -90,9 +131,7 @@ def serve_flowfs(binary: str, options: list[str], store: Path, point: Path) -> I
     finally:
         subprocess.run([binary, "unmount", point], check=True)
     if tracing:
-        footer = json.loads(subprocess.check_output(["tail", "-n1", trace]))
-        if footer["type"] != "footer" or footer["dropped"] or footer["ops"] < requests:
-            raise SystemExit(f"bench: flowfs lost records: {footer}")
+        footer = check_footer(trace, requests)
         place.costs["trace B/request"] = trace.stat().st_size / footer["ops"]
         trace.unlink()
 
@@ -120,6 +159,8 @@ def serve(name: str, binary: str, work: Path) -> contextlib.AbstractContextManag
     if name in FLOWFS:
         return serve_flowfs(BASELINE if name == "baseline" else binary,
                             FLOWFS[name], store, point)
+    if name in SHORTCUTS:
+        return serve_shortcut(binary, SHORTCUTS[name], store)
     if name in SERVERS:
         return serve_peer([*SERVERS[name], str(store), str(point)], point)
     if name == "loggedfs":

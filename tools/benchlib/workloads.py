@@ -27,9 +27,10 @@ def output_of(*command: object) -> str:
 
 def warm_page_cache(directory: Path, size: int) -> None:
     """A virtual machine returns idle memory to its host, and fills it again 10 times as slowly."""
+    zeros = bytes(MIB)
     with tempfile.TemporaryFile(dir=directory) as file:
         for _ in range(size // MIB):
-            file.write(bytes(MIB))
+            file.write(zeros)
 
 
 def mpirun(ranks: int) -> list[object]:
@@ -45,14 +46,19 @@ class Transfers:
     block: int
     shared: bool = False
     direct: bool = False
+    segments: int = 1  # blocks for each rank, which in a shared file take turns
+    reads: bool = True
 
     def run(self, place: Place) -> Rates:
-        warm_page_cache(place.directory.parent, 2 * self.ranks * self.block)
+        size = self.ranks * self.block * self.segments
+        place.transfers = size // self.size * (1 + self.reads)
+        warm_page_cache(place.directory.parent, 2 * size)
         return self.run_ior(place) if shutil.which("ior") else self.run_fio(place)
 
     def run_ior(self, place: Place) -> Rates:
-        text = output_of(*mpirun(self.ranks), *place.prefix, "ior", "-a", "POSIX", "-w", "-r",
-                         "-t", self.size, "-b", self.block, *([] if self.shared else ["-F"]),
+        text = output_of(*place.launcher, *mpirun(self.ranks), *place.prefix, "ior", "-a", "POSIX",
+                         "-w", *(["-r"] if self.reads else []), "-t", self.size, "-b", self.block,
+                         "-s", self.segments, *([] if self.shared else ["-F"]),
                          *(["--posix.odirect"] if self.direct else []), "-o", place.directory / "f")
         found = re.findall(r"^(write|read) +(\S+)", text, re.M)
         return {phase: float(rate) for phase, rate in found}
@@ -80,8 +86,8 @@ class Metadata:
     files: int
 
     def run(self, place: Place) -> Rates:
-        text = output_of(*mpirun(self.ranks), *place.prefix, "mdtest", "-F", "-u", "-n", self.files,
-                         "-d", place.directory / "md")
+        text = output_of(*place.launcher, *mpirun(self.ranks), *place.prefix, "mdtest", "-F", "-u",
+                         "-n", self.files, "-d", place.directory / "md")
         found = re.findall(r"File (creation|stat|read|removal) *:? +([\d.]+)", text)
         return {phase: float(rate) for phase, rate in found[:4]}
 
@@ -94,5 +100,16 @@ WORKLOADS: dict[str, Transfers | Metadata] = {
     "16x1M": Transfers(16, MIB, 32 * MIB),
     "shared": Transfers(2, MIB, 128 * MIB, shared=True),
     "direct": Transfers(2, MIB, 64 * MIB, direct=True),
+    "2x47008": Transfers(2, 47008, 47008, shared=True, segments=2500),
+    "2x4K-long": Transfers(2, 4 * KIB, 128 * MIB),
+    "16-apart": Transfers(16, 64 * KIB, 6 * MIB, reads=False),
+    "16-shared": Transfers(16, 64 * KIB, 6 * MIB, shared=True, reads=False),
     "mdtest": Metadata(2, 2000),
+    "mdtest-1": Metadata(1, 3000),
 }
+
+
+def why_not(name: str) -> str | None:
+    if isinstance(WORKLOADS.get(name), Metadata) and not shutil.which("mdtest"):
+        return "mdtest is not on PATH"
+    return None
