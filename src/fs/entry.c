@@ -31,6 +31,24 @@ static int note_name(struct fs_request *req, const struct operand *place, struct
 			 S_ISDIR(attributes->st_mode) || attributes->st_nlink <= 1);
 }
 
+/* A local filesystem cannot reuse the number of an inode that we hold open. */
+static uint32_t find_generation(struct fs *fs, const struct operand *place, int fd,
+				const struct identity *found)
+{
+	uint32_t generation = 0;
+
+	if (place->name && fs->volumes.list[found->volume].local) {
+		nodes_lock(&fs->nodes);
+		const struct alias *alias = names_find(&fs->nodes, place->node, place->name);
+		const struct node *known = alias ? alias->node : NULL;
+		if (known && known->fd >= 0 && known->identity.volume == found->volume &&
+		    known->identity.inode == found->inode)
+			generation = known->identity.generation;
+		nodes_unlock(&fs->nodes);
+	}
+	return generation ? generation : volumes_generation(&fs->volumes, found->volume, fd);
+}
+
 int entry_adopt(struct fs_request *req, const struct operand *place, int fd,
 		enum entry_source source)
 {
@@ -38,10 +56,11 @@ int entry_adopt(struct fs_request *req, const struct operand *place, int fd,
 	struct nodes *nodes = &req->fs->nodes;
 	struct identity identity;
 
-	int r = (req->made_empty ? volumes_recognize : volumes_identify)(
-		&req->fs->volumes, req->rq.backing, fd, &identity, &req->attributes);
+	int r = volumes_locate(&req->fs->volumes, req->rq.backing, fd, !req->made_empty, &identity,
+			       &req->attributes);
 	if (r < 0)
 		return r;
+	identity.generation = find_generation(req->fs, place, fd, &identity);
 
 	nodes_lock(nodes);
 	struct node *node = req->entry = nodes_obtain(nodes, &identity);

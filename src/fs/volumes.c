@@ -100,8 +100,8 @@ static long read_attributes(struct backing *backing, int fd, int flags, struct s
 					    STATX_BASIC_STATS | STATX_MNT_ID, attributes));
 }
 
-static int identify(struct volumes *volumes, struct backing *backing, int fd, bool needs_size,
-		    struct identity *identity, struct stat *attributes)
+int volumes_locate(struct volumes *volumes, struct backing *backing, int fd, bool needs_size,
+		   struct identity *identity, struct stat *attributes)
 {
 	/* From the kernel's cache at first, or our own mount would send the question back to us. */
 	struct statx found;
@@ -131,12 +131,26 @@ static int identify(struct volumes *volumes, struct backing *backing, int fd, bo
 
 	*identity = (struct identity){
 		.inode = found.stx_ino,
-		.generation = volumes->list[index].stable_handles ? read_generation(fd) : 0,
 		.volume = (uint16_t)index,
 		.type = found.stx_mode & S_IFMT,
 	};
 	volumes_convert(volumes, index, &found, attributes);
 	return 0;
+}
+
+uint32_t volumes_generation(const struct volumes *volumes, unsigned volume, int fd)
+{
+	return volumes->list[volume].stable_handles ? read_generation(fd) : 0;
+}
+
+static int identify(struct volumes *volumes, struct backing *backing, int fd, bool needs_size,
+		    struct identity *identity, struct stat *attributes)
+{
+	int r = volumes_locate(volumes, backing, fd, needs_size, identity, attributes);
+
+	if (r == 0)
+		identity->generation = volumes_generation(volumes, identity->volume, fd);
+	return r;
 }
 
 int volumes_identify(struct volumes *volumes, struct backing *backing, int fd,

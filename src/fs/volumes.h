@@ -38,6 +38,11 @@ int volumes_identify(struct volumes *volumes, struct backing *backing, int fd,
 int volumes_recognize(struct volumes *volumes, struct backing *backing, int fd,
 		      struct identity *identity, struct stat *attributes);
 
+/* The two halves of those: all but the identity's generation, and that. */
+int volumes_locate(struct volumes *volumes, struct backing *backing, int fd, bool needs_size,
+		   struct identity *identity, struct stat *attributes);
+uint32_t volumes_generation(const struct volumes *volumes, unsigned volume, int fd);
+
 static inline uint32_t volumes_type(const struct volumes *volumes, const struct node *node)
 {
 	return volumes->list[node->identity.volume].type;
