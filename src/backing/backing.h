@@ -30,6 +30,7 @@ struct backing {
 	struct backing_engine *engine;
 	struct io_uring uring; /* made on first use */
 	bool has_uring;
+	bool data_only;           /* calls on names and attributes are system calls */
 	bool has_helper;          /* known to; the kernel keeps a thread's last one */
 	int64_t unaided_until_ns; /* a helper could not start: system calls till then; or 0 */
 	int cpu; /* where the thread is pinned, and its kernel helpers with it; or -1 */

@@ -10,9 +10,17 @@
 
 #define UNAIDED_NS NS_PER_S
 
+static bool acts_on_data(int opcode)
+{
+	return opcode == IORING_OP_READ || opcode == IORING_OP_WRITE || opcode == IORING_OP_FSYNC ||
+	       opcode == IORING_OP_FALLOCATE || opcode == OPCODE_FTRUNCATE;
+}
+
 /* An entry to fill in, or NULL if this call has to be a system call. */
 static struct io_uring_sqe *uring_entry(struct backing *backing, int opcode)
 {
+	if (backing->data_only && !acts_on_data(opcode))
+		return NULL;
 	if (backing->unaided_until_ns && clock_now_ns() < backing->unaided_until_ns)
 		return NULL;
 	backing->unaided_until_ns = 0;

@@ -84,10 +84,17 @@ static long run_handler(struct fs_request *req)
 	return r;
 }
 
+/* io_uring hands most calls on names and attributes to a helper thread, which costs two switches. */
+static bool wants_quick_metadata(const struct config *config)
+{
+	return config->cache == CACHE_PATHS && config->engine == ENGINE_AUTO;
+}
+
 static long step_handle(struct request *rq)
 {
 	struct fs_request *req = CONTAINER_OF(rq, struct fs_request, rq);
 
+	rq->backing->data_only = wants_quick_metadata(req->fs->config);
 	if (!req->at.node || (req->to.id && !req->to.node))
 		return -ESTALE;
 	if (req->access.kind != ACCESS_NONE && !req->access.contents)

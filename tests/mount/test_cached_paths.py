@@ -83,3 +83,15 @@ def test_a_directory_replaced_behind_the_mount_shows_within_a_second(m, store):
     time.sleep(LIFETIME_S)
     (m / "a/b/g").touch()
     assert os.listdir(store / "a/b") == ["g"]
+
+
+@pytest.mark.parametrize("chosen, metadata_via", [("auto", "syscall"), ("uring", "uring")])
+def test_metadata_goes_by_system_calls_unless_the_engine_is_named(mount, uring, chosen,
+                                                                  metadata_via):
+    m = mount("--cache", "paths", "--engine", chosen)
+    (m / "f").write_bytes(b"x")
+    os.stat(m / "f")
+    trace = m.unmount()
+    assert trace.op("write")["via"] == "uring"
+    for op in "lookup", "create", "stat", "close":
+        assert {record["via"] for record in trace.ops(op)} == {metadata_via}
