@@ -26,7 +26,7 @@ enum record_type {
 };
 
 /* The values of the key "via": X(identifier, name). */
-#define VIAS(X) X(URING, "uring") X(SYSCALL, "syscall")
+#define VIAS(X) X(URING, "uring") X(SYSCALL, "syscall") X(SHORTCUT, "shortcut")
 
 enum via {
 	VIA_NONE,

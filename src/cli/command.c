@@ -6,9 +6,12 @@
 #include <sys/wait.h>
 
 #include "base/proc.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
+#include "config/config.h"
 #include "daemon/namespace.h"
+#include "shortcut/install.h"
 
 #define ABORT_GRACE_NS (1500 * NS_PER_MS)
 #define KILL_GRACE_NS (500 * NS_PER_MS)
@@ -21,8 +24,9 @@ struct command {
 	bool stopped;
 };
 
-static bool is_covered(const struct launcher *launcher, const char *path)
+static bool is_covered(const void *context, const char *path)
 {
+	const struct launcher *launcher = context;
 	const json_t *mount;
 	char point[PATH_MAX];
 	size_t i;
@@ -55,10 +59,26 @@ static void enter_mounts(const struct launcher *launcher)
 			       strerror(errno)));
 }
 
+static void take_shortcut(const struct launcher *launcher)
+{
+	char devices[MAX_DIRECTORIES * 24] = "";
+	const json_t *mount;
+	struct error error;
+	size_t i;
+
+	json_array_foreach(json_object_get(launcher->welcome, "mounts"), i, mount)
+		if (json_object_get(mount, "shortcut"))
+			text_append(devices, sizeof(devices), "%s%lld", i ? "," : "",
+				    (long long)member_integer(mount, "shortcut"));
+	if (*devices && shortcut_install(devices, is_covered, launcher, &error) < 0)
+		_exit(cli_fail(EXIT_RUN_FAILED, "%s", error.text));
+}
+
 static _Noreturn void become_command(const struct launcher *launcher, char **argv)
 {
 	signals_restore(&launcher->signals);
 	enter_mounts(launcher);
+	take_shortcut(launcher);
 	execvp(argv[0], argv);
 	_exit(cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s",
 		       argv[0], strerror(errno)));

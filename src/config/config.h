@@ -78,6 +78,9 @@ struct config {
 	int64_t slow_ns; /* 0: never */
 	enum on_timeout on_timeout;
 	enum cache_mode cache;
+	bool shortcut;
+	bool cache_given; /* these two have other defaults under the shortcut */
+	bool on_timeout_given;
 	enum engine engine;
 	enum transport transport;
 	enum namespace_mode namespace_mode;

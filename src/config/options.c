@@ -41,6 +41,8 @@ const struct option_row option_table[] = {
 	 .words = on_timeout_names, .help = "at a deadline"},
 	{"cache", &option_choice, FIELD(cache), "MODE", "none", .words = cache_mode_names,
 	 .help = "what the kernel may cache"},
+	{"shortcut", &option_switch, FIELD(shortcut), .only = ONLY_RUN,
+	 .help = "reads and writes go straight to the store,\nand are still recorded and watched"},
 	{"engine", &option_choice, FIELD(engine), "NAME", "auto", .words = engine_names,
 	 .help = "backing calls"},
 	{"transport", &option_choice, FIELD(transport), "NAME", "auto", .words = transport_names,

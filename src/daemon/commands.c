@@ -116,9 +116,12 @@ static json_t *run_command(const struct control_command *command)
 void commands_handle(void *context, uint64_t client, const json_t *message)
 {
 	struct daemon *daemon = context;
+
+	/* The command sees all that has finished, and the program what the command has changed. */
+	collector_catch_up(daemon->collector);
 	json_t *reply = run_command(
 		&(struct control_command){daemon, find_mount(daemon, message), client, message});
-
+	collector_catch_up(daemon->collector);
 	if (reply)
 		connections_send(daemon->connections, client, reply);
 }

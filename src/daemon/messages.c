@@ -59,9 +59,15 @@ json_t *daemon_ready_event(const struct daemon *daemon)
 	json_t *points = json_array();
 	const char *kind = daemon->user_namespace ? "user" : "mount";
 
-	FOR_EACH_MOUNT(mount, daemon)
+	FOR_EACH_MOUNT(mount, daemon) {
+		json_t *device = daemon->collector
+					 ? json_integer((json_int_t)mount->place->identity.device)
+					 : NULL;
+
 		json_array_append_new(points,
-				      json_pack("{s:o}", "mount", hex_json(mount->place->point)));
+				      json_pack("{s:o,s:o*}", "mount",
+						hex_json(mount->place->point), "shortcut", device));
+	}
 	return json_pack("{s:s,s:i,s:o,s:o,s:s*}", "event", "ready", "pid", getpid(), "mount",
 			 hex_json(daemon->mounts->place->point), "mounts", points, "namespace",
 			 daemon->plan.private ? kind : NULL);

@@ -286,6 +286,7 @@ static void *shut_down(void *argument)
 
 	/* Nobody could clear a rehearsed hang later. */
 	injector_clear(&daemon->monitor.injector);
+	collector_catch_up(daemon->collector);
 	wait_for(daemon, is_released, RELEASES_NS);
 	bool drained = drain_writeback(daemon);
 	bool detaching = false;
@@ -304,6 +305,7 @@ static void *shut_down(void *argument)
 	wait_for(daemon, has_let_go, GRACE_NS);
 	list_outstanding(daemon);
 
+	collector_stop(daemon->collector);
 	blocked_stop(daemon->blocked);
 	json_t *event = finish_trace(daemon);
 	json_object_set_new(event, "blocked",

@@ -212,6 +212,14 @@ static int start_serving(struct daemon *daemon, struct error *error)
 	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer, daemon->log,
 			 daemon->event_fd) < 0)
 		return error_set(error, -ENOMEM, "cannot start the daemon: out of memory");
+	int started = daemon->config->shortcut
+			      ? collector_start(&daemon->collector, &daemon->monitor)
+			      : 0;
+	if (started < 0)
+		return error_set(error, started, "cannot start the shortcut: %s",
+				 strerror(-started));
+	FOR_EACH_MOUNT(mount, daemon)
+		fs_offer_shortcut(mount->fs, daemon->collector);
 	if (chdir("/") < 0)
 		return error_set(error, -errno, "cannot change to /: %s", strerror(errno));
 

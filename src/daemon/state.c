@@ -40,6 +40,7 @@ struct server_state daemon_state(struct daemon *daemon)
 
 		add_state(&sum, &one);
 	}
+	collector_add_totals(daemon->collector, &sum.answered);
 
 	uint64_t missed =
 		daemon->config->on_timeout == ON_TIMEOUT_WARN ? 0 : daemon->blocked_missed;
@@ -54,6 +55,7 @@ struct snapshots daemon_snapshots(struct daemon *daemon)
 
 	FOR_EACH_MOUNT(mount, daemon)
 		server_add_snapshots(mount->server, &snapshots);
+	collector_add_snapshots(daemon->collector, &snapshots);
 	snapshots_complete(&snapshots);
 	return snapshots;
 }

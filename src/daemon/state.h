@@ -6,6 +6,7 @@
 #include "daemon/plan.h"
 #include "fs/fs.h"
 #include "serve/server.h"
+#include "shortcut/collector.h"
 
 /* A daemon only moves down this list, and may skip a phase. */
 enum daemon_phase {
@@ -57,6 +58,7 @@ struct daemon {
 	bool ring; /* the transport */
 	struct tracer *tracer;
 	struct monitor monitor;
+	struct collector *collector;     /* null without --shortcut */
 	struct blocked *blocked;         /* null if it could not start */
 	_Atomic uint64_t blocked_missed; /* deadlines that its threads have missed */
 

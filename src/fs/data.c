@@ -4,6 +4,7 @@
 
 #include "fs/handlers.h"
 #include "fs/pages.h"
+#include "fs/shortcut.h"
 
 #define LARGEST_COPY (1024 * MIB) /* the answer counts bytes in 32 bits */
 
@@ -99,6 +100,8 @@ static long handle_lseek(struct fs_request *req)
 
 	req->offset = BACKING_SYSCALL(
 		req->rq.backing, lseek(req->at.handle->fd, record->offset, (int)record->flags));
+	if (req->at.handle->tag)
+		lseek(req->at.handle->fd, req->at.handle->tag, SEEK_SET);
 	return MIN(req->offset, 0);
 }
 
@@ -223,6 +226,7 @@ static void serve_fsync(fuse_req_t fuse, enum op op, fuse_ino_t node, bool datas
 
 	req_init(&req, fuse, op, node, file);
 	req.rq.record.datasync = datasync;
+	shortcut_catch_up(req.at.handle);
 	req_serve(&req, handle_fsync);
 }
 

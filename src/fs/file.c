@@ -4,6 +4,7 @@
 #include "fs/handlers.h"
 #include "fs/lock.h"
 #include "fs/pin.h"
+#include "fs/shortcut.h"
 #include "fs/stores.h"
 
 #define OPEN_FOR_EXEC 0x20 /* the kernel's __FMODE_EXEC */
@@ -238,6 +239,7 @@ void on_flush(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 
 	req_init(&req, fuse, OP_CLOSE, node, file);
 	req.lock_owner = file->lock_owner;
+	shortcut_catch_up(req.at.handle);
 	req_serve(&req, handle_close);
 }
 

@@ -1,6 +1,7 @@
 #include "fs/fs.h"
 
 #include "fs/handlers.h"
+#include "shortcut/collector.h"
 
 static void on_forget_many(fuse_req_t fuse, size_t count, struct fuse_forget_data *items)
 {
@@ -32,6 +33,20 @@ static void on_any_getattr(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_in
 		on_getattr(fuse, node, file);
 }
 
+/* The shortcut's transfers get their paths when they are recorded, so that comes first. */
+static void on_any_unlink(fuse_req_t fuse, fuse_ino_t parent, const char *name)
+{
+	collector_catch_up(((struct fs *)fuse_req_userdata(fuse))->collector);
+	on_unlink(fuse, parent, name);
+}
+
+static void on_any_rename(fuse_req_t fuse, fuse_ino_t parent, const char *name,
+			  fuse_ino_t new_parent, const char *new_name, unsigned flags)
+{
+	collector_catch_up(((struct fs *)fuse_req_userdata(fuse))->collector);
+	on_rename(fuse, parent, name, new_parent, new_name, flags);
+}
+
 const struct fuse_lowlevel_ops fs_operations = {
 	.lookup = on_lookup,
 	.forget = on_forget,
@@ -41,10 +56,10 @@ const struct fuse_lowlevel_ops fs_operations = {
 	.readlink = on_readlink,
 	.mknod = on_mknod,
 	.mkdir = on_mkdir,
-	.unlink = on_unlink,
+	.unlink = on_any_unlink,
 	.rmdir = on_rmdir,
 	.symlink = on_symlink,
-	.rename = on_rename,
+	.rename = on_any_rename,
 	.link = on_link,
 	.open = on_open,
 	.read = on_read,
@@ -134,6 +149,11 @@ int fs_introduce_root(struct fs *fs, const char *mountpoint)
 	int r = (int)or_errno(stat(mountpoint, &ignored));
 	fs->introducing = false;
 	return r;
+}
+
+void fs_offer_shortcut(struct fs *fs, struct collector *collector)
+{
+	fs->collector = collector;
 }
 
 void fs_set_own_device(struct fs *fs, dev_t device)

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "config/config.h"
 
+struct collector;
 struct fs;
 
 /* Their user data is a struct fs. */
@@ -29,6 +30,8 @@ void fs_show_own_ids(struct fs *fs);
 /* The kernel takes the root for uid 0's until it asks. Has it ask, unrecorded, before any caller.
  */
 int fs_introduce_root(struct fs *fs, const char *mountpoint);
+
+void fs_offer_shortcut(struct fs *fs, struct collector *collector);
 
 /* Tells it the device number of its own mount, which it must never enter. */
 void fs_set_own_device(struct fs *fs, dev_t device);

@@ -14,6 +14,7 @@ struct fs {
 	const struct config *config;
 	struct backing_engine *engine;
 	struct log *log;
+	struct collector *collector; /* null without --shortcut */
 	atomic_bool warned_of_fds;
 	atomic_bool introducing;
 	bool shows_own_ids;

@@ -4,6 +4,7 @@
 
 #include "fs/fs_request.h"
 #include "fs/lock.h"
+#include "fs/shortcut.h"
 
 #define STATUS_FLAGS (O_APPEND | O_DIRECT | O_NOATIME)
 
@@ -35,6 +36,7 @@ int handle_open(struct fs_request *req, struct node *node, int fd, int flags)
 	*handle = (struct handle){
 		.references = 1,
 		.fd = fd,
+		.fs = fs,
 		.node = node,
 		.flow = req->rq.record.flow,
 		.opener = req->rq.caller,
@@ -64,6 +66,7 @@ int handle_open(struct fs_request *req, struct node *node, int fd, int flags)
 
 void handle_retire(struct fs *fs, struct handle *handle)
 {
+	shortcut_withdraw(handle, false);
 	if (handle->took_locks)
 		locks_release_handle(fs, handle);
 
@@ -109,23 +112,34 @@ void handle_put_promptly(struct fs *fs, struct handle *handle)
  * The application can change its flags with F_SETFL, and writeback through its handle must have
  * neither. Changing the one descriptor, unlike reopening the file, needs no permission.
  */
-int handle_enter(struct handle *handle, int mask, int flags)
+static int enter(struct handle *handle, int mask, int flags, bool wait)
 {
-	int r = 0;
-
 	pthread_mutex_lock(&handle->gate);
-	while (((handle->status_flags ^ flags) & mask) && handle->users > 0)
+	while (((handle->status_flags ^ flags) & mask) && handle->users > 0 && wait)
 		pthread_cond_wait(&handle->gate_free, &handle->gate);
 
 	int wanted = (handle->status_flags & ~mask) | (flags & mask);
-	if (wanted != handle->status_flags)
+	int r = wanted != handle->status_flags && handle->users > 0 ? -EBUSY : 0;
+	if (r == 0 && wanted != handle->status_flags) {
+		shortcut_withdraw(handle, true);
 		r = (int)or_errno(fcntl(handle->fd, F_SETFL, wanted));
+	}
 	if (r == 0) {
 		handle->status_flags = wanted;
 		handle->users++;
 	}
 	pthread_mutex_unlock(&handle->gate);
 	return r;
+}
+
+int handle_enter(struct handle *handle, int mask, int flags)
+{
+	return enter(handle, mask, flags, true);
+}
+
+int handle_try_enter(struct handle *handle, int flags)
+{
+	return enter(handle, STATUS_FLAGS, flags, false);
 }
 
 void handle_leave(struct handle *handle)

@@ -7,6 +7,7 @@
 #include "base/proc.h"
 #include "fs/handlers.h"
 #include "fs/mirror.h"
+#include "fs/shortcut.h"
 #include "fs/stores.h"
 
 #define ARGUMENT_ROOM 64
@@ -189,6 +190,8 @@ void on_ioctl(fuse_req_t fuse, fuse_ino_t node, unsigned command, void *argument
 	struct fs_request *req = &io.req;
 
 	(void)flags;
+	if (shortcut_answer(fuse, req_handle_of(file), command, input, input_size))
+		return;
 	req_init(req, fuse, OP_IOCTL, node, file);
 	req->rq.record.has = HAS_COMMAND;
 	req->rq.record.command = command;

@@ -1,4 +1,5 @@
 #include "fs/pages.h"
+#include "fs/shortcut.h"
 
 #include <fcntl.h>
 
@@ -28,6 +29,8 @@ int pages_prepare(struct fs_request *req)
 		contents->reads[contents->read_count++ % RECENT_READS] =
 			(struct page_read){access->start, access->end, req->rq.header->unique};
 	pthread_mutex_unlock(&contents->lock);
+	if (access->kind == ACCESS_PAGE_READ)
+		shortcut_recall(req->fs, req->at.node, &req->rq.abandoned);
 	return r;
 }
 

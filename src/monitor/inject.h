@@ -12,7 +12,7 @@ struct injector {
 	atomic_uint count;
 	pthread_mutex_t lock;
 	pthread_cond_t cleared;
-	uint64_t clearings;
+	_Atomic uint64_t clearings;
 	struct armed_rule {
 		struct rule rule;
 		int64_t matched;

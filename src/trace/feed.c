@@ -116,7 +116,7 @@ static void settle(struct trace_feed *feed, struct spool *spool, enum record_typ
 	feed->counts.ops += type == RECORD_OP && stored;
 	feed->counts.timeouts += type == RECORD_TIMEOUT;
 	if (!stored)
-		spool_count_drop(spool, type == RECORD_OP);
+		spool_count_drops(spool, type == RECORD_OP, 1);
 	else if (type != RECORD_OP && type != RECORD_PROCESS)
 		spool_hurry(spool);
 }
@@ -193,6 +193,21 @@ void trace_op(struct trace_feed *feed, const struct record_request *request,
 		result = &without_cpu;
 	}
 	put_request(feed, RECORD_OP, request, result, NULL);
+}
+
+void trace_lost_ops(struct trace_feed *feed, uint64_t count)
+{
+	if (count == 0 || !(feed->feeds->categories & CATEGORY_BIT(CATEGORY_DATA)))
+		return;
+
+	pthread_mutex_lock(&feed->lock);
+	struct spool *spool = feed->feeds->spool;
+	if (spool) {
+		feed->spool = spool;
+		feed->counts.requests += count;
+		spool_count_drops(spool, true, count);
+	}
+	pthread_mutex_unlock(&feed->lock);
 }
 
 void trace_late(struct trace_feed *feed, const struct record_request *request,

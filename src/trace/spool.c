@@ -205,13 +205,13 @@ bool spool_wait_for_room(struct spool *spool, size_t length, int64_t until_ns)
 	return room;
 }
 
-void spool_count_drop(struct spool *spool, bool is_op)
+void spool_count_drops(struct spool *spool, bool is_op, uint64_t count)
 {
 	int64_t now_ns = clock_now_ns();
 
 	pthread_mutex_lock(&spool->lock);
-	spool->totals.dropped_ops += is_op;
-	spool->totals.dropped_other += !is_op;
+	spool->totals.dropped_ops += is_op ? count : 0;
+	spool->totals.dropped_other += is_op ? 0 : count;
 	uint64_t dropped = spool->totals.dropped_ops + spool->totals.dropped_other;
 	bool complain = now_ns >= spool->complain_at_ns;
 	if (complain)

@@ -42,7 +42,7 @@ void spool_submit(struct spool *spool, struct chunk *chunk, const struct record_
 
 /* Waits for the writer to make room. False if it has not by UNTIL_NS, or is known to be stuck. */
 bool spool_wait_for_room(struct spool *spool, size_t length, int64_t until_ns);
-void spool_count_drop(struct spool *spool, bool is_op);
+void spool_count_drops(struct spool *spool, bool is_op, uint64_t count);
 
 /* Has the feeds collected now, rather than when their time is up. */
 void spool_hurry(struct spool *spool);

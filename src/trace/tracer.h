@@ -119,6 +119,9 @@ void trace_blocked(struct trace_feed *feed, const struct record_blocked *blocked
 #define TRACE_CALLERS 4096
 void trace_process(struct trace_feed *feed, const struct record_process *process, int64_t now_ns);
 
+/* Counts op records that were lost before they got here. */
+void trace_lost_ops(struct trace_feed *feed, uint64_t count);
+
 /* False if nothing is being recorded. */
 bool trace_mark(struct trace_feed *feed, const char *text, int64_t now_ns);
 

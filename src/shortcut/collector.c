@@ -1,0 +1,534 @@
+#include "shortcut/collector.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "base/proc.h"
+#include "base/thread.h"
+#include "monitor/round.h"
+#include "shortcut/queue.h"
+#include "watch/waits.h"
+
+#define WATCHED_AFTER_NS (10 * NS_PER_MS)
+#define LOOK_INTERVAL_NS (50 * NS_PER_MS) /* at a thread, in /proc or for its end */
+#define IDLE_TICK_NS (20 * NS_PER_MS)
+#define AWAIT_NS NS_PER_S
+
+/* A transfer may finish after its file was closed, so a slot rests before it is used again. */
+#define RESTING_GRANTS 256
+
+struct grant {
+	uint32_t id;
+	struct granted_file granted; /* its file is null once withdrawn */
+	char *path;
+	bool deleted;
+	uint64_t named_in_pass;
+	STAILQ_ENTRY(grant) link;
+};
+
+/* A thread of the program. */
+struct producer {
+	struct collector *collector;
+	struct queue_reader reader;
+	struct caller caller;
+	uint64_t announced_in_pass;
+
+	/* Its transfer in progress, once that has a flow. */
+	struct transfer watched;
+	struct record_request record;
+	struct work work;
+	int64_t looked_ns;
+	bool waits;
+	LIST_ENTRY(producer) link;
+};
+
+struct collector {
+	struct monitor *monitor;
+	struct board *board;
+	int board_fd;
+	pthread_t thread;
+	struct round round;
+
+	pthread_mutex_t lock; /* guards the rest */
+	pthread_cond_t wake;
+	bool stopped;
+	struct trace_feed *feed;
+	struct load totals;
+	uint64_t pass;
+	LIST_HEAD(, producer) producers;
+	STAILQ_HEAD(, grant) resting;
+	unsigned resting_count;
+	unsigned slots_used;
+	struct grant grants[GRANT_SLOTS];
+};
+
+/* Sealed, since a program that cut it short would kill us with SIGBUS. */
+static int share(const char *name, size_t size, void **memory)
+{
+	AUTO_CLOSE int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (fd < 0 || ftruncate(fd, (off_t)size) < 0 ||
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
+		return -errno;
+	*memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	return *memory == MAP_FAILED ? -errno : take_fd(&fd);
+}
+
+static struct grant *find_grant(struct collector *collector, uint32_t id)
+{
+	struct grant *grant = &collector->grants[id % GRANT_SLOTS];
+
+	return id && grant->id == id ? grant : NULL;
+}
+
+static void refresh_path(struct collector *collector, struct grant *grant)
+{
+	char buffer[RECORD_PATH_MAX];
+
+	if (!grant->granted.file || grant->named_in_pass == collector->pass)
+		return;
+	grant->named_in_pass = collector->pass;
+
+	const char *path = grant->granted.path(grant->granted.file, buffer, &grant->deleted);
+	char *copy = grant->path && strcmp(path, grant->path) == 0 ? NULL : strdup(path);
+	if (copy) {
+		free(grant->path);
+		grant->path = copy;
+	}
+}
+
+/* The path lasts until the lock is let go. */
+static struct record_request describe(struct producer *producer, const struct transfer *transfer)
+{
+	struct grant *grant = find_grant(producer->collector, transfer->grant);
+
+	if (grant)
+		refresh_path(producer->collector, grant);
+	return (struct record_request){
+		.op = transfer->writes ? OP_WRITE : OP_READ,
+		.has = HAS_OFFSET | HAS_SIZE,
+		.open_flow = grant ? grant->granted.open_flow : 0,
+		.start_ns = transfer->start_ns,
+		.pid = producer->caller.process.pid,
+		.tid = producer->caller.tid,
+		.rank = producer->caller.process.rank,
+		.path = grant ? grant->path : NULL,
+		.offset = transfer->offset,
+		.size = transfer->size,
+		.deleted = grant && grant->deleted,
+		.injected = transfer->injected,
+	};
+}
+
+static bool is_watched(const struct producer *producer, const struct transfer *transfer)
+{
+	return producer->record.flow && producer->watched.start_ns == transfer->start_ns;
+}
+
+static void record(const struct transfer *transfer, void *context)
+{
+	struct producer *producer = context;
+	struct collector *collector = producer->collector;
+	struct record_request request = describe(producer, transfer);
+	struct record_result result = {
+		.ret = transfer->ret,
+		.dur_ns = transfer->dur_ns,
+		.io_ns = transfer->dur_ns,
+		.cpu_ns = transfer->cpu_ns,
+		.via = VIA_SHORTCUT,
+	};
+
+	if (is_watched(producer, transfer)) {
+		request.flow = producer->record.flow;
+		producer->record.flow = 0;
+	} else {
+		monitor_begin(collector->monitor, &(struct work){.record = &request});
+	}
+	if (producer->announced_in_pass != collector->pass)
+		callers_announce(collector->monitor->callers, collector->feed,
+				 &producer->caller.process, transfer->start_ns);
+	producer->announced_in_pass = collector->pass;
+	monitor_record(collector->monitor, collector->feed, &request, &result);
+	load_add(&collector->totals, request.op, &result);
+}
+
+/* The watched transfer will never be heard of: its thread was killed, or jumped out of it. */
+static void give_up_watched(struct producer *producer, int64_t now_ns)
+{
+	struct transfer transfer = producer->watched;
+
+	if (!producer->record.flow)
+		return;
+	transfer.dur_ns = MAX(now_ns - transfer.start_ns, 0);
+	transfer.cpu_ns = -1;
+	transfer.ret = -EINTR;
+	record(&transfer, producer);
+}
+
+static void drain(struct producer *producer, int64_t now_ns)
+{
+	trace_lost_ops(producer->collector->feed,
+		       queue_drain(&producer->reader, now_ns, record, producer));
+}
+
+static void remove_producer(struct producer *producer, int64_t now_ns)
+{
+	drain(producer, now_ns);
+	give_up_watched(producer, now_ns);
+	LIST_REMOVE(producer, link);
+	munmap(producer->reader.queue, sizeof(struct queue));
+	free(producer);
+}
+
+static void catch_up(struct collector *collector)
+{
+	struct monitor *monitor = collector->monitor;
+	struct producer *producer;
+
+	collector->pass++;
+	collector->board->injecting = monitor->injector.count > 0;
+	collector->board->clearings = (uint32_t)monitor->injector.clearings;
+	collector->board->wants_cpu =
+		tracer_categories(monitor->tracer) & CATEGORY_BIT(CATEGORY_CPU);
+	LIST_FOREACH(producer, &collector->producers, link)
+		drain(producer, clock_now_ns());
+}
+
+/* Otherwise it is stopped, or in a signal handler, or has jumped out of one. */
+static bool waits_for_store(const struct producer *producer, bool injected)
+{
+	AUTO_FREE char *status = NULL;
+	char wchan[64] = "";
+
+	if (proc_read(producer->caller.tid, "status", &status) < 0)
+		return false;
+
+	char state = *proc_field(status, "State");
+	proc_read_line(producer->caller.tid, "wchan", wchan, sizeof(wchan));
+	return state == 'D' ||
+	       (state == 'S' && (injected || !(place_traits(wchan) & PLACE_HARMLESS)));
+}
+
+/* Returns the thread's transfer in progress, if it has one that is old enough to need a flow. */
+static struct work *find_work(struct producer *producer, int64_t now_ns)
+{
+	static const _Atomic enum via via = VIA_SHORTCUT;
+	struct transfer transfer;
+
+	if (!queue_peek(&producer->reader, now_ns, &transfer) ||
+	    now_ns - transfer.start_ns < WATCHED_AFTER_NS)
+		return NULL;
+	if (!is_watched(producer, &transfer))
+		give_up_watched(producer, now_ns);
+
+	uint64_t flow = producer->record.flow;
+	producer->record = describe(producer, &transfer);
+	producer->record.flow = flow;
+	if (!flow) {
+		producer->watched = transfer;
+		producer->work = (struct work){
+			.record = &producer->record, .tid = producer->caller.tid, .via = &via};
+		producer->looked_ns = 0;
+		monitor_begin(producer->collector->monitor, &producer->work);
+	}
+	return &producer->work;
+}
+
+static void examine(struct producer *producer, struct round *round)
+{
+	struct work *work = find_work(producer, round->now_ns);
+	if (!work)
+		return;
+
+	if (round->now_ns - producer->looked_ns > LOOK_INTERVAL_NS) {
+		producer->looked_ns = round->now_ns;
+		producer->waits = waits_for_store(producer, producer->watched.injected);
+	}
+	if (producer->waits) {
+		round_examine(round, work);
+	} else {
+		work->suspended_ns += round->now_ns - MAX(work->seen_ns, work->record->start_ns);
+		work->seen_ns = round->now_ns;
+	}
+}
+
+static void remove_ended(struct collector *collector, int64_t now_ns)
+{
+	for (struct producer *producer = LIST_FIRST(&collector->producers), *next; producer;
+	     producer = next) {
+		pid_t tid = producer->caller.tid;
+
+		next = LIST_NEXT(producer, link);
+		if ((kill(tid, 0) < 0 && errno == ESRCH) ||
+		    (producer->record.flow && proc_has_ended(tid)))
+			remove_producer(producer, now_ns);
+	}
+}
+
+static void *collect(void *argument)
+{
+	struct collector *collector = argument;
+	struct round *round = &collector->round;
+	struct producer *producer;
+	int64_t swept_ns = 0;
+
+	pthread_mutex_lock(&collector->lock);
+	while (!collector->stopped) {
+		uint64_t recorded = collector->totals.requests;
+		bool busy = false;
+
+		catch_up(collector);
+		round_begin(round);
+		if (round->now_ns - swept_ns > LOOK_INTERVAL_NS) {
+			swept_ns = round->now_ns;
+			remove_ended(collector, round->now_ns);
+		}
+		LIST_FOREACH(producer, &collector->producers, link) {
+			examine(producer, round);
+			busy |= producer->reader.queue->busy != 0;
+		}
+		busy |= collector->totals.requests != recorded;
+		pthread_mutex_unlock(&collector->lock);
+		round_end(round);
+
+		pthread_mutex_lock(&collector->lock);
+		int64_t until_ns = busy ? round->next_ns : round->now_ns + IDLE_TICK_NS;
+		if (!collector->stopped)
+			thread_wait_until(&collector->wake, &collector->lock,
+					  LIST_EMPTY(&collector->producers) ? INT64_MAX : until_ns);
+	}
+	pthread_mutex_unlock(&collector->lock);
+	return NULL;
+}
+
+int collector_start(struct collector **result, struct monitor *monitor)
+{
+	struct collector *collector = calloc(1, sizeof(*collector));
+	if (!collector)
+		return -ENOMEM;
+
+	collector->monitor = monitor;
+	pthread_mutex_init(&collector->lock, NULL);
+	pthread_cond_init(&collector->wake, NULL);
+	STAILQ_INIT(&collector->resting);
+	collector->feed = trace_feed_new(monitor->tracer, false);
+	collector->board_fd =
+		share("flowfs-board", sizeof(struct board), (void **)&collector->board);
+
+	int r = collector->feed ? MIN(collector->board_fd, 0) : -ENOMEM;
+	if (r == 0)
+		collector->board->daemon = getpid();
+	if (r == 0)
+		r = round_init(&collector->round, monitor);
+	if (r == 0)
+		r = thread_start(&collector->thread, "flowfs-shortcut", collect, collector);
+	*result = collector;
+	return r;
+}
+
+void collector_stop(struct collector *collector)
+{
+	if (!collector)
+		return;
+
+	pthread_mutex_lock(&collector->lock);
+	collector->stopped = true;
+	for (unsigned slot = 0; slot < collector->slots_used; slot++)
+		collector->board->grants[slot] = 0;
+	catch_up(collector);
+	remove_ended(collector, clock_now_ns());
+	pthread_cond_signal(&collector->wake);
+	pthread_mutex_unlock(&collector->lock);
+	pthread_join(collector->thread, NULL);
+}
+
+void collector_free(struct collector *collector)
+{
+	if (!collector)
+		return;
+
+	while (!LIST_EMPTY(&collector->producers))
+		remove_producer(LIST_FIRST(&collector->producers), clock_now_ns());
+	for (unsigned slot = 0; slot < collector->slots_used; slot++)
+		free(collector->grants[slot].path);
+	round_destroy(&collector->round);
+	trace_feed_free(collector->feed);
+	munmap(collector->board, sizeof(struct board));
+	close(collector->board_fd);
+	free(collector);
+}
+
+void collector_catch_up(struct collector *collector)
+{
+	if (!collector)
+		return;
+	pthread_mutex_lock(&collector->lock);
+	catch_up(collector);
+	pthread_mutex_unlock(&collector->lock);
+}
+
+void collector_add_totals(struct collector *collector, struct load *totals)
+{
+	if (!collector)
+		return;
+	pthread_mutex_lock(&collector->lock);
+	load_merge(totals, &collector->totals);
+	pthread_mutex_unlock(&collector->lock);
+}
+
+void collector_add_snapshots(struct collector *collector, struct snapshots *snapshots)
+{
+	struct producer *producer;
+
+	if (!collector)
+		return;
+	pthread_mutex_lock(&collector->lock);
+	LIST_FOREACH(producer, &collector->producers, link) {
+		const struct work *work = find_work(producer, clock_now_ns());
+
+		if (work)
+			snapshots_add(snapshots, work, clock_now_ns());
+	}
+	pthread_mutex_unlock(&collector->lock);
+}
+
+int collector_board_fd(const struct collector *collector)
+{
+	return collector->board_fd;
+}
+
+static struct producer *find_producer(struct collector *collector, pid_t tid)
+{
+	struct producer *producer;
+
+	LIST_FOREACH(producer, &collector->producers, link)
+		if (producer->caller.tid == tid)
+			break;
+	return producer;
+}
+
+int collector_add_thread(struct collector *collector, pid_t tid)
+{
+	struct trace_feed *feed = trace_feed_new(collector->monitor->tracer, false);
+	AUTO_FREE struct producer *producer = feed ? calloc(1, sizeof(*producer)) : NULL;
+
+	if (producer)
+		callers_identify(collector->monitor->callers, feed, tid, clock_now_ns(), true, NULL,
+				 &producer->caller);
+	trace_feed_free(feed);
+	if (!producer)
+		return -ENOMEM;
+
+	int fd = share("flowfs-queue", sizeof(struct queue), (void **)&producer->reader.queue);
+	if (fd < 0)
+		return fd;
+	producer->collector = collector;
+
+	/* One with the same ID has called exec. */
+	pthread_mutex_lock(&collector->lock);
+	struct producer *before = find_producer(collector, tid);
+	if (before)
+		remove_producer(before, clock_now_ns());
+	if (LIST_EMPTY(&collector->producers)) {
+		catch_up(collector);
+		pthread_cond_signal(&collector->wake);
+	}
+	LIST_INSERT_HEAD(&collector->producers, producer, link);
+	producer = NULL;
+	pthread_mutex_unlock(&collector->lock);
+	return fd;
+}
+
+static struct grant *take_slot(struct collector *collector)
+{
+	struct grant *grant = STAILQ_FIRST(&collector->resting);
+
+	if (collector->resting_count <= RESTING_GRANTS && collector->slots_used < GRANT_SLOTS) {
+		grant = &collector->grants[collector->slots_used];
+		grant->id = collector->slots_used++;
+	} else if (grant) {
+		STAILQ_REMOVE_HEAD(&collector->resting, link);
+		collector->resting_count--;
+	}
+	return grant;
+}
+
+uint32_t collector_grant(struct collector *collector, const struct granted_file *file)
+{
+	uint32_t id = 0;
+
+	pthread_mutex_lock(&collector->lock);
+	struct grant *grant = collector->stopped ? NULL : take_slot(collector);
+	if (grant) {
+		id = grant->id + GRANT_SLOTS;
+		id += id < GRANT_SLOTS ? GRANT_SLOTS : 0;
+		free(grant->path);
+		*grant = (struct grant){.id = id, .granted = *file};
+		collector->board->grants[id % GRANT_SLOTS] = id;
+	}
+	pthread_mutex_unlock(&collector->lock);
+	return id;
+}
+
+void collector_withdraw(struct collector *collector, uint32_t id)
+{
+	pthread_mutex_lock(&collector->lock);
+	struct grant *grant = find_grant(collector, id);
+	if (grant && grant->granted.file) {
+		collector->board->grants[id % GRANT_SLOTS] = 0;
+		catch_up(collector);
+		refresh_path(collector, grant);
+		grant->granted.file = NULL;
+		STAILQ_INSERT_TAIL(&collector->resting, grant, link);
+		collector->resting_count++;
+	}
+	pthread_mutex_unlock(&collector->lock);
+}
+
+static bool is_in_use(struct collector *collector, uint32_t grant, bool only_in_store)
+{
+	const struct producer *producer;
+	bool used = false;
+
+	pthread_mutex_lock(&collector->lock);
+	LIST_FOREACH(producer, &collector->producers, link)
+		used |= producer->reader.queue->busy == grant &&
+			(!only_in_store || waits_for_store(producer, true));
+	pthread_mutex_unlock(&collector->lock);
+	return used;
+}
+
+void collector_await(struct collector *collector, uint32_t grant, const atomic_bool *give_up)
+{
+	int64_t until_ns = clock_now_ns() + AWAIT_NS;
+
+	for (;; clock_sleep_ns(NS_PER_MS / 4)) {
+		bool overdue = clock_now_ns() > until_ns;
+
+		if ((give_up ? *give_up : overdue) || !is_in_use(collector, grant, overdue))
+			return;
+	}
+}
+
+void collector_choose_fault(struct collector *collector, uint32_t grant, pid_t tid,
+			    struct fault_request *request)
+{
+	struct fault fault = {0};
+
+	pthread_mutex_lock(&collector->lock);
+	struct producer *producer = find_producer(collector, tid);
+	if (producer) {
+		struct record_request asked =
+			describe(producer, &(struct transfer){.grant = grant,
+							      .writes = request->writes != 0});
+
+		request->hit = injector_choose(&collector->monitor->injector, &asked, true, &fault);
+	}
+	request->error = fault.error;
+	request->clearings = collector->board->clearings;
+	request->delay_ns = fault.delay_ns;
+	pthread_mutex_unlock(&collector->lock);
+}
