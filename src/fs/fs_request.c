@@ -84,7 +84,7 @@ static long run_handler(struct fs_request *req)
 	return r;
 }
 
-/* io_uring hands most calls on names and attributes to a helper thread, which costs two switches. */
+/* io_uring hands most calls on names and attributes to a helper, which costs two switches. */
 static bool wants_quick_metadata(const struct config *config)
 {
 	return config->cache == CACHE_PATHS && config->engine == ENGINE_AUTO;
