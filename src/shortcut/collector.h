@@ -17,7 +17,7 @@ struct granted_file {
 	const char *(*path)(void *file, char *buffer, bool *deleted);
 };
 
-int collector_start(struct collector **collector, struct monitor *monitor);
+int collector_start(struct collector **result, struct monitor *monitor);
 
 /* These five accept null. Stopping withdraws every grant, and records what has finished. */
 void collector_stop(struct collector *collector);
@@ -36,8 +36,8 @@ int collector_add_thread(struct collector *collector, pid_t tid);
 /* Returns an ID, or 0 if there is no room. */
 uint32_t collector_grant(struct collector *collector, const struct granted_file *file);
 
-/* No transfer begins under GRANT from now on, and its file is not asked for its path again. */
-void collector_withdraw(struct collector *collector, uint32_t grant);
+/* No transfer begins under this grant from now on, and its file is not asked for its path again. */
+void collector_withdraw(struct collector *collector, uint32_t id);
 
 /* Waits for the transfers that had begun under it, or until GIVE_UP is set if that is not null. */
 void collector_await(struct collector *collector, uint32_t grant, const atomic_bool *give_up);
