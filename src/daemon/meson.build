@@ -8,6 +8,7 @@ sources += files(
   'namespace.c',
   'plan.c',
   'recording.c',
+  'round_trip.c',
   'session.c',
   'shutdown.c',
   'startup.c',

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/messages.h"
 #include "daemon/recording.h"
+#include "daemon/round_trip.h"
 #include "daemon/session.h"
 #include "daemon/status.h"
 #include "daemon/stores.h"
@@ -153,6 +154,7 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 	settings.directory_name = cwd;
 	settings.path = config->trace;
 	settings.header = header;
+	settings.header_waits = true;
 	return tracer_start(daemon->tracer, &settings, error);
 }
 
@@ -251,6 +253,11 @@ static int start_serving(struct daemon *daemon, struct error *error)
 			return error_set(error, r, "the mount on %s does not answer: %s",
 					 mount->place->point, strerror(-r));
 	}
+
+	daemon->round_trip_ns =
+		round_trip_measure(daemon->mounts->fs, daemon->mounts->place->point);
+	AUTO_JSON json_t *header = status_describe_mount(daemon, NULL);
+	tracer_complete_header(daemon->tracer, header);
 
 	int r = daemon->plan.meeting_fd < 0
 			? 0

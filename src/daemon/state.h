@@ -57,6 +57,7 @@ struct daemon {
 	struct backing_engine engine;
 	bool ring; /* the transport */
 	struct tracer *tracer;
+	int64_t round_trip_ns; /* 0 if unknown */
 	struct monitor monitor;
 	struct collector *collector;     /* null without --shortcut */
 	struct blocked *blocked;         /* null if it could not start */

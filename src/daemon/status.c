@@ -66,6 +66,9 @@ json_t *status_describe_mount(const struct daemon *daemon, const struct mount *m
 		cache_mode_names[daemon->config->cache], "namespace",
 		namespace_mode_names[daemon->plan.private ? NAMESPACE_PRIVATE : NAMESPACE_HOST],
 		"settings", config_to_json(daemon->config));
+	if (daemon->round_trip_ns)
+		json_object_set_new(description, "round_trip_ns",
+				    json_integer(daemon->round_trip_ns));
 	if (daemon->plan.count > 1)
 		list_mounts(daemon, description);
 	return description;

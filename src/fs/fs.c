@@ -47,6 +47,16 @@ static void on_any_rename(fuse_req_t fuse, fuse_ino_t parent, const char *name,
 	on_rename(fuse, parent, name, new_parent, new_name, flags);
 }
 
+static void on_any_statfs(fuse_req_t fuse, fuse_ino_t node)
+{
+	pid_t prober = ((const struct fs *)fuse_req_userdata(fuse))->prober;
+
+	if (prober && fuse_req_ctx(fuse)->pid == prober)
+		fuse_reply_err(fuse, FS_PROBE_ERROR);
+	else
+		on_statfs(fuse, node);
+}
+
 const struct fuse_lowlevel_ops fs_operations = {
 	.lookup = on_lookup,
 	.forget = on_forget,
@@ -71,7 +81,7 @@ const struct fuse_lowlevel_ops fs_operations = {
 	.readdir = on_readdir,
 	.releasedir = on_releasedir,
 	.fsyncdir = on_fsyncdir,
-	.statfs = on_statfs,
+	.statfs = on_any_statfs,
 	.setxattr = on_setxattr,
 	.getxattr = on_getxattr,
 	.listxattr = on_listxattr,
@@ -154,6 +164,11 @@ int fs_introduce_root(struct fs *fs, const char *mountpoint)
 void fs_offer_shortcut(struct fs *fs, struct collector *collector)
 {
 	fs->collector = collector;
+}
+
+void fs_expect_probe(struct fs *fs, pid_t tid)
+{
+	fs->prober = tid;
 }
 
 void fs_set_own_device(struct fs *fs, dev_t device)

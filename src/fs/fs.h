@@ -33,6 +33,10 @@ int fs_introduce_root(struct fs *fs, const char *mountpoint);
 
 void fs_offer_shortcut(struct fs *fs, struct collector *collector);
 
+/* The statfs calls of thread TID, unless 0, get this error at once, and count as no request. */
+#define FS_PROBE_ERROR ENODATA
+void fs_expect_probe(struct fs *fs, pid_t tid);
+
 /* Tells it the device number of its own mount, which it must never enter. */
 void fs_set_own_device(struct fs *fs, dev_t device);
 

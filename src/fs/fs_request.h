@@ -17,6 +17,7 @@ struct fs {
 	struct collector *collector; /* null without --shortcut */
 	atomic_bool warned_of_fds;
 	atomic_bool introducing;
+	_Atomic pid_t prober;
 	bool shows_own_ids;
 	uid_t shown_uid;
 	gid_t shown_gid;

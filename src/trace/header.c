@@ -34,8 +34,6 @@ json_t *header_new(const struct encoder *encoder, const char *host, unsigned cat
 	int64_t now_ns = clock_now_ns();
 	struct utsname system = {0};
 	json_t *names = json_array();
-	const char *key;
-	json_t *value;
 
 	uname(&system);
 	for (int category = 0; category < CATEGORY_COUNT; category++)
@@ -56,8 +54,15 @@ json_t *header_new(const struct encoder *encoder, const char *host, unsigned cat
 		"realtime_us", (json_int_t)(clock_read_ns(CLOCK_REALTIME) / NS_PER_US),
 		"categories", names);
 	/* clang-format on */
-	if (!header)
-		return NULL;
+	if (header)
+		header_extend(header, extra);
+	return header;
+}
+
+void header_extend(json_t *header, json_t *extra)
+{
+	const char *key;
+	json_t *value;
 
 	json_object_foreach(extra, key, value) {
 		if (json_is_object(value))
@@ -65,7 +70,6 @@ json_t *header_new(const struct encoder *encoder, const char *host, unsigned cat
 		else if (!json_object_get(header, key))
 			json_object_set_new(header, key, json_deep_copy(value));
 	}
-	return header;
 }
 
 char *header_line(json_t *header, const char *continues)

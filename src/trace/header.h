@@ -12,5 +12,8 @@
 json_t *header_new(const struct encoder *encoder, const char *host, unsigned categories,
 		   json_t *extra);
 
+/* Adds the keys of EXTRA, in the same way. */
+void header_extend(json_t *header, json_t *extra);
+
 /* The header as a line, to be freed. CONTINUES names the file that holds the start, or is null. */
 char *header_line(json_t *header, const char *continues);

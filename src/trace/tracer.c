@@ -128,6 +128,16 @@ int tracer_start(struct tracer *tracer, const struct trace_settings *settings, s
 	return r;
 }
 
+void tracer_complete_header(struct tracer *tracer, json_t *extra)
+{
+	pthread_mutex_lock(&tracer->control);
+	if (tracer->writer) {
+		header_extend(tracer->header, extra);
+		writer_release(tracer->writer, header_line(tracer->header, NULL));
+	}
+	pthread_mutex_unlock(&tracer->control);
+}
+
 static const char *describe_failure(int error)
 {
 	return error == -ETIMEDOUT ? "it does not respond" : strerror(-error);

@@ -48,7 +48,8 @@ struct trace_settings {
 	uint64_t rotate_size;        /* 0 for one file */
 	unsigned keep;               /* pieces; 0 for all */
 	struct trace_start *started; /* gets the result; may be null */
-	json_t *header; /* keys for the header besides those that the tracer knows. Not kept */
+	json_t *header;    /* keys for the header besides those that the tracer knows. Not kept */
+	bool header_waits; /* nothing is written until tracer_complete_header() or the stop */
 };
 
 struct trace_summary {
@@ -68,6 +69,9 @@ void tracer_free(struct tracer *tracer); /* after all its feeds */
 
 /* Creates the file, which may block, and queues the header. -EBUSY if it is recording. */
 int tracer_start(struct tracer *tracer, const struct trace_settings *settings, struct error *error);
+
+/* Adds the keys of EXTRA that a waiting header lacks, and lets it be written. */
+void tracer_complete_header(struct tracer *tracer, json_t *extra);
 
 /*
  * Writes what is buffered and the footer, and syncs the file. Once the file has taken nothing for

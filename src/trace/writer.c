@@ -26,6 +26,7 @@ struct writer {
 	pthread_mutex_t lock; /* guards what follows */
 	pthread_cond_t changed;
 	int64_t call_since_ns; /* 0 outside a call on the sink */
+	bool held;             /* the header may yet change */
 	bool finishing;
 	bool discarding;
 	bool abandoned;
@@ -266,11 +267,21 @@ static void close_sink(struct writer *writer, int r)
 	pthread_mutex_unlock(&writer->lock);
 }
 
+static void await_header(struct writer *writer)
+{
+	pthread_mutex_lock(&writer->lock);
+	while (writer->held && !writer->finishing)
+		pthread_cond_wait(&writer->changed, &writer->lock);
+	writer->held = false;
+	pthread_mutex_unlock(&writer->lock);
+}
+
 static void *run(void *argument)
 {
 	struct writer *writer = argument;
 	int r = writer->rescue_directory ? open_rescue(writer) : 0;
 
+	await_header(writer);
 	close_sink(writer, r < 0 ? r : write_all(writer));
 	writer_unref(writer);
 	return NULL;
@@ -324,6 +335,7 @@ int writer_start(struct writer **writer, const struct writer_links *links, const
 		}
 	}
 	new->sink = *sink;
+	new->held = settings->header_waits;
 	new->outcome.pieces = 1;
 	memcpy(new->outcome.path, sink->path, sizeof(new->outcome.path));
 	publish_extent(new);
@@ -351,6 +363,22 @@ int writer_start_rescue(struct writer **writer, const struct writer *failed, con
 		return launch(new, writer);
 	writer_unref(new);
 	return -ENOMEM;
+}
+
+void writer_release(struct writer *writer, char *header)
+{
+	pthread_mutex_lock(&writer->lock);
+	if (writer->held && header && strlen(header) <= writer->length + BATCH_MAX) {
+		writer->length = writer->tail_at = strlen(header);
+		memcpy(writer->batch, header, writer->length);
+		free(writer->header);
+		writer->header = header;
+	} else {
+		free(header);
+	}
+	writer->held = false;
+	pthread_cond_broadcast(&writer->changed);
+	pthread_mutex_unlock(&writer->lock);
 }
 
 void writer_path(struct writer *writer, char path[PATH_MAX])

@@ -29,6 +29,9 @@ struct writer_outcome {
 int writer_start(struct writer **writer, const struct writer_links *links, const struct sink *sink,
 		 const char *header, const struct trace_settings *settings);
 
+/* Lets a writer whose header waits begin. It takes HEADER, unless null, in place of the first. */
+void writer_release(struct writer *writer, char *header);
+
 /* The file that is being written now. */
 void writer_path(struct writer *writer, char path[PATH_MAX]);
 
