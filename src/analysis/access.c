@@ -16,6 +16,7 @@ struct transfer {
 	int64_t offset;
 	int64_t size;
 	int64_t moved;
+	bool whole; /* it did not pass through FUSE */
 };
 
 struct stream {
@@ -24,6 +25,7 @@ struct stream {
 	int64_t last_piece;
 	int64_t end;
 	int64_t skip;
+	bool whole;
 	bool unaligned; /* that transfer began with a piece that only an unaligned buffer explains
 			 */
 };
@@ -69,6 +71,8 @@ static bool is_unaligned_head(int64_t size)
 
 static bool continues(const struct stream *stream, const struct transfer *piece)
 {
+	if (stream->whole || piece->whole)
+		return false;
 	if (stream->last_piece <= LARGEST_PIECE - ALIGNMENT || piece->offset != stream->end ||
 	    is_unaligned_head(piece->size))
 		return false;
@@ -111,6 +115,7 @@ static void follow(struct file_access *access, const struct transfer *piece)
 	}
 	stream->transfer = MIN(stream->transfer + piece->size, INT64_MAX / 4);
 	stream->last_piece = piece->size;
+	stream->whole = piece->whole;
 	stream->end = piece->offset + piece->moved;
 }
 
@@ -174,6 +179,7 @@ void access_add(struct file_access *access, const struct entry *entry)
 		.offset = entry->offset,
 		.size = MIN(MAX(entry->size, entry->ret), INT32_MAX),
 		.moved = MIN(entry->ret, INT32_MAX),
+		.whole = entry->via == VIA_SHORTCUT,
 	};
 	if (entry->flow >= access->low + MOST_HELD)
 		advance_to(access, entry->flow - MOST_HELD + 1);

@@ -31,6 +31,7 @@ void coverage_add(struct coverage *coverage, const struct entry *entry)
 	coverage->ops[entry->op].errors += entry->ret < 0;
 	coverage->ops[entry->op].uring += entry->via == VIA_URING;
 	coverage->ops[entry->op].syscall += entry->via == VIA_SYSCALL;
+	coverage->ops[entry->op].shortcut += entry->via == VIA_SHORTCUT;
 }
 
 json_t *coverage_json(const struct coverage *coverage)
@@ -39,12 +40,13 @@ json_t *coverage_json(const struct coverage *coverage)
 
 	for (int op = 0; op < OP_COUNT; op++)
 		json_array_append_new(
-			list, json_pack("{s:s,s:s,s:I,s:I,s:I,s:I}", "op", op_table[op].name, "cat",
-					category_names[op_table[op].category], "count",
+			list, json_pack("{s:s,s:s,s:I,s:I,s:I,s:I,s:I}", "op", op_table[op].name,
+					"cat", category_names[op_table[op].category], "count",
 					(json_int_t)coverage->ops[op].count, "errors",
 					(json_int_t)coverage->ops[op].errors, "uring",
 					(json_int_t)coverage->ops[op].uring, "syscall",
-					(json_int_t)coverage->ops[op].syscall));
+					(json_int_t)coverage->ops[op].syscall, "shortcut",
+					(json_int_t)coverage->ops[op].shortcut));
 	return list;
 }
 
@@ -75,12 +77,14 @@ static void print_op(FILE *out, const json_t *row)
 	int64_t count = member_integer(row, "count");
 	int64_t uring = member_integer(row, "uring");
 	int64_t syscall = member_integer(row, "syscall");
+	int64_t shortcut = member_integer(row, "shortcut");
 
 	fprintf(out,
-		"  %-15s %-8s %10" PRId64 " %9" PRId64 " %10" PRId64 " %10" PRId64 " %9" PRId64
-		"\n",
+		"  %-15s %-8s %9" PRId64 " %6" PRId64 " %9" PRId64 " %8" PRId64 " %9" PRId64
+		" %7" PRId64 "\n",
 		member_text(row, "op"), member_text(row, "cat"), count,
-		member_integer(row, "errors"), uring, syscall, count - uring - syscall);
+		member_integer(row, "errors"), uring, syscall, shortcut,
+		count - uring - syscall - shortcut);
 }
 
 static void print_function(FILE *out, const json_t *row)
@@ -102,8 +106,8 @@ void coverage_print(FILE *out, const json_t *verdict)
 	const json_t *row;
 	size_t i;
 
-	fprintf(out, "\nCoverage\n  %-15s %-8s %10s %9s %10s %10s %9s\n", "operation", "category",
-		"count", "errors", "io_uring", "syscall", "no call");
+	fprintf(out, "\nCoverage\n  %-15s %-8s %9s %6s %9s %8s %9s %7s\n", "operation", "category",
+		"count", "errors", "io_uring", "syscall", "shortcut", "no call");
 	json_array_foreach(json_object_get(verdict, "coverage"), i, row) {
 		if (member_integer(row, "count") > 0)
 			print_op(out, row);

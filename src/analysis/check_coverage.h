@@ -9,6 +9,7 @@ struct coverage {
 		int64_t errors;
 		int64_t uring;
 		int64_t syscall;
+		int64_t shortcut;
 	} ops[OP_COUNT];
 };
 

@@ -115,35 +115,45 @@ static void find_poor_access(const json_t *report, const char *op, json_t *findi
 	}
 }
 
-static void find_dominance(const struct summary *summary, json_t *findings)
+/* By the store's time alone. With a DISTORTED job, what mostly waited for flowfs is left out. */
+static void find_dominance(const struct summary *summary, bool distorted, json_t *findings)
 {
-	static const struct {
-		enum kind of;
+	const struct cost *groups = summary->overhead.groups;
+	const struct cost *lookups = &groups[COST_LOOKUPS], *others = &groups[COST_OTHERS];
+	const struct cost metadata = {lookups->requests + others->requests,
+				      lookups->added_ns + others->added_ns,
+				      lookups->store_ns + others->store_ns};
+	const struct {
+		const struct cost *cost;
 		const char *kind;
 		uint64_t least;
 		const char *name;
 		const char *advice;
 	} rules[] = {
-		{KIND_META, "metadata", 1000, "Metadata operations",
+		{&metadata, "metadata", 1000, "Metadata operations",
 		 "Use fewer, larger files, keep them open, and spread new files over directories."},
-		{KIND_SYNC, "fsync", 50, "Calls of fsync",
+		{&groups[COST_SYNCS], "fsync", 50, "Calls of fsync",
 		 "Sync once for each checkpoint, not for each write; fdatasync is cheaper."},
 	};
-	struct party all = summary_everybody(summary);
-	double total_ns = party_total(&all).dur_ns - all.kinds[KIND_LOCK_WAIT].dur_ns;
 	double long_ns = 5e9 * (double)MAX(summary->ranks.count, 1);
+	double total_ns = 0;
+
+	for (int group = 0; group < COST_GROUPS; group++)
+		total_ns += groups[group].store_ns;
 
 	/* In any short run, its few creates or its one fsync may well take the most time. */
 	for (size_t i = 0; i < COUNT_OF(rules); i++) {
-		const struct tally *tally = &all.kinds[rules[i].of];
+		const struct cost *cost = rules[i].cost;
 
-		if (tally->dur_ns > total_ns / 2 &&
-		    (tally->count > rules[i].least || tally->dur_ns > long_ns))
+		if (distorted && cost->added_ns > cost->store_ns)
+			continue;
+		if (cost->store_ns > total_ns / 2 &&
+		    (cost->requests > rules[i].least || cost->store_ns > long_ns))
 			finding_add(findings, rules[i].kind, rules[i].advice,
-				    "%s take %.0f%% of the time in requests: %s in %s.",
-				    rules[i].name, 100 * tally->dur_ns / total_ns,
-				    words_duration(tally->dur_ns).text,
-				    words_count((int64_t)tally->count, "request").text);
+				    "%s take %.0f%% of the store's time: %s in %s.", rules[i].name,
+				    100 * cost->store_ns / total_ns,
+				    words_duration(cost->store_ns).text,
+				    words_count((int64_t)cost->requests, "request").text);
 	}
 }
 
@@ -152,9 +162,11 @@ json_t *findings_of(const struct summary *summary, const json_t *report)
 	json_t *findings = json_array();
 
 	find_stall(report, findings);
-	find_stragglers(summary, &summary->ranks, findings);
-	find_stragglers(summary, &summary->hosts, findings);
-	find_dominance(summary, findings);
+	bool distorted = find_overhead(summary, report, findings);
+	bool serialised = member_integer(json_object_get(report, "overhead"), "serialised_ns");
+	find_stragglers(summary, &summary->ranks, serialised, findings);
+	find_stragglers(summary, &summary->hosts, serialised, findings);
+	find_dominance(summary, distorted, findings);
 	find_poor_access(report, "write", findings);
 	find_poor_access(report, "read", findings);
 	return findings;

@@ -12,4 +12,5 @@ json_t *finding_add(json_t *findings, const char *kind, const char *advice, cons
 	PRINTF_LIKE(4, 5);
 
 /* stragglers.c: ranks, or hosts, that are much slower than their peers. */
-void find_stragglers(const struct summary *summary, const struct intern *parties, json_t *findings);
+void find_stragglers(const struct summary *summary, const struct intern *parties, bool serialised,
+		     json_t *findings);

@@ -130,11 +130,33 @@ static void print_trouble(const struct sheet *sheet)
 			   words_count(injected, "request").text);
 }
 
+static void print_overhead(const struct sheet *sheet)
+{
+	const json_t *parts = part(sheet, "overhead");
+	char details[512] = "";
+
+	if (!sheet->brief)
+		text_append(details, sizeof(details),
+			    ": %s in trips through FUSE, %s of its own and %s in extra lookups",
+			    time_of(parts, "trips_ns").text, time_of(parts, "own_ns").text,
+			    time_of(parts, "lookups_ns").text);
+	if (!sheet->brief && member_integer(parts, "serialised_ns"))
+		text_append(details, sizeof(details), ", and writes waited %s for their turn",
+			    time_of(parts, "serialised_ns").text);
+	if (json_object_get(parts, "assumed_round_trip_ns"))
+		text_append(details, sizeof(details),
+			    ". A trip is assumed to take %s where the trace does not say",
+			    time_of(parts, "assumed_round_trip_ns").text);
+	words_wrap(sheet->out, "", "flowfs added about %s, %.0f%% of the job's time%s.",
+		   time_of(sheet->report, "overhead_ns").text,
+		   percent(member_number(sheet->report, "overhead_ns"),
+			   member_number(parts, "job_ns")),
+		   details);
+}
+
 static void print_overview(const struct sheet *sheet)
 {
 	const json_t *report = sheet->report;
-	double dur_ns = member_number(report, "dur_ns");
-	double own_ns = dur_ns - member_number(report, "io_ns");
 
 	fputc('\n', sheet->out);
 	words_wrap(sheet->out, "", "%s in %s, on %s, from %s and %s: %s written, %s read.",
@@ -146,12 +168,8 @@ static void print_overview(const struct sheet *sheet)
 		   words_count((int64_t)json_array_size(part(sheet, "ranks")), "rank").text,
 		   words_count((int64_t)json_array_size(part(sheet, "hosts")), "host").text,
 		   size_of(report, "bytes_written").text, size_of(report, "bytes_read").text);
-	if (!sheet->brief && dur_ns > 0)
-		words_wrap(
-			sheet->out, "",
-			"Of %s in requests, %s (%.1f%%) was flowfs's own and the rest the store's. The kernel's trip to flowfs and back is in neither.",
-			words_duration(dur_ns).text, words_duration(own_ns).text,
-			percent(own_ns, dur_ns));
+	if (member_integer(report, "requests") > 0)
+		print_overhead(sheet);
 }
 
 static void print_ops(const struct sheet *sheet)

@@ -188,6 +188,7 @@ static json_t *summary_to_json(struct summary *summary)
 
 	trouble_report(&summary->trouble, report);
 	json_object_update_new(report, party_totals(&all));
+	overhead_report(summary, report);
 
 	json_t *rest = json_pack(
 		"{s:I,s:I,s:I,s:I,s:I,s:I,s:O,s:o,s:O,s:o,s:I,s:o,s:o,s:{s:o,s:o},s:o,s:O}",

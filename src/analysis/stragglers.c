@@ -25,6 +25,7 @@ enum measure {
 /* One kind of request, over all parties that make it. */
 struct peer_group {
 	enum kind kind;
+	bool queued; /* the kernel set their pace */
 	size_t count;
 	double *sorted[MEASURE_COUNT];
 };
@@ -87,7 +88,7 @@ static bool explain(const struct peer_group *field, const struct tally *tally, c
 	 */
 	double span_ns = (double)(tally->last_ns - tally->first_ns);
 	expected_ns = usual(field, MEASURE_PACE) * work;
-	if (kind > KIND_WRITE || span_ns < 3 * expected_ns ||
+	if (kind > KIND_WRITE || field->queued || span_ns < 3 * expected_ns ||
 	    span_ns - expected_ns < LONG_LOSS_NS / 2 || work != usual(field, MEASURE_WORK))
 		return false;
 	snprintf(
@@ -135,9 +136,10 @@ static void survey(struct peer_group *field, const struct intern *parties)
 		qsort(field->sorted[which], field->count, sizeof(double), ascending);
 }
 
-void find_stragglers(const struct summary *summary, const struct intern *parties, json_t *findings)
+void find_stragglers(const struct summary *summary, const struct intern *parties, bool serialised,
+		     json_t *findings)
 {
-	struct peer_group fields[] = {{.kind = KIND_WRITE},
+	struct peer_group fields[] = {{.kind = KIND_WRITE, .queued = serialised},
 				      {.kind = KIND_READ},
 				      {.kind = KIND_SYNC},
 				      {.kind = KIND_META}};

@@ -28,6 +28,7 @@ struct summary *summary_new(int64_t origin_us)
 	summary->slowest = json_array();
 	summary->slow_enough_ns = -1;
 	trouble_init(&summary->trouble);
+	overhead_begin_trace(&summary->overhead, NULL);
 	if (summary->access && summary->traces && summary->marks && summary->slowest)
 		return summary;
 	summary_free(summary);
@@ -44,6 +45,7 @@ void summary_free(struct summary *summary)
 	intern_free(&summary->hosts);
 	access_free(summary->access);
 	trouble_free(&summary->trouble);
+	queueing_free(&summary->queueing);
 	json_decref(summary->traces);
 	json_decref(summary->marks);
 	json_decref(summary->slowest);
@@ -166,6 +168,19 @@ static int add_to_file(struct summary *summary, const char *path, size_t length,
 	return 0;
 }
 
+static int add_writer(struct summary *summary, const struct entry *entry, const struct tally *one)
+{
+	struct file_sum *file = intern_find(&summary->files, entry->path, entry->path_length);
+
+	if (!file->writer)
+		file->writer = entry->tid;
+	file->shared |= file->writer != entry->tid;
+	if (!file->shared)
+		return 0;
+	return queueing_add(&summary->queueing, entry, intern_key(&summary->files, file, NULL),
+			    one->first_ns, &summary->overhead.mount);
+}
+
 static int add_to_files(struct summary *summary, const struct entry *entry, const struct tally *one)
 {
 	/* A name that was looked for in vain is not a file. */
@@ -173,6 +188,9 @@ static int add_to_files(struct summary *summary, const struct entry *entry, cons
 		return 0;
 
 	int r = add_to_file(summary, entry->path, entry->path_length, entry->op == OP_WRITE, one);
+	if (r == 0 && entry->op == OP_WRITE && entry->ret > 0 && !entry->writeback &&
+	    entry->via != VIA_SHORTCUT)
+		r = add_writer(summary, entry, one);
 	if (r == 0 && entry->op == OP_COPY_FILE_RANGE && entry->new_path)
 		r = add_to_file(summary, entry->new_path, strlen(entry->new_path), true, one);
 	return r;
@@ -208,6 +226,7 @@ static int add_request(struct summary *summary, const struct entry *entry)
 	};
 
 	summary->injected += entry->injected;
+	overhead_add(&summary->overhead, entry, start_ns);
 	consider_slowest(summary, entry);
 	if ((entry->op == OP_READ && !summary->cached) ||
 	    (entry->op == OP_WRITE && !entry->writeback))
@@ -225,6 +244,7 @@ static void add_header(struct summary *summary, const struct entry *entry)
 	const char *cache = member_text(header, "cache");
 
 	summary->cached = *cache && strcmp(cache, "none") != 0 && strcmp(cache, "paths") != 0;
+	overhead_begin_trace(&summary->overhead, header);
 	member_set_name(header, "file", entry->file);
 	json_array_append_new(summary->traces, header);
 }
@@ -237,6 +257,7 @@ int summary_add(void *context, const struct entry *entry)
 	if (entry->trace != summary->trace) {
 		summary->trace = entry->trace;
 		summary->cached = false;
+		overhead_begin_trace(&summary->overhead, NULL);
 		summary->trouble.categories = CATEGORIES_ALL;
 	}
 

@@ -3,6 +3,8 @@
 
 #include "analysis/access.h"
 #include "analysis/histogram.h"
+#include "analysis/overhead.h"
+#include "analysis/queueing.h"
 #include "analysis/timeline.h"
 #include "analysis/trouble.h"
 #include "reader/traces.h"
@@ -41,6 +43,8 @@ struct file_sum {
 	uint64_t bytes_read;
 	uint64_t bytes_written;
 	double dur_ns;
+	int32_t writer; /* the first thread to write through FUSE */
+	bool shared;    /* another has followed */
 };
 
 struct op_sum {
@@ -62,6 +66,8 @@ struct summary {
 	struct intern hosts;
 	struct file_access *access;
 	struct trouble trouble;
+	struct overhead overhead;
+	struct queueing queueing;
 
 	uint64_t trace; /* the current one */
 	bool cached;    /* the current trace's reads are the kernel's, and not the application's */

@@ -67,6 +67,8 @@ static int merge_part(void *whole, void *part)
 
 	into->dropped += from->dropped;
 	into->injected += from->injected;
+	overhead_merge(&into->overhead, &from->overhead);
+	queueing_merge(&into->queueing, &from->queueing);
 	access_merge(into->access, from->access);
 	if (json_array_extend(into->traces, from->traces) < 0 ||
 	    json_array_extend(into->marks, from->marks) < 0 ||

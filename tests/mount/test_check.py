@@ -60,7 +60,7 @@ def test_coverage_counts_what_the_trace_has(flowfs, healthy):
     assert verdict["requests"] == trace.footer["ops"]
     for row in verdict["coverage"]:
         assert row["count"] == len(trace.ops(row["op"], cat=row["cat"]))
-        for via in "uring", "syscall":
+        for via in "uring", "syscall", "shortcut":
             assert row[via] == len(trace.ops(row["op"], via=via))
     assert {row["function"] for row in verdict["ior_posix"] if not row["exercised"]} == {
         "POSIX_Mknod", "POSIX_Fsync", "POSIX_Sync"}

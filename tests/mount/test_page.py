@@ -52,7 +52,7 @@ def build_binary():
 
 def op(flow, ms, name="write", **fields):
     return {"type": "op", "op": name, "cat": "data", "flow": flow, "ts_us": START_US + ms * 1000,
-            "dur_ns": 900_000, "io_ns": 800_000, "host": "n01", "pid": 100, "path": "/f",
+            "dur_ns": 900_000, "io_ns": 895_000, "host": "n01", "pid": 100, "path": "/f",
             "offset": 0, "size": MIB, "ret": MIB, **fields}
 
 
@@ -75,6 +75,8 @@ def test_every_chart_is_drawn_and_answers_the_mouse(show):
     page = show(job())
     assert page.texts("#summary h2") == ["Nothing stands out"]
     assert page.texts(".tile.write b") == ["320 MiB"]
+    assert re.search(r"Added by flowfs.*\d ms.*of the job's time, assuming 15",
+                     page.texts(".tile.overhead")[0], re.S)
     for selector, expected in [("#bandwidth .area.write", r"(write|read) 3\.9\d GiB/s"),
                                ("#heatmap .cell.read", r"rank 0,.* read"),
                                ("#latency .fill", r": 320 \(100%\)"),

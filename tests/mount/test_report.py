@@ -33,8 +33,9 @@ def planned(path, requests):
     for flow, fields in enumerate(requests, 1):
         rank = fields.get("rank", 0)
         record = dict(type="op", op="write", flow=flow, open_flow=10**6 + rank, ts_us=clocks[rank],
-                      dur_ns=500_000, io_ns=0, host="n01", pid=100 + rank, tid=100 + rank,
+                      dur_ns=500_000, host="n01", pid=100 + rank, tid=100 + rank,
                       rank=rank, path=f"/f.{rank}", ret=fields.get("size", 0)) | fields
+        record["io_ns"] = record["dur_ns"]
         clocks[rank] = record["ts_us"] + record["dur_ns"] // 1000 + 1
         records.append(record)
     count = len(records) - 1

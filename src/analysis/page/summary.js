@@ -75,6 +75,7 @@ function tiles() {
   const moved = (op, title, size) =>
     tile(op, title, bytes(size), report.ops?.[op]?.bytes_per_s ? `at ${rate(report.ops[op].bytes_per_s)}` : "");
   const callers = [total("ranks") && plural(total("ranks"), "rank"), plural(total("hosts"), "host")];
+  const {job_ns, assumed_round_trip_ns: assumed} = report.overhead ?? {};
 
   return html("div", {class: "tiles"},
     tile("", "Duration", duration((report.end_us - report.start_us) * 1000),
@@ -82,8 +83,10 @@ function tiles() {
     tile("", "Requests", count(report.requests), `on ${plural(report.file_count, "path")}`),
     moved("write", "Written", report.bytes_written),
     moved("read", "Read", report.bytes_read),
-    tile("", "Time in requests", duration(report.dur_ns),
-      `${percent(report.dur_ns - report.io_ns, report.dur_ns)} in flowfs itself`));
+    tile("", "Time in requests", duration(report.dur_ns), `${duration(report.io_ns)} on the store`),
+    tile("overhead", "Added by flowfs", duration(report.overhead_ns),
+      `about ${percent(report.overhead_ns, job_ns)} of the job's time` +
+      (assumed ? `, assuming ${duration(assumed)} a trip` : "")));
 }
 
 function subject() {
