@@ -16,7 +16,6 @@ static struct transfer copy_slot(const struct queue_reader *reader)
 	struct transfer copy;
 
 	memcpy(&copy, &reader->queue->slots[reader->tail % QUEUE_SLOTS], sizeof(copy));
-	atomic_thread_fence(memory_order_acquire);
 	return copy;
 }
 
@@ -64,11 +63,13 @@ uint64_t queue_drain(struct queue_reader *reader, int64_t now_ns,
 
 bool queue_peek(const struct queue_reader *reader, int64_t now_ns, struct transfer *transfer)
 {
-	const struct queue *queue = reader->queue;
+	struct queue *queue = reader->queue;
 
 	if (!queue->busy)
 		return false;
 	*transfer = copy_slot(reader);
-	return queue->busy == transfer->grant && queue->head == reader->tail &&
-	       began_sensibly(transfer, now_ns);
+
+	/* Unlike a load, an addition cannot be made before the copy. */
+	return atomic_fetch_add(&queue->busy, 0) == transfer->grant &&
+	       queue->head == reader->tail && began_sensibly(transfer, now_ns);
 }
