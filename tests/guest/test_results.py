@@ -54,3 +54,14 @@ def test_an_mpi_job_passes_its_data_check(guest, version, name, job):
     writes = guest.records(f"/tmp/{name}/trace", '"type":"op".*"op":"write"')
     assert {rank: sum(write["ret"] for write in writes if write["rank"] == rank)
             for rank in (0, 1)} == {0: 1 << 20, 1: 1 << 20}
+
+
+def test_an_mpi_job_takes_the_shortcut(guest, version, name, job):
+    top = f"/n{version}/{name}"
+    output = guest.run(f"flowfs run --shortcut --trace /tmp/{name}/trace {top} -- "
+                       + job(f"{top}/data", 1))
+    assert "incorrect" not in output.lower()
+    guest.run(f"test $(stat -c %s /srv/e/{name}/data) = {2 << 20}")
+    writes = guest.records(f"/tmp/{name}/trace", '"type":"op".*"op":"write"')
+    assert sorted((write["rank"], write["ret"], write["via"]) for write in writes) == [
+        (rank, 64 << 10, "shortcut") for rank in (0, 1) for _ in range(16)]

@@ -57,6 +57,28 @@ def test_ior_through_other_interfaces(flowfs, store, api):
     assert {r.get("rank") for r in trace.ops("write")} <= set(range(RANKS))
 
 
+@needs("ior")
+@pytest.mark.parametrize("layout", ["file-per-process", "shared"])
+@pytest.mark.parametrize("api, transfer", [
+    ("POSIX", 47008), ("POSIX --posix.odirect", 2 * MIB), ("MPIIO", 64 * KIB), ("MMAP", 64 * KIB)])
+def test_ior_by_the_shortcut(flowfs, store, layout, api, transfer):
+    block = transfer * (2 if transfer > MIB else 16)
+    command = ior(store, "-w", "-W", "-r", "-R", "-C", "-e", "-G", 27, "-a", *api.split(),
+                  "-t", transfer, "-b", block, *["-F"] * (layout != "shared"))
+    run = flowfs.run(store, command, "--shortcut")
+    assert "incorrect data" not in (run.stdout + run.stderr).lower()
+    trace = run.trace
+    if api == "MMAP":
+        assert trace.bytes_moved("write") >= RANKS * block
+        return
+    for rank in range(RANKS):
+        path, start = ("/f", rank * block) if layout == "shared" else (f"/f.{rank:08}", 0)
+        writes = trace.ops("write", rank=rank, path=path)
+        assert sorted((r["offset"], r["ret"], r["via"]) for r in writes) == [
+            (offset, transfer, "shortcut") for offset in range(start, start + block, transfer)]
+        assert trace.bytes_moved("read", rank=rank, size=transfer, via="shortcut") == 2 * block
+
+
 @needs("mdtest")
 def test_mdtest(flowfs, store):
     command = mpirun(RANKS, "mdtest", "-d", store / "md", "-n", 50, "-u", "-w", 100, "-e", 100,

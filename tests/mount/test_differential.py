@@ -4,10 +4,11 @@ TEST_SEEDS and TEST_STEPS make the search longer.
 """
 import collections
 import os
+import sys
 
 import pytest
 
-from harness import system
+from harness import ROOT, system
 from harness.operations import Composer, Player, snapshot
 
 SEEDS = range(int(os.getenv("TEST_SEEDS", 1)))
@@ -19,32 +20,51 @@ VARIANTS = {
 }
 
 
+def play(plain, traced, seed):
+    """Returns the tree that both directories end with."""
+    model, subject = Player(plain), Player(traced)
+    composer = Composer(seed, model)
+    history = collections.deque(maxlen=40)
+    try:
+        for number in range(STEPS):
+            step = composer.step()
+            expected = model.apply(step)
+            history.append(f"{number}: {step} -> {expected}".replace("n" * 255, "n..."))
+            got = subject.apply(step)
+            assert got == expected, f"{got} after\n" + "\n".join(history)
+    finally:
+        model.finish()
+        subject.finish()
+    tree = snapshot(plain)
+    assert tree
+    assert snapshot(traced) == tree
+    return tree
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_random_operations_match_a_plain_directory(sandbox, flowfs, ext4, cache, variant, seed):
+def test_random_operations_match_a_plain_directory(flowfs, ext4, cache, variant, seed):
     plain, store = ext4 / "plain", ext4 / "backing"
     plain.mkdir()
     store.mkdir()
     mount = flowfs.mount(store, "--cache", cache, *VARIANTS[variant])
-    model, subject = Player(plain), Player(mount.path)
-    sandbox.defer(model.finish)
-    sandbox.defer(subject.finish)
-    composer = Composer(seed * len(VARIANTS) + list(VARIANTS).index(variant), model)
-    history = collections.deque(maxlen=40)
-
-    for number in range(STEPS):
-        step = composer.step()
-        expected = model.apply(step)
-        history.append(f"{number}: {step} -> {expected}".replace("n" * 255, "n..."))
-        assert subject.apply(step) == expected, "after\n" + "\n".join(history)
-
-    model.finish()
-    subject.finish()
-    tree = snapshot(plain)
-    assert tree
-    assert snapshot(mount.path) == tree
+    tree = play(plain, mount.path, seed * len(VARIANTS) + list(VARIANTS).index(variant))
     mount.unmount()
     assert snapshot(store) == tree
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("variant", ["default", "few-fds"])
+def test_random_operations_match_by_the_shortcut(flowfs, ext4, variant, seed):
+    plain, store = ext4 / "plain", ext4 / "backing"
+    plain.mkdir()
+    store.mkdir()
+    code = ("from pathlib import Path; from test_differential import play; "
+            f"play(Path('{plain}'), Path('{store}'), {seed * 2 + (variant == 'default')})")
+    run = flowfs.run(store, [sys.executable, "-Bc", code], "--shortcut", *VARIANTS[variant],
+                     cwd=ROOT / "tests/mount")
+    assert snapshot(store) == snapshot(plain)
+    assert run.trace.ops("write", via="shortcut") and run.trace.ops("read", via="shortcut")
 
 
 @pytest.mark.parametrize("how", ["unlink", "replace"])

@@ -60,3 +60,11 @@ def test_a_real_hang_is_named(old, freezable):
                       status=124)
     assert "operation 'mkdir' timed out" in run.stderr
     assert "ETIMEDOUT" in run.trace_path.read_text()
+
+
+@pytest.mark.parametrize("namespace", ["host", "private"])
+def test_the_shortcut_is_taken(old, user_store, namespace):
+    run = old.run(user_store, ["sh", "-c", f"cd {user_store}; echo hi >f; head f"],
+                  "--shortcut", "--namespace", namespace)
+    assert run.stdout == (user_store / "f").read_text() == "hi\n"
+    assert run.trace.op("write", via="shortcut") and run.trace.ops("read", via="shortcut")

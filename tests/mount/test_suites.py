@@ -135,3 +135,51 @@ def test_real_programs(flowfs, backing, cache):
     shown = snapshot(mount.path)
     mount.unmount()
     assert shown == snapshot(backing)
+
+
+def by_the_shortcut(flowfs, store, *command):
+    """Runs COMMAND in STORE, and returns its output. Some write must have taken the shortcut."""
+    run = flowfs.start(store, ["env", "-C", store, *command], "--shortcut", "--categories", "data")
+    run.process.wait(1800 if FULL else 150)
+    run.finish()
+    system.run("grep", "-qE", '"op":"write".*"via":"shortcut"', run.trace_path)
+    return run.stdout + run.stderr
+
+
+@system.needs("fsx")
+@pytest.mark.parametrize("options", ["", "-R -W", "-R -W -Z -r 4096 -w 4096 -t 4096"],
+                         ids=["mapped", "unmapped", "direct"])
+def test_fsx_by_the_shortcut(sandbox, flowfs, ext4, options):
+    assert "A-OK" in by_the_shortcut(flowfs, ext4, "fsx", "-q", "-S", 1, "-N",
+                                     100_000 if FULL else 1000, *options.split(),
+                                     "-P", sandbox.mkdir("fsx"), "file")
+
+
+@system.needs("fsstress")
+def test_fsstress_by_the_shortcut_leaves_the_sizes_of_a_bare_run(flowfs, ext4):
+    def sizes(top):
+        return {path.relative_to(top): path.lstat().st_size for path in top.rglob("f*")
+                if path.is_file() and not path.is_symlink()}
+
+    bare, store = ext4 / "bare", ext4 / "traced"
+    bare.mkdir()
+    store.mkdir()
+    command = ["fsstress", "-d", ".", "-s", 1, "-p", 4, "-n", 1000 if FULL else 150, "-f", "sync=0"]
+    system.run(*command, cwd=bare)
+    by_the_shortcut(flowfs, store, *command)
+    assert sizes(store) == sizes(bare) != {}
+
+
+def test_stress_ng_verifies_by_the_shortcut(flowfs, ext4):
+    system.require("stress-ng")
+    names = STRESSORS if FULL else ["copy-file", "fallocate", "fcntl", "fpunch", "fsize", "hdd"]
+    stressors = [word for name in [*names, "readahead", "seek"] for word in (f"--{name}", 1)]
+    assert " fail: " not in by_the_shortcut(
+        flowfs, ext4, "stress-ng", "--verify", "--timeout", 30 if FULL else 1, *stressors,
+        *STRESSOR_SIZES, "--readahead-bytes", "4m", "--seek-size", "4m")
+
+
+def test_real_programs_by_the_shortcut(flowfs, ext4):
+    system.require("git", "tar", "sqlite3", "gcc")
+    output = by_the_shortcut(flowfs, ext4, "sh", "-ec", PROGRAMS, "sh", ROOT)
+    assert output.split()[:5] == ["compiled", "ok", "1500", "ok", "1500"]
