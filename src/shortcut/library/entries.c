@@ -35,7 +35,7 @@
 	}
 
 #define BUFFER .parts = &(struct iovec){(void *)data, size}, .count = 1
-#define VECTOR .parts = parts, .count = count
+#define VECTOR .parts = parts, .count = count, .is_vector = true
 #define AT_OFFSET .positioned = true, .offset = offset
 
 /* clang-format off */

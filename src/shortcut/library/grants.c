@@ -31,6 +31,8 @@ static struct mounted mounts[MOST_DEVICES];
 static size_t mount_count;
 static struct held_grant held[HELD];
 static atomic_bool holds_any;
+static atomic_int tight_limit; /* on open files, if ours had to go below it */
+static atomic_bool crowded;    /* the program has come halfway to that, so we take no more */
 static atomic_flag raising_limit = ATOMIC_FLAG_INIT;
 static pthread_key_t thread_end;
 static _Atomic pid_t *process_id; /* in a page that a fork, however it is made, leaves empty */
@@ -178,7 +180,12 @@ static int move_aside(int fd)
 
 	getrlimit(RLIMIT_NOFILE, &limit);
 	rlim_t base = MIN(limit.rlim_cur, HIGHEST_BASE);
-	if (base != limit.rlim_cur || limit.rlim_max - base < HELD)
+	bool tight = base == limit.rlim_cur && limit.rlim_max - base < HELD;
+	if (tight && crowded)
+		return -1;
+	if (tight)
+		tight_limit = (int)base;
+	if (tight || base != limit.rlim_cur)
 		return fcntl(fd, F_DUPFD_CLOEXEC, (int)(base - MIN(HELD, base / 4)));
 
 	for (int tries = 0; atomic_flag_test_and_set(&raising_limit); sched_yield())
@@ -302,6 +309,24 @@ static void sweep(void)
 	}
 }
 
+/* The program may come to need every descriptor that its limit allows. */
+static void make_room(void)
+{
+	int limit = atomic_exchange(&tight_limit, 0);
+
+	crowded = true;
+	for (struct held_grant *grant = held; grant < held + HELD; grant++) {
+		if (!grant->id || grant->store_fd >= limit)
+			continue;
+		if (begin_change(grant)) {
+			release(grant);
+			grant->users = 0;
+		} else {
+			tight_limit = limit;
+		}
+	}
+}
+
 enum fitness {
 	FIT,
 	UNFIT,
@@ -336,6 +361,8 @@ struct held_grant *grants_take(int fd, const struct statx *file, int flags, stru
 {
 	struct held_grant *grant = &held[fd % HELD];
 
+	if (tight_limit && fd >= tight_limit / 2 && may_change())
+		make_room();
 	for (bool renewed = false; follow_fork() && begin_use(grant); renewed = true) {
 		enum fitness fitness = judge(grant, fd, file, flags);
 

@@ -11,6 +11,7 @@
 
 #define LARGEST_TRANSFER 0x7ffff000L /* the kernel cuts longer ones short */
 #define PLAIN_FLAGS (RWF_HIPRI | RWF_DSYNC | RWF_SYNC)
+#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 #define ROOM_PATIENCE_NS (500 * NS_PER_MS)
 #define ROOM_POLL_NS (200 * NS_PER_US)
 #define CLEARING_POLL_NS (10 * NS_PER_MS)
@@ -39,12 +40,20 @@ static bool is_nested(const char *frame)
 							 alternate.ss_flags & SS_ONSTACK));
 }
 
+/* The kernel reads a vector before it refuses the flags, and so makes no request. */
+static bool can_read_parts(const struct attempt *attempt)
+{
+	return !attempt->is_vector ||
+	       or_errno(syscall(attempt->writes ? SYS_pwritev2 : SYS_preadv2, attempt->fd,
+				attempt->parts, attempt->count, 0L, 0L, ~0)) == -EOPNOTSUPP;
+}
+
 /* Negative if the kernel should say what is wrong. */
 static int64_t add_up(const struct attempt *attempt)
 {
 	int64_t size = 0;
 
-	if (!attempt->parts || attempt->count > IOV_MAX || attempt->offset < 0)
+	if (attempt->count > IOV_MAX || attempt->offset < 0 || !can_read_parts(attempt))
 		return -1;
 	for (int i = 0; i < attempt->count; i++)
 		if (attempt->parts[i].iov_len > INT64_MAX ||
@@ -171,6 +180,19 @@ static void ask_for_size(int fd)
 	syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &file);
 }
 
+/*
+ * A handler that jumped out between a write's reservation and its call would leave a hole. The
+ * signals that end a hung program stay open, as do the C library's own two.
+ */
+static bool hold_signals(uint64_t *before)
+{
+	const uint64_t held = ~(SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGQUIT) |
+				SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(__SIGRTMIN) |
+				SIGNAL_BIT(__SIGRTMIN + 1));
+
+	return syscall(SYS_rt_sigprocmask, SIG_BLOCK, &held, before, sizeof(held)) == 0;
+}
+
 static bool try_on_our_file(const struct attempt *attempt, const struct statx *file, long *result)
 {
 	const char *frame = __builtin_frame_address(0);
@@ -181,8 +203,10 @@ static bool try_on_our_file(const struct attempt *attempt, const struct statx *f
 	if (size > 0 && allows(flags, attempt->writes) && !(attempt->flags & ~PLAIN_FLAGS) &&
 	    !is_nested(frame)) {
 		struct queue *queue;
+		uint64_t mask;
 
 		pthread_testcancel();
+		bool holding = attempt->writes && !attempt->positioned && hold_signals(&mask);
 		thread.frame = frame;
 		struct held_grant *grant =
 			grants_take(attempt->fd, file, flags & GRANTED_FLAGS, &queue);
@@ -191,6 +215,8 @@ static bool try_on_our_file(const struct attempt *attempt, const struct statx *f
 			grants_put(grant);
 		}
 		thread.frame = NULL;
+		if (holding)
+			syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask));
 	}
 	if (!done && attempt->writes &&
 	    (attempt->flags & RWF_APPEND || (flags > 0 && flags & O_APPEND)))

@@ -10,6 +10,7 @@ struct attempt {
 	bool writes;
 	const struct iovec *parts;
 	int count;
+	bool is_vector;  /* PARTS is the program's, and may point anywhere */
 	bool positioned; /* at OFFSET, and not at the descriptor's own */
 	off_t offset;
 	int flags; /* RWF_* */
