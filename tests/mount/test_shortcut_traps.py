@@ -17,6 +17,10 @@ UNCOUNTED = {"handler_that_jumps", "cancelled_threads"}
 ALL_BY_SHORTCUT = {"every_form", "offset_over_threads", "offset_over_racing_processes",
                    "descriptor_numbers"}
 
+# Neither the library nor the daemon hears of these calls before the kernel has used its own size.
+STALE_SIZE = {"offset_after_raw_append", "writes_after_raw_mapping"}
+OPEN_FAULT = pytest.mark.xfail(reason="the kernel's size is stale", strict=True)
+
 
 def compiled(output, *arguments):
     system.require("gcc")
@@ -50,7 +54,8 @@ def assert_exact(run):
         assert trace.bytes_moved(op) == counted(run.stdout, op), op
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", [
+    pytest.param(name, marks=[OPEN_FAULT] * (name in STALE_SIZE)) for name in SCENARIOS])
 def test_scenario(flowfs, store, traps, name):
     options = ["--timeout", "data=500ms"] if name in UNCOUNTED else []
     run = compare(flowfs, store, [traps, name], *options)

@@ -156,18 +156,19 @@ def test_fsx_by_the_shortcut(sandbox, flowfs, ext4, options):
 
 
 @system.needs("fsstress")
-def test_fsstress_by_the_shortcut_leaves_the_sizes_of_a_bare_run(flowfs, ext4):
+def test_fsstress_by_the_shortcut_leaves_the_sizes_that_the_mount_does(flowfs, ext4):
+    """Not those of the bare store, since FUSE cannot collapse or insert a range."""
     def sizes(top):
         return {path.relative_to(top): path.lstat().st_size for path in top.rglob("f*")
                 if path.is_file() and not path.is_symlink()}
 
-    bare, store = ext4 / "bare", ext4 / "traced"
-    bare.mkdir()
+    plain, store = ext4 / "plain", ext4 / "shortcut"
+    plain.mkdir()
     store.mkdir()
     command = ["fsstress", "-d", ".", "-s", 1, "-p", 4, "-n", 1000 if FULL else 150, "-f", "sync=0"]
-    system.run(*command, cwd=bare)
+    flowfs.run(plain, ["env", "-C", plain, *command], "--no-trace")
     by_the_shortcut(flowfs, store, *command)
-    assert sizes(store) == sizes(bare) != {}
+    assert sizes(store) == sizes(plain) != {}
 
 
 def test_stress_ng_verifies_by_the_shortcut(flowfs, ext4):

@@ -225,8 +225,17 @@ SCENARIO(append_after_writes)
 		SHOW(position(fd));
 		WROTE(pwrite(fd, "far", 3, i * 100L + 60));
 		WROTE(syscall(SYS_write, log, "raw", 3));
-		SHOW(position(log));
 	}
+}
+
+SCENARIO(offset_after_raw_append)
+{
+	int fd = used("f");
+	int log = open("f", O_WRONLY | O_APPEND);
+
+	WROTE(write(fd, "more", 4));
+	WROTE(syscall(SYS_write, log, "raw", 3));
+	SHOW(position(log));
 }
 
 SCENARIO(direct_set_later)

@@ -43,6 +43,15 @@ SCENARIO(writes_after_mapping)
 	write_under(map(other, MAP_PRIVATE), other);
 }
 
+SCENARIO(raw_mapping_after_fstat)
+{
+	int fd = used("f");
+	long address = syscall(SYS_mmap, NULL, 4 * PAGE, PROT_READ, MAP_SHARED, fd, 0);
+
+	SHOW(size_of(fd));
+	write_under((char *)address, fd); // NOLINT(performance-no-int-to-ptr)
+}
+
 SCENARIO(writes_after_raw_mapping)
 {
 	int fd = used("f");
