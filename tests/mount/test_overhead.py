@@ -18,7 +18,7 @@ def report(flowfs):
 
 @pytest.fixture
 def plan(sandbox):
-    """Writes a trace of REQUESTS, which follow one another after PAUSE_US unless they have a time."""
+    """Writes a trace of REQUESTS, each PAUSE_US after the one before."""
     def plan(requests, pause_us=20, **header):
         header = dict(type="header", format="flowfs", version=1, host="n01", pid=1, ts_us=EPOCH_US,
                       cache="none", kernel="6.12.0", round_trip_ns=TRIP_NS) | header
