@@ -10,7 +10,7 @@
 #include "fs/fs.h"
 
 #define MOST_TRIPS 512
-#define LEAST_TRIPS 16
+#define LEAST_TRIPS 32
 #define ENOUGH_NS (4 * NS_PER_MS)
 #define PATIENCE_NS (500 * NS_PER_MS)
 
@@ -32,13 +32,12 @@ static int ascending(const void *left, const void *right)
 	       (*(const int64_t *)left < *(const int64_t *)right);
 }
 
-/* The mean without the slowest eighth, which waited for a new worker or for other programs. */
+/* The median, since some wait for a new worker or for other programs. */
 static int64_t time_trips(int fd)
 {
 	int64_t trips[MOST_TRIPS];
 	int64_t began_ns = clock_now_ns();
 	int64_t now_ns = began_ns;
-	int64_t sum_ns = 0;
 	int count = 0;
 
 	while (count < LEAST_TRIPS || (count < MOST_TRIPS && now_ns - began_ns < ENOUGH_NS)) {
@@ -52,10 +51,7 @@ static int64_t time_trips(int fd)
 		trips[count++] = now_ns - before_ns;
 	}
 	qsort(trips, count, sizeof(*trips), ascending);
-	count -= count / 8;
-	for (int i = 0; i < count; i++)
-		sum_ns += trips[i];
-	return sum_ns / count;
+	return trips[count / 2];
 }
 
 static void *run(void *unused)
