@@ -1,6 +1,7 @@
 /* The C library's functions that we stand in for. What is not for us goes to the next in line. */
 #include <dlfcn.h>
 #include <linux/aio_abi.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/syscall.h>
@@ -106,6 +107,13 @@ FLAGGED_VECTOR(pwritev64v2, .writes = true)
 		return after_closing(to, NEXT(name) arguments);                                    \
 	}
 
+#define HANDLING(name)                                                                             \
+	ENTRY(sighandler_t, name, (int number, sighandler_t handler))                              \
+	{                                                                                          \
+		transfer_note_handler(number, handler);                                            \
+		return NEXT(name)(number, handler);                                                \
+	}
+
 /* Ours is closed after the program's, which thus hears of any error that the store has kept. */
 static int after_closing(int fd, int result)
 {
@@ -126,6 +134,17 @@ FROM_FILE(copy_file_range, (int from, off_t *at, int to, off_t *to_at, size_t si
 	  (from, at, to, to_at, size, flags))
 REPLACING(dup2, (int from, int to), (from, to))
 REPLACING(dup3, (int from, int to, int flags), (from, to, flags))
+HANDLING(signal)
+HANDLING(bsd_signal)
+HANDLING(sysv_signal)
+HANDLING(__sysv_signal)
+
+ENTRY(int, sigaction, (int number, const struct sigaction *action, struct sigaction *before))
+{
+	if (action)
+		transfer_note_handler(number, action->sa_handler);
+	return NEXT(sigaction)(number, action, before);
+}
 
 ENTRY(int, close, (int fd))
 {

@@ -18,6 +18,8 @@
 
 _Static_assert(sizeof(long) == sizeof(off_t), "offsets are passed to system calls whole");
 
+static _Atomic uint64_t handled; /* signals that have ever had a handler */
+
 static _Thread_local struct {
 	const char *frame;    /* of the transfer that this thread is in */
 	uint64_t stuck_since; /* 1 + the tail at which the daemon last failed to make room */
@@ -182,15 +184,25 @@ static void ask_for_size(int fd)
 
 /*
  * A handler that jumped out between a write's reservation and its call would leave a hole. The
- * signals that end a hung program stay open, as do the C library's own two.
+ * signals that end a hung program stay open, as do the C library's own two. Holding the rest
+ * takes two system calls, which a program that handles only its own crashes is spared.
  */
 static bool hold_signals(uint64_t *before)
 {
 	const uint64_t held = ~(SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGQUIT) |
 				SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(__SIGRTMIN) |
 				SIGNAL_BIT(__SIGRTMIN + 1));
+	const uint64_t crashes = SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) |
+				 SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGABRT);
 
-	return syscall(SYS_rt_sigprocmask, SIG_BLOCK, &held, before, sizeof(held)) == 0;
+	return handled & held & ~crashes &&
+	       syscall(SYS_rt_sigprocmask, SIG_BLOCK, &held, before, sizeof(held)) == 0;
+}
+
+void transfer_note_handler(int number, void (*handler)(int))
+{
+	if (number > 0 && number <= 64 && handler != SIG_DFL && handler != SIG_IGN)
+		handled |= SIGNAL_BIT(number);
 }
 
 static bool try_on_our_file(const struct attempt *attempt, const struct statx *file, long *result)

@@ -25,3 +25,6 @@ void transfer_reach(int fd, uint64_t end);
 
 /* Sends all transfers of the file through the mount from now on, and refreshes its size. */
 void transfer_recall(int fd);
+
+/* Before the program sets it. */
+void transfer_note_handler(int number, void (*handler)(int));
