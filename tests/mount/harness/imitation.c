@@ -123,9 +123,9 @@ int fstatfs64(int fd, struct statfs64 *about)
 	return r;
 }
 
-int statx(int fd, const char *name, int flags, unsigned mask, struct statx *found)
+int statx(int fd, const char *path, int flags, unsigned mask, struct statx *found)
 {
-	int r = (int)syscall(SYS_statx, fd, name, flags, mask, found);
+	int r = (int)syscall(SYS_statx, fd, path, flags, mask, found);
 
 	if (r < 0 || !S_ISREG(found->stx_mode) || !is_on(fd, "lustre"))
 		return r;
