@@ -59,7 +59,22 @@ struct log *launcher_log(struct launcher *launcher)
 	}
 	if (!launcher->log)
 		_exit(cli_fail(EXIT_RUN_FAILED, "out of memory or threads"));
+	if (launcher->held[0])
+		log_relay(launcher->log, launcher->held, strlen(launcher->held));
+	launcher->held[0] = '\0';
 	return launcher->log;
+}
+
+/* Until there is a mount, another daemon may have to be forked. */
+static void relay(struct launcher *launcher, const char *text)
+{
+	size_t held = strlen(launcher->held), length = strlen(text);
+
+	if (!launcher->log && launcher->state < LAUNCHER_MOUNTED &&
+	    length < sizeof(launcher->held) - held)
+		memcpy(launcher->held + held, text, length + 1);
+	else
+		log_relay(launcher_log(launcher), text, length);
 }
 
 void launcher_refuse(struct launcher *launcher, const char *text)
@@ -74,7 +89,7 @@ static void take_message(struct launcher *launcher, json_t *message)
 	const char *text = member_text(message, "text");
 
 	if (message_is(message, "log")) {
-		log_relay(launcher_log(launcher), text, strlen(text));
+		relay(launcher, text);
 	} else if (message_is(message, "starting")) {
 		launcher->daemon = (pid_t)member_integer(message, "pid");
 		snprintf(launcher->step, sizeof(launcher->step), "%s",

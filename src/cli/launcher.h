@@ -32,6 +32,7 @@ struct launcher {
 	/* What the daemon has said. */
 	pid_t daemon;
 	char step[512];
+	char held[16384];     /* its messages, until there is a log */
 	char mount[PATH_MAX]; /* the first */
 	json_t *welcome;      /* the event "ready" */
 	json_t *event;        /* the one that led to the state */

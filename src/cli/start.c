@@ -168,6 +168,7 @@ static void move_to_private(struct start *start)
 		return;
 	}
 
+	launcher->held[0] = '\0'; /* the next daemon says what applies to its own mount */
 	launcher_reset(launcher);
 	join_or_spawn(start);
 	if (start->plan.private && start->own_daemon && launcher->state >= LAUNCHER_MOUNTED)
