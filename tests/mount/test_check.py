@@ -205,6 +205,9 @@ def test_a_hang_of_200_callers_that_ends_with_the_mount_has_every_late_result(
         path, trace, said = m.trace_path, m.unmount(), m.log
 
     assert len(trace.ops("write", error="ETIMEDOUT")) == 200
+    timed_out = {record["flow"] for record in trace.select("timeout")}
+    others = {record["flow"] for record in trace.select("late")} - timed_out
+    assert not [op for op in trace.select("op") if op["flow"] in others]
     assert len(trace.select("late")) == trace.footer["timeouts"] >= files
     assert "still outstanding" not in said
     check(flowfs, path)
