@@ -302,6 +302,10 @@ static void *shut_down(void *argument)
 		name_losses(daemon);
 	wind_down(daemon, SERVER_FAILING | (drained ? 0 : SERVER_FAILING_WRITEBACK));
 	await_late_results(daemon);
+
+	/* Only now, since a release may have been waiting for those. */
+	wait_for(daemon, is_idle, GRACE_NS);
+	wind_down(daemon, SERVER_FAILING_ESSENTIAL);
 	wait_for(daemon, has_let_go, GRACE_NS);
 	list_outstanding(daemon);
 

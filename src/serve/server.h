@@ -53,8 +53,9 @@ void server_add_snapshots(struct server *server, struct snapshots *snapshots);
 /* These add up, in any order: a flush that hangs makes requests fail before any is refused. */
 enum server_ending {
 	SERVER_REFUSING = 1 << 0, /* only essential requests are served */
-	SERVER_FAILING = 1 << 1,  /* what is in flight gets ENOTCONN, except writeback */
+	SERVER_FAILING = 1 << 1,  /* what is in flight gets ENOTCONN, but for these two */
 	SERVER_FAILING_WRITEBACK = 1 << 2,
+	SERVER_FAILING_ESSENTIAL = 1 << 3,
 };
 
 /* Enters these states for good. */

@@ -10,6 +10,7 @@
 #define CALLER_POLL_NS (200 * NS_PER_MS)
 #define DYING_POLL_NS (NS_PER_MS / 2)
 #define INTERRUPT_LIFE_NS (2 * NS_PER_S)
+#define LAST_CHANCE_NS (200 * NS_PER_MS)
 
 void watchdog_rouse(struct watchdog *watchdog)
 {
@@ -99,12 +100,22 @@ static void release_if_killed(struct watchdog *watchdog, struct request *rq)
 	}
 }
 
+/* Releases keep coming while the mount ends, and one that has just begun is no sign of a hang. */
+static bool ends_with_the_mount(const struct request *rq, int64_t now_ns)
+{
+	if (rq->record.writeback)
+		return rq->worker->server->ending & SERVER_FAILING_WRITEBACK;
+	if (!rq->essential)
+		return rq->worker->server->ending & SERVER_FAILING;
+	return (rq->worker->server->ending & SERVER_FAILING_ESSENTIAL) &&
+	       now_ns - rq->record.start_ns > LAST_CHANCE_NS;
+}
+
 static void examine(struct watchdog *watchdog, struct request *rq)
 {
 	if (round_examine(&watchdog->round, &rq->work))
 		abandon(watchdog, rq, -ETIMEDOUT);
-	else if (rq->worker->server->ending &
-		 (rq->record.writeback ? SERVER_FAILING_WRITEBACK : SERVER_FAILING))
+	else if (ends_with_the_mount(rq, watchdog->round.now_ns))
 		abandon(watchdog, rq, -ENOTCONN);
 	else if (rq->record.wait &&
 		 was_interrupted(watchdog, rq->header->unique, watchdog->round.now_ns))
