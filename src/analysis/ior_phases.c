@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/util.h"
 
 #define ZONE_STEP_S 900.0 /* time zones differ by multiples of this */
 
@@ -210,8 +211,6 @@ static int visit(void *context, const struct entry *entry)
 		return 0;
 	return add_request(search, entry, opens);
 }
-
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 static int by_process(const void *left, const void *right)
 {

@@ -14,8 +14,6 @@
 #define LEAST_NS 100e6
 #define LEAST_SHARE 0.25 /* of the time in writes */
 
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
-
 struct shared_write {
 	const char *path;
 	uint64_t mount;
@@ -45,8 +43,8 @@ static int by_file_and_time(const void *left, const void *right)
 {
 	const struct shared_write *a = left, *b = right;
 
-	return ORDER(a->mount, b->mount) ?: ORDER((uintptr_t)a->path, (uintptr_t)b->path)
-				     ?: ORDER(a->start_ns, b->start_ns);
+	return COMPARE(a->mount, b->mount) ?: COMPARE((uintptr_t)a->path, (uintptr_t)b->path)
+				     ?: COMPARE(a->start_ns, b->start_ns);
 }
 
 static bool same_file(const struct shared_write *a, const struct shared_write *b)

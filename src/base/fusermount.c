@@ -48,7 +48,7 @@ bool fusermount_find(char path[PATH_MAX])
 	return search("/usr/bin:/bin:/usr/local/bin", path) || search(getenv("PATH"), path);
 }
 
-static bool may_mount(void)
+bool fusermount_is_needless(void)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
@@ -107,7 +107,7 @@ int fusermount_attach(struct fuse_session *session, const char *point, const cha
 {
 	char path[PATH_MAX];
 
-	if (may_mount() || !fusermount_find(path))
+	if (fusermount_is_needless() || !fusermount_find(path))
 		return fuse_session_mount(session, point);
 
 	int fd = run(path, point, options);

@@ -15,5 +15,8 @@ struct fuse_session;
  */
 bool fusermount_find(char path[PATH_MAX]);
 
+/* Whether this thread may mount by itself. */
+bool fusermount_is_needless(void);
+
 /* As fuse_session_mount(), given the OPTIONS that the session was made with. */
 int fusermount_attach(struct fuse_session *session, const char *point, const char *options);

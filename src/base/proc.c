@@ -11,8 +11,6 @@
 #include "base/clock.h"
 #include "base/util.h"
 
-#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
-
 /* Signals whose default action leaves the process alive. */
 #define HARMLESS_SIGNALS                                                                           \
 	(SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) |   \
@@ -86,7 +84,7 @@ const char *proc_field(const char *status, const char *key)
 	return "";
 }
 
-static uint64_t signal_set(const char *status, const char *key)
+uint64_t proc_field_bits(const char *status, const char *key)
 {
 	return strtoull(proc_field(status, key), NULL, 16);
 }
@@ -102,9 +100,9 @@ bool proc_is_killed(pid_t tid, bool was_killed)
 		return true;
 
 	/* The fatal signal stays in the shared set while the process closes its files. */
-	uint64_t pending = signal_set(status, "SigPnd") | signal_set(status, "ShdPnd");
-	uint64_t survived = signal_set(status, "SigBlk") | signal_set(status, "SigIgn") |
-			    signal_set(status, "SigCgt") | HARMLESS_SIGNALS;
+	uint64_t pending = proc_field_bits(status, "SigPnd") | proc_field_bits(status, "ShdPnd");
+	uint64_t survived = proc_field_bits(status, "SigBlk") | proc_field_bits(status, "SigIgn") |
+			    proc_field_bits(status, "SigCgt") | HARMLESS_SIGNALS;
 
 	/* A debugger may still discard any signal but SIGKILL. */
 	if (*proc_field(status, "TracerPid") != '0')
@@ -250,6 +248,14 @@ struct fd_path proc_fd_path(int fd)
 
 	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
 	return path;
+}
+
+bool proc_fd_is_file(int fd)
+{
+	struct statx file;
+
+	return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) == 0 &&
+	       S_ISREG(file.stx_mode);
 }
 
 pid_t proc_fork_sharing_files(void)

@@ -34,8 +34,14 @@ bool proc_has_ended(pid_t pid);
 /* Calls VISIT for each thread of PID. */
 void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context);
 
+/* A set of signals or capabilities in the text of a status file. */
+uint64_t proc_field_bits(const char *status, const char *key);
+
 /* The processor time of all the process's threads, or a negative errno. Never waits. */
 int64_t proc_cpu_ns(pid_t pid);
+
+/* Whether FD is a regular file. It never asks a server. */
+bool proc_fd_is_file(int fd);
 
 /* A list that starts as zeros. Its user frees LIST. */
 struct pids {

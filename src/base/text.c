@@ -129,3 +129,23 @@ bool text_path_matches(const char *glob, const char *path)
 
 	return path && (fits_glob(glob, path) || (slash && fits_glob(glob, slash + 1)));
 }
+
+char *text_copy_all(const char **const texts[], size_t count)
+{
+	size_t size = 1;
+
+	for (size_t i = 0; i < count; i++)
+		size += *texts[i] ? strlen(*texts[i]) + 1 : 0;
+
+	char *block = malloc(size);
+	char *at = block;
+	for (size_t i = 0; at && i < count; i++) {
+		const char *original = *texts[i];
+
+		if (original) {
+			*texts[i] = at;
+			at = stpcpy(at, original) + 1;
+		}
+	}
+	return block;
+}

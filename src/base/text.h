@@ -15,6 +15,9 @@ static inline bool text_equals(const char *text, size_t length, const char *word
 /* Appends to the string in BUFFER, and cuts what does not fit. */
 void text_append(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 
+/* Points each of TEXTS that is not null at a copy. Returns their one block to be freed, or null. */
+char *text_copy_all(const char **const texts[], size_t count);
+
 /* The length of the valid UTF-8 character that starts TEXT, or 0 if there is none. */
 size_t text_utf8_length(const char *text, size_t available);
 

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <errno.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/param.h> /* MIN, MAX */
 #include <unistd.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
 #define CLEANUP(function) __attribute__((cleanup(function)))
 

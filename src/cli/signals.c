@@ -88,8 +88,7 @@ void signals_start_witness(struct signals *signals)
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return;
-	signals->witness = fork();
-	if (signals->witness == 0)
+	if (fork() == 0)
 		bear_witness(pair[1]);
 	close(pair[1]);
 	signals->witness_fd = pair[0];
@@ -124,10 +123,8 @@ static bool command_handles(const struct signals *signals, int number)
 	AUTO_FREE char *status = NULL;
 
 	return proc_read(signals->command, "status", &status) > 0 &&
-	       (strtoull(proc_field(status, "SigCgt"), NULL, 16) |
-		strtoull(proc_field(status, "SigBlk"), NULL, 16)) >>
-			       (number - 1) &
-		       1;
+	       (proc_field_bits(status, "SigCgt") | proc_field_bits(status, "SigBlk")) &
+		       SIGNAL_BIT(number);
 }
 
 static void pass_on(struct signals *signals, const struct signalfd_siginfo *info)

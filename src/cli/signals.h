@@ -17,7 +17,6 @@ struct signals {
 
 	pid_t command;      /* while it runs */
 	sigset_t postponed; /* until it does */
-	pid_t witness;
 	int witness_fd;
 	bool stop_asked;
 

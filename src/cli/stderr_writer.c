@@ -28,19 +28,11 @@ static _Noreturn void deliver(int socket)
 	_exit(EXIT_SUCCESS);
 }
 
-static bool is_file(int fd)
-{
-	struct statx file;
-
-	return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) == 0 &&
-	       S_ISREG(file.stx_mode);
-}
-
 int stderr_writer_start(void)
 {
 	int pair[2];
 
-	if (!is_file(STDERR_FILENO))
+	if (!proc_fd_is_file(STDERR_FILENO))
 		return -ENOTSUP;
 	/* Packets keep lines whole among the command's own output. */
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -78,7 +70,8 @@ void stderr_writer_inherit_files(void)
 	pid_t launcher = getpid();
 	sigset_t all;
 
-	if ((!is_file(STDOUT_FILENO) && !is_file(STDERR_FILENO)) || proc_fork_sharing_files() != 0)
+	if ((!proc_fd_is_file(STDOUT_FILENO) && !proc_fd_is_file(STDERR_FILENO)) ||
+	    proc_fork_sharing_files() != 0)
 		return;
 
 	sigfillset(&all);
@@ -88,7 +81,7 @@ void stderr_writer_inherit_files(void)
 
 	/* Nobody's pipe must wait for those files. */
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
-		if (!is_file(fd))
+		if (!proc_fd_is_file(fd))
 			close(fd);
 	closefrom(STDERR_FILENO + 1);
 	_exit(EXIT_SUCCESS);

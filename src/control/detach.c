@@ -70,10 +70,7 @@ static int run_bounded(int (*job)(const struct target *), const struct target *t
 
 static void leave_file(int fd)
 {
-	struct statx file;
-
-	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file) == 0 &&
-	    S_ISREG(file.stx_mode))
+	if (proc_fd_is_file(fd))
 		fcntl(fd, F_SETFD, 0);
 	else
 		close(fd);

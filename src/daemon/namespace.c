@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 
 #include "backing/creds.h"
+#include "base/fusermount.h"
 #include "base/proc.h"
 #include "base/util.h"
 #include "control/mounts.h"
@@ -89,32 +90,16 @@ int namespace_probe(struct error *error)
 	return explain(WIFEXITED(status) ? -WEXITSTATUS(status) : -EPERM, error);
 }
 
-static int open_namespace(pid_t daemon, const char *kind)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/ns/%s", daemon, kind);
-	return (int)or_errno(open(path, O_RDONLY | O_CLOEXEC));
-}
-
 int namespace_enter(pid_t daemon, bool of_user)
 {
-	AUTO_CLOSE int users = open_namespace(daemon, "user");
-	AUTO_CLOSE int mounts = open_namespace(daemon, "mnt");
+	AUTO_CLOSE int users = proc_open(daemon, "ns/user", 0);
+	AUTO_CLOSE int mounts = proc_open(daemon, "ns/mnt", 0);
 
 	if (mounts < 0 || users < 0)
 		return MIN(mounts, users);
 	if (of_user && setns(users, CLONE_NEWUSER) < 0)
 		return -errno;
 	return (int)or_errno(setns(mounts, CLONE_NEWNS));
-}
-
-static bool may_mount_directly(void)
-{
-	AUTO_FREE char *status = NULL;
-
-	return proc_read(getpid(), "status", &status) > 0 &&
-	       strtoull(proc_field(status, "CapEff"), NULL, 16) & CAPABILITY(CAP_SYS_ADMIN);
 }
 
 /* fusermount3 works as root, whom a server may treat as a stranger. */
@@ -131,7 +116,7 @@ int host_mount_obstacle(const char *real_path, struct error *why)
 {
 	char copy[PATH_MAX];
 
-	if (may_mount_directly())
+	if (fusermount_is_needless())
 		return 0;
 	if (access(real_path, W_OK) < 0)
 		return error_set(why, -EACCES,

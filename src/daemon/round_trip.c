@@ -28,8 +28,7 @@ static struct {
 
 static int ascending(const void *left, const void *right)
 {
-	return (*(const int64_t *)left > *(const int64_t *)right) -
-	       (*(const int64_t *)left < *(const int64_t *)right);
+	return COMPARE(*(const int64_t *)left, *(const int64_t *)right);
 }
 
 /* The median, since some wait for a new worker or for other programs. */

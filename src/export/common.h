@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/intern.h"
+#include "base/util.h"
 #include "export/export.h"
 
 /* A mount of which the traces tell. Without a header, only its host is known. */
@@ -33,8 +34,6 @@ void *list_add(struct list *list, const void *item, size_t size);
 
 /* A JSON string in valid UTF-8, with no surrogate escapes. Stray bytes become U+FFFD. */
 void write_json_text(FILE *out, const char *text);
-
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* A time from a trace, cut so that sums of a few do not overflow whatever the trace says. */
 static inline int64_t bounded_ns(int64_t ns)

@@ -2,6 +2,7 @@
 
 #include "backing/backing.h"
 #include "base/proc.h"
+#include "base/text.h"
 
 /* Parts of the names of functions in which flowfs waits for itself, and not for the store. */
 static const char *const own_waits[] = {"io_cqring", "io_uring_enter", "io_wq_worker",
@@ -11,20 +12,8 @@ static bool copy_strings(struct snapshot *snapshot)
 {
 	struct record_request *record = &snapshot->record;
 	const char **fields[] = {&record->path, &record->new_path, &record->target, &record->xattr};
-	size_t size = 1;
 
-	for (size_t i = 0; i < COUNT_OF(fields); i++)
-		size += *fields[i] ? strlen(*fields[i]) + 1 : 0;
-
-	char *at = snapshot->strings = malloc(size);
-	for (size_t i = 0; at && i < COUNT_OF(fields); i++) {
-		const char *original = *fields[i];
-
-		if (original) {
-			*fields[i] = at;
-			at = stpcpy(at, original) + 1;
-		}
-	}
+	snapshot->strings = text_copy_all(fields, COUNT_OF(fields));
 	return snapshot->strings != NULL;
 }
 
@@ -103,8 +92,7 @@ static int by_age(const void *left, const void *right)
 	const struct snapshot *a = left;
 	const struct snapshot *b = right;
 
-	return (a->record.start_ns > b->record.start_ns) -
-	       (a->record.start_ns < b->record.start_ns);
+	return COMPARE(a->record.start_ns, b->record.start_ns);
 }
 
 void snapshots_complete(struct snapshots *snapshots)

@@ -29,7 +29,7 @@ void answer_abandon(struct worker *worker, int error, struct trace_feed *feed,
 		fence_raise(&server->fences, &rq->claim, rq->record.flow, error == -ETIMEDOUT);
 	rq->abandoned = true;
 	worker->transport->fail(worker, error);
-	monitor_record(rq->worker->server->setup.monitor, feed, &rq->record, &result);
+	monitor_record(server->setup.monitor, feed, &rq->record, &result);
 	load_add(&worker->answered, rq->record.op, &result);
 
 	/* Only if need be: it writes dirty pages back, and a mapping then waits at the fence. */
@@ -82,7 +82,7 @@ void answer_conclude(struct request *rq, const struct request_steps *steps,
 		callers_seen(server->setup.monitor->callers, rq->caller.tid, rq->cautious,
 			     rq->record.start_ns + result->dur_ns);
 	steps->answer(rq, result->ret);
-	monitor_record(rq->worker->server->setup.monitor, rq->worker->feed, &rq->record, result);
+	monitor_record(server->setup.monitor, rq->worker->feed, &rq->record, result);
 	if (result->blocked_by && rq->cache_is_ahead)
 		invalidate_later(server, rq->cached_node);
 }

@@ -29,11 +29,6 @@ struct ring_table *ring_table_new(void)
 	return memory == MAP_FAILED ? NULL : memory;
 }
 
-struct ring_entry *ring_table_add(struct ring_table *ring_table)
-{
-	return ring_table->count < MOST_ENTRIES ? &ring_table->entries[ring_table->count++] : NULL;
-}
-
 void ring_table_each(struct ring_table *ring_table,
 		     void (*visit)(struct ring_entry *entry, void *context), void *context)
 {
@@ -47,11 +42,12 @@ struct ring_entry *ring_add_entry(struct ring_table *ring_table, unsigned queue)
 	if (pages == MAP_FAILED)
 		return NULL;
 
-	struct ring_entry *entry = ring_table_add(ring_table);
-	if (!entry) {
+	if (ring_table->count >= MOST_ENTRIES) {
 		munmap(pages, ring_entry_size());
 		return NULL;
 	}
+
+	struct ring_entry *entry = &ring_table->entries[ring_table->count++];
 	*entry = (struct ring_entry){
 		.address = (struct ring_header *)pages,
 		.queue = (uint16_t)queue,

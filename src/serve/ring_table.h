@@ -10,12 +10,10 @@ struct ring_entry;
 /* Shared with the processes forked after it. Untouched memory, unless the ring is used. */
 struct ring_table *ring_table_new(void);
 
-/* For the keeper. Null if it is full. */
-struct ring_entry *ring_table_add(struct ring_table *ring_table);
 void ring_table_each(struct ring_table *ring_table,
 		     void (*visit)(struct ring_entry *entry, void *context), void *context);
 
-/* Adds an entry with new pages. Null without memory. */
+/* Adds an entry with new pages. Null without memory, or if the table is full. */
 struct ring_entry *ring_add_entry(struct ring_table *ring_table, unsigned queue);
 
 /* For the guardian: answers every request with ENOTCONN, until none has come for a moment. */

@@ -32,7 +32,7 @@ static int compare(const void *left, const void *right)
 		return a.ts_us < b.ts_us ? -1 : 1;
 	if (stages[a.type] != stages[b.type])
 		return stages[a.type] - stages[b.type];
-	return (first > second) - (first < second);
+	return COMPARE(first, second);
 }
 
 /* The lines by time, with a null after the last. Null without memory. */

@@ -272,19 +272,9 @@ static bool copy_strings(struct sighting *sighting)
 {
 	struct record_blocked *record = &sighting->record;
 	const char **texts[] = {&record->comm, &record->syscall, &record->wchan, &record->path};
-	size_t size = 0;
 
-	for (size_t i = 0; i < COUNT_OF(texts); i++)
-		size += strlen(*texts[i]) + 1;
-
-	char *at = sighting->strings = malloc(size);
-	for (size_t i = 0; at && i < COUNT_OF(texts); i++) {
-		const char *text = *texts[i];
-
-		*texts[i] = at;
-		at = stpcpy(at, text) + 1;
-	}
-	return at != NULL;
+	sighting->strings = text_copy_all(texts, COUNT_OF(texts));
+	return sighting->strings != NULL;
 }
 
 static void publish(struct watch *watch)

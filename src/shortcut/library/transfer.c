@@ -11,7 +11,6 @@
 
 #define LARGEST_TRANSFER 0x7ffff000L /* the kernel cuts longer ones short */
 #define PLAIN_FLAGS (RWF_HIPRI | RWF_DSYNC | RWF_SYNC)
-#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 #define ROOM_PATIENCE_NS (500 * NS_PER_MS)
 #define ROOM_POLL_NS (200 * NS_PER_US)
 #define CLEARING_POLL_NS (10 * NS_PER_MS)
