@@ -2,14 +2,12 @@
 import os
 import re
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
 from harness import ROOT, system
 
-OLD_CALLS = [sys.executable, Path(__file__).with_name("harness") / "old_calls.py"]
+OLD_CALLS = [*system.REFUSING, "new"]
 
 
 def built(name):

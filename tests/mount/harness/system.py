@@ -20,7 +20,8 @@ Result = subprocess.CompletedProcess[str]
 
 NOBODY = 65534
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-WITHOUT_URING = [sys.executable, str(Path(__file__).with_name("without_uring.py"))]
+REFUSING = [sys.executable, str(Path(__file__).with_name("refusing.py"))]
+WITHOUT_URING = [*REFUSING, "uring"]
 
 RING_SWITCH = Path("/sys/module/fuse/parameters/enable_uring")
 
