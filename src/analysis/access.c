@@ -11,7 +11,7 @@
 
 #define LARGEST_PIECE ((int64_t)MIB)
 
-struct transfer {
+struct access_piece {
 	uint64_t stream; /* a hash of handle and thread, with "is a write" in bit 0; 0 if none */
 	int64_t offset;
 	int64_t size;
@@ -35,7 +35,7 @@ struct file_access {
 	uint64_t trace;
 	uint64_t low; /* the flows that are held */
 	uint64_t high;
-	struct transfer held[MOST_HELD];
+	struct access_piece held[MOST_HELD];
 	size_t used_count;
 	uint32_t used[STREAMS];
 	struct stream streams[STREAMS];
@@ -69,7 +69,7 @@ static bool is_unaligned_head(int64_t size)
 	return size > LARGEST_PIECE - ALIGNMENT && size < LARGEST_PIECE;
 }
 
-static bool continues(const struct stream *stream, const struct transfer *piece)
+static bool continues(const struct stream *stream, const struct access_piece *piece)
 {
 	if (stream->whole || piece->whole)
 		return false;
@@ -82,7 +82,7 @@ static bool continues(const struct stream *stream, const struct transfer *piece)
 }
 
 static void begin_transfer(struct pattern *pattern, struct stream *stream,
-			   const struct transfer *piece)
+			   const struct access_piece *piece)
 {
 	int64_t skip = stream->last_piece ? piece->offset - stream->end : 0;
 
@@ -98,7 +98,7 @@ static void begin_transfer(struct pattern *pattern, struct stream *stream,
 	stream->unaligned = is_unaligned_head(piece->size);
 }
 
-static void follow(struct file_access *access, const struct transfer *piece)
+static void follow(struct file_access *access, const struct access_piece *piece)
 {
 	uint32_t slot = (piece->stream >> 2) % STREAMS;
 	struct stream *stream = &access->streams[slot];
@@ -122,7 +122,7 @@ static void follow(struct file_access *access, const struct transfer *piece)
 static void advance_to(struct file_access *access, uint64_t low)
 {
 	for (uint64_t flow = access->low; flow < MIN(low, access->high); flow++) {
-		struct transfer *piece = &access->held[flow % MOST_HELD];
+		struct access_piece *piece = &access->held[flow % MOST_HELD];
 
 		if (piece->stream)
 			follow(access, piece);
@@ -174,7 +174,7 @@ void access_add(struct file_access *access, const struct entry *entry)
 				? entry->open_flow
 				: hash_bytes(0, entry->path, entry->path_length);
 	uint64_t stream = hash_mix(hash_mix(0, file), (uint32_t)entry->tid) | 2;
-	struct transfer piece = {
+	struct access_piece piece = {
 		.stream = (stream & ~UINT64_C(1)) | (entry->op == OP_WRITE),
 		.offset = entry->offset,
 		.size = MIN(MAX(entry->size, entry->ret), INT32_MAX),
@@ -184,7 +184,7 @@ void access_add(struct file_access *access, const struct entry *entry)
 	if (entry->flow >= access->low + MOST_HELD)
 		advance_to(access, entry->flow - MOST_HELD + 1);
 
-	struct transfer *place = &access->held[entry->flow % MOST_HELD];
+	struct access_piece *place = &access->held[entry->flow % MOST_HELD];
 	if (entry->flow < access->low || place->stream) {
 		follow(access, &piece);
 		return;

@@ -31,7 +31,7 @@ struct last_write {
 };
 
 /* A turn is a stretch of time in which some write is always running. */
-struct turn {
+struct writing_turn {
 	int64_t start_ns;
 	int64_t end_ns;
 	int64_t taken_ns; /* by all turns before it */
@@ -56,7 +56,7 @@ static void follow_file(struct queueing *queueing, const struct shared_write *wr
 			const struct shared_write *end, struct last_write *writers)
 {
 	const char *path = write->path;
-	struct turn before = {0}, turn = {0};
+	struct writing_turn before = {0}, turn = {0};
 	uint64_t size = 0;
 	double waited_ns = 0, writing_ns = 0;
 
@@ -68,7 +68,7 @@ static void follow_file(struct queueing *queueing, const struct shared_write *wr
 			bool alone = write + 1 == end || write[1].start_ns >= write->end_ns;
 
 			before = turn;
-			turn = (struct turn){
+			turn = (struct writing_turn){
 				.start_ns = write->start_ns,
 				.taken_ns = before.taken_ns + before.end_ns - before.start_ns +
 					    write->trip_ns,

@@ -333,7 +333,7 @@ void shutdown_begin(struct daemon *daemon, bool force)
 		shut_down(daemon);
 }
 
-struct attempt {
+struct unmount_attempt {
 	struct daemon *daemon;
 	struct attachment *place; /* the one that was named; the others end with it */
 	uint64_t client;
@@ -343,14 +343,14 @@ struct attempt {
 
 static void name_user(const struct open_file *file, void *context)
 {
-	struct attempt *attempt = context;
+	struct unmount_attempt *attempt = context;
 
 	if (attempt->files++ < LISTED)
 		text_append(attempt->refusal, sizeof(attempt->refusal), " %s is open (pid %d, %s);",
 			    file->path, file->opener->pid, file->opener->comm);
 }
 
-static void describe_users(struct attempt *attempt)
+static void describe_users(struct unmount_attempt *attempt)
 {
 	struct daemon *daemon = attempt->daemon;
 	struct snapshots snapshots = daemon_snapshots(daemon);
@@ -373,7 +373,7 @@ static void describe_users(struct attempt *attempt)
 	text_append(text, size, " end that use, or run flowfs unmount --force");
 }
 
-static bool try_unmount(struct attempt *attempt)
+static bool try_unmount(struct unmount_attempt *attempt)
 {
 	struct daemon *daemon = attempt->daemon;
 	struct attachment *place = attempt->place;
@@ -407,7 +407,7 @@ static bool try_unmount(struct attempt *attempt)
 
 static void *attempt_unmount(void *argument)
 {
-	struct attempt *attempt = argument;
+	struct unmount_attempt *attempt = argument;
 	struct daemon *daemon = attempt->daemon;
 
 	if (try_unmount(attempt))
@@ -430,10 +430,10 @@ json_t *shutdown_unmount(const struct control_command *command)
 		return NULL;
 	}
 
-	struct attempt *attempt = malloc(sizeof(*attempt));
+	struct unmount_attempt *attempt = malloc(sizeof(*attempt));
 	if (!attempt)
 		return event_error("the daemon is out of memory");
-	*attempt = (struct attempt){
+	*attempt = (struct unmount_attempt){
 		.daemon = daemon, .place = command->mount->place, .client = command->client};
 	daemon->unmount_threads++;
 	if (thread_start(NULL, "flowfs-unmount", attempt_unmount, attempt) < 0)

@@ -8,10 +8,11 @@
  *   2. the device transport's (serve/device.c); or a handle's gate, then the shortcut's collector's
  *   3. the pool's, then one worker's (serve/worker.h)
  *   4. the node table's (fs/nodes.h), then one file's contents' (fs/contents.h)
- *   5. any one of: the fences', the reserve's, the watchdog's, the keeper's or the usher's
- * (serve/); the injector's, the activity's or a slot of the callers (monitor/); the turns',
- * the volumes' or the closer's (fs/); the trace's callers' or writer's; those of
- * watch/ and control/
+ *   5. any one of:
+ *      serve/: the fences', the reserve's, the watchdog's, the keeper's or the usher's
+ *      monitor/: the injector's, the activity's or a slot of the callers
+ *      fs/: the turns', the volumes' or the closer's
+ *      the trace's callers' or writer's, or one of watch/ or control/
  *   6. the list of feeds, then one feed, then the spool (trace/)
  *   7. the log's
  *

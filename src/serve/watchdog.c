@@ -66,7 +66,7 @@ static void suspect_caller(struct watchdog *watchdog, struct request *rq)
 
 	rq->looked_at_ns = now_ns;
 	watchdog->suspects[watchdog->suspect_count++] =
-		(struct suspect){rq->record.flow, tid, dying};
+		(struct suspect_caller){rq->record.flow, tid, dying};
 }
 
 /* Returns whether any suspect is left. */
@@ -89,7 +89,7 @@ static void abandon(struct watchdog *watchdog, struct request *rq, int error)
 static void release_if_killed(struct watchdog *watchdog, struct request *rq)
 {
 	for (size_t i = 0; i < watchdog->suspect_count; i++) {
-		const struct suspect *suspect = &watchdog->suspects[i];
+		const struct suspect_caller *suspect = &watchdog->suspects[i];
 
 		if (suspect->flow != rq->record.flow)
 			continue;

@@ -13,7 +13,7 @@ struct interrupt {
 };
 
 /* A request whose caller may have been killed. */
-struct suspect {
+struct suspect_caller {
 	uint64_t flow;
 	pid_t tid;
 	bool dying;
@@ -22,8 +22,8 @@ struct suspect {
 struct watchdog {
 	pthread_t thread;
 	struct round round;
-	struct invalidation *stale;             /* to start once the locks are free */
-	struct suspect suspects[SUSPECT_SLOTS]; /* more wait for the next round */
+	struct invalidation *stale;                    /* to start once the locks are free */
+	struct suspect_caller suspects[SUSPECT_SLOTS]; /* more wait for the next round */
 	size_t suspect_count;
 	pid_t dying[DYING_SLOTS]; /* callers lately found killed */
 	int64_t hurry_until_ns;
