@@ -10,24 +10,13 @@
 #include "base/thread.h"
 #include "monitor/round.h"
 #include "shortcut/queue.h"
+#include "shortcut/slots.h"
 #include "watch/waits.h"
 
 #define WATCHED_AFTER_NS (10 * NS_PER_MS)
 #define LOOK_INTERVAL_NS (50 * NS_PER_MS) /* at a thread, in /proc or for its end */
 #define IDLE_TICK_NS (20 * NS_PER_MS)
 #define AWAIT_NS NS_PER_S
-
-/* A transfer may finish after its file was closed, so a slot rests before it is used again. */
-#define RESTING_GRANTS 256
-
-struct grant {
-	uint32_t id;
-	struct granted_file granted; /* its file is null once withdrawn */
-	char *path;
-	bool deleted;
-	uint64_t named_in_pass;
-	STAILQ_ENTRY(grant) link;
-};
 
 /* A thread of the program. */
 struct producer {
@@ -59,10 +48,7 @@ struct collector {
 	struct load totals;
 	uint64_t pass;
 	LIST_HEAD(, producer) producers;
-	STAILQ_HEAD(, grant) resting;
-	unsigned resting_count;
-	unsigned slots_used;
-	struct grant grants[GRANT_SLOTS];
+	struct grant_slots slots;
 };
 
 /* Sealed, since a program that cut it short would kill us with SIGBUS. */
@@ -77,36 +63,13 @@ static int share(const char *name, size_t size, void **memory)
 	return *memory == MAP_FAILED ? -errno : take_fd(&fd);
 }
 
-static struct grant *find_grant(struct collector *collector, uint32_t id)
-{
-	struct grant *grant = &collector->grants[id % GRANT_SLOTS];
-
-	return id && grant->id == id ? grant : NULL;
-}
-
-static void refresh_path(struct collector *collector, struct grant *grant)
-{
-	char buffer[RECORD_PATH_MAX];
-
-	if (!grant->granted.file || grant->named_in_pass == collector->pass)
-		return;
-	grant->named_in_pass = collector->pass;
-
-	const char *path = grant->granted.path(grant->granted.file, buffer, &grant->deleted);
-	char *copy = grant->path && strcmp(path, grant->path) == 0 ? NULL : strdup(path);
-	if (copy) {
-		free(grant->path);
-		grant->path = copy;
-	}
-}
-
 /* The path lasts until the lock is let go. */
 static struct record_request describe(struct producer *producer, const struct transfer *transfer)
 {
-	struct grant *grant = find_grant(producer->collector, transfer->grant);
+	struct grant_slot *grant = slots_find(&producer->collector->slots, transfer->grant);
 
 	if (grant)
-		refresh_path(producer->collector, grant);
+		slot_refresh_path(grant, producer->collector->pass);
 	return (struct record_request){
 		.op = transfer->writes ? OP_WRITE : OP_READ,
 		.has = HAS_OFFSET | HAS_SIZE,
@@ -313,7 +276,7 @@ int collector_start(struct collector **result, struct monitor *monitor)
 	collector->monitor = monitor;
 	pthread_mutex_init(&collector->lock, NULL);
 	pthread_cond_init(&collector->wake, NULL);
-	STAILQ_INIT(&collector->resting);
+	slots_init(&collector->slots);
 	collector->feed = trace_feed_new(monitor->tracer, false);
 	collector->board_fd =
 		share("flowfs-board", sizeof(struct board), (void **)&collector->board);
@@ -336,7 +299,7 @@ void collector_stop(struct collector *collector)
 
 	pthread_mutex_lock(&collector->lock);
 	collector->stopped = true;
-	for (unsigned slot = 0; slot < collector->slots_used; slot++)
+	for (unsigned slot = 0; slot < collector->slots.used; slot++)
 		collector->board->grants[slot] = 0;
 	catch_up(collector);
 	remove_ended(collector, clock_now_ns());
@@ -352,8 +315,7 @@ void collector_free(struct collector *collector)
 
 	while (!LIST_EMPTY(&collector->producers))
 		remove_producer(LIST_FIRST(&collector->producers), clock_now_ns());
-	for (unsigned slot = 0; slot < collector->slots_used; slot++)
-		free(collector->grants[slot].path);
+	slots_destroy(&collector->slots);
 	round_destroy(&collector->round);
 	trace_feed_free(collector->feed);
 	munmap(collector->board, sizeof(struct board));
@@ -442,33 +404,12 @@ int collector_add_thread(struct collector *collector, pid_t tid)
 	return fd;
 }
 
-static struct grant *take_slot(struct collector *collector)
-{
-	struct grant *grant = STAILQ_FIRST(&collector->resting);
-
-	if (collector->resting_count <= RESTING_GRANTS && collector->slots_used < GRANT_SLOTS) {
-		grant = &collector->grants[collector->slots_used];
-		grant->id = collector->slots_used++;
-	} else if (grant) {
-		STAILQ_REMOVE_HEAD(&collector->resting, link);
-		collector->resting_count--;
-	}
-	return grant;
-}
-
 uint32_t collector_grant(struct collector *collector, const struct granted_file *file)
 {
-	uint32_t id = 0;
-
 	pthread_mutex_lock(&collector->lock);
-	struct grant *grant = collector->stopped ? NULL : take_slot(collector);
-	if (grant) {
-		id = grant->id + GRANT_SLOTS;
-		id += id < GRANT_SLOTS ? GRANT_SLOTS : 0;
-		free(grant->path);
-		*grant = (struct grant){.id = id, .granted = *file};
+	uint32_t id = collector->stopped ? 0 : slots_take(&collector->slots, file);
+	if (id)
 		collector->board->grants[id % GRANT_SLOTS] = id;
-	}
 	pthread_mutex_unlock(&collector->lock);
 	return id;
 }
@@ -476,14 +417,12 @@ uint32_t collector_grant(struct collector *collector, const struct granted_file 
 void collector_withdraw(struct collector *collector, uint32_t id)
 {
 	pthread_mutex_lock(&collector->lock);
-	struct grant *grant = find_grant(collector, id);
+	struct grant_slot *grant = slots_find(&collector->slots, id);
 	if (grant && grant->granted.file) {
 		collector->board->grants[id % GRANT_SLOTS] = 0;
 		catch_up(collector);
-		refresh_path(collector, grant);
-		grant->granted.file = NULL;
-		STAILQ_INSERT_TAIL(&collector->resting, grant, link);
-		collector->resting_count++;
+		slot_refresh_path(grant, collector->pass);
+		slots_retire(&collector->slots, grant);
 	}
 	pthread_mutex_unlock(&collector->lock);
 }

@@ -1,4 +1,4 @@
-sources += files('collector.c', 'install.c', 'queue.c')
+sources += files('collector.c', 'install.c', 'queue.c', 'slots.c')
 
 # It goes into other people's programs, so it has no sanitizer and needs only the C library.
 preloaded = get_option('shortcut_library')
