@@ -106,6 +106,19 @@ static long handle_lseek(struct fs_request *req)
 }
 
 /*
+ * A first page may be faulted in between our answer and the kernel's taking it, so another open
+ * file counts before there are pages. The copy's own do not, or O_RDWR would rule out every copy.
+ */
+static bool may_meet_mapping(const struct fs_request *req)
+{
+	const struct contents *contents = req->access.contents;
+	const struct handle *from = req->at.handle, *to = req->to.handle;
+	unsigned own = to->mappable + (from != to && from->contents == contents && from->mappable);
+
+	return pages_may_be_mapped(contents) || contents->mappable > own;
+}
+
+/*
  * After a copy the kernel throws away every page that it touched, dirty or not, and with them what
  * a mapping has stored beside the copy. Told that we cannot, it copies by reads and writes.
  */
@@ -114,7 +127,7 @@ static long handle_copy(struct fs_request *req)
 	off_t from = req->rq.record.offset;
 	off_t to = req->rq.record.new_offset;
 
-	if (pages_may_be_mapped(req->access.contents))
+	if (may_meet_mapping(req))
 		return -EXDEV;
 
 	long r = handle_enter(req->to.handle, O_APPEND, 0);
@@ -127,7 +140,7 @@ static long handle_copy(struct fs_request *req)
 	handle_leave(req->to.handle);
 
 	/* Its first page may have been faulted in meanwhile. Copying again does no harm. */
-	return pages_may_be_mapped(req->access.contents) ? -EXDEV : r;
+	return may_meet_mapping(req) ? -EXDEV : r;
 }
 
 static long handle_fsync(struct fs_request *req)

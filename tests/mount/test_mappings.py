@@ -65,6 +65,48 @@ def test_a_mapping_and_a_change_beside_it_keep_both(mount, sandbox, store, cache
     assert not complaint and os.pread(behind, 8, 0) == int(count).to_bytes(8, "little")
 
 
+# For each line, maps that file and stores into it a random moment later.
+FIRST_STORE = """
+import random, time
+random.seed(1)
+for line in sys.stdin:
+    with open(line.strip(), "r+b") as file, mmap.mmap(file.fileno(), mmap.PAGESIZE) as pages:
+        print(flush=True)
+        until = time.monotonic() + random.random() / 2000
+        while time.monotonic() < until:
+            pass
+        pages[0] = 1
+        sys.stdin.readline()
+    print(flush=True)
+"""
+
+
+def test_the_first_store_of_a_mapping_survives_a_copy_beside_it(mount, sandbox, store, cache):
+    names = [str(n) for n in range(150)]
+    for name in ["source", *names]:
+        (store / name).write_bytes(bytes(PAGE))
+    m = mount("--cache", cache, "--no-trace")
+    source = sandbox.open(m / "source", os.O_RDONLY)
+    mapper = sandbox.spawn(*system.python(FIRST_STORE))
+
+    def ask(line):
+        print(line, file=mapper.stdin, flush=True)
+        assert mapper.stdout.readline()
+
+    # At the lowest priority, the copier is slow to take its answer while the mapper runs.
+    def copy_into_each():
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        for name in names:
+            with open(m / name, "r+b") as target:
+                ask(m / name)
+                assert os.copy_file_range(source, target.fileno(), 8, 0, 2048) == 8
+                ask("")
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(copy_into_each).result()
+    assert [name for name in names if (store / name).read_bytes()[0] != 1] == []
+
+
 def test_a_mapping_can_answer_a_write_that_it_has_seen(mount, sandbox, store, cache):
     (store / "f").write_bytes(bytes(PAGE))
     m = mount("--cache", cache, "--no-trace")
