@@ -56,7 +56,7 @@ on_signal() {
 
 	interrupted=true
 	state=$(squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format=%T)
-	if [[ $1 != TERM || $state == RUNNING ]]; then
+	if [[ $1 != TERM || $state == RUNNING || $state == SIGNALING ]]; then
 		scancel --signal="$1" "$SLURM_JOB_ID"
 	elif [[ ! $last_call ]]; then
 		kill_wait=$(scontrol show config | awk '$1 == "KillWait" { print $3 }')

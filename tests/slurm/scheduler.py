@@ -11,6 +11,8 @@ from harness.sandbox import Sandbox
 from harness.trace import Trace
 
 SCRIPT = "flowfs-job.sbatch"
+# A job that runs passes through other states than RUNNING, such as SIGNALING.
+ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
 
 
 class Slurm:
@@ -82,7 +84,7 @@ class Job:
         def status() -> list[str]:
             state, code = self.slurm.run("squeue", "-h", "-t", "all", "-j", self.id, "-O",
                                          "State,exit_code").stdout.split()
-            if state not in ("PENDING", "RUNNING", "COMPLETING"):
+            if state in ENDED:
                 return [code]
             time.sleep(0.3)
             return []
