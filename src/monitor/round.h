@@ -1,6 +1,6 @@
 /*
  * A round is one look at all of an owner's work in flight. It finds what is slow or past its
- * deadline, and reports that at its end, when the owner holds no lock. It never waits.
+ * deadline, and reports that at its end, when the owner holds no lock. It waits for nobody.
  */
 #pragma once
 

@@ -1,8 +1,12 @@
 #include "monitor/snapshot.h"
 
 #include "backing/backing.h"
+#include "base/clock.h"
 #include "base/proc.h"
 #include "base/text.h"
+
+#define AWAKE "0" /* the wchan of a thread that runs, or waits for a CPU */
+#define LOOKING_NS (20 * NS_PER_MS)
 
 /* Parts of the names of functions in which flowfs waits for itself, and not for the store. */
 static const char *const own_waits[] = {"io_cqring", "io_uring_enter", "io_wq_worker",
@@ -50,10 +54,12 @@ static void read_wchan(struct snapshot *snapshot, pid_t tid)
 {
 	char wchan[sizeof(snapshot->wchan)];
 
-	/* "0" is a thread that runs. */
-	if (proc_read_line(tid, "wchan", wchan, sizeof(wchan)) < 0 || wchan[0] == '\0' ||
-	    strcmp(wchan, "0") == 0)
+	if (proc_read_line(tid, "wchan", wchan, sizeof(wchan)) < 0 || wchan[0] == '\0')
 		return;
+	if (strcmp(wchan, AWAKE) == 0) {
+		snapshot->awake = true;
+		return;
+	}
 	for (size_t i = 0; i < COUNT_OF(own_waits); i++)
 		if (strstr(wchan, own_waits[i]))
 			return;
@@ -71,20 +77,47 @@ static void visit_helper(pid_t tid, void *context)
 			read_wchan(&snapshots->list[i], tid);
 }
 
-/*
- * Finds where each call waits: in the worker or in its io_uring helper. No thread waits for what
- * the kernel does asynchronously, such as direct I/O, and then no place is given.
- */
-static void locate(struct snapshots *snapshots)
+/* Returns whether a call that has no place yet was found awake. */
+static bool look(struct snapshots *snapshots)
 {
-	bool any_unknown = false;
+	bool any_unknown = false, any_awake = false;
 
 	for (size_t i = 0; i < snapshots->count; i++) {
-		read_wchan(&snapshots->list[i], snapshots->list[i].worker_tid);
-		any_unknown |= !snapshots->list[i].wait.wchan;
+		struct snapshot *snapshot = &snapshots->list[i];
+
+		snapshot->awake = false;
+		if (!snapshot->wait.wchan)
+			read_wchan(snapshot, snapshot->worker_tid);
+		any_unknown |= !snapshot->wait.wchan;
 	}
 	if (any_unknown)
 		proc_each_thread(getpid(), visit_helper, snapshots);
+	for (size_t i = 0; i < snapshots->count; i++)
+		any_awake |= snapshots->list[i].awake && !snapshots->list[i].wait.wchan &&
+			     snapshots->list[i].wait.action && snapshots->list[i].wait.via;
+	return any_awake;
+}
+
+/* Some kernels show every thread as awake, even the daemon's main one. */
+static bool kernel_tells_places(void)
+{
+	char wchan[8] = "";
+
+	proc_read_line(getpid(), "wchan", wchan, sizeof(wchan));
+	return strcmp(wchan, AWAKE) != 0;
+}
+
+/*
+ * Finds where each call waits: in the worker or in its io_uring helper. No thread waits for what
+ * the kernel does asynchronously, such as direct I/O, and then no place is given. Some waits, like
+ * that for a lease, wake at every tick, so a call that has timed out is worth a few more looks.
+ */
+static void locate(struct snapshots *snapshots)
+{
+	int64_t until_ns = clock_now_ns() + LOOKING_NS;
+
+	while (look(snapshots) && clock_now_ns() < until_ns && kernel_tells_places())
+		clock_sleep_ns(NS_PER_MS / 3);
 }
 
 static int by_age(const void *left, const void *right)

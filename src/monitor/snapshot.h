@@ -10,6 +10,7 @@ struct snapshot {
 	uint64_t behind; /* the hung flow for which its deadline was cut short */
 	pid_t worker_tid;
 	char wchan[64];
+	bool awake;    /* its thread was, at the last look */
 	char *strings; /* what the record points into */
 };
 
