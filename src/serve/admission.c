@@ -47,6 +47,20 @@ void admission_leave_wait(struct server *server)
 	server->pool.lock_waiters--;
 }
 
+/* A release, which no caller waits for, may still be on its way through a healthy store. */
+static bool becomes_idle(struct server *server)
+{
+	if (!server->found_busy_ns)
+		server->found_busy_ns = clock_now_ns();
+	while (server->pool.working > 0) {
+		if (clock_now_ns() > server->found_busy_ns + RETURN_NS)
+			return false;
+		clock_sleep_ns(NS_PER_MS);
+	}
+	server->found_busy_ns = 0;
+	return true;
+}
+
 /* Returns whether the porter will answer the message. */
 static bool leave_to_porter(struct worker *worker, size_t length)
 {
@@ -61,7 +75,7 @@ static bool leave_to_porter(struct worker *worker, size_t length)
 
 	/* Idle workers of other queues may hold all threads, and cannot be called away. */
 	if (!wire_is_essential(worker->message))
-		return worker->transport->binds_workers && server->pool.working == 0 &&
+		return worker->transport->binds_workers && becomes_idle(server) &&
 		       reserve_porter_is_free(reserve) && reserve_defer(worker, length, false);
 
 	/* No deadline runs in the backlog, so a caller gets an error rather than wait there. */

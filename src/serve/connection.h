@@ -28,6 +28,8 @@
 #include "serve/server.h"
 #include "serve/watchdog.h"
 
+#define RETURN_NS (100 * NS_PER_MS) /* by when a worker is back from a healthy request */
+
 struct server {
 	struct server_setup setup;
 	int fd;
@@ -49,6 +51,8 @@ struct server {
 	atomic_uint ending;        /* of enum server_ending; 0 while all is served */
 	atomic_uint invalidations; /* threads that wait inside the connection */
 	_Atomic int64_t warned_full_ns;
+	_Atomic int64_t
+		found_busy_ns; /* since when a request without a worker finds others at work */
 };
 
 /* Sets one of the server's flags, and tells the daemon. */

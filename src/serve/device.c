@@ -21,7 +21,6 @@
 #define SEAT_KEPT_NS (3 * NS_PER_MS) /* after its CPU's last request */
 #define LONG_REQUEST_NS (2 * NS_PER_MS)
 #define EAGER_NS (20 * NS_PER_MS)
-#define RETURN_NS (100 * NS_PER_MS) /* by when a worker is back from a healthy request */
 #define RELAXED memory_order_relaxed
 
 /* A CPU's place among the listeners. */
