@@ -52,6 +52,13 @@ static bool same_file(const struct shared_write *a, const struct shared_write *b
 	return a->path == b->path && a->mount == b->mount;
 }
 
+/* On a busy host the next writer waits for a CPU too, which long writes leave time for. */
+static bool follows_at_once(const struct shared_write *write, const struct writing_turn *before)
+{
+	return write->start_ns - before->end_ns <
+	       MAX(HANDOVER_NS, (before->end_ns - before->start_ns) / 2);
+}
+
 static void follow_file(struct queueing *queueing, const struct shared_write *write,
 			const struct shared_write *end, struct last_write *writers)
 {
@@ -82,8 +89,7 @@ static void follow_file(struct queueing *queueing, const struct shared_write *wr
 
 		if (last->write && last->write->tid == write->tid &&
 		    same_file(last->write, write) && (before.exclusive || turn.exclusive) &&
-		    last->write->end_ns < before.end_ns &&
-		    write->start_ns - before.end_ns < HANDOVER_NS) {
+		    last->write->end_ns < before.end_ns && follows_at_once(write, &before)) {
 			waited_ns += (double)MAX(MIN(turn.taken_ns - last->taken_ns,
 						     write->start_ns - last->write->end_ns) -
 							 write->trip_ns,
