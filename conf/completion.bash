@@ -15,7 +15,7 @@ _flowfs_words() {
 	--namespace) echo auto private host prefer-private ;;
 	--on-timeout) echo fail warn abort ;;
 	--format) echo perfetto dftracer csv fio ;;
-	--categories) echo default all data sync file meta dir xattr lock cpu ;;
+	--categories) echo default all data sync file meta dir xattr lock app cpu sched vm store ;;
 	*)
 		if [[ $current == -* ]]; then
 			"$program" help "$command" | sed -n 's/^  \(-., \)\{0,1\}\(--[a-z-]*\).*/\2/p'

@@ -12,13 +12,20 @@ enum category {
 	CATEGORY_DIR,
 	CATEGORY_XATTR,
 	CATEGORY_LOCK,
-	CATEGORY_CPU, /* has no operations: it adds cpu_ns to each record */
+
+	/* These have no operations. */
+	CATEGORY_CPU,   /* adds cpu_ns to each op record */
+	CATEGORY_APP,   /* span and link records */
+	CATEGORY_SCHED, /* thread records */
+	CATEGORY_VM,    /* fault records */
+	CATEGORY_STORE, /* counter records */
 	CATEGORY_COUNT,
 };
 
 #define CATEGORY_BIT(category) (1u << (category))
 #define CATEGORIES_ALL (CATEGORY_BIT(CATEGORY_COUNT) - 1)
-#define CATEGORIES_DEFAULT (CATEGORIES_ALL & ~CATEGORY_BIT(CATEGORY_CPU))
+#define CATEGORIES_OF_OPS (CATEGORY_BIT(CATEGORY_CPU) - 1)
+#define CATEGORIES_DEFAULT (CATEGORIES_OF_OPS | CATEGORY_BIT(CATEGORY_APP))
 
 /* What a call that was given up on may still alter on the backing store. */
 enum changes {

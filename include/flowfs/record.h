@@ -9,6 +9,7 @@
 #define TRACE_FORMAT_VERSION 1
 #define RECORD_PATH_MAX 8192 /* bytes in a path, with its terminator */
 #define MARK_TEXT_MAX 512    /* bytes */
+#define SPAN_NAME_MAX 255    /* bytes */
 #define NO_RANK (-1)
 
 enum record_type {
@@ -22,6 +23,11 @@ enum record_type {
 	RECORD_DROPPED,
 	RECORD_FOOTER,
 	RECORD_BLOCKED,
+	RECORD_SPAN,
+	RECORD_LINK,
+	RECORD_THREAD,
+	RECORD_FAULT,
+	RECORD_COUNTER,
 	RECORD_TYPE_COUNT,
 };
 
@@ -71,10 +77,12 @@ struct record_request {
 	unsigned has;
 	uint64_t flow;
 	uint64_t open_flow;
+	uint64_t span;    /* the flow of the caller's innermost open span */
 	int64_t start_ns; /* monotonic */
 	int32_t pid;
 	int32_t tid;
 	int32_t rank;
+	const char *name; /* of a span that is slow or past its deadline */
 	const char *path;
 	const char *new_path; /* rename, link, copy_file_range */
 	const char *target;   /* symlink; under 4096 bytes */

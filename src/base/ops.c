@@ -10,9 +10,10 @@ const struct op_info op_table[OP_COUNT] = {
 };
 
 const char *const category_names[CATEGORY_COUNT] = {
-	[CATEGORY_DATA] = "data", [CATEGORY_SYNC] = "sync", [CATEGORY_FILE] = "file",
-	[CATEGORY_META] = "meta", [CATEGORY_DIR] = "dir",   [CATEGORY_XATTR] = "xattr",
-	[CATEGORY_LOCK] = "lock", [CATEGORY_CPU] = "cpu",
+	[CATEGORY_DATA] = "data",   [CATEGORY_SYNC] = "sync", [CATEGORY_FILE] = "file",
+	[CATEGORY_META] = "meta",   [CATEGORY_DIR] = "dir",   [CATEGORY_XATTR] = "xattr",
+	[CATEGORY_LOCK] = "lock",   [CATEGORY_CPU] = "cpu",   [CATEGORY_APP] = "app",
+	[CATEGORY_SCHED] = "sched", [CATEGORY_VM] = "vm",     [CATEGORY_STORE] = "store",
 };
 
 int op_from_name(const char *name, size_t length)

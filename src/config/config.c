@@ -156,8 +156,9 @@ int config_check(const struct config *config, struct error *error)
 
 int config_copy(struct config *copy, const struct config *config)
 {
-	char **strings[] = {&copy->trace,         &copy->path_glob, &copy->mountpoint,
-			    &copy->mount_options, &copy->file,      &copy->log};
+	char **strings[] = {&copy->trace,      &copy->path_glob,     &copy->functions,
+			    &copy->mountpoint, &copy->mount_options, &copy->file,
+			    &copy->log};
 	int r = 0;
 
 	*copy = *config;
@@ -175,6 +176,7 @@ void config_free(struct config *config)
 {
 	free(config->trace);
 	free(config->path_glob);
+	free(config->functions);
 	free(config->mountpoint);
 	free(config->mount_options);
 	free(config->file);

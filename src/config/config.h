@@ -72,6 +72,7 @@ struct config {
 	uint64_t buffer_size;
 	char *path_glob;
 	int64_t min_duration_ns;
+	char *functions;
 	uint64_t rotate_size; /* 0: one file */
 	unsigned keep;        /* 0: all pieces */
 	struct timeouts timeouts;

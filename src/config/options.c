@@ -22,13 +22,16 @@ const struct option_row option_table[] = {
 	{"force", &option_switch, FIELD(force), .help = "overwrite an existing trace file"},
 	{"categories", &option_categories, FIELD(categories), "LIST", "default",
 	 .help = "what to record, of data, sync, file, meta, dir,\n"
-		 "xattr, lock, cpu, all; default is all but cpu"},
+		 "xattr, lock, app, cpu, sched, vm, store, all;\n"
+		 "default is those up to app"},
 	{"buffer-size", &option_size, FIELD(buffer_size), "N", "64M", .least = 64 * KIB,
 	 .most = UINT64_C(64) << 30, .help = "memory for records not yet written"},
 	{"path", &option_path, FIELD(path_glob), "GLOB",
 	 .help = "record only operations on these paths"},
 	{"min-duration", &option_duration, FIELD(min_duration_ns), "T", "0",
 	 .help = "record only operations this long"},
+	{"functions", &option_path, FIELD(functions), "GLOB", .only = ONLY_RUN,
+	 .help = "which functions of a program built with\n-finstrument-functions become spans [all]"},
 	{"rotate", &option_size, FIELD(rotate_size), "SIZE", "0", .most = UINT64_C(1) << 40,
 	 .help = "begin a new piece at this size; 0 is never"},
 	{"keep", &option_count, FIELD(keep), "N", "0", .most = 100000,

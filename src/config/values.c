@@ -250,7 +250,7 @@ static int64_t *find_timeout(struct timeouts *timeouts, const char *name, size_t
 
 	if (op >= 0)
 		return &timeouts->op_ns[op];
-	if (category >= 0 && category != CATEGORY_CPU)
+	if (category >= 0 && CATEGORY_BIT(category) & CATEGORIES_OF_OPS)
 		return &timeouts->category_ns[category];
 	return text_equals(name, length, "default") ? &timeouts->general_ns : NULL;
 }

@@ -14,6 +14,9 @@ static enum record_type type_from_name(const char *name)
 		[RECORD_TIMEOUT] = "timeout", [RECORD_LATE] = "late",
 		[RECORD_MARK] = "mark",       [RECORD_DROPPED] = "dropped",
 		[RECORD_FOOTER] = "footer",   [RECORD_BLOCKED] = "blocked",
+		[RECORD_SPAN] = "span",       [RECORD_LINK] = "link",
+		[RECORD_THREAD] = "thread",   [RECORD_FAULT] = "fault",
+		[RECORD_COUNTER] = "counter",
 	};
 	enum record_type type = 0;
 

@@ -5,169 +5,10 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "trace/flags.h"
-
-/* Every put_*() takes the place to write at, and returns the place after what it wrote. */
-#define PUT(out, literal) ((char *)mempcpy(out, literal, sizeof(literal) - 1))
-#define LABEL(out, name) PUT(out, ",\"" name "\":")
-#define NAME(out, key, text, limit) put_name(LABEL(out, key), key, text, limit)
+#include "trace/put.h"
 
 #define TARGET_MAX 4095
 #define XATTR_MAX 255
-
-#define DECADE(d) d "0" d "1" d "2" d "3" d "4" d "5" d "6" d "7" d "8" d "9"
-static const char digit_pairs[] = DECADE("0") DECADE("1") DECADE("2") DECADE("3") DECADE("4")
-	DECADE("5") DECADE("6") DECADE("7") DECADE("8") DECADE("9");
-
-static inline char *put_2_digits(char *out, uint32_t value)
-{
-	return mempcpy(out, digit_pairs + (size_t)value * 2, 2);
-}
-
-static inline char *put_4_digits(char *out, uint32_t value)
-{
-	return put_2_digits(put_2_digits(out, value / 100), value % 100);
-}
-
-static inline char *put_8_digits(char *out, uint32_t value)
-{
-	return put_4_digits(put_4_digits(out, value / 10000), value % 10000);
-}
-
-static inline char *put_up_to_2_digits(char *out, uint32_t value)
-{
-	if (value >= 10)
-		return put_2_digits(out, value);
-	*out = (char)('0' + value);
-	return out + 1;
-}
-
-static inline char *put_up_to_4_digits(char *out, uint32_t value)
-{
-	if (value < 100)
-		return put_up_to_2_digits(out, value);
-	return put_2_digits(put_up_to_2_digits(out, value / 100), value % 100);
-}
-
-static inline char *put_up_to_8_digits(char *out, uint32_t value)
-{
-	if (value < 10000)
-		return put_up_to_4_digits(out, value);
-	return put_4_digits(put_up_to_4_digits(out, value / 10000), value % 10000);
-}
-
-/* Groups of digits do not depend on each other, so the processor works on several at once. */
-static char *put_unsigned(char *out, uint64_t value)
-{
-	const uint64_t group = 100000000;
-
-	if (value < group)
-		return put_up_to_8_digits(out, (uint32_t)value);
-
-	uint64_t high = value / group;
-	if (high < group)
-		out = put_up_to_8_digits(out, (uint32_t)high);
-	else
-		out = put_8_digits(put_up_to_4_digits(out, (uint32_t)(high / group)),
-				   (uint32_t)(high % group));
-	return put_8_digits(out, (uint32_t)(value % group));
-}
-
-static char *put_signed(char *out, int64_t value)
-{
-	if (value < 0)
-		return put_unsigned(PUT(out, "-"), -(uint64_t)value);
-	return put_unsigned(out, (uint64_t)value);
-}
-
-static char *put_hex_byte(char *out, unsigned char byte)
-{
-	static const char digits[] = "0123456789abcdef";
-
-	*out++ = digits[byte >> 4];
-	*out++ = digits[byte & 15];
-	return out;
-}
-
-/* For our own words, which need no escapes. */
-static char *put_word(char *out, const char *word)
-{
-	*out++ = '"';
-	while (*word)
-		*out++ = *word++;
-	*out++ = '"';
-	return out;
-}
-
-/* Whether none of eight bytes is a control character, a quote, a backslash or beyond ASCII. */
-static inline bool are_plain(const char *text)
-{
-	const uint64_t each = UINT64_C(0x0101010101010101);
-	uint64_t bytes;
-
-	memcpy(&bytes, text, sizeof(bytes));
-	uint64_t special = bytes | (bytes - each * ' ') | ((bytes ^ each * '"') - each) |
-			   ((bytes ^ each * '\\') - each);
-	return (special & each * 0x80) == 0;
-}
-
-static char *put_ascii(char *out, char c)
-{
-	if (c < ' ')
-		return put_hex_byte(PUT(out, "\\u00"), (unsigned char)c);
-	if (c == '"' || c == '\\')
-		*out++ = '\\';
-	*out++ = c;
-	return out;
-}
-
-/* Sets *LOSSY if a byte had to be replaced by U+FFFD. */
-static char *put_escaped(char *out, const char *text, size_t length, bool *lossy)
-{
-	const char *end = text + length;
-
-	*out++ = '"';
-	while (text < end) {
-		size_t left = (size_t)(end - text);
-
-		if (left >= 8 && are_plain(text)) {
-			out = mempcpy(out, text, 8);
-			text += 8;
-		} else if ((unsigned char)*text < 0x80) {
-			out = put_ascii(out, *text++);
-		} else {
-			size_t size = text_utf8_length(text, left);
-
-			out = size ? mempcpy(out, text, size) : PUT(out, "\xef\xbf\xbd");
-			*lossy |= size == 0;
-			text += MAX(size, 1);
-		}
-	}
-	*out++ = '"';
-	return out;
-}
-
-static char *put_string(char *out, const char *text, size_t limit)
-{
-	bool lossy = false;
-
-	return put_escaped(out, text, strnlen(text, limit), &lossy);
-}
-
-/* A name from the filesystem: if it is not UTF-8, its exact bytes follow as KEY_hex. */
-static char *put_name(char *out, const char *key, const char *text, size_t limit)
-{
-	size_t length = strnlen(text, limit);
-	bool lossy = false;
-
-	out = put_escaped(out, text, length, &lossy);
-	if (!lossy)
-		return out;
-	out = stpcpy(PUT(out, ",\""), key);
-	out = PUT(out, "_hex\":\"");
-	for (size_t i = 0; i < length; i++)
-		out = put_hex_byte(out, (unsigned char)text[i]);
-	return PUT(out, "\"");
-}
 
 void encoder_init(struct encoder *encoder, const char *host, int64_t epoch_offset_ns)
 {
@@ -181,21 +22,6 @@ int64_t encoder_time_us(const struct encoder *encoder, int64_t monotonic_ns)
 	return (monotonic_ns + encoder->epoch_offset_ns) / NS_PER_US;
 }
 
-static char *put_time(char *out, const struct encoder *encoder, int64_t monotonic_ns)
-{
-	return put_signed(LABEL(out, "ts_us"), encoder_time_us(encoder, monotonic_ns));
-}
-
-static char *put_host(char *out, const struct encoder *encoder)
-{
-	return mempcpy(out, encoder->host, encoder->host_length);
-}
-
-static size_t finish(const char *line, char *out)
-{
-	return (size_t)(PUT(out, "}\n") - line);
-}
-
 static size_t length_of(const char *text, size_t limit)
 {
 	return text ? strnlen(text, limit) : 0;
@@ -206,7 +32,8 @@ size_t encode_bound(const struct record_request *request)
 	size_t bytes = length_of(request->path, RECORD_PATH_MAX) +
 		       length_of(request->new_path, RECORD_PATH_MAX) +
 		       length_of(request->target, TARGET_MAX) +
-		       length_of(request->xattr, XATTR_MAX);
+		       length_of(request->xattr, XATTR_MAX) +
+		       length_of(request->name, SPAN_NAME_MAX);
 
 	/* At worst a byte takes six as an escape, and two more in hexadecimal. */
 	return ENCODE_FIXED_MAX + 8 * bytes;
@@ -268,6 +95,7 @@ static char *put_command(char *out, uint32_t command)
 /* The forms of keys.def. */
 #define PUT_WORD(out, key, value) put_word(LABEL(out, key), value)
 #define PUT_STRING(out, key, value) put_string(LABEL(out, key), value, ENCODE_WORD_MAX)
+#define PUT_SPAN_NAME(out, key, value) put_string(LABEL(out, key), value, SPAN_NAME_MAX)
 #define PUT_PATH(out, key, value) NAME(out, key, value, RECORD_PATH_MAX)
 #define PUT_TARGET(out, key, value) NAME(out, key, value, TARGET_MAX)
 #define PUT_XATTR(out, key, value) NAME(out, key, value, XATTR_MAX)
@@ -301,7 +129,7 @@ size_t encode_result(char *out, const struct encoder *encoder, enum record_type 
 	char *at =
 		type == RECORD_OP ? PUT(out, "{\"type\":\"op\"") : PUT(out, "{\"type\":\"late\"");
 
-	return finish(out, put_keys(at, encoder, request, result, NULL));
+	return end_line(out, put_keys(at, encoder, request, result, NULL));
 }
 
 size_t encode_wait(char *out, const struct encoder *encoder, enum record_type type,
@@ -309,7 +137,7 @@ size_t encode_wait(char *out, const struct encoder *encoder, enum record_type ty
 {
 	char *at = put_word(PUT(out, "{\"type\":"), type == RECORD_SLOW ? "slow" : "timeout");
 
-	return finish(out, put_keys(at, encoder, request, NULL, wait));
+	return end_line(out, put_keys(at, encoder, request, NULL, wait));
 }
 
 size_t encode_blocked(char *out, const struct encoder *encoder,
@@ -336,7 +164,7 @@ size_t encode_blocked(char *out, const struct encoder *encoder,
 		at = put_unsigned(LABEL(at, "blocked_by"), blocked->blocked_by);
 	if (blocked->action)
 		at = put_string(LABEL(at, "action"), blocked->action, ENCODE_WORD_MAX);
-	return finish(out, at);
+	return end_line(out, at);
 }
 
 size_t encode_process(char *out, const struct encoder *encoder,
@@ -355,14 +183,14 @@ size_t encode_process(char *out, const struct encoder *encoder,
 		at = put_string(LABEL(at, "job"), process->job, sizeof(process->job));
 	if (process->step[0])
 		at = put_string(LABEL(at, "step"), process->step, sizeof(process->step));
-	return finish(out, at);
+	return end_line(out, at);
 }
 
 size_t encode_mark(char *out, const struct encoder *encoder, const char *text, int64_t now_ns)
 {
 	char *at = put_host(put_time(PUT(out, "{\"type\":\"mark\""), encoder, now_ns), encoder);
 
-	return finish(out, NAME(at, "text", text, MARK_TEXT_MAX));
+	return end_line(out, NAME(at, "text", text, MARK_TEXT_MAX));
 }
 
 size_t encode_dropped(char *out, const struct encoder *encoder, uint64_t ops, uint64_t others,
@@ -371,7 +199,7 @@ size_t encode_dropped(char *out, const struct encoder *encoder, uint64_t ops, ui
 	char *at = put_host(put_time(PUT(out, "{\"type\":\"dropped\""), encoder, now_ns), encoder);
 
 	at = put_unsigned(LABEL(at, "count"), ops + others);
-	return finish(out, put_unsigned(LABEL(at, "ops"), ops));
+	return end_line(out, put_unsigned(LABEL(at, "ops"), ops));
 }
 
 size_t encode_footer(char *out, const struct encoder *encoder, const struct record_totals *totals,
@@ -383,5 +211,5 @@ size_t encode_footer(char *out, const struct encoder *encoder, const struct reco
 	at = put_unsigned(LABEL(at, "ops"), totals->ops);
 	at = put_unsigned(LABEL(at, "dropped"), totals->dropped_ops);
 	at = put_unsigned(LABEL(at, "dropped_other"), totals->dropped_other);
-	return finish(out, put_unsigned(LABEL(at, "timeouts"), totals->timeouts));
+	return end_line(out, put_unsigned(LABEL(at, "timeouts"), totals->timeouts));
 }

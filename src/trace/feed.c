@@ -6,7 +6,6 @@
 #include "base/text.h"
 
 #define ROOM_PATIENCE_NS (100 * NS_PER_MS)
-#define TAG_SIZE sizeof(struct line_tag)
 #define STACK_LINE_SIZE (16 * KIB + TAG_SIZE) /* enough for 1536 bytes of names */
 
 struct trace_feed {
@@ -108,6 +107,13 @@ static bool wait_for_room(struct trace_feed *feed, struct spool *spool, size_t l
 	return room;
 }
 
+/* Whether somebody may be waiting to read it. */
+static bool is_news(enum record_type type)
+{
+	return type == RECORD_SLOW || type == RECORD_TIMEOUT || type == RECORD_LATE ||
+	       type == RECORD_BLOCKED || type == RECORD_MARK;
+}
+
 /* A record is counted under the lock that stored or dropped it, so the footer always adds up. */
 static void settle(struct trace_feed *feed, struct spool *spool, enum record_type type, bool stored)
 {
@@ -117,13 +123,17 @@ static void settle(struct trace_feed *feed, struct spool *spool, enum record_typ
 	feed->counts.timeouts += type == RECORD_TIMEOUT;
 	if (!stored)
 		spool_count_drops(spool, type == RECORD_OP, 1);
-	else if (type != RECORD_OP && type != RECORD_PROCESS)
+	else if (is_news(type))
 		spool_hurry(spool);
 }
 
-/* LINE has room for a tag, and then LENGTH bytes. Null is a record that counts as dropped. */
-static void put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
-		char *line, size_t length)
+const struct encoder *feed_encoder(const struct trace_feed *feed)
+{
+	return &feed->feeds->encoder;
+}
+
+void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
+	      char *line, size_t length)
 {
 	struct line_tag tag = {encoder_time_us(&feed->feeds->encoder, time_ns), pid, length, type};
 	bool may_wait = line && !feed->urgent;
@@ -160,7 +170,7 @@ static void put_request(struct trace_feed *feed, enum record_type type,
 		length = encode_result(line + TAG_SIZE, encoder, type, request, result);
 	else if (line && wait)
 		length = encode_wait(line + TAG_SIZE, encoder, type, request, wait);
-	put(feed, type, request->start_ns, request->pid, line, length);
+	feed_put(feed, type, request->start_ns, request->pid, line, length);
 	if (line != on_stack)
 		free(line);
 }
@@ -232,8 +242,8 @@ void trace_blocked(struct trace_feed *feed, const struct record_blocked *blocked
 {
 	AUTO_FREE char *line = malloc(TAG_SIZE + ENCODE_LINE_MAX);
 
-	put(feed, RECORD_BLOCKED, blocked->start_ns, blocked->pid, line,
-	    line ? encode_blocked(line + TAG_SIZE, &feed->feeds->encoder, blocked) : 0);
+	feed_put(feed, RECORD_BLOCKED, blocked->start_ns, blocked->pid, line,
+		 line ? encode_blocked(line + TAG_SIZE, &feed->feeds->encoder, blocked) : 0);
 }
 
 static void put_process(struct trace_feed *feed, const struct record_process *process,
@@ -241,8 +251,8 @@ static void put_process(struct trace_feed *feed, const struct record_process *pr
 {
 	char line[TAG_SIZE + ENCODE_PROCESS_MAX];
 
-	put(feed, RECORD_PROCESS, time_ns, process->pid, line,
-	    encode_process(line + TAG_SIZE, &feed->feeds->encoder, process, time_ns));
+	feed_put(feed, RECORD_PROCESS, time_ns, process->pid, line,
+		 encode_process(line + TAG_SIZE, &feed->feeds->encoder, process, time_ns));
 }
 
 void trace_process(struct trace_feed *feed, const struct record_process *process, int64_t now_ns)
@@ -276,7 +286,7 @@ bool trace_mark(struct trace_feed *feed, const char *text, int64_t now_ns)
 
 	if (!feed->feeds->spool)
 		return false;
-	put(feed, RECORD_MARK, now_ns, 0, line,
-	    encode_mark(line + TAG_SIZE, &feed->feeds->encoder, text, now_ns));
+	feed_put(feed, RECORD_MARK, now_ns, 0, line,
+		 encode_mark(line + TAG_SIZE, &feed->feeds->encoder, text, now_ns));
 	return true;
 }

@@ -16,6 +16,8 @@ struct line_tag {
 	uint32_t type : 8;
 };
 
+#define TAG_SIZE sizeof(struct line_tag)
+
 struct known_caller {
 	struct record_process process;
 	int64_t since_ns;
@@ -42,6 +44,12 @@ struct feeds {
 };
 
 struct trace_feed *feeds_add(struct feeds *feeds, bool urgent);
+
+const struct encoder *feed_encoder(const struct trace_feed *feed);
+
+/* LINE has room for a tag, and then LENGTH bytes. Null is a record that counts as dropped. */
+void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
+	      char *line, size_t length);
 
 /* Hands the records and counts that the feeds hold to their spool. */
 void feeds_collect(struct feeds *feeds);

@@ -168,11 +168,11 @@ static void the_worst_record_is_within_its_bound(void **state)
 	for (int named = 0; named < 2; named++) {
 		const char *text = named ? name : NULL;
 		struct record_request request = {
-			OP_OPEN,   ~0U,       INT64_MAX, INT64_MAX,  INT64_MAX, INT32_MIN,
-			INT32_MIN, INT32_MIN, text,      text,       text,      text,
-			name,      INT64_MIN, INT64_MIN, UINT64_MAX, ~0U,       ~0U,
-			~0U,       ~0U,       ~0U,       ~0U,        true,      true,
-			true,      true,      true};
+			OP_OPEN,   ~0U,       INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX,
+			INT32_MIN, INT32_MIN, INT32_MIN, text,      text,      text,
+			text,      text,      name,      INT64_MIN, INT64_MIN, UINT64_MAX,
+			~0U,       ~0U,       ~0U,       ~0U,       ~0U,       ~0U,
+			true,      true,      true,      true,      true};
 		struct record_wait wait = {INT64_MIN, INT64_MIN, name, name, VIA_SYSCALL};
 		AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
 		size_t length = encode_wait(line, &encoder, RECORD_TIMEOUT, &request, &wait);
