@@ -49,13 +49,21 @@ subdir('src/watch')
 subdir('src/backing')
 subdir('src/monitor')
 subdir('src/shortcut')
+subdir('src/span')
+subdir('src/libflowfs')
+subdir('src/kernel')
 subdir('src/serve')
 subdir('src/fs')
 subdir('src/control')
 subdir('src/daemon')
 subdir('src/cli')
 
-core = static_library('flowfs', sources, include_directories: includes, dependencies: libraries)
+core = static_library(
+  'flowfs-core',
+  sources,
+  include_directories: includes,
+  dependencies: libraries,
+)
 core_dependency = declare_dependency(
   link_with: core,
   include_directories: includes,

@@ -1,0 +1,1 @@
+span_library_sources = []
