@@ -10,6 +10,11 @@
 #define RECORD_PATH_MAX 8192 /* bytes in a path, with its terminator */
 #define MARK_TEXT_MAX 512    /* bytes */
 #define SPAN_NAME_MAX 255    /* bytes */
+#define SPAN_COMP_MAX 31
+#define SPAN_KEY_MAX 63
+#define SPAN_TEXT_MAX 1023
+#define SPAN_VALUES_MAX 32 /* in one span */
+#define SPAN_VALUES_BYTES 2048
 #define NO_RANK (-1)
 
 enum record_type {
@@ -82,7 +87,7 @@ struct record_request {
 	int32_t pid;
 	int32_t tid;
 	int32_t rank;
-	const char *name; /* of a span that is slow or past its deadline */
+	const char *name; /* of a span that is past its deadline; OP then means nothing */
 	const char *path;
 	const char *new_path; /* rename, link, copy_file_range */
 	const char *target;   /* symlink; under 4096 bytes */
@@ -108,6 +113,16 @@ struct record_request {
 	bool writeback;
 	bool injected;
 };
+
+static inline const char *request_op_name(const struct record_request *request)
+{
+	return request->name ? "span" : op_table[request->op].name;
+}
+
+static inline enum category request_category(const struct record_request *request)
+{
+	return request->name ? CATEGORY_APP : op_table[request->op].category;
+}
 
 /* How it ended: the rest of an op or late record. */
 struct record_result {
@@ -142,6 +157,45 @@ struct record_blocked {
 	const char *wchan;
 	const char *path;   /* absolute */
 	const char *action; /* null unless it has missed its deadline */
+};
+
+/* One of a program's own values. Neither string is terminated. */
+struct record_value {
+	const char *key;
+	const char *text; /* null for a number */
+	uint16_t key_length;
+	uint16_t text_length;
+	int64_t number;
+};
+
+enum link_phase {
+	LINK_BEGIN,
+	LINK_STEP,
+	LINK_END,
+	LINK_PHASE_COUNT,
+};
+
+/* A span, or a point of a link. */
+struct record_span {
+	char name[SPAN_NAME_MAX + 1];
+	uint64_t span; /* the enclosing one, or 0 */
+	int64_t start_ns;
+	int32_t pid;
+	int32_t tid;
+	int32_t rank;
+
+	/* Of a link. */
+	int64_t id;
+	enum link_phase phase;
+
+	/* Of a span. */
+	char comp[SPAN_COMP_MAX + 1];
+	uint64_t flow;
+	int64_t dur_ns;
+	int64_t cpu_ns; /* negative if not measured */
+	bool open;      /* it had not ended after DUR_NS */
+	unsigned value_count;
+	struct record_value values[SPAN_VALUES_MAX];
 };
 
 struct record_process {

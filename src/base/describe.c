@@ -20,7 +20,7 @@ struct request_text request_describe(const struct record_request *record, const 
 	const size_t size = sizeof(out.text);
 
 	out.text[0] = '\0';
-	append_path(&out, "", record->path ? record->path : "?");
+	append_path(&out, "", record->name ? "span" : record->path ? record->path : "?");
 	if (record->new_path)
 		append_path(&out, " to ", record->new_path);
 	if (record->has & HAS_OFFSET)

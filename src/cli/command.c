@@ -12,6 +12,7 @@
 #include "config/config.h"
 #include "daemon/namespace.h"
 #include "shortcut/install.h"
+#include "span/protocol.h"
 
 #define ABORT_GRACE_NS (1500 * NS_PER_MS)
 #define KILL_GRACE_NS (500 * NS_PER_MS)
@@ -74,11 +75,18 @@ static void take_shortcut(const struct launcher *launcher)
 		_exit(cli_fail(EXIT_RUN_FAILED, "%s", error.text));
 }
 
+static void offer_spans(const struct launcher *launcher)
+{
+	if (setenv(SPAN_SOCKET_VARIABLE, member_text(launcher->welcome, "span_socket"), true) < 0)
+		_exit(cli_fail(EXIT_RUN_FAILED, "out of memory"));
+}
+
 static _Noreturn void become_command(const struct launcher *launcher, char **argv)
 {
 	signals_restore(&launcher->signals);
 	enter_mounts(launcher);
 	take_shortcut(launcher);
+	offer_spans(launcher);
 	execvp(argv[0], argv);
 	_exit(cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s",
 		       argv[0], strerror(errno)));

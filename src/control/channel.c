@@ -1,6 +1,7 @@
 #include "control/channel.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -143,6 +144,14 @@ bool channel_is_offered(const struct mount_entry *entry)
 	AUTO_CLOSE int fd = find_daemon(entry);
 
 	return fd != -ECONNREFUSED;
+}
+
+/* If we are nobody in a user namespace, every stranger has our uid, but we cannot signal one. */
+bool channel_is_allowed(const struct ucred *peer)
+{
+	if (peer->uid != getuid())
+		return peer->uid == 0;
+	return peer->uid != OVERFLOW_UID || (peer->pid > 0 && kill(peer->pid, 0) == 0);
 }
 
 pid_t channel_peer(int fd)

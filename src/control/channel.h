@@ -38,6 +38,9 @@ pid_t channel_find_daemon(const struct mount_entry *entry); /* 0 if there is non
 /* The process at the other end of a socket, or 0. */
 pid_t channel_peer(int fd);
 
+/* Whether a daemon listens to this peer: its owner, or root. */
+bool channel_is_allowed(const struct ucred *peer);
+
 /* Takes MESSAGE. */
 int channel_send(struct channel *channel, json_t *message);
 

@@ -304,14 +304,6 @@ static void make_room(struct connections *connections)
 		finish(connections, quietest, "too many connections");
 }
 
-/* If we are nobody in a user namespace, every stranger has our uid, but we cannot signal one. */
-static bool is_allowed(const struct ucred *peer)
-{
-	if (peer->uid != getuid())
-		return peer->uid == 0;
-	return peer->uid != OVERFLOW_UID || (peer->pid > 0 && kill(peer->pid, 0) == 0);
-}
-
 /* Returns whether anybody was waiting to connect. */
 static bool admit(struct connections *connections, int slot)
 {
@@ -324,7 +316,8 @@ static bool admit(struct connections *connections, int slot)
 
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 || !is_allowed(&peer)) {
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
+	    !channel_is_allowed(&peer)) {
 		struct channel stranger = {.fd = fd};
 
 		channel_send(

@@ -3,6 +3,7 @@
 #include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "span/protocol.h"
 
 /* One line each, however long, so that grep finds a request whole. */
 static void print_requests(FILE *out, const char *title, const json_t *list)
@@ -38,6 +39,38 @@ static void print_blocked(FILE *out, const json_t *list)
 
 		fprintf(out, "  %9s  %s\n", words_duration(member_number(thread, "age_ns")).text,
 			text_printable(line, sizeof(line), words_blocked(thread).text));
+	}
+}
+
+static void print_span(FILE *out, const json_t *span, size_t level)
+{
+	double deadline_ns = member_number(span, "deadline_ns");
+	char name[4 * SPAN_NAME_MAX + 1];
+	char comp[4 * SPAN_COMP_MAX + 1];
+
+	fprintf(out, "  %9s  %*s%s (%s), flow %lld%s%s\n",
+		words_duration(member_number(span, "age_ns")).text, (int)MIN(2 * level, 20), "",
+		text_printable(name, sizeof(name), member_text(span, "name")),
+		text_printable(comp, sizeof(comp), member_text(span, "comp")),
+		(long long)member_integer(span, "flow"), deadline_ns > 0 ? ", deadline " : "",
+		deadline_ns > 0 ? words_duration(deadline_ns).text : "");
+}
+
+static void print_spans(FILE *out, const json_t *threads)
+{
+	const json_t *thread, *span;
+	size_t i, level;
+
+	if (json_array_size(threads) > 0)
+		fprintf(out, "\nThreads in a span: %zu\n", json_array_size(threads));
+	json_array_foreach(threads, i, thread) {
+		fputs("  ", out);
+		if (json_object_get(thread, "rank"))
+			fprintf(out, "rank %lld, ", (long long)member_integer(thread, "rank"));
+		fprintf(out, "pid %lld (%s), tid %lld\n", (long long)member_integer(thread, "pid"),
+			member_text(thread, "comm"), (long long)member_integer(thread, "tid"));
+		json_array_foreach(json_object_get(thread, "open"), level, span)
+			print_span(out, span, level);
 	}
 }
 
@@ -98,6 +131,7 @@ void status_print(FILE *out, const json_t *status)
 		print_requests(out, "Given up on, and not returned",
 			       json_object_get(status, "abandoned"));
 	print_blocked(out, json_object_get(status, "blocked"));
+	print_spans(out, json_object_get(status, "spans"));
 
 	fputc('\n', out);
 	print_totals(out, json_object_get(status, "totals"));
@@ -106,6 +140,9 @@ void status_print(FILE *out, const json_t *status)
 			   words_count(member_integer(tracing, "dropped"), "record").text);
 	else
 		fputs("Trace:    off\n", out);
+	if (*member_text(status, "span_socket"))
+		fprintf(out, "Spans:    %s=%s\n", SPAN_SOCKET_VARIABLE,
+			member_text(status, "span_socket"));
 	json_array_foreach(json_object_get(status, "rules"), i, rule)
 		words_wrap(out, "Rule:     ", "%s, which has hit %s", member_text(rule, "rule"),
 			   words_count(member_integer(rule, "hit"), "request").text);

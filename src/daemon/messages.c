@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "base/text.h"
+#include "span/spans.h"
 
 #define RELAY_BACKLOG MIB
 
@@ -68,9 +69,10 @@ json_t *daemon_ready_event(const struct daemon *daemon)
 				      json_pack("{s:o,s:o*}", "mount",
 						hex_json(mount->place->point), "shortcut", device));
 	}
-	return json_pack("{s:s,s:i,s:o,s:o,s:s*}", "event", "ready", "pid", getpid(), "mount",
+	return json_pack("{s:s,s:i,s:o,s:o,s:s*,s:s*}", "event", "ready", "pid", getpid(), "mount",
 			 hex_json(daemon->mounts->place->point), "mounts", points, "namespace",
-			 daemon->plan.private ? kind : NULL);
+			 daemon->plan.private ? kind : NULL, "span_socket",
+			 spans_socket(daemon->monitor.spans));
 }
 
 void daemon_send_elsewhere(struct daemon *daemon, uint64_t client, const char *reason)

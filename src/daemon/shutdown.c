@@ -8,6 +8,7 @@
 #include "control/detach.h"
 #include "daemon/blocked.h"
 #include "daemon/messages.h"
+#include "span/spans.h"
 
 #define STEP_NS (2 * NS_PER_MS)
 #define RELEASES_NS (100 * NS_PER_MS)
@@ -310,6 +311,7 @@ static void *shut_down(void *argument)
 	list_outstanding(daemon);
 
 	collector_stop(daemon->collector);
+	daemon->trace_threads += !spans_stop(daemon->monitor.spans);
 	blocked_stop(daemon->blocked);
 	json_t *event = finish_trace(daemon);
 	json_object_set_new(event, "blocked",

@@ -1,6 +1,7 @@
 #include "daemon/startup.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/resource.h>
 
 #include "base/text.h"
@@ -10,6 +11,7 @@
 #include "daemon/session.h"
 #include "daemon/status.h"
 #include "daemon/stores.h"
+#include "span/spans.h"
 #include "trace/sink.h"
 
 #define MAX_FD_CACHE 1024
@@ -209,11 +211,26 @@ static int attach(struct daemon *daemon, struct mount *mount, struct error *erro
 	return 0;
 }
 
+/* A mount is of use without them. */
+static void start_spans(struct daemon *daemon)
+{
+	char name[SPAN_SOCKET_MAX];
+
+	snprintf(name, sizeof(name), "flowfs-spans/%016" PRIx64, identity_random());
+	struct spans_door door = {name, channel_listen(name), channel_is_allowed};
+	int r = door.fd < 0 ? door.fd : spans_start(&daemon->monitor, &door);
+	if (r < 0)
+		log_message(daemon->log, "spans are not recorded, and their deadlines not kept: %s",
+			    strerror(-r));
+}
+
 static int start_serving(struct daemon *daemon, struct error *error)
 {
 	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer, daemon->log,
 			 daemon->event_fd) < 0)
 		return error_set(error, -ENOMEM, "cannot start the daemon: out of memory");
+	start_spans(daemon);
+
 	int started = daemon->config->shortcut
 			      ? collector_start(&daemon->collector, &daemon->monitor)
 			      : 0;

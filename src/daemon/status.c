@@ -2,6 +2,7 @@
 
 #include "control/status_text.h"
 #include "daemon/blocked.h"
+#include "span/spans.h"
 
 static void add_snapshots(struct daemon *daemon, json_t *status)
 {
@@ -83,6 +84,9 @@ json_t *status_gather(struct daemon *daemon, const struct mount *mount)
 
 	add_snapshots(daemon, status);
 	json_object_set_new(status, "blocked", blocked_to_json(daemon->blocked));
+	json_object_set_new(status, "spans", spans_to_json(daemon->monitor.spans));
+	json_object_set_new(status, "span_socket",
+			    json_string(spans_socket(daemon->monitor.spans)));
 	json_object_set_new(status, "totals", count_totals(daemon));
 	json_object_set_new(status, "tracing", tracer_state_to_json(daemon->tracer));
 	json_object_set_new(status, "rules", injector_to_json(&daemon->monitor.injector));

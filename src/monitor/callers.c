@@ -26,6 +26,7 @@
 struct program {
 	struct record_process process;
 	uint64_t stamp; /* changes with exec and pid reuse; 0 if the environment was not read */
+	uint64_t outer_span;
 	bool announced; /* the tracer has been told of it */
 	bool may_exec;  /* unnoticed: a fork may keep its name, as when Python starts Python */
 };
@@ -45,7 +46,15 @@ struct thread_slot {
 	_Atomic int64_t seen_ns[2]; /* the end of its last full request, and of any */
 };
 
+/* A copy, since a look may outlive everything else. */
+struct span_finder {
+	callers_span_finder *find;
+	char socket[SPAN_SOCKET_MAX];
+};
+
 struct callers {
+	const char *_Atomic span_socket;
+	callers_span_finder *_Atomic find_span; /* null until a program has made a span */
 	cpu_set_t our_cpus;
 	struct thread_slot threads[SLOTS];
 	struct process_slot processes[SLOTS];
@@ -65,6 +74,12 @@ struct callers *callers_new(void)
 void callers_free(struct callers *callers)
 {
 	free(callers);
+}
+
+void callers_expect_spans(struct callers *callers, callers_span_finder *find, const char *socket)
+{
+	callers->span_socket = socket;
+	callers->find_span = find;
 }
 
 /* A process has no code while execve() holds its locks, nor once it exits. Asking never waits. */
@@ -92,18 +107,20 @@ static bool is_current(const struct program *program, bool cautious)
 	       strcmp(comm, program->process.comm) == 0;
 }
 
-static void describe(pid_t tid, struct program *program)
+static void describe(pid_t tid, struct program *program, const struct span_finder *finder)
 {
 	struct launch_stamp stamp = launch_read_stamp(program->process.pid);
 
 	program->stamp = stamp.program;
 	program->may_exec = stamp.is_fork;
 	launch_describe(tid, &program->process);
+	program->outer_span = finder->find ? finder->find(tid, finder->socket) : 0;
 }
 
 struct look {
 	pid_t tid;
 	struct program program;
+	struct span_finder finder;
 	sem_t done;
 	atomic_int users;
 };
@@ -118,21 +135,22 @@ static void *take_look(void *argument)
 {
 	struct look *look = argument;
 
-	describe(look->tid, &look->program);
+	describe(look->tid, &look->program, &look->finder);
 	sem_post(&look->done);
 	leave_look(look);
 	return NULL;
 }
 
 /* A look that waits for the caller ends when its request does, so only a thread is held up. */
-static void describe_from_aside(pid_t tid, struct program *program)
+static void describe_from_aside(pid_t tid, struct program *program,
+				const struct span_finder *finder)
 {
 	struct look *look = malloc(sizeof(*look));
 	struct timespec now;
 
 	if (!look)
 		return;
-	*look = (struct look){.tid = tid, .program = *program, .users = 2};
+	*look = (struct look){.tid = tid, .program = *program, .finder = *finder, .users = 2};
 	sem_init(&look->done, 0, 0);
 	if (thread_start(NULL, "flowfs-look", take_look, look) < 0) {
 		free(look);
@@ -194,10 +212,14 @@ static bool find_program(struct callers *callers, pid_t tid, bool cautious,
 	process->pid = pid;
 	process->uid = (uint32_t)strtoul(proc_field(status, "Uid"), NULL, 10);
 	proc_read_line(pid, "comm", process->comm, sizeof(process->comm));
+
+	struct span_finder finder = {.find = callers->find_span};
+	if (finder.find)
+		snprintf(finder.socket, sizeof(finder.socket), "%s", callers->span_socket);
 	if (!cautious)
-		describe(tid, program);
+		describe(tid, program, &finder);
 	else if (has_code(tid))
-		describe_from_aside(tid, program);
+		describe_from_aside(tid, program, &finder);
 	else
 		program->may_exec = true;
 	remember_program(callers, program);
@@ -254,7 +276,7 @@ void callers_identify(struct callers *callers, struct trace_feed *feed, pid_t ti
 		bool valid = known && program.process.pid == tid && is_current(&program, cautious);
 
 		if (!valid && !find_program(callers, tid, cautious, opener, &program)) {
-			*caller = (struct caller){tid, {.pid = tid, .rank = NO_RANK}, -1};
+			*caller = (struct caller){tid, {.pid = tid, .rank = NO_RANK}, -1, 0};
 			return;
 		}
 		callers_announce(callers, feed, &program.process, now_ns);
@@ -268,7 +290,7 @@ void callers_identify(struct callers *callers, struct trace_feed *feed, pid_t ti
 		slot->checked_ns = now_ns;
 		pthread_mutex_unlock(&slot->lock);
 	}
-	*caller = (struct caller){tid, program.process, cpu};
+	*caller = (struct caller){tid, program.process, cpu, program.outer_span};
 }
 
 /* An execve() itself reads and closes files, so those requests vouch only for their like. */

@@ -5,16 +5,25 @@
 
 #include "trace/tracer.h"
 
+#define SPAN_SOCKET_MAX 64 /* bytes in its name, with the terminator */
+
 struct callers;
 
 struct caller {
 	pid_t tid; /* 0 if unknown */
 	struct record_process process;
-	int cpu; /* one that it is bound to, or -1 if it may run wherever we may */
+	int cpu;             /* one that it is bound to, or -1 if it may run wherever we may */
+	uint64_t outer_span; /* the flow that its environment names, or 0 */
 };
 
 struct callers *callers_new(void);
 void callers_free(struct callers *callers);
+
+/* The flow of the span that encloses a whole program. It may wait, as for the environment. */
+typedef uint64_t callers_span_finder(pid_t tid, const char *socket);
+
+/* From now on, each new program is looked at with FIND too. SOCKET is kept. */
+void callers_expect_spans(struct callers *callers, callers_span_finder *find, const char *socket);
 
 /*
  * Fills in CALLER, and tells the tracer of it if it is new.

@@ -1,1 +1,9 @@
-sources += files('activity.c', 'callers.c', 'inject.c', 'monitor.c', 'round.c', 'snapshot.c')
+sources += files(
+  'activity.c',
+  'callers.c',
+  'inject.c',
+  'monitor.c',
+  'round.c',
+  'shared.c',
+  'snapshot.c',
+)

@@ -21,6 +21,8 @@ int monitor_init(struct monitor *monitor, const struct config *config, struct tr
 
 void monitor_destroy(struct monitor *monitor)
 {
+	if (monitor->span_source)
+		monitor->span_source->destroy(monitor->span_source->context);
 	activity_destroy(&monitor->activity);
 	callers_free(monitor->callers);
 }

@@ -14,6 +14,19 @@
 #include "monitor/inject.h"
 #include "watch/watch.h"
 
+/* Whoever knows the programs' open spans. No call waits for anything but a brief lock. */
+struct span_source {
+	/* The flow of the span that the caller is in, or 0. */
+	uint64_t (*innermost)(void *context, const struct caller *caller);
+
+	/* Writes ", in 'inner' in 'outer'" for FLOW, which may well be thread TID's; or nothing. */
+	void (*name)(void *context, pid_t tid, uint64_t flow, char *text, size_t size);
+	void (*destroy)(void *context); /* with the monitor */
+	void *context;
+};
+
+struct spans;
+
 struct monitor {
 	_Alignas(CACHE_LINE) _Atomic uint64_t flows; /* the last that was given out */
 	_Alignas(CACHE_LINE) const struct config *config;
@@ -23,6 +36,8 @@ struct monitor {
 	int64_t allowed_ns[OP_COUNT];
 	struct callers *callers;
 	struct watch *_Atomic users; /* is told of each caller; or null */
+	struct spans *spans;         /* null if they could not start, as is the next */
+	const struct span_source *span_source;
 	struct injector injector;
 	struct activity activity;
 
@@ -52,6 +67,13 @@ void monitor_destroy(struct monitor *monitor);
 
 /* Gives the work's record a flow ID, and the work the deadline of its operation. */
 void monitor_begin(struct monitor *monitor, struct work *work);
+
+static inline uint64_t monitor_span_of(const struct monitor *monitor, const struct caller *caller)
+{
+	const struct span_source *source = monitor->span_source;
+
+	return source ? source->innermost(source->context, caller) : 0;
+}
 
 /* Writes the op record and counts the activity. Totals are the owner's, with load_add(). */
 void monitor_record(struct monitor *monitor, struct trace_feed *feed,

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/describe.h"
+#include "base/text.h"
 #include "base/units.h"
 
 #define TRIAL_MESSAGE_INTERVAL_NS NS_PER_S
@@ -58,10 +59,11 @@ static void report_trial(struct round *round, const struct snapshot *snapshot, c
 static void report(struct round *round, enum verdict verdict, const struct snapshot *snapshot)
 {
 	const struct record_request *record = &snapshot->record;
-	const char *name = op_table[record->op].name;
+	const char *name = record->name ? record->name : op_table[record->op].name;
 	struct request_text what = request_describe(record, tracer_host(round->monitor->tracer));
 	struct log *log = round->monitor->log;
 
+	text_append(what.text, sizeof(what.text), "%s", snapshot->spans);
 	if (verdict == VERDICT_SLOW) {
 		trace_slow(round->feed, record, &snapshot->wait);
 		log_message(log, "operation '%s' is slow, still running after %s: %s", name,
@@ -119,6 +121,18 @@ void round_begin(struct round *round)
 	round->suspended_ns = 0;
 }
 
+/* Its spans are named now, since they may end as soon as the work is failed. */
+static struct snapshot *note(struct round *round, enum verdict verdict, const struct work *work)
+{
+	const struct span_source *source = round->monitor->span_source;
+	struct snapshot *snapshot = snapshots_add(&round->snapshots[verdict], work, round->now_ns);
+
+	if (snapshot && source && work->record->span)
+		source->name(source->context, work->record->tid, work->record->span,
+			     snapshot->spans, sizeof(snapshot->spans));
+	return snapshot;
+}
+
 static bool miss_deadline(struct round *round, struct work *work)
 {
 	enum on_timeout action = round->monitor->config->on_timeout;
@@ -131,8 +145,7 @@ static bool miss_deadline(struct round *round, struct work *work)
 	round->monitor->timeouts++;
 	round->monitor->failed += action != ON_TIMEOUT_WARN;
 
-	struct snapshot *snapshot =
-		snapshots_add(&round->snapshots[VERDICT_TIMEOUT], work, round->now_ns);
+	struct snapshot *snapshot = note(round, VERDICT_TIMEOUT, work);
 	if (snapshot) {
 		snapshot->wait.action = on_timeout_names[action];
 		snapshot->behind = work->behind;
@@ -145,7 +158,7 @@ bool round_examine(struct round *round, struct work *work)
 	excuse_suspension(round, work);
 	if (!work->reported_slow && is_due(round, work, round->monitor->config->slow_ns)) {
 		work->reported_slow = true;
-		snapshots_add(&round->snapshots[VERDICT_SLOW], work, round->now_ns);
+		note(round, VERDICT_SLOW, work);
 	}
 	return !work->reported_timeout && is_due(round, work, work->allowed_ns) &&
 	       miss_deadline(round, work);
@@ -153,7 +166,7 @@ bool round_examine(struct round *round, struct work *work)
 
 void round_release(struct round *round, const struct work *work)
 {
-	snapshots_add(&round->snapshots[VERDICT_RELEASE], work, round->now_ns);
+	note(round, VERDICT_RELEASE, work);
 }
 
 void round_end(struct round *round)

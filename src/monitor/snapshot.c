@@ -15,7 +15,8 @@ static const char *const own_waits[] = {"io_cqring", "io_uring_enter", "io_wq_wo
 static bool copy_strings(struct snapshot *snapshot)
 {
 	struct record_request *record = &snapshot->record;
-	const char **fields[] = {&record->path, &record->new_path, &record->target, &record->xattr};
+	const char **fields[] = {&record->path, &record->new_path, &record->target, &record->xattr,
+				 &record->name};
 
 	snapshot->strings = text_copy_all(fields, COUNT_OF(fields));
 	return snapshot->strings != NULL;

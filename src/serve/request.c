@@ -47,11 +47,13 @@ static void identify_caller(struct request *rq)
 	struct worker *worker = rq->worker;
 	struct callers *callers = worker->server->setup.monitor->callers;
 	struct watch *users = worker->server->setup.monitor->users;
+	uint64_t span = 0; /* none for writeback and release, which no thread waits for */
 
 	rq->caller.process.rank = NO_RANK;
 	if (rq->record.tid > 0) {
 		callers_identify(callers, worker->feed, rq->record.tid, rq->record.start_ns,
 				 rq->cautious, rq->opener, &rq->caller);
+		span = monitor_span_of(worker->server->setup.monitor, &rq->caller);
 		if (users)
 			watch_add(users, rq->caller.process.pid);
 	} else if (rq->opener && rq->opener->tid != 0) {
@@ -63,6 +65,7 @@ static void identify_caller(struct request *rq)
 	rq->record.pid = rq->caller.process.pid;
 	rq->record.tid = rq->caller.tid;
 	rq->record.rank = rq->caller.process.rank;
+	rq->record.span = span;
 	pthread_mutex_unlock(&worker->lock);
 }
 

@@ -9,6 +9,7 @@
 #include "base/proc.h"
 #include "base/thread.h"
 #include "monitor/round.h"
+#include "monitor/shared.h"
 #include "shortcut/queue.h"
 #include "shortcut/slots.h"
 #include "watch/waits.h"
@@ -51,18 +52,6 @@ struct collector {
 	struct grant_slots slots;
 };
 
-/* Sealed, since a program that cut it short would kill us with SIGBUS. */
-static int share(const char *name, size_t size, void **memory)
-{
-	AUTO_CLOSE int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-
-	if (fd < 0 || ftruncate(fd, (off_t)size) < 0 ||
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
-		return -errno;
-	*memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	return *memory == MAP_FAILED ? -errno : take_fd(&fd);
-}
-
 /* The path lasts until the lock is let go. */
 static struct record_request describe(struct producer *producer, const struct transfer *transfer)
 {
@@ -74,6 +63,7 @@ static struct record_request describe(struct producer *producer, const struct tr
 		.op = transfer->writes ? OP_WRITE : OP_READ,
 		.has = HAS_OFFSET | HAS_SIZE,
 		.open_flow = grant ? grant->granted.open_flow : 0,
+		.span = transfer->span ? transfer->span : producer->caller.outer_span,
 		.start_ns = transfer->start_ns,
 		.pid = producer->caller.process.pid,
 		.tid = producer->caller.tid,
@@ -279,7 +269,7 @@ int collector_start(struct collector **result, struct monitor *monitor)
 	slots_init(&collector->slots);
 	collector->feed = trace_feed_new(monitor->tracer, false);
 	collector->board_fd =
-		share("flowfs-board", sizeof(struct board), (void **)&collector->board);
+		shared_memory_new("flowfs-board", sizeof(struct board), (void **)&collector->board);
 
 	int r = collector->feed ? MIN(collector->board_fd, 0) : -ENOMEM;
 	if (r == 0)
@@ -384,7 +374,8 @@ int collector_add_thread(struct collector *collector, pid_t tid)
 	if (!producer)
 		return -ENOMEM;
 
-	int fd = share("flowfs-queue", sizeof(struct queue), (void **)&producer->reader.queue);
+	int fd = shared_memory_new("flowfs-queue", sizeof(struct queue),
+				   (void **)&producer->reader.queue);
 	if (fd < 0)
 		return fd;
 	producer->collector = collector;

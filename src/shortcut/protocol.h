@@ -34,6 +34,7 @@ struct transfer {
 	int64_t start_ns;
 	int64_t offset;
 	int64_t size;
+	uint64_t span; /* the thread's innermost, or 0 */
 
 	/* Once it has finished. */
 	int64_t dur_ns;
@@ -81,6 +82,13 @@ struct fault_request {
 	uint32_t clearings;
 	int64_t delay_ns; /* INT64_MAX: until the rules are cleared */
 };
+
+/*
+ * The preloaded library exports this, and libflowfs calls it in each thread that has spans: SPAN is
+ * where the flow of its innermost is kept from now on, or null. It means something to DAEMON only.
+ */
+void flowfs_shortcut_follow(const uint64_t *span, int32_t daemon)
+	__attribute__((visibility("default")));
 
 #define SHORTCUT_GRANT _IOWR(0xfb, 0xf1, struct grant_request)
 #define SHORTCUT_FAULT _IOWR(0xfb, 0xf2, struct fault_request)

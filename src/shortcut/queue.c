@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "span/protocol.h"
 
 #define MOST_ERRNO 4095
 #define MOST_DROPPED (UINT64_C(1) << 40)
@@ -22,7 +23,8 @@ static struct transfer copy_slot(const struct queue_reader *reader)
 static bool began_sensibly(const struct transfer *transfer, int64_t now_ns)
 {
 	return transfer->grant != 0 && transfer->start_ns > 0 &&
-	       transfer->start_ns < now_ns + LEAD_NS && transfer->offset >= 0 && transfer->size > 0;
+	       transfer->start_ns < now_ns + LEAD_NS && transfer->offset >= 0 &&
+	       transfer->size > 0 && (!transfer->span || span_is_flow(transfer->span));
 }
 
 static bool ended_sensibly(const struct transfer *transfer, int64_t now_ns)

@@ -127,6 +127,11 @@ static void settle(struct trace_feed *feed, struct spool *spool, enum record_typ
 		spool_hurry(spool);
 }
 
+const struct feeds *feed_owner(const struct trace_feed *feed)
+{
+	return feed->feeds;
+}
+
 const struct encoder *feed_encoder(const struct trace_feed *feed)
 {
 	return &feed->feeds->encoder;
@@ -165,7 +170,14 @@ static void put_request(struct trace_feed *feed, enum record_type type,
 	size_t bound = TAG_SIZE + encode_bound(request);
 	char *line = bound <= sizeof(on_stack) ? on_stack : malloc(bound);
 	size_t length = 0;
+	struct record_request without_span;
 
+	if (request->span && !request->name &&
+	    !(feed->feeds->categories & CATEGORY_BIT(CATEGORY_APP))) {
+		without_span = *request;
+		without_span.span = 0;
+		request = &without_span;
+	}
 	if (line && result)
 		length = encode_result(line + TAG_SIZE, encoder, type, request, result);
 	else if (line && wait)
@@ -205,19 +217,22 @@ void trace_op(struct trace_feed *feed, const struct record_request *request,
 	put_request(feed, RECORD_OP, request, result, NULL);
 }
 
-void trace_lost_ops(struct trace_feed *feed, uint64_t count)
+void feed_count_lost(struct trace_feed *feed, bool are_ops, uint64_t count)
 {
-	if (count == 0 || !(feed->feeds->categories & CATEGORY_BIT(CATEGORY_DATA)))
-		return;
-
 	pthread_mutex_lock(&feed->lock);
 	struct spool *spool = feed->feeds->spool;
 	if (spool) {
 		feed->spool = spool;
-		feed->counts.requests += count;
-		spool_count_drops(spool, true, count);
+		feed->counts.requests += are_ops ? count : 0;
+		spool_count_drops(spool, are_ops, count);
 	}
 	pthread_mutex_unlock(&feed->lock);
+}
+
+void trace_lost_ops(struct trace_feed *feed, uint64_t count)
+{
+	if (count > 0 && feed->feeds->categories & CATEGORY_BIT(CATEGORY_DATA))
+		feed_count_lost(feed, true, count);
 }
 
 void trace_late(struct trace_feed *feed, const struct record_request *request,

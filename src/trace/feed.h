@@ -39,13 +39,17 @@ struct feeds {
 
 	pthread_mutex_t callers_lock; /* guards what follows. No lock is taken under it */
 	unsigned file;                /* counts headers: of recordings, pieces and rescues */
-	int64_t started_ns;           /* of the recording, before which no record is dated */
+	_Atomic int64_t started_ns;   /* of the recording, before which no record is dated */
 	struct known_caller callers[TRACE_CALLERS]; /* by pid, also while nothing is recorded */
 };
 
 struct trace_feed *feeds_add(struct feeds *feeds, bool urgent);
 
+const struct feeds *feed_owner(const struct trace_feed *feed);
 const struct encoder *feed_encoder(const struct trace_feed *feed);
+
+/* Counts records as dropped that were lost before they got here. */
+void feed_count_lost(struct trace_feed *feed, bool are_ops, uint64_t count);
 
 /* LINE has room for a tag, and then LENGTH bytes. Null is a record that counts as dropped. */
 void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,

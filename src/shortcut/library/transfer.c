@@ -22,7 +22,15 @@ static _Atomic uint64_t handled; /* signals that have ever had a handler */
 static _Thread_local struct {
 	const char *frame;    /* of the transfer that this thread is in */
 	uint64_t stuck_since; /* 1 + the tail at which the daemon last failed to make room */
+	const uint64_t *span;
+	int32_t span_daemon;
 } thread;
+
+void flowfs_shortcut_follow(const uint64_t *span, int32_t daemon)
+{
+	thread.span_daemon = daemon;
+	thread.span = span;
+}
 
 /* The C library's is a cancellation point, and nothing here may end halfway. */
 static void pause_for(int64_t ns)
@@ -144,6 +152,7 @@ static bool perform(const struct attempt *attempt, const struct held_grant *gran
 		.start_ns = clock_now_ns(),
 		.offset = end - reserved,
 		.size = size,
+		.span = thread.span && thread.span_daemon == board->daemon ? *thread.span : 0,
 	};
 	*slot = transfer;
 	queue->busy = grant->id;

@@ -1,0 +1,17 @@
+/* A program's spans, on their way into a feed. They are recorded under the category "app". */
+#pragma once
+
+#include "trace/tracer.h"
+
+/* Both leave out what had ended before the recording began. A span honours --min-duration. */
+void trace_span(struct trace_feed *feed, const struct record_span *span);
+void trace_link(struct trace_feed *feed, const struct record_span *link);
+
+/* LIST is an object's path and then names, each with its terminator. */
+void trace_functions(struct trace_feed *feed, int32_t pid, const char *list, size_t length);
+
+/* Counts spans and links that were lost before they got here. */
+void trace_lost_spans(struct trace_feed *feed, uint64_t count);
+
+/* An open span, as its record would have it. */
+json_t *trace_span_to_json(const struct trace_feed *feed, const struct record_span *span);
