@@ -34,7 +34,7 @@ _flowfs() {
 	COMPREPLY=()
 	for ((i = 2; i < COMP_CWORD; i++)); do
 		[[ ${COMP_WORDS[i]} == -- ]] || continue
-		if [[ ${COMP_WORDS[1]} == run ]] && ((i + 1 == COMP_CWORD)); then
+		if [[ ${COMP_WORDS[1]} =~ ^(run|span)$ ]] && ((i + 1 == COMP_CWORD)); then
 			mapfile -t COMPREPLY < <(compgen -c -- "$2")
 		fi
 		return 0

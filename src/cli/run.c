@@ -1,6 +1,7 @@
 /* flowfs run */
 #include "cli/cli.h"
 #include "cli/command.h"
+#include "cli/offer.h"
 #include "cli/start.h"
 #include "cli/summary.h"
 
@@ -11,6 +12,7 @@ static int run_mounted(const struct daemon_plan *plan, char **command)
 	if (!start_mount(&launcher, plan))
 		return EXIT_RUN_FAILED;
 
+	offer_library(&launcher, plan);
 	int status = command_run(&launcher, command, plan->config->kill_after_ns);
 	if (!launcher_finish(&launcher))
 		return EXIT_RUN_FAILED;

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, system
+from harness.library import flags_of, stacks
 from harness.trace import Trace
 
 BUILD = ROOT / os.getenv("TEST_BUILD_DIR", "build")
@@ -43,6 +44,13 @@ def test_everything_is_installed_under_the_prefix(sandbox, store):
                "--trace", "t.jsonl", store, "--", "mkdir", store / "d")
     assert Trace(Path("t.jsonl")).op("mkdir")["path"] == "/d"
 
+    assert "share/flowfs/python/flowfs.py" in files
+    [description] = staged.rglob("flowfs.pc")
+    Path("a.c").write_text('#include <flowfs/span.h>\nint main() { FLOWFS_SPAN("io", "a"); }')
+    system.run("cc", "a.c", *flags_of(description))
+    system.run(binary, "run", "--trace", "spans.jsonl", store, "--", "./a.out")
+    assert stacks(Trace(Path("spans.jsonl"))) == ["a"]
+
 
 @system.needs("dpkg-shlibdeps")
 def test_the_package_names_its_dependencies(sandbox):
@@ -51,10 +59,13 @@ def test_the_package_names_its_dependencies(sandbox):
         pytest.skip("this build is sanitized, or its libraries are not the distribution's")
     package = system.run(ROOT / "tools/package", "--from", BUILD, sandbox.path).stdout.strip()
     depends = system.run("dpkg-deb", "--field", package, "Depends").stdout
-    for name in (r"libfuse3", r"liburing", r"libjansson", r"zlib", r"libzstd", r" fuse3\b"):
+    for name in (r"libfuse3", r"liburing", r"libjansson", r"zlib", r"libzstd", r"libelf",
+                 r" fuse3\b"):
         assert re.search(name, depends)
-    assert re.search(r"-rwxr-xr-x root/root .* \./usr/bin/flowfs\n",
-                     system.run("dpkg-deb", "--contents", package).stdout)
+    contents = system.run("dpkg-deb", "--contents", package).stdout
+    assert re.search(r"-rwxr-xr-x root/root .* \./usr/bin/flowfs\n", contents)
+    for name in "/span.h", "/libflowfs.so.1 ", "/flowfs.pc", "/dist-packages/flowfs.py -> ../":
+        assert name in contents
 
 
 def test_the_version_names_the_libraries(flowfs):

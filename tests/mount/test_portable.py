@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from harness import ROOT, system
+from harness.library import flags_of, stacks
 
 OLD_CALLS = [*system.REFUSING, "new"]
 
@@ -66,3 +67,23 @@ def test_the_shortcut_is_taken(old, user_store, namespace):
                   "--shortcut", "--namespace", namespace)
     assert run.stdout == (user_store / "f").read_text() == "hi\n"
     assert run.trace.op("write", via="shortcut") and run.trace.ops("read", via="shortcut")
+
+
+def test_the_carried_library_suits_an_old_system(sandbox):
+    system.run(built("build-portable"), "library", "prefix")
+    text = system.run("readelf", "-dV", "--dyn-syms", "-W", "prefix/lib/libflowfs.so").stdout
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", text))) <= 28
+    needed = set(re.findall(r"NEEDED.*\[(lib\w+)", text))
+    assert "libc" in needed and needed <= {"libc", "libdl", "libpthread", "libgcc_s"}
+    assert not re.search(r"PATH|elf_|ZSTD|inflate", text)
+
+
+def test_spans_are_recorded(old, user_store):
+    prefix = old.sandbox.mkdir("library", owner=system.NOBODY)
+    old("library", prefix)
+    system.run("cc", "-finstrument-functions", "-xc", "-", input="int main() {}",
+               *flags_of(prefix / "lib/pkgconfig/flowfs.pc"))
+    script = f"./a.out; cd {prefix}/share/flowfs/python; /usr/bin/python3 -Bc " \
+        "'import flowfs; flowfs.span(\"f\")(int)()'"
+    run = old.run(user_store, ["flowfs", "span", "job", "--", "sh", "-c", script])
+    assert stacks(run.trace) == ["job", "job/f", "job/main"]
