@@ -54,7 +54,7 @@ def share_mib(pid: int) -> float:
 def measure(binary: str, store: Path, transfers: int, processes: int) -> None:
     trace = store.parent / "trace.jsonl"
     (store / "file").write_bytes(bytes(512))
-    command = [*subjects.run_command(binary, subjects.SHORTCUTS["shortcut"], store, trace),
+    command = [*subjects.run_command(binary, subjects.RUNS["shortcut"], store, trace),
                sys.executable, "-S", "-c", JOB, str(store / "file")]
 
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,

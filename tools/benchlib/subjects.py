@@ -26,8 +26,13 @@ FLOWFS = {
     "flowfs-ring-sync": ["--transport", "ring", "--engine", "sync"],
 }
 
+SCHED_VM = ["--categories", "default,sched,vm"]
+
 # Options of `flowfs run`, which starts the whole job.
-SHORTCUTS = {
+RUNS = {
+    "run": ["--transport", "device"],
+    "run-sched-vm": ["--transport", "device", *SCHED_VM],
+    "shortcut-sched-vm": ["--transport", "device", "--shortcut", *SCHED_VM],
     "shortcut": ["--transport", "device", "--shortcut"],
     "shortcut-5ms": ["--transport", "device", "--shortcut", "--inject", "op=write,delay=5ms"],
 }
@@ -59,7 +64,7 @@ class Place:
 
 def why_not(name: str) -> str | None:
     program = SERVERS[name][0] if name in SERVERS else name
-    if name not in (*FLOWFS, *SHORTCUTS, "none") and not shutil.which(program):
+    if name not in (*FLOWFS, *RUNS, "none") and not shutil.which(program):
         return f"{program} is not on PATH"
     if name == "baseline" and not BASELINE:
         return "BENCH_BASELINE names no other build of flowfs"
@@ -105,11 +110,14 @@ def check_shortcut(trace: Path, transfers: int) -> None:
 
 
 @contextlib.contextmanager
-def serve_shortcut(binary: str, options: list[str], store: Path) -> Iterator[Place]:
+def serve_run(binary: str, options: list[str], store: Path) -> Iterator[Place]:
     trace = store.parent / "trace.jsonl"
     place = Place(store, launcher=run_command(binary, options, store, trace))
     yield place
-    check_shortcut(trace, place.transfers)
+    if "--shortcut" in options:
+        check_shortcut(trace, place.transfers)
+    else:
+        check_footer(trace, place.transfers)
     trace.unlink()
 
 
@@ -159,8 +167,8 @@ def serve(name: str, binary: str, work: Path) -> contextlib.AbstractContextManag
     if name in FLOWFS:
         return serve_flowfs(BASELINE if name == "baseline" else binary,
                             FLOWFS[name], store, point)
-    if name in SHORTCUTS:
-        return serve_shortcut(binary, SHORTCUTS[name], store)
+    if name in RUNS:
+        return serve_run(binary, RUNS[name], store)
     if name in SERVERS:
         return serve_peer([*SERVERS[name], str(store), str(point)], point)
     if name == "loggedfs":
