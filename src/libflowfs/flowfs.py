@@ -93,8 +93,9 @@ def _plain(value: Any) -> Any:
 def _current_task() -> object:
     asyncio = sys.modules.get("asyncio")  # type: Any
     try:
-        return asyncio and (getattr(asyncio, "current_task", None) or asyncio.Task.current_task)()
-    except (RuntimeError, AttributeError):
+        loop = asyncio and asyncio._get_running_loop()
+        return loop and (getattr(asyncio, "current_task", None) or asyncio.Task.current_task)(loop)
+    except AttributeError:  # another thread is importing it
         return None
 
 
@@ -122,6 +123,7 @@ class _Open:
         self.started = time.monotonic()
         self.spent = 0.0  # before this piece
         self.ended = False
+        self.has_piece = False
         self.stack = _thread.open
         self.settle()
         self.stack.append(self)
@@ -129,9 +131,12 @@ class _Open:
 
     def begin(self) -> None:
         _library.flowfs_scope_begin(self.comp, self.name, id(self))
+        self.has_piece = True
         self.send(self.values)
 
     def send(self, named: Dict[str, Any]) -> None:
+        if not self.has_piece:
+            return
         for key, value in list(named.items()):
             (_library.flowfs_text if isinstance(value, bytes) else _library.flowfs_int)(
                 _encode(key), value)
@@ -141,8 +146,11 @@ class _Open:
     def lift(self) -> "List[_Open]":
         """Ends the pieces of the spans above this one, and returns those spans."""
         above = self.stack[self.stack.index(self) + 1:]
+        above = [other for other in above if other.has_piece]
         if above:
             _library.flowfs_scope_end(id(above[0]))
+        for other in above:
+            other.has_piece = False
         return above
 
     def resume(self, lifted: "List[_Open]") -> None:
@@ -173,7 +181,7 @@ class _Open:
             return
         lifted = self.lift()
         if error and not issubclass(error, (GeneratorExit, StopIteration, StopAsyncIteration)):
-            _library.flowfs_text(b"exception", _encode(error.__name__))
+            self.send({"exception": _encode(error.__name__)})
         _library.flowfs_scope_end(id(self))
         self.stack.remove(self)
         self.resume(lifted)

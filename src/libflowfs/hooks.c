@@ -92,7 +92,7 @@ static bool find_name(const struct object *object, uintptr_t function, struct na
 	}
 	if (symbol) {
 		name->text = symbol->name;
-		name->length = strlen(symbol->name);
+		name->length = symbol->length;
 		return true;
 	}
 
@@ -163,17 +163,17 @@ static __attribute__((noinline)) void leave(uintptr_t function, void *return_add
 
 	if (!object || !find_name(object, function, &name))
 		return;
-	while (span_innermost_key(&open)) {
+	while (span_innermost_key(&open) && open.function) {
 		if (open.function == return_address) {
 			span_pop(open);
 			return;
 		}
-		if (open.function && open.frame > key_of(return_address, frame).frame)
+		if (open.frame > key_of(return_address, frame).frame)
 			return;
 		span_pop(open);
 	}
 
-	/* It may be one of those that are so deep that they are only counted. */
+	/* It may lie under a span of the program's own, or be so deep that it is only counted. */
 	span_pop(key_of(return_address, frame));
 }
 

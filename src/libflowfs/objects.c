@@ -218,7 +218,7 @@ static bool names_hook(const struct dl_phdr_info *info)
 	/* The loader adds the base only where it can write. */
 	if (strings < info->dlpi_addr)
 		strings += info->dlpi_addr;
-	return size && memmem((const void *)strings, size, ENTRY_HOOK, sizeof(ENTRY_HOOK));
+	return strings && memmem((const void *)strings, size, ENTRY_HOOK, sizeof(ENTRY_HOOK));
 }
 
 static int add_if_instrumented(struct dl_phdr_info *info, size_t size, void *patterns)

@@ -87,12 +87,16 @@ static void read_table(struct symbols *symbols, Elf *elf, Elf_Scn *section, size
 
 		if (name && !defined && strcmp(name, ENTRY_HOOK) == 0)
 			symbols->instrumented = true;
-		if (name && GELF_ST_TYPE(found.st_info) == STT_FUNC && found.st_value)
-			all[symbols->count++] = (struct symbol){
-				.offset = found.st_value,
-				.name = select_name(patterns, name),
-				.own = defined && found.st_size && !is_start_up_code(name),
-			};
+		if (!name || GELF_ST_TYPE(found.st_info) != STT_FUNC || !found.st_value)
+			continue;
+
+		char *selected = select_name(patterns, name);
+		all[symbols->count++] = (struct symbol){
+			.offset = found.st_value,
+			.name = selected,
+			.length = selected ? strlen(selected) : 0,
+			.own = defined && found.st_size && !is_start_up_code(name),
+		};
 	}
 }
 

@@ -10,6 +10,7 @@
 struct symbol {
 	uintptr_t offset; /* from where the object was loaded */
 	char *name;       /* null if it is left out */
+	size_t length;    /* of the name: the program may have an instrumented strlen() */
 	bool own;         /* compiled from this object's source, not a stub or start-up code */
 };
 

@@ -46,7 +46,8 @@ def listed(trace):
 @pytest.mark.parametrize("options", ["-O2 -pie", "-O0 -no-pie -fno-pie"])
 def test_selected_functions_enclose_their_requests(flowfs, store, built, options):
     program = built(options, *options.split(), "ordeals.c")
-    trace = flowfs.run(store, [program, "write", store / "f"], "--functions", "f_[wilu]*, main").trace
+    trace = flowfs.run(store, [program, "write", store / "f"], "--functions",
+                       "f_[wilu]*, main").trace
     assert stacks(trace) == ["main", "main/f_leaf", "main/f_write", "main/f_write/f_inlined",
                              "main/f_write/f_inlined/f_leaf"]
     assert {span["comp"] for span in trace.select("span")} == {"function"}
@@ -140,6 +141,19 @@ def test_an_instrumented_allocator(flowfs, store, built):
     assert "main/run_plugins/entry/f_one" in stacks(trace) and trace.select("span", name="f_carve")
 
 
+def test_functions_among_the_programs_own_spans(flowfs, store, built, sandbox):
+    source = sandbox.name("mixed.c")
+    source.write_text("""#include <flowfs/span.h>
+        void f_ends(void) { flowfs_end(); }
+        void f_begins(void) { flowfs_begin("io", "left open"); }
+        void f_last(void) { FLOWFS_SPAN("io", "scope"); }
+        int main() { FLOWFS_SPAN("io", "all"); flowfs_begin("io", "part");
+                     f_ends(); f_begins(); f_last(); }""")
+    assert stacks(flowfs.run(store, [built("mixed", "-O0", source)], *ONLY).trace) == [
+        "all", "all/f_begins", "all/f_begins/left open", "all/f_last", "all/f_last/scope",
+        "all/part", "all/part/f_ends"]
+
+
 def test_cxx_names_and_exceptions(flowfs, store, built, sandbox):
     system.require("g++")
     source = sandbox.name("throw.cpp")
@@ -151,7 +165,7 @@ def test_cxx_names_and_exceptions(flowfs, store, built, sandbox):
 
 
 @pytest.mark.parametrize("namespace", ["host", "private"])
-def test_reading_a_traced_program_is_not_put_down_to_it(user_flowfs, user_store, ordeals, namespace):
+def test_reading_names_is_not_the_programs_doing(user_flowfs, user_store, ordeals, namespace):
     program = shutil.copy(ordeals, user_store)
     trace = user_flowfs.run(user_store, [program], "--namespace", namespace, *ONLY).trace
     assert trace.select("span", name="f_leaf")

@@ -62,7 +62,8 @@ with flowfs.span("odd", yes=True, big=2**64, low=-2**63, real=1.5, none=None, ra
     flowfs.link_begin("l", 5)
     pathlib.Path(sys.argv[1]).write_text("x")
 flowfs.values(outside=1)
-print(add(1, b=2), add.__doc__, list(flowfs.each("ab", "letter")), asyncio.run(tasks()))
+print(add(1, b=2), add.__doc__, list(flowfs.each("ab", "letter")),
+      asyncio.new_event_loop().run_until_complete(tasks()))
 
 steps = doubler()
 print(next(steps), steps.send(4))
