@@ -7,13 +7,9 @@
 #include "cli/arguments.h"
 #include "cli/cli.h"
 
-#define CARRIED(name)                                                                              \
-	extern const unsigned char name[];                                                         \
-	extern const unsigned long name##_size
-CARRIED(span_header);
-CARRIED(span_library);
-CARRIED(span_pkgconfig);
-CARRIED(span_module);
+extern const unsigned char span_header[], span_library[], span_pkgconfig[], span_module[];
+extern const unsigned long span_header_size, span_library_size, span_pkgconfig_size,
+	span_module_size;
 
 struct file {
 	const char *path;

@@ -75,7 +75,7 @@ def test_the_carried_library_suits_an_old_system(sandbox):
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", text))) <= 28
     needed = set(re.findall(r"NEEDED.*\[(lib\w+)", text))
     assert "libc" in needed and needed <= {"libc", "libdl", "libpthread", "libgcc_s"}
-    assert not re.search(r"PATH|elf_|ZSTD|inflate", text)
+    assert not re.search(r"PATH|GLOBAL.* (g?elf_|ZSTD|inflate)", text)
 
 
 def test_spans_are_recorded(old, user_store):

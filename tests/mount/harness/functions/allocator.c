@@ -1,6 +1,10 @@
 /* An allocator to instrument, which ends the program if it is entered while it works. */
-#include <stdlib.h>
 #include <string.h>
+
+void *malloc(size_t size);
+void *calloc(size_t count, size_t size);
+void *realloc(void *old, size_t size);
+void free(void *block);
 
 static _Alignas(16) char heap[8 << 20];
 static size_t used;
@@ -17,7 +21,7 @@ static __attribute__((noinline)) void *f_carve(size_t size)
 __attribute__((no_instrument_function)) void *malloc(size_t size)
 {
 	if (locked++)
-		abort();
+		__builtin_trap();
 	void *block = f_carve(size);
 	locked--;
 	return block;
