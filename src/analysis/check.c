@@ -5,18 +5,14 @@
 
 #include "analysis/blocked.h"
 #include "analysis/check_coverage.h"
+#include "analysis/check_functions.h"
 #include "analysis/words.h"
 #include "base/intern.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "reader/flows.h"
 
-#define BLOCK_FLOWS 2048
 #define LISTED_PER_KIND 20
-
-/* Flows are nearly dense, so a set of them is a table of bitmaps. */
-struct flow_block {
-	uint64_t words[BLOCK_FLOWS / 64];
-};
 
 struct totals {
 	uint64_t ops;
@@ -48,6 +44,7 @@ struct check {
 	struct intern pieces;
 	struct intern hangs;
 	struct coverage coverage;
+	struct functions functions;
 	struct blocked_waits blocked;
 	uint64_t requests;
 	json_t *findings;
@@ -70,29 +67,19 @@ PRINTF_LIKE(3, 4) static void find(struct check *check, const char *kind, const 
 			      json_pack("{s:s,s:o}", "kind", kind, "text", printable_json(text)));
 }
 
-static bool has_flow(struct check *check, uint64_t mount, uint64_t flow)
-{
-	uint64_t key[] = {mount, flow / BLOCK_FLOWS};
-	const struct flow_block *block = intern_find(&check->flows, key, sizeof(key));
-
-	return block && (block->words[flow % BLOCK_FLOWS / 64] >> (flow % 64) & 1);
-}
-
 static int add_op(struct check *check, struct piece *piece, const struct entry *entry)
 {
-	uint64_t key[] = {entry->mount, entry->flow / BLOCK_FLOWS};
-	struct flow_block *block = intern_get(&check->flows, key, sizeof(key));
+	int is_new = flows_add(&check->flows, entry->mount, entry->flow);
 
-	if (!block)
-		return -ENOMEM;
+	if (is_new < 0)
+		return is_new;
 	if (!entry->flow)
 		find(check, "no_flow", "%s:%" PRIu64 ": this op record has no flow", entry->file,
 		     entry->line_number);
-	else if (has_flow(check, entry->mount, entry->flow))
+	else if (!is_new)
 		find(check, "duplicate_flow",
 		     "%s:%" PRIu64 ": flow %" PRIu64 " already has an op record", entry->file,
 		     entry->line_number, entry->flow);
-	block->words[entry->flow % BLOCK_FLOWS / 64] |= UINT64_C(1) << (entry->flow % 64);
 	piece->seen.ops++;
 	check->requests++;
 	coverage_add(&check->coverage, entry);
@@ -134,6 +121,9 @@ static int add_hang(struct check *check, struct piece *piece, const struct entry
 		return 0;
 	}
 	piece->seen.timeouts++;
+	/* Nobody answers a span, or gives up on it. */
+	if (entry_is_of_span(entry))
+		return 0;
 	hang->op_recorded = records_op(piece->header, entry->op);
 	return keep(&hang->timeout, entry);
 }
@@ -158,7 +148,7 @@ static int visit(void *context, const struct entry *entry)
 	struct check *check = context;
 	struct piece *piece = piece_of(check, entry);
 
-	if (!piece)
+	if (!piece || functions_add(&check->functions, entry) < 0)
 		return -ENOMEM;
 	switch (entry->type) {
 	case RECORD_OP:
@@ -273,7 +263,7 @@ static void judge_hang(struct check *check, const struct hang *hang)
 	snprintf(request, sizeof(request), "flow %" PRIu64 " on %s (%s %s)", flow,
 		 member_text(timeout, "host"), member_text(timeout, "op"),
 		 member_text(timeout, "path"));
-	if (hang->op_recorded && !has_flow(check, hang->mount, flow))
+	if (hang->op_recorded && !flows_have(&check->flows, hang->mount, flow))
 		find(check, "unanswered", "%s timed out, and has no answer", request);
 	else if (!hang->late && strcmp(member_text(timeout, "action"), "warn") != 0)
 		find(check, "no_late",
@@ -332,6 +322,7 @@ static void check_free(struct check *check)
 	intern_free(&check->pieces);
 	intern_free(&check->hangs);
 	blocked_waits_free(&check->blocked);
+	functions_free(&check->functions);
 	json_decref(check->findings);
 	json_decref(check->counts);
 }
@@ -340,7 +331,7 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 {
 	CLEANUP(check_free)
 	struct check check = {
-		.flows = INTERN_OF(struct flow_block),
+		.flows = FLOWS_EMPTY,
 		.pieces = INTERN_OF(struct piece),
 		.hangs = INTERN_OF(struct hang),
 		.findings = json_array(),
@@ -348,6 +339,7 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 	};
 
 	blocked_waits_init(&check.blocked);
+	functions_init(&check.functions);
 	int r = traces_read(traces, NULL, visit, &check, error);
 	if (r < 0)
 		return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
@@ -360,7 +352,9 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 		coverage_json(&check.coverage), "ior_posix", coverage_ior_json(&check.coverage),
 		"warnings", list_doubts(traces_warnings(traces)));
 	blocked_waits_report(&check.blocked, *verdict);
-	return *verdict ? 0 : error_set(error, -ENOMEM, "out of memory");
+	if (!*verdict || functions_report(&check.functions, *verdict) < 0)
+		return error_set(error, -ENOMEM, "out of memory");
+	return 0;
 }
 
 static const char *plural(int64_t count)
@@ -390,4 +384,5 @@ void check_print(FILE *out, const json_t *verdict)
 			   "%s waited in the kernel, which no request shows: see the report.",
 			   words_count(member_integer(verdict, "blocked_count"), "thread").text);
 	coverage_print(out, verdict);
+	functions_print(out, verdict);
 }

@@ -96,6 +96,12 @@ static void print_function(FILE *out, const json_t *row)
 	for (size_t i = 0; i < json_array_size(ops); i++)
 		text_append(names, sizeof(names), "%s%s", i ? ", " : "",
 			    json_string_value(json_array_get(ops, i)));
+	if (json_object_get(row, "calls")) {
+		fprintf(out, "  %-18s %-14s %s, %s\n", member_text(row, "function"), state,
+			words_count(member_integer(row, "calls"), "call").text,
+			words_count(member_integer(row, "count"), "request").text);
+		return;
+	}
 	fprintf(out, "  %-18s %-14s %s\n", member_text(row, "function"), *names ? state : "unknown",
 		*names ? names : "sync() does not reach FUSE");
 }

@@ -35,9 +35,37 @@ static void add_stall(json_t *findings, const json_t *request, const char *what)
 	json_object_set(finding, "flow", json_object_get(request, "flow"));
 }
 
+static const json_t *first_timeout(const json_t *report, bool of_span)
+{
+	const json_t *timeout;
+	size_t i;
+
+	json_array_foreach(json_object_get(report, "timeouts"), i, timeout)
+		if (record_is_of_span(timeout) == of_span)
+			return timeout;
+	return NULL;
+}
+
+static void find_span_timeout(const json_t *report, json_t *findings)
+{
+	const json_t *first = first_timeout(report, true);
+
+	if (!first)
+		return;
+
+	json_t *finding = finding_add(
+		findings, "span_timeout",
+		"The program set that deadline, and the cause may lie anywhere; report --span NAME shows how much of the time went to requests.",
+		"%s timed out, starting %s into the trace with %s.",
+		words_count(member_integer(report, "span_timeout_count"), "span").text,
+		words_since(report, first).text, words_span(first).text);
+	json_object_set(finding, "flow", json_object_get(first, "flow"));
+	json_object_set(finding, "name", json_object_get(first, "name"));
+}
+
 static void find_stall(const json_t *report, json_t *findings)
 {
-	const json_t *first = json_array_get(json_object_get(report, "timeouts"), 0);
+	const json_t *first = first_timeout(report, false);
 	const json_t *unfinished = json_array_get(json_object_get(report, "unfinished"), 0);
 	const json_t *blocked = json_array_get(json_object_get(report, "blocked"), 0);
 	const json_t *request;
@@ -46,7 +74,10 @@ static void find_stall(const json_t *report, json_t *findings)
 
 	if (first) {
 		snprintf(what, sizeof(what), "%s timed out, starting %s into the trace with",
-			 words_count(member_integer(report, "timeout_count"), "request").text,
+			 words_count(member_integer(report, "timeout_count") -
+					     member_integer(report, "span_timeout_count"),
+				     "request")
+				 .text,
 			 words_since(report, first).text);
 		add_stall(findings, first, what);
 		return;
@@ -162,9 +193,11 @@ json_t *findings_of(const struct summary *summary, const json_t *report)
 	json_t *findings = json_array();
 
 	find_stall(report, findings);
+	find_span_timeout(report, findings);
 	bool distorted = find_overhead(summary, report, findings);
 	bool serialised = member_integer(json_object_get(report, "overhead"), "serialised_ns");
 	find_stragglers(summary, &summary->ranks, serialised, findings);
+	scheduling_explain(report, findings);
 	find_stragglers(summary, &summary->hosts, serialised, findings);
 	find_dominance(summary, distorted, findings);
 	find_poor_access(report, "write", findings);

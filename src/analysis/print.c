@@ -3,6 +3,8 @@
 
 #include "analysis/ior.h"
 #include "analysis/report.h"
+#include "analysis/scheduling.h"
+#include "analysis/spans.h"
 #include "analysis/words.h"
 #include "base/json.h"
 #include "base/sort.h"
@@ -56,6 +58,10 @@ static void print_timeout(const struct sheet *sheet, const json_t *record)
 	int64_t ret = member_integer(record, "late_ret");
 	const char *wchan = member_text(record, "wchan");
 
+	if (record_is_of_span(record)) {
+		span_print_timeout(sheet->out, record);
+		return;
+	}
 	if (json_object_get(record, "late_ret"))
 		snprintf(fate, sizeof(fate), "it %s after %s", ret < 0 ? "failed" : "succeeded",
 			 time_of(record, "late_dur_ns").text);
@@ -125,6 +131,7 @@ static void print_trouble(const struct sheet *sheet)
 			   words_count(dropped, "record").text);
 	if (!timeouts && !blocked && !unfinished && !errors && !dropped)
 		fputs("No timeouts, unfinished requests, errors or lost records.\n", out);
+	spans_print_open(out, sheet->report, sheet->most);
 	if (injected)
 		words_wrap(out, "", "Rehearsal: a rule injected a delay or an error into %s.",
 			   words_count(injected, "request").text);
@@ -385,8 +392,11 @@ void report_print(FILE *out, const json_t *report, bool brief)
 	print_overview(&sheet);
 	if (member_integer(report, "requests") > 0)
 		print_ops(&sheet);
+	spans_print(out, report, brief);
 	if (member_integer(report, "requests") > 0 && !brief)
 		print_details(&sheet);
+	if (!brief)
+		scheduling_print(out, report, sheet.most);
 	if (part(&sheet, "ior"))
 		ior_print(out, part(&sheet, "ior"));
 	print_findings(&sheet);

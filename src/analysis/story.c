@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "analysis/spans.h"
 #include "analysis/words.h"
 #include "base/clock.h"
 #include "base/intern.h"
@@ -10,6 +11,7 @@
 #include "base/units.h"
 
 #define BLOCKED_SHOWN 10
+#define SPANS_SHOWN 64
 #define LINE_SIZE 9000
 
 struct story {
@@ -17,6 +19,8 @@ struct story {
 	uint64_t flow;
 	uint64_t handle; /* the flow of its open, or its own if it has none */
 	uint64_t blocked_by;
+	uint64_t next_span; /* the innermost one around it that is not yet in "spans" */
+	bool has_advanced;
 	int32_t pid;
 	int64_t answered_us;
 	json_t *json;
@@ -25,10 +29,8 @@ struct story {
 static const char *part_name(enum record_type type)
 {
 	static const char *const names[RECORD_TYPE_COUNT] = {
-		[RECORD_OP] = "answer",
-		[RECORD_SLOW] = "slow",
-		[RECORD_TIMEOUT] = "timeout",
-		[RECORD_LATE] = "late",
+		[RECORD_OP] = "answer", [RECORD_SLOW] = "slow", [RECORD_TIMEOUT] = "timeout",
+		[RECORD_LATE] = "late", [RECORD_SPAN] = "span",
 	};
 
 	return names[type];
@@ -63,15 +65,15 @@ static int find_request(void *context, const struct entry *entry)
 	if (!story)
 		return -ENOMEM;
 	if (!story->json)
-		story->json =
-			json_pack("{s:I,s:o,s:o,s:I,s:[],s:i}", "flow", (json_int_t)entry->flow,
-				  "host", printable_json(entry->host), "op",
-				  printable_json(entry->op_name ? entry->op_name : ""), "ts_us",
-				  (json_int_t)entry->ts_us, "blocked", "blocked_count", 0);
+		story->json = json_pack(
+			"{s:I,s:o,s:o,s:I,s:[],s:i,s:[]}", "flow", (json_int_t)entry->flow, "host",
+			printable_json(entry->host), "op", printable_json(entry->op_name ?: "span"),
+			"ts_us", (json_int_t)entry->ts_us, "blocked", "blocked_count", 0, "spans");
 	story->mount = entry->mount;
 	story->flow = entry->flow;
 	story->handle = entry->open_flow ? entry->open_flow : entry->flow;
 	story->blocked_by = MAX(story->blocked_by, entry->blocked_by);
+	story->next_span = MAX(story->next_span, entry->span);
 	story->pid = MAX(story->pid, entry->pid);
 	story->answered_us = MAX(story->answered_us, entry->ts_us + entry->dur_ns / NS_PER_US);
 	return story->json ? 0 : -ENOMEM;
@@ -96,6 +98,61 @@ static int add_blocked(struct story *story, const struct entry *entry)
 	if (json_array_size(list) >= BLOCKED_SHOWN)
 		return 0;
 	return json_array_append_new(list, record_of(entry)) < 0 ? -ENOMEM : 0;
+}
+
+/* A span that hung may have nothing but its timeout record. */
+static int add_span(struct story *story, const struct entry *entry, bool takes_timeout)
+{
+	json_t *spans = json_object_get(story->json, "spans");
+
+	if (!story->next_span || entry->flow != story->next_span || entry->mount != story->mount ||
+	    !(entry->type == RECORD_SPAN || (takes_timeout && entry_is_of_span(entry))))
+		return 0;
+	if (json_array_append_new(spans, record_of(entry)) < 0)
+		return -ENOMEM;
+	story->next_span = json_array_size(spans) < SPANS_SHOWN ? entry->span : 0;
+	story->has_advanced = true;
+	return 0;
+}
+
+struct span_search {
+	const struct intern *stories;
+	bool takes_timeout;
+};
+
+static int find_spans(void *context, const struct entry *entry)
+{
+	const struct span_search *search = context;
+	int r = 0;
+
+	for (size_t i = 0; i < search->stories->count && r == 0; i++)
+		r = add_span(intern_at(search->stories, i), entry, search->takes_timeout);
+	return r;
+}
+
+/* One reading does, unless a span ended before one within it, or has no record. */
+static int climb(struct traces *traces, const struct intern *stories, struct error *error)
+{
+	struct span_search search = {stories, false};
+
+	for (bool is_first = true;; is_first = false) {
+		bool is_wanted = false, has_advanced = is_first;
+
+		for (size_t i = 0; i < stories->count; i++) {
+			struct story *story = intern_at(stories, i);
+
+			is_wanted |= story->next_span != 0;
+			has_advanced |= story->has_advanced;
+			story->has_advanced = false;
+		}
+		if (!is_wanted || (!has_advanced && search.takes_timeout))
+			return 0;
+		search.takes_timeout = !has_advanced;
+
+		int r = traces_read(traces, NULL, find_spans, &search, error);
+		if (r < 0)
+			return r;
+	}
 }
 
 static int add_part(struct story *story, const struct entry *entry)
@@ -147,6 +204,8 @@ int story_build(struct traces *traces, const struct filter *filter, json_t **sto
 		return error_set(error, -ENOENT, "the trace has no such request");
 	if (r == 0)
 		r = traces_read(traces, NULL, find_parts, &found, error);
+	if (r == 0)
+		r = climb(traces, &found, error);
 
 	for (size_t i = 0; i < found.count; i++) {
 		struct story *story = intern_at(&found, i);
@@ -181,7 +240,7 @@ static void append_keys(struct story_line *line, const json_t *record, const cha
 
 #define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-static struct units_text span(const json_t *record, const char *key)
+static struct units_text duration(const json_t *record, const char *key)
 {
 	return units_duration(member_integer(record, key));
 }
@@ -223,10 +282,10 @@ static void print_result(FILE *out, const char *label, const json_t *record)
 	else
 		text_append(line.text, LINE_SIZE, "returned %" PRId64,
 			    member_integer(record, "ret"));
-	text_append(line.text, LINE_SIZE, " after %s", span(record, "dur_ns").text);
+	text_append(line.text, LINE_SIZE, " after %s", duration(record, "dur_ns").text);
 	if (member_integer(record, "io_ns") > 0)
 		text_append(line.text, LINE_SIZE, ", %s of it in the store",
-			    span(record, "io_ns").text);
+			    duration(record, "io_ns").text);
 	append_keys(&line, record, KEYS("via", "blocked_by"));
 	words_wrap(out, label, "%s", line.text);
 }
@@ -238,7 +297,8 @@ static void print_wait(FILE *out, const char *label, const json_t *record)
 	if (!record)
 		return;
 	append_keys(&line, record, KEYS("action", "wchan"));
-	words_wrap(out, label, "still running after %s%s", span(record, "age_ns").text, line.text);
+	words_wrap(out, label, "still running after %s%s", duration(record, "age_ns").text,
+		   line.text);
 }
 
 static void print_caller(FILE *out, const json_t *process, const json_t *request)
@@ -268,11 +328,24 @@ static void print_outcome(FILE *out, const json_t *story)
 		fputs("  late       none in this trace: the call's effect is unknown\n", out);
 }
 
+static void print_span(FILE *out, const char *label, const json_t *record)
+{
+	struct story_line line = {""};
+
+	if (json_object_get(record, "dur_ns"))
+		text_append(line.text, LINE_SIZE, ", %s %s",
+			    member_is_true(record, "open") ? "still open after" : "took",
+			    duration(record, "dur_ns").text);
+	append_keys(&line, record, KEYS("flow"));
+	words_wrap(out, label, "%s%s", words_span_name(record).text, line.text);
+}
+
 static void print_story(FILE *out, const json_t *story)
 {
 	const json_t *blocked = json_object_get(story, "blocked");
 	int64_t more = member_integer(story, "blocked_count") - (int64_t)json_array_size(blocked);
 	int64_t start_us = member_integer(story, "ts_us");
+	const json_t *spans = json_object_get(story, "spans");
 	const json_t *request = NULL;
 
 	for (int type = 0; type < RECORD_TYPE_COUNT && !request; type++)
@@ -281,6 +354,14 @@ static void print_story(FILE *out, const json_t *story)
 	words_wrap(out, "", "Flow %" PRId64 " on %s", member_integer(story, "flow"),
 		   member_text(story, "host"));
 	print_caller(out, json_object_get(story, "process"), request);
+	for (size_t i = json_array_size(spans); i > 0; i--)
+		print_span(out, "  within     ", json_array_get(spans, i - 1));
+	if (record_is_of_span(request)) {
+		print_span(out, "  span       ", json_object_get(story, "span") ?: request);
+		print_wait(out, "  slow       ", json_object_get(story, "slow"));
+		print_wait(out, "  timeout    ", json_object_get(story, "timeout"));
+		return;
+	}
 	print_related(out, "  open       ", json_object_get(story, "open"), start_us);
 	print_request(out, "  request    ", request);
 	print_related(out, "  blocked by ", json_object_get(story, "blocker"), start_us);

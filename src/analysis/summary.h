@@ -1,10 +1,12 @@
-/* The sums that one pass over a set of traces makes. They grow with files and ranks only. */
+/* The sums that one pass over a set of traces makes. They grow with files, ranks and names. */
 #pragma once
 
 #include "analysis/access.h"
 #include "analysis/histogram.h"
 #include "analysis/overhead.h"
 #include "analysis/queueing.h"
+#include "analysis/scheduling.h"
+#include "analysis/spans.h"
 #include "analysis/timeline.h"
 #include "analysis/trouble.h"
 #include "reader/traces.h"
@@ -68,6 +70,8 @@ struct summary {
 	struct trouble trouble;
 	struct overhead overhead;
 	struct queueing queueing;
+	struct spans spans;
+	struct scheduling scheduling;
 
 	uint64_t trace; /* the current one */
 	bool cached;    /* the current trace's reads are the kernel's, and not the application's */

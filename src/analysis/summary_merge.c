@@ -75,7 +75,9 @@ static int merge_part(void *whole, void *part)
 	    json_array_extend(into->slowest, from->slowest) < 0 ||
 	    trouble_merge(&into->trouble, &from->trouble) < 0 || merge_ops(into, from) < 0 ||
 	    merge_files(into, from) < 0 || merge_parties(into, from, &from->hosts) < 0 ||
-	    merge_parties(into, from, &from->ranks) < 0)
+	    merge_parties(into, from, &from->ranks) < 0 ||
+	    spans_merge(&into->spans, &from->spans) < 0 ||
+	    scheduling_merge(&into->scheduling, &from->scheduling) < 0)
 		return -ENOMEM;
 	cut(into->marks, MAX_MARKS);
 	cut(sort_by_member(into->slowest, "dur_ns", DESCENDING), SLOWEST);

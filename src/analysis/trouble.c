@@ -12,6 +12,7 @@
 
 struct watched {
 	json_t *record; /* its timeout, or else its slow record */
+	bool is_span;
 	bool timed_out;
 	bool given_up; /* it was answered while its call went on */
 	bool returned;
@@ -103,7 +104,8 @@ static void note_answer(struct watched *watched, int64_t ret, int64_t dur_ns)
 	}
 }
 
-static int add_op(struct trouble *trouble, const struct entry *entry)
+/* Takes an op record, or the record of a span that ended. */
+static int add_answer(struct trouble *trouble, const struct entry *entry)
 {
 	const uint64_t key[] = {entry->mount, entry->flow};
 
@@ -129,7 +131,8 @@ static void note_report(struct watched *watched, const struct entry *entry)
 		return;
 	}
 	if (entry->type == RECORD_TIMEOUT) {
-		bool failed = strcmp(member_text(entry->json, "action"), "warn") != 0;
+		bool failed = !watched->is_span &&
+			      strcmp(member_text(entry->json, "action"), "warn") != 0;
 
 		/* The answer that we took for the call's own was the deadline's. */
 		if (failed && !watched->given_up)
@@ -147,8 +150,12 @@ static int add_report(struct trouble *trouble, const struct entry *entry)
 {
 	const uint64_t key[] = {entry->mount, entry->flow};
 	struct watched *watched = intern_find(&trouble->watched, key, sizeof(key));
+	bool is_span = entry_is_of_span(entry);
 
+	if (is_span && entry->type == RECORD_SLOW)
+		return 0;
 	trouble->timeout_count += entry->type == RECORD_TIMEOUT;
+	trouble->span_timeout_count += is_span;
 	if (!watched) {
 		/* Slow requests must not crowd out timeouts. */
 		if (trouble->watched.count >= MAX_WATCHED * (entry->type == RECORD_SLOW ? 1 : 2))
@@ -160,6 +167,7 @@ static int add_report(struct trouble *trouble, const struct entry *entry)
 		const struct answer *answer = &trouble->recent[entry->flow % RECENT_ANSWERS];
 		if (memcmp(answer->key, key, sizeof(key)) == 0)
 			note_answer(watched, answer->ret, answer->dur_ns);
+		watched->is_span = is_span;
 		watched->op_expected =
 			entry->op < 0 ||
 			trouble->categories & CATEGORY_BIT(op_table[entry->op].category);
@@ -188,7 +196,9 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 {
 	switch (entry->type) {
 	case RECORD_OP:
-		return add_op(trouble, entry);
+		return add_answer(trouble, entry);
+	case RECORD_SPAN:
+		return entry->is_open ? 0 : add_answer(trouble, entry);
 	case RECORD_SLOW:
 	case RECORD_TIMEOUT:
 	case RECORD_LATE:
@@ -227,6 +237,7 @@ static int merge_errors(struct trouble *into, const struct trouble *from)
 int trouble_merge(struct trouble *into, const struct trouble *from)
 {
 	into->timeout_count += from->timeout_count;
+	into->span_timeout_count += from->span_timeout_count;
 	for (size_t i = 0; i < from->watched.count; i++) {
 		const struct watched *part = intern_at(&from->watched, i);
 
@@ -266,17 +277,22 @@ void trouble_report(const struct trouble *trouble, json_t *report)
 
 		if (!watched->record)
 			continue;
-		if (watched->returned)
+		if (watched->is_span && watched->returned)
+			json_object_set_new(watched->record, "late_dur_ns",
+					    json_integer(watched->dur_ns));
+		else if (watched->returned)
 			json_object_update_new(watched->record,
 					       json_pack("{s:I,s:I}", "late_ret",
 							 (json_int_t)watched->ret, "late_dur_ns",
 							 (json_int_t)watched->dur_ns));
-		else if (watched->given_up || watched->op_expected)
+		else if (!watched->is_span && (watched->given_up || watched->op_expected))
 			json_array_append(unfinished, watched->record);
 		if (watched->timed_out)
 			json_array_append(timeouts, watched->record);
 	}
 	blocked_waits_report(&trouble->blocked, report);
+	json_object_set_new(report, "span_timeout_count",
+			    json_integer((json_int_t)trouble->span_timeout_count));
 	json_object_update_new(report, json_pack("{s:o,s:I,s:o,s:o}", "timeouts",
 						 sort_by_member(timeouts, "ts_us", ASCENDING),
 						 "timeout_count",

@@ -10,7 +10,8 @@ struct trouble {
 	struct intern errors;
 	struct blocked_waits blocked;
 	uint64_t timeout_count;
-	unsigned categories; /* of the current trace */
+	uint64_t span_timeout_count; /* of those */
+	unsigned categories;         /* of the current trace */
 
 	/* An op record can come a few lines before the slow or timeout record of its request. */
 	struct answer {
@@ -29,5 +30,5 @@ int trouble_add(struct trouble *trouble, const struct entry *entry);
 /* The two must have seen different mounts. */
 int trouble_merge(struct trouble *into, const struct trouble *from);
 
-/* Sets "timeouts", "timeout_count", "unfinished", "errors", "blocked" and "blocked_count". */
+/* Sets "timeouts", "unfinished", "errors" and "blocked", and the counts that go with them. */
 void trouble_report(const struct trouble *trouble, json_t *report);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "cli/cli.h"
+#include "reader/within.h"
 
 struct clock_offset {
 	int64_t ahead_us;
@@ -74,6 +75,7 @@ int reading_parse(struct reading *reading, int argc, char **argv, const struct f
 		{"rank", "LIST", .help = "only these ranks, such as 0,4-7"},
 		{"path", "GLOB", .help = "only these files"},
 		{"host", "GLOB", .help = "only these hosts"},
+		{"span", "NAME", .help = "only what lies within a span of this name"},
 		{"flow", "ID", .help = "only this request"},
 		{0},
 	};
@@ -96,7 +98,9 @@ int reading_open(struct reading *reading, int first, int count, struct error *er
 	reading->traces = NULL;
 
 	int r = traces_open(&reading->traces, reading->operands.words + first, count, error);
-	return r < 0 ? r : correct_clocks(reading, first + count == reading->operands.count, error);
+	if (r == 0)
+		r = correct_clocks(reading, first + count == reading->operands.count, error);
+	return r < 0 || !reading->filter ? r : within_find(reading->filter, reading->traces, error);
 }
 
 void reading_warn(const struct reading *reading)

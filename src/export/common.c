@@ -111,8 +111,3 @@ int64_t entry_age_ns(const struct entry *entry)
 
 	return bounded_ns(running ? member_integer(entry->json, "age_ns") : entry->dur_ns);
 }
-
-const char *entry_type_name(const struct entry *entry)
-{
-	return entry->type == RECORD_OP ? "op" : member_text(entry->json, "type");
-}

@@ -48,5 +48,3 @@ static inline const char *entry_op_name(const struct entry *entry)
 {
 	return entry->op_name ? entry->op_name : "unknown";
 }
-
-const char *entry_type_name(const struct entry *entry);

@@ -6,21 +6,24 @@
 #include "base/json.h"
 #include "reader/fields.h"
 
+static const char *const type_names[RECORD_TYPE_COUNT] = {
+	[RECORD_HEADER] = "header",   [RECORD_PROCESS] = "process", [RECORD_OP] = "op",
+	[RECORD_SLOW] = "slow",       [RECORD_TIMEOUT] = "timeout", [RECORD_LATE] = "late",
+	[RECORD_MARK] = "mark",       [RECORD_DROPPED] = "dropped", [RECORD_FOOTER] = "footer",
+	[RECORD_BLOCKED] = "blocked", [RECORD_SPAN] = "span",       [RECORD_LINK] = "link",
+	[RECORD_THREAD] = "thread",   [RECORD_FAULT] = "fault",     [RECORD_COUNTER] = "counter",
+};
+
+const char *entry_type_name(const struct entry *entry)
+{
+	return type_names[entry->type];
+}
+
 static enum record_type type_from_name(const char *name)
 {
-	static const char *const names[RECORD_TYPE_COUNT] = {
-		[RECORD_HEADER] = "header",   [RECORD_PROCESS] = "process",
-		[RECORD_OP] = "op",           [RECORD_SLOW] = "slow",
-		[RECORD_TIMEOUT] = "timeout", [RECORD_LATE] = "late",
-		[RECORD_MARK] = "mark",       [RECORD_DROPPED] = "dropped",
-		[RECORD_FOOTER] = "footer",   [RECORD_BLOCKED] = "blocked",
-		[RECORD_SPAN] = "span",       [RECORD_LINK] = "link",
-		[RECORD_THREAD] = "thread",   [RECORD_FAULT] = "fault",
-		[RECORD_COUNTER] = "counter",
-	};
 	enum record_type type = 0;
 
-	while (type < RECORD_TYPE_COUNT && strcmp(name, names[type]) != 0)
+	while (type < RECORD_TYPE_COUNT && strcmp(name, type_names[type]) != 0)
 		type++;
 	return type;
 }
@@ -126,7 +129,7 @@ static int decode_fields(struct decoder *decoder, struct entry *entry, struct er
 	if (entry->op_name)
 		entry->op = op_from_name(entry->op_name, strlen(entry->op_name));
 	entry->path_length = entry->path ? strlen(entry->path) : 0;
-	entry->json = entry->type == RECORD_OP ? NULL : decoder->json;
+	entry->json = entry_is_scanned(entry) ? NULL : decoder->json;
 	return 0;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <string.h>
 
 #include "flowfs/record.h"
 
@@ -38,7 +39,7 @@ struct entry {
 #define MEMBER_UNUSED(member)
 #define KEY(...)
 #define KEPT(key, form, when, value, member, kind) KEPT_##kind(MEMBER, member)
-#include "flowfs/keys.def"
+#include "reader/kept.def"
 #undef KEPT
 #undef KEY
 #undef MEMBER_UNUSED
@@ -46,7 +47,10 @@ struct entry {
 	size_t path_length;
 	int64_t shift_us; /* what a clock offset has added to the times, except in LINE */
 
-	/* The whole record, for every type but op. */
+	/*
+	 * The whole record, for every type but those of which there are millions: op, span and
+	 * thread.
+	 */
 	const json_t *json;
 
 	/* Where it stands. LINE is not terminated, and has no line end. */
@@ -67,6 +71,16 @@ struct entry {
 
 /* The whole record of any type, as a new object. Slow. */
 json_t *entry_to_json(const struct entry *entry);
+
+const char *entry_type_name(const struct entry *entry);
+
+/* A span's own record, or its slow or timeout record. */
+static inline bool entry_is_of_span(const struct entry *entry)
+{
+	return entry->type == RECORD_SPAN ||
+	       ((entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT) &&
+		strcmp(entry->op_name, "span") == 0);
+}
 
 static inline enum moves entry_moves(const struct entry *entry)
 {

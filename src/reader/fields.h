@@ -44,7 +44,7 @@ static const struct field fields[] = {
 	ROW(, TYPE, 0, 0, 0, "type", type)
 #define KEY(...)
 #define KEPT(key, form, when, value, member, kind) KEPT_##kind(ROW, #key, member)
-#include "flowfs/keys.def"
+#include "reader/kept.def"
 #undef KEPT
 	ROW(, HEX, 0, 0, 0, "path_hex", path)
 	ROW(, HEX, 0, 0, 0, "new_path_hex", new_path)
@@ -83,7 +83,7 @@ static const struct entry blank_entry = {
 #define BLANK(type, kind, absent, least, most, member) .member = (absent),
 #define BLANK_UNUSED(member)
 #define KEPT(key, form, when, value, member, kind) KEPT_##kind(BLANK, member)
-#include "flowfs/keys.def"
+#include "reader/kept.def"
 #undef KEPT
 #undef KEY
 };
@@ -92,4 +92,11 @@ static inline bool entry_is_request(const struct entry *entry)
 {
 	return entry->type == RECORD_OP || entry->type == RECORD_SLOW ||
 	       entry->type == RECORD_TIMEOUT || entry->type == RECORD_LATE;
+}
+
+/* Of a type that the scanner takes. */
+static inline bool entry_is_scanned(const struct entry *entry)
+{
+	return entry->type == RECORD_OP || entry->type == RECORD_SPAN ||
+	       entry->type == RECORD_THREAD;
 }

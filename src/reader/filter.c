@@ -1,11 +1,13 @@
 #include "reader/filter.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "reader/fields.h"
+#include "reader/flows.h"
 
 /* A range of numbers, or a glob. */
 struct choice {
@@ -28,6 +30,8 @@ struct filter {
 	struct choices flows;
 	struct choices paths;
 	struct choices hosts;
+	struct choices spans;
+	struct intern within; /* the flows of those spans, and of all within them */
 };
 
 struct filter *filter_new(void)
@@ -35,8 +39,10 @@ struct filter *filter_new(void)
 	struct filter *filter = malloc(sizeof(*filter));
 
 	if (filter)
-		*filter = (struct filter){
-			.is_empty = true, .from_us = ENTRY_ABSENT, .to_us = ENTRY_ABSENT};
+		*filter = (struct filter){.is_empty = true,
+					  .from_us = ENTRY_ABSENT,
+					  .to_us = ENTRY_ABSENT,
+					  .within = FLOWS_EMPTY};
 	return filter;
 }
 
@@ -55,6 +61,8 @@ void filter_free(struct filter *filter)
 	choices_free(&filter->flows);
 	choices_free(&filter->paths);
 	choices_free(&filter->hosts);
+	choices_free(&filter->spans);
+	intern_free(&filter->within);
 	free(filter);
 }
 
@@ -166,6 +174,8 @@ int filter_add(struct filter *filter, const char *name, const char *value, struc
 		return add_glob(&filter->paths, value, error);
 	if (strcmp(name, "host") == 0)
 		return add_glob(&filter->hosts, value, error);
+	if (strcmp(name, "span") == 0)
+		return add_glob(&filter->spans, value, error);
 	return error_set(error, -EINVAL, "there is no filter '%s'", name);
 }
 
@@ -195,19 +205,84 @@ static bool allows_name(const struct choices *choices, const char *name)
 	return choices->count == 0;
 }
 
-bool filter_passes(const struct filter *filter, const struct entry *entry, int64_t origin_us)
+struct intern *filter_within(struct filter *filter)
+{
+	return filter->spans.count ? &filter->within : NULL;
+}
+
+/* A name such as "operator[]" or "load[3]" is no glob for itself. */
+bool filter_names_span(const struct filter *filter, const char *name)
+{
+	for (size_t i = 0; name && i < filter->spans.count; i++)
+		if (strcmp(filter->spans.items[i].glob, name) == 0 ||
+		    fnmatch(filter->spans.items[i].glob, name, 0) == 0)
+			return true;
+	return false;
+}
+
+static bool is_stretch(const struct entry *entry)
+{
+	return entry->type == RECORD_SPAN || entry->type == RECORD_THREAD;
+}
+
+static bool allows_time(const struct filter *filter, const struct entry *entry, int64_t origin_us)
 {
 	int64_t at_us = MAX(entry->ts_us - origin_us, 0);
+	int64_t last_us = at_us + (is_stretch(entry) ? (entry->dur_ns - 1) / NS_PER_US : 0);
 
-	if (!entry_is_request(entry) && entry->type != RECORD_BLOCKED)
-		return true;
-	if (at_us < filter->from_us || (filter->to_us != ENTRY_ABSENT && at_us >= filter->to_us))
-		return false;
+	return last_us >= filter->from_us &&
+	       (filter->to_us == ENTRY_ABSENT || at_us < filter->to_us);
+}
+
+static bool allows_span(const struct filter *filter, const struct entry *entry)
+{
+	return !filter->spans.count ||
+	       flows_have(&filter->within, entry->mount,
+			  entry_is_of_span(entry) ? entry->flow : entry->span);
+}
+
+static bool allows_request(const struct filter *filter, const struct entry *entry)
+{
 	if (filter->ops && (entry->op == ENTRY_ABSENT || !(filter->ops >> entry->op & 1)))
 		return false;
-	return allows_number(&filter->ranks, entry->rank) &&
+	return allows_span(filter, entry) && (allows_name(&filter->paths, entry->path) ||
+					      allows_name(&filter->paths, entry->new_path));
+}
+
+bool filter_passes(const struct filter *filter, const struct entry *entry, int64_t origin_us)
+{
+	bool passes = true;
+
+	if (entry_is_request(entry) || entry->type == RECORD_BLOCKED)
+		passes = allows_request(filter, entry);
+	else if (entry->type == RECORD_SPAN || entry->type == RECORD_LINK)
+		passes = allows_span(filter, entry);
+	else if (entry->type == RECORD_FAULT)
+		passes = allows_name(&filter->paths, entry->path);
+	else if (entry->type != RECORD_THREAD && entry->type != RECORD_COUNTER)
+		return true;
+
+	return passes && allows_time(filter, entry, origin_us) &&
+	       (entry->type == RECORD_COUNTER || allows_number(&filter->ranks, entry->rank)) &&
 	       allows_number(&filter->flows, (int64_t)entry->flow) &&
-	       allows_name(&filter->hosts, entry->host) &&
-	       (allows_name(&filter->paths, entry->path) ||
-		allows_name(&filter->paths, entry->new_path));
+	       allows_name(&filter->hosts, entry->host);
+}
+
+void filter_clip(const struct filter *filter, struct entry *entry, int64_t origin_us)
+{
+	if (!is_stretch(entry))
+		return;
+
+	int64_t whole_ns = entry->dur_ns;
+	int64_t early_us = filter->from_us - MAX(entry->ts_us - origin_us, 0);
+	if (early_us > 0) {
+		entry->ts_us += early_us;
+		entry->dur_ns -= early_us * NS_PER_US;
+	}
+
+	int64_t room_us = filter->to_us - MAX(entry->ts_us - origin_us, 0);
+	if (filter->to_us != ENTRY_ABSENT && room_us <= entry->dur_ns / NS_PER_US)
+		entry->dur_ns = MAX(room_us, 0) * NS_PER_US;
+	if (entry->dur_ns != whole_ns)
+		entry->cpu_ns = ENTRY_ABSENT;
 }

@@ -1,7 +1,8 @@
-/* Which requests a command looks at. Records that are not about a request always pass. */
+/* Which records a command looks at. Those about a trace as a whole, and marks, always pass. */
 #pragma once
 
 #include "base/error.h"
+#include "base/intern.h"
 #include "reader/entry.h"
 
 struct filter;
@@ -18,9 +19,17 @@ void filter_free(struct filter *filter);
  *   path      a glob; one without a slash is tried on the last component too
  *   host      a glob
  *   flow      numbers, with commas
+ *   span      a span's name, or a glob; within_find() must follow
  */
 int filter_add(struct filter *filter, const char *name, const char *value, struct error *error);
 
 bool filter_is_empty(const struct filter *filter);
 bool filter_has_flow(const struct filter *filter);
 bool filter_passes(const struct filter *filter, const struct entry *entry, int64_t origin_us);
+
+/* Cuts a span or a thread's stretch that has passed to the time between "from" and "to". */
+void filter_clip(const struct filter *filter, struct entry *entry, int64_t origin_us);
+
+/* For within_find(): the set of flows that it fills, or null if no span is named. */
+struct intern *filter_within(struct filter *filter);
+bool filter_names_span(const struct filter *filter, const char *name);

@@ -3,6 +3,7 @@ sources += files(
   'census.c',
   'decode.c',
   'filter.c',
+  'flows.c',
   'input.c',
   'lines.c',
   'outline.c',
@@ -12,4 +13,5 @@ sources += files(
   'sources.c',
   'traces.c',
   'warnings.c',
+  'within.c',
 )

@@ -14,7 +14,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define HEADER_START "{\"type\":\"header\""
-#define OP_START "{\"type\":\"op\","
+#define START_OF(type) "{\"type\":\"" type "\","
 #define STRANGE_LINES_MAX 1000 /* before the first record, in a file that is a trace */
 #define LINES_PER_ADVANCE 4096
 
@@ -141,6 +141,8 @@ static int deliver(struct pass *pass, const struct line *line, struct entry *ent
 
 	if (!plan->visit || (plan->filter && !filter_passes(plan->filter, entry, plan->origin_us)))
 		return 0;
+	if (plan->filter)
+		filter_clip(plan->filter, entry, plan->origin_us);
 	return plan->visit(plan->context, entry);
 }
 
@@ -249,12 +251,18 @@ static const char *find_joined_header(const struct line *line)
 	return is_flowfs_header(json) ? header : NULL;
 }
 
+static bool is_plentiful(const struct line *line)
+{
+	return starts_with(line, START_OF("op")) || starts_with(line, START_OF("span")) ||
+	       starts_with(line, START_OF("thread"));
+}
+
 static int take_line(struct pass *pass, struct line line)
 {
 	struct entry entry;
 
-	if (pass->plan->depth == PASS_OUTLINE && pass->stretch.header &&
-	    starts_with(&line, OP_START) && !memchr(line.text + 1, '{', line.length - 1))
+	if (pass->plan->depth == PASS_OUTLINE && pass->stretch.header && is_plentiful(&line) &&
+	    !memchr(line.text + 1, '{', line.length - 1))
 		return 0;
 	if (scan_line(&pass->scanner, line.text, line.length, &entry))
 		return deliver(pass, &line, &entry);

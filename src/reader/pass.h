@@ -19,7 +19,7 @@ struct source {
 
 enum pass_depth {
 	PASS_PROBE,   /* stops once the file is known to be a trace, and visits nothing */
-	PASS_OUTLINE, /* may leave out the op records that follow a header */
+	PASS_OUTLINE, /* may leave out the op, span and thread records that follow a header */
 	PASS_FULL,
 };
 

@@ -113,6 +113,18 @@ INLINE const char *scan_via(const char *at, enum via *via)
 	return end;
 }
 
+INLINE const char *scan_type(const char *at, enum record_type *type)
+{
+	const char *end = scan_literal(at, "\"op\"");
+
+	*type = RECORD_OP;
+	if (!RARELY(!end))
+		return end;
+	end = scan_literal(at, "\"span\"");
+	*type = end ? RECORD_SPAN : RECORD_THREAD;
+	return end ?: scan_literal(at, "\"thread\"");
+}
+
 static const char *skip_scalar(const char *at, char *scratch)
 {
 	int64_t number;
@@ -151,8 +163,7 @@ INLINE const char *scan_value(const char *at, const struct field *field, struct 
 
 	switch (field->kind) {
 	case FIELD_TYPE:
-		entry->type = RECORD_OP;
-		return scan_literal(at, "\"op\"");
+		return scan_type(at, &entry->type);
 	case FIELD_TEXT:
 		*(const char **)field_member(field, entry) = text;
 		at = scan_string(at, out);
@@ -223,8 +234,10 @@ bool scan_line(struct scanner *scanner, const char *line, size_t length, struct 
 	*entry = blank_entry;
 	if (scan_members(line + 1, entry, scanner->strings) != line + length - 1)
 		return false;
-	if (entry->type != RECORD_OP || !entry->op_name || entry->ts_us == ENTRY_ABSENT)
+	if (!entry_is_scanned(entry) || entry->ts_us == ENTRY_ABSENT)
 		return false;
+	if (!entry->op_name)
+		return entry->type != RECORD_OP;
 	entry->op = find_op(scanner, entry->op_name);
 	return true;
 }

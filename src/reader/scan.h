@@ -1,4 +1,4 @@
-/* The fast way through an op record. What it accepts, decode_line() reads in just the same way. */
+/* The fast way through op, span and thread records. decode_line() reads them in the same way. */
 #pragma once
 
 #include "reader/entry.h"
@@ -18,8 +18,8 @@ struct scanner {
 };
 
 /*
- * False for anything but a compact op record without escapes or nested objects. A control character
- * must follow LINE, and SCAN_SLACK bytes from there must be readable: the scanner looks at whole
- * words, and has no other test for the end. The entry's strings last until the next call.
+ * False for anything but a compact one of those without escapes or nested objects. A control
+ * character must follow LINE, and SCAN_SLACK bytes from there must be readable: the scanner looks
+ * at whole words, and has no other test for the end. The entry's strings last until the next call.
  */
 bool scan_line(struct scanner *scanner, const char *line, size_t length, struct entry *entry);

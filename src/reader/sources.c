@@ -67,7 +67,7 @@ static int keep(struct gathering *gathering, const struct source *source)
 	return 0;
 }
 
-static const char *temporary_directory(void)
+const char *temporary_directory(void)
 {
 	const char *directory = getenv("TMPDIR");
 
@@ -81,7 +81,7 @@ static int fail_to_copy(const struct source *source, struct error *error)
 }
 
 /* Not O_TMPFILE, which network filesystems lack. */
-static int open_temporary(void)
+int open_temporary(void)
 {
 	char path[PATH_MAX];
 

@@ -8,3 +8,7 @@
 int sources_add(struct intern *sources, const char *name, struct warnings *warnings,
 		struct error *error);
 void sources_free(struct intern *sources);
+
+/* $TMPDIR or /tmp, and a new file there that has no name. That sets errno if it fails. */
+const char *temporary_directory(void);
+int open_temporary(void);

@@ -30,7 +30,7 @@ static inline bool same_entry(const struct entry *a, const struct entry *b)
 	bool same = a->type == b->type && a->op == b->op && a->path_length == b->path_length &&
 		    a->json == b->json;
 
-#include "flowfs/keys.def"
+#include "reader/kept.def"
 #undef KEPT
 #undef KEY
 	return same;

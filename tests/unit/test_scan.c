@@ -3,7 +3,7 @@
 #include "unit.h"
 
 #define ROUNDS 20000
-#define MEMBERS_MAX 40
+#define MEMBERS_MAX 48
 #define PICK(seed, list) (list)[random_next(seed) % COUNT_OF(list)]
 
 struct record {
@@ -57,6 +57,7 @@ static void append_string(uint64_t *seed, char *member, size_t size)
 
 static void add_member(uint64_t *seed, const struct field *field, struct record *record)
 {
+	static const char *const types[] = {"op", "op", "span", "thread"};
 	static const char *const vias[] = {"uring", "syscall"};
 	char *member = record->members[record->count++];
 	size_t size = sizeof(record->members[0]);
@@ -64,7 +65,7 @@ static void add_member(uint64_t *seed, const struct field *field, struct record 
 
 	text_append(member, size, "%s", field->prefix);
 	if (field->kind == FIELD_TYPE)
-		text_append(member, size, "\"op\"");
+		text_append(member, size, "\"%s\"", PICK(seed, types));
 	else if (strcmp(field->key, "op") == 0 && random_next(seed) % 4)
 		text_append(member, size, "\"%s\"", PICK(seed, op_table).name);
 	else if (field->kind == FIELD_INT32 || field->kind == FIELD_INT64)
@@ -85,7 +86,8 @@ static void make_record(uint64_t *seed, struct record *record)
 
 	*record = (struct record){0};
 	for (size_t i = 0; i < COUNT_OF(fields); i++) {
-		bool is_needed = i < 2 || strcmp(fields[i].key, "ts_us") == 0;
+		bool is_needed = i == 0 || strcmp(fields[i].key, "ts_us") == 0 ||
+				 (i == 1 && strstr(record->members[0], "op"));
 
 		if (fields[i].kind != FIELD_HEX && (is_needed || random_next(seed) % 2))
 			add_member(seed, &fields[i], record);

@@ -1,0 +1,116 @@
+/*
+ * A span's record comes after those of the spans within it. So each span's place in the tree goes
+ * to a temporary file, which is then read from its end.
+ */
+#include "reader/within.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "reader/flows.h"
+#include "reader/sources.h"
+
+#define EDGES_AT_ONCE 2048
+
+struct edge {
+	uint64_t mount;
+	uint64_t flow;
+	uint64_t outer;
+};
+
+struct search {
+	const struct filter *filter;
+	struct intern *within;
+	FILE *edges;
+	size_t count;
+};
+
+static void search_free(struct search *search)
+{
+	if (search->edges)
+		fclose(search->edges);
+}
+
+static int note_span(void *context, const struct entry *entry)
+{
+	struct search *search = context;
+	const struct edge edge = {entry->mount, entry->flow, entry->span};
+
+	if (!entry_is_of_span(entry) || !entry->flow)
+		return 0;
+	if (filter_names_span(search->filter, entry->name)) {
+		int r = flows_add(search->within, entry->mount, entry->flow);
+
+		return MIN(r, 0);
+	}
+	if (entry->span) {
+		fwrite(&edge, sizeof(edge), 1, search->edges);
+		search->count++;
+	}
+	return 0;
+}
+
+static int take_edge(struct search *search, const struct edge *edge)
+{
+	if (!flows_have(search->within, edge->mount, edge->outer))
+		return 0;
+	return flows_add(search->within, edge->mount, edge->flow);
+}
+
+/* Returns whether it found more. */
+static int sweep(struct search *search, bool backwards)
+{
+	struct edge edges[EDGES_AT_ONCE];
+	int found = 0;
+
+	for (size_t done = 0; done < search->count; done += EDGES_AT_ONCE) {
+		size_t count = MIN(search->count - done, EDGES_AT_ONCE);
+		size_t first = backwards ? search->count - done - count : done;
+		ssize_t got = pread(fileno(search->edges), edges, count * sizeof(*edges),
+				    (off_t)(first * sizeof(*edges)));
+
+		if (got != (ssize_t)(count * sizeof(*edges)))
+			return got < 0 ? -errno : -EIO;
+		for (size_t i = 0; i < count; i++) {
+			int r = take_edge(search, &edges[backwards ? count - 1 - i : i]);
+			if (r < 0)
+				return r;
+			found |= r;
+		}
+	}
+	return found;
+}
+
+static int fail_to_keep(struct error *error, int r)
+{
+	return error_set(error, r, "--span cannot keep a list of spans in %s (TMPDIR): %s",
+			 temporary_directory(), strerror(-r));
+}
+
+int within_find(struct filter *filter, struct traces *traces, struct error *error)
+{
+	CLEANUP(search_free) struct search search = {filter, .within = filter_within(filter)};
+
+	if (!search.within)
+		return 0;
+	intern_free(search.within);
+
+	AUTO_CLOSE int fd = open_temporary();
+	search.edges = fd < 0 ? NULL : fdopen(fd, "w");
+	if (!search.edges)
+		return fail_to_keep(error, -errno);
+	take_fd(&fd);
+
+	int r = traces_read(traces, NULL, note_span, &search, error);
+	if (r < 0)
+		return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
+	if (search.within->count == 0)
+		return error_set(error, -ENOENT, "--span: the trace has no span of that name");
+	if (fflush(search.edges) != 0 || ferror(search.edges))
+		return fail_to_keep(error, errno ? -errno : -EIO);
+
+	/* The spans of another process may end after the one around them. */
+	for (bool backwards = true; (r = sweep(&search, backwards)) > 0;)
+		backwards = !backwards;
+	return r < 0 ? fail_to_keep(error, r) : 0;
+}
