@@ -4,13 +4,14 @@
 
 #include "analysis/page_parts.h"
 
-/* Leaves 200 kB of the promised 5 MB for markup, style and script. The charts take under 2 MB. */
+/* Leaves 200 kB of the promised 5 MB for markup, style and script. The charts take under 4 MB. */
 #define DATA_ROOM 4800000
 
 struct charts {
 	struct page_axis axis;
 	struct heatmap *heatmap;
 	struct offsets *offsets;
+	struct span_rows *spans;
 	/* For the time axes, when the report's lists are too long to include. */
 	json_int_t timeouts[PAGE_COLUMNS];
 	json_int_t blocked[PAGE_COLUMNS];
@@ -21,6 +22,7 @@ static void charts_free(struct charts *charts)
 {
 	heatmap_free(charts->heatmap);
 	offsets_free(charts->offsets);
+	span_rows_free(charts->spans);
 }
 
 static int visit(void *context, const struct entry *entry)
@@ -31,6 +33,8 @@ static int visit(void *context, const struct entry *entry)
 		offsets_add(charts->offsets, entry);
 		return heatmap_add(charts->heatmap, entry);
 	}
+	if (entry->type == RECORD_SPAN)
+		span_rows_add(charts->spans, entry);
 
 	int64_t age_ns = member_integer(entry->json, "age_ns");
 	double position = page_position(&charts->axis, entry->ts_us, age_ns);
@@ -43,7 +47,7 @@ static int visit(void *context, const struct entry *entry)
 	return 0;
 }
 
-/* Widens the span to hold timeouts and marks, which may lie outside that of the requests. */
+/* Widens the axis to hold timeouts and marks, which may lie outside that of the requests. */
 static void cover(const json_t *events, double *start_us, double *end_us)
 {
 	for (size_t i = 0; i < json_array_size(events); i++) {
@@ -57,11 +61,27 @@ static void cover(const json_t *events, double *start_us, double *end_us)
 	}
 }
 
+static void cover_spans(const json_t *names, double *start_us, double *end_us)
+{
+	for (size_t i = 0; i < json_array_size(names); i++) {
+		const json_t *name = json_array_get(names, i);
+
+		if (member_number(name, "start_us") <= 0)
+			continue;
+		*start_us =
+			MIN(*start_us > 0 ? *start_us : 0x1p53, member_number(name, "start_us"));
+		*end_us = MAX(*end_us, member_number(name, "end_us"));
+	}
+}
+
 static struct page_axis axis_of(const json_t *report, const struct filter *filter)
 {
 	double start_us = MIN(MAX(member_number(report, "start_us"), 0), 0x1p53);
 	double end_us = member_number(report, "end_us");
 
+	if (member_integer(report, "requests") == 0 && member_integer(report, "span_name_count"))
+		start_us = end_us = 0;
+	cover_spans(json_object_get(report, "spans"), &start_us, &end_us);
 	cover(json_object_get(report, "timeouts"), &start_us, &end_us);
 	cover(json_object_get(report, "blocked"), &start_us, &end_us);
 	cover(json_object_get(report, "unfinished"), &start_us, &end_us);
@@ -82,13 +102,13 @@ static json_t *counts_json(const json_int_t counts[PAGE_COLUMNS])
 
 static json_t *data_json(const struct charts *charts, const json_t *report)
 {
-	AUTO_JSON json_t *data =
-		json_pack("{s:s, s:{s:I, s:f, s:i, s:o, s:o, s:o}, s:o, s:o}", "version",
-			  FLOWFS_VERSION, "axis", "start_us", (json_int_t)charts->axis.start_us,
-			  "step_us", charts->axis.step_us, "columns", PAGE_COLUMNS, "timeouts",
-			  counts_json(charts->timeouts), "blocked", counts_json(charts->blocked),
-			  "marks", counts_json(charts->marks), "heatmap",
-			  heatmap_json(charts->heatmap), "offsets", offsets_json(charts->offsets));
+	AUTO_JSON json_t *data = json_pack(
+		"{s:s, s:{s:I, s:f, s:i, s:o, s:o, s:o}, s:o, s:o, s:o}", "version", FLOWFS_VERSION,
+		"axis", "start_us", (json_int_t)charts->axis.start_us, "step_us",
+		charts->axis.step_us, "columns", PAGE_COLUMNS, "timeouts",
+		counts_json(charts->timeouts), "blocked", counts_json(charts->blocked), "marks",
+		counts_json(charts->marks), "heatmap", heatmap_json(charts->heatmap), "offsets",
+		offsets_json(charts->offsets), "spans", span_rows_json(charts->spans));
 	ssize_t used = page_print_json(NULL, data);
 
 	if (used < 0 ||
@@ -119,7 +139,8 @@ int page_write(FILE *out, struct traces *traces, const struct filter *filter, co
 	error_set(error, -ENOMEM, "cannot make the page: out of memory");
 	charts.heatmap = heatmap_new(report, &charts.axis);
 	charts.offsets = offsets_new(report, &charts.axis);
-	if (!charts.heatmap || !charts.offsets)
+	charts.spans = span_rows_new(report, &charts.axis);
+	if (!charts.heatmap || !charts.offsets || !charts.spans)
 		return -ENOMEM;
 
 	int r = traces_read(traces, filter, visit, &charts, error);

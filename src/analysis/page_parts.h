@@ -37,6 +37,12 @@ void offsets_free(struct offsets *offsets);
 void offsets_add(struct offsets *offsets, const struct entry *entry);
 json_t *offsets_json(const struct offsets *offsets);
 
+/* When the spans of the names that took longest were open. Takes span records. */
+struct span_rows *span_rows_new(const json_t *report, const struct page_axis *axis);
+void span_rows_free(struct span_rows *rows);
+void span_rows_add(struct span_rows *rows, const struct entry *entry);
+json_t *span_rows_json(const struct span_rows *rows);
+
 /* A string for people, without its middle if it is long. */
 json_t *page_text(const char *text);
 

@@ -4,6 +4,7 @@
 #include "base/intern.h"
 #include "base/util.h"
 #include "export/export.h"
+#include "reader/fields.h"
 
 /* A mount of which the traces tell. Without a header, only its host is known. */
 struct origin {
@@ -43,6 +44,14 @@ static inline int64_t bounded_ns(int64_t ns)
 
 /* How long the request had run when a slow, timeout, late or op record was made. */
 int64_t entry_age_ns(const struct entry *entry);
+
+/* Whether it tells of a request, a span, a blocked thread, a mark or a loss. */
+static inline bool entry_is_event(const struct entry *entry)
+{
+	return entry_is_request(entry) || entry->type == RECORD_SPAN ||
+	       entry->type == RECORD_BLOCKED || entry->type == RECORD_MARK ||
+	       entry->type == RECORD_DROPPED;
+}
 
 static inline const char *entry_op_name(const struct entry *entry)
 {

@@ -1,4 +1,4 @@
-/* A row for each record that tells of a request, a mark or a loss. */
+/* A row for each record that tells of a request, a span, a mark or a loss. */
 #include <inttypes.h>
 
 #include "base/json.h"
@@ -32,7 +32,7 @@ static const struct column {
 	{"error", FROM_ENTRY}, {"via", FROM_ENTRY}, {"blocked_by", FROM_ENTRY},
 	{"writeback", FROM_ENTRY}, {"injected", FROM_ENTRY}, {"deleted", FROM_ENTRY},
 	{"action", FROM_TEXT}, {"wchan", FROM_TEXT}, {"text", FROM_TEXT}, {"count", FROM_NUMBER},
-	{"syscall", FROM_TEXT},
+	{"syscall", FROM_TEXT}, {"name", FROM_ENTRY}, {"comp", FROM_ENTRY}, {"span", FROM_ENTRY},
 	/* clang-format on */
 };
 
@@ -128,7 +128,9 @@ static void write_cell(struct csv *csv, size_t column, const struct entry *entry
 		write_field(csv, csv->fields[column], entry);
 		break;
 	case FROM_RESULT:
-		write_number(csv, entry->type == RECORD_OP || entry->type == RECORD_LATE,
+		write_number(csv,
+			     entry->type == RECORD_OP || entry->type == RECORD_LATE ||
+				     number_of(csv->fields[column], entry) != 0,
 			     number_of(csv->fields[column], entry));
 		break;
 	case FROM_NUMBER:
@@ -148,8 +150,9 @@ static void write_cell(struct csv *csv, size_t column, const struct entry *entry
 		write_number(csv, origin->pid != 0, origin->pid);
 		break;
 	case FROM_CATEGORY:
-		write_text(csv,
-			   entry->op < 0 ? NULL : category_names[op_table[entry->op].category]);
+		write_text(csv, entry_is_of_span(entry) ? category_names[CATEGORY_APP]
+				: entry->op < 0         ? NULL
+						: category_names[op_table[entry->op].category]);
 		break;
 	case FROM_BYTES:
 		write_number(csv, entry->type == RECORD_OP, (int64_t)entry_bytes(entry));
@@ -163,8 +166,7 @@ static int write_row(void *context, const struct entry *entry)
 
 	if (!origin)
 		return -ENOMEM;
-	if (entry->type == RECORD_HEADER || entry->type == RECORD_PROCESS ||
-	    entry->type == RECORD_FOOTER)
+	if (!entry_is_event(entry))
 		return 0;
 
 	fputs(entry_type_name(entry), csv->out);

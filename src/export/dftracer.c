@@ -86,9 +86,31 @@ static void write_request_args(struct dftracer *df, const struct entry *entry)
 		fprintf(df->out, ",\"rank\":%d", entry->rank);
 	if (entry->flow)
 		fprintf(df->out, ",\"flow\":%" PRIu64, entry->flow);
+	if (entry->span)
+		fprintf(df->out, ",\"span\":%" PRIu64, entry->span);
 	if (entry->injected)
 		fputs(",\"injected\":true", df->out);
 	write_text_arg(df, "error", entry->error);
+}
+
+/* A value keeps its prefix, so that it cannot take the place of "count" or "comp". */
+static void write_span_args(struct dftracer *df, const struct entry *entry)
+{
+	AUTO_JSON json_t *record = entry_to_json(entry);
+	const char *key;
+	json_t *value;
+
+	write_text_arg(df, "comp", entry->comp);
+	if (entry->is_open)
+		fputs(",\"open\":true", df->out);
+	json_object_foreach(record, key, value) {
+		if (strncmp(key, "int_", 4) != 0 && strncmp(key, "text_", 5) != 0)
+			continue;
+		fputc(',', df->out);
+		write_json_text(df->out, key);
+		fputc(':', df->out);
+		json_dumpf(value, df->out, JSON_COMPACT | JSON_ENCODE_ANY);
+	}
 }
 
 /* What is not a call has a category of its own, so that it is not counted as I/O. */
@@ -96,19 +118,25 @@ static void write_event(struct dftracer *df, const struct entry *entry, const ch
 {
 	int64_t age_us = (entry_age_ns(entry) + NS_PER_US / 2) / NS_PER_US;
 	int64_t ts_us = bounded_ns(entry->ts_us);
-	bool call = entry->type == RECORD_OP;
+	bool call = entry->type == RECORD_OP, is_span = entry->type == RECORD_SPAN;
 
 	if (call)
 		begin_event(df, entry, "X", "POSIX", posix_name(entry));
+	else if (is_span)
+		begin_event(df, entry, "X", "app", entry->name ?: "span");
 	else
 		begin_event(df, entry, "i", "flowfs", entry_type_name(entry));
-	fprintf(df->out, ",\"ts\":%" PRId64 ",\"dur\":%" PRId64, call ? ts_us : ts_us + age_us,
-		call ? age_us : 0);
+	fprintf(df->out, ",\"ts\":%" PRId64 ",\"dur\":%" PRId64,
+		call || is_span ? ts_us : ts_us + age_us, call || is_span ? age_us : 0);
 	begin_args(df, entry);
 	if (path)
 		fprintf(df->out, ",\"fhash\":\"%016" PRIx64 "\"", hash_of("FH", path));
 	write_request_args(df, entry);
 	write_text_arg(df, call ? "comp" : "op", call ? "io" : entry->op_name);
+	if (is_span)
+		write_span_args(df, entry);
+	else
+		write_text_arg(df, "name", entry->name);
 	write_text_arg(df, "syscall", member_text(entry->json, "syscall"));
 	write_text_arg(df, "text", member_text(entry->json, "text"));
 	fputs("}}\n", df->out);
@@ -122,8 +150,7 @@ static int visit(void *context, const struct entry *entry)
 
 	if (!origin)
 		return -ENOMEM;
-	if (entry->type == RECORD_HEADER || entry->type == RECORD_PROCESS ||
-	    entry->type == RECORD_FOOTER)
+	if (!entry_is_event(entry))
 		return 0;
 	/* The application's close() is there already. */
 	if (entry->type == RECORD_OP && entry->op == OP_RELEASE)

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "export/arrows.h"
 #include "export/tracks.h"
 
 /* Perfetto keeps the IDs of both kinds of arrow in one space. */
@@ -12,7 +13,8 @@ struct drawing {
 	struct export_job *job;
 	FILE *out;
 	struct export_timeline timeline;
-	size_t spans_drawn;
+	size_t drawn;  /* placements */
+	size_t arrows; /* beyond those of requests, which have their placements' numbers */
 };
 
 static void begin_event(struct drawing *drawing, char phase, const char *category, const char *name,
@@ -67,30 +69,47 @@ static void end_with_record(struct drawing *drawing, const struct entry *entry)
 	fputc('}', drawing->out);
 }
 
-/* A step of a request's arrow binds to the slice that was written before it. */
-static void write_arrow(struct drawing *drawing, char phase, size_t id, const struct slice *slice)
+/* A step of an arrow binds to the slice that starts there, which must be written before it. */
+static void write_step(struct drawing *drawing, char phase, const char *category, const char *name,
+		       size_t id, const struct slice *slice)
 {
-	begin_event(drawing, phase, "flow", "request", slice->start_ns);
+	begin_event(drawing, phase, category, name, slice->start_ns);
 	write_lane(drawing, slice->track);
 	fprintf(drawing->out, ",\"id\":%zu%s}", id, phase == 's' ? "" : ",\"bp\":\"e\"");
 }
 
+static void write_arrow(struct drawing *drawing, char phase, size_t id, const struct slice *slice)
+{
+	write_step(drawing, phase, "flow", "request", id, slice);
+}
+
 /* A star from the open, since along a chain the viewer loads every link at each click. */
-static void bind_to_handle(struct drawing *drawing, const struct span *span,
+static void bind_to_handle(struct drawing *drawing, const struct placement *placed,
 			   const struct entry *entry)
 {
 	struct export_timeline *timeline = &drawing->timeline;
-	const struct span *opening = timeline_opening(
-		timeline, span->origin, entry->open_flow ? entry->open_flow : span->flow);
+	const struct placement *opening = timeline_opening(
+		timeline, placed->origin, entry->open_flow ? entry->open_flow : placed->flow);
 
-	if (!opening || (opening != span && opening->request.start_ns >= span->request.start_ns))
+	if (!opening ||
+	    (opening != placed && opening->request.start_ns >= placed->request.start_ns))
 		return;
 	fprintf(drawing->out, ",\"bind_id\":\"0x%" PRIx64 "\",\"flow_%s\":true",
-		HANDLE_ID_BASE + (opening - timeline_span(timeline, 0)),
-		opening == span ? "out" : "in");
+		HANDLE_ID_BASE + (opening - timeline_placement(timeline, 0)),
+		opening == placed ? "out" : "in");
 }
 
-static void draw_request(struct drawing *drawing, const struct span *span,
+static void write_cpu_time(struct drawing *drawing, const struct slice *slice,
+			   const struct entry *entry)
+{
+	if (entry->cpu_ns < 0)
+		return;
+	/* Without a start on the thread's clock, the duration on it is ignored. */
+	track_write_time(drawing->out, "tts", slice->start_ns - drawing->timeline.start_ns);
+	track_write_time(drawing->out, "tdur", entry->cpu_ns);
+}
+
+static void draw_request(struct drawing *drawing, const struct placement *placed,
 			 const struct entry *entry)
 {
 	const char *category =
@@ -101,33 +120,28 @@ static void draw_request(struct drawing *drawing, const struct span *span,
 		    entry->injected ? " (injected)" : "");
 	if (entry->type != RECORD_OP)
 		text_append(name, sizeof(name),
-			    span->open_ended ? " (unfinished)" : " (end unknown)");
-	begin_slice(drawing, category, name, &span->request);
-	if (entry->cpu_ns >= 0) {
-		/* Without a start on the thread's clock, the duration on it is ignored. */
-		track_write_time(drawing->out, "tts",
-				 span->request.start_ns - drawing->timeline.start_ns);
-		track_write_time(drawing->out, "tdur", entry->cpu_ns);
-	}
-	bind_to_handle(drawing, span, entry);
+			    placed->open_ended ? " (unfinished)" : " (end unknown)");
+	begin_slice(drawing, category, name, &placed->request);
+	write_cpu_time(drawing, &placed->request, entry);
+	bind_to_handle(drawing, placed, entry);
 	end_with_record(drawing, entry);
 }
 
 /* Draws the reply as a child of the request, and both ends of the arrow that leads there. */
-static void draw_reply(struct drawing *drawing, const struct span *span, size_t id)
+static void draw_reply(struct drawing *drawing, const struct placement *placed, size_t id)
 {
-	struct slice reply = span->request;
+	struct slice reply = placed->request;
 
 	reply.end_ns -= TIMELINE_GAP_NS;
 	reply.start_ns =
-		span->backing.drawn ? span->backing.end_ns : reply.end_ns - TIMELINE_GAP_NS;
-	write_arrow(drawing, 's', id, &span->request);
+		placed->backing.drawn ? placed->backing.end_ns : reply.end_ns - TIMELINE_GAP_NS;
+	write_arrow(drawing, 's', id, &placed->request);
 	begin_slice(drawing, "reply", "reply", &reply);
 	fputc('}', drawing->out);
 	write_arrow(drawing, 'f', id, &reply);
 }
 
-static void draw_backing(struct drawing *drawing, const struct span *span,
+static void draw_backing(struct drawing *drawing, const struct placement *placed,
 			 const struct entry *entry)
 {
 	char name[128] = "";
@@ -136,26 +150,27 @@ static void draw_backing(struct drawing *drawing, const struct span *span,
 	if (entry->type != RECORD_OP)
 		text_append(name, sizeof(name),
 			    entry->type == RECORD_LATE ? " (late)" : " (unfinished)");
-	begin_slice(drawing, "backing", name, &span->backing);
+	begin_slice(drawing, "backing", name, &placed->backing);
 	if (entry->type == RECORD_OP)
 		fprintf(drawing->out, ",\"args\":{\"flow\":%" PRIu64 "}}", entry->flow);
 	else
 		end_with_record(drawing, entry);
 }
 
-/* The ID of the arrow that passes through a span's backing call, or 0. NUMBER counts from 1. */
-static size_t arrow_through(struct export_timeline *timeline, const struct span *span,
+/* The ID of the arrow that passes through a placement's backing call, or 0. NUMBER counts from 1.
+ */
+static size_t arrow_through(struct export_timeline *timeline, const struct placement *placed,
 			    size_t number)
 {
-	if (span->type == RECORD_OP)
+	if (placed->type == RECORD_OP)
 		return number;
 
-	const struct export_trouble *trouble = timeline_trouble(timeline, span);
+	const struct export_trouble *trouble = timeline_trouble(timeline, placed);
 	if (!trouble || !trouble->answer)
 		return 0;
 
-	const struct slice *request = &timeline_span(timeline, trouble->answer - 1)->request;
-	bool fits = slice_has_room(request) && request->start_ns == span->request.start_ns;
+	const struct slice *request = &timeline_placement(timeline, trouble->answer - 1)->request;
+	bool fits = slice_has_room(request) && request->start_ns == placed->request.start_ns;
 	return fits ? trouble->answer : 0;
 }
 
@@ -170,6 +185,8 @@ static void draw_instant(struct drawing *drawing, const struct process *process,
 
 	if (entry->type == RECORD_BLOCKED)
 		detail = json_string_value(json_object_get(entry->json, "syscall"));
+	if (entry_is_of_span(entry) && entry->name)
+		detail = entry->name;
 	text_append(name, sizeof(name), "%s%s%s", type, detail ? ": " : "", detail ? detail : "");
 	begin_event(drawing, 'i', type, name, timeline_time_ns(entry) + entry_age_ns(entry));
 	fprintf(drawing->out, ",\"s\":\"%c\",\"pid\":%zu,\"tid\":%zu", global ? 'g' : 'p',
@@ -177,22 +194,72 @@ static void draw_instant(struct drawing *drawing, const struct process *process,
 	end_with_record(drawing, entry);
 }
 
-static void draw_span(struct drawing *drawing, const struct entry *entry)
+/* A span, a point of a link, a thread's stretch or a fault. */
+static void draw_other(struct drawing *drawing, const struct slice *slice,
+		       const struct entry *entry)
 {
-	const struct span *span = timeline_span(&drawing->timeline, drawing->spans_drawn++);
-	size_t number = drawing->spans_drawn;
+	char name[4 * SPAN_NAME_MAX] = "";
 
-	if (span->request.drawn)
-		draw_request(drawing, span, entry);
-	if (span->type == RECORD_OP && slice_has_room(&span->request))
-		draw_reply(drawing, span, number);
-	if (!span->backing.drawn)
+	if (entry->type == RECORD_SPAN)
+		text_append(name, sizeof(name), "%s%s", entry->name ?: "span",
+			    entry->is_open ? " (unfinished)" : "");
+	else if (entry->type == RECORD_LINK)
+		text_append(name, sizeof(name), "%s: %s", member_text(entry->json, "phase"),
+			    entry->name ?: "link");
+	else if (entry->type == RECORD_THREAD)
+		text_append(name, sizeof(name), "%s", entry->state ?: "unknown");
+	else
+		text_append(name, sizeof(name), "%s fault%s",
+			    member_integer(entry->json, "major") > 0 ? "major" : "minor",
+			    member_integer(entry->json, "count") > 1 ? "s" : "");
+	text_append(name, sizeof(name), "%s", entry->sampled ? " (sampled)" : "");
+	begin_slice(drawing, entry_type_name(entry), name, slice);
+	write_cpu_time(drawing, slice, entry);
+	end_with_record(drawing, entry);
+}
+
+static void draw_arrow(void *context, const char *category, const char *name,
+		       const struct slice *from, const struct slice *to)
+{
+	struct drawing *drawing = context;
+	size_t id = drawing->timeline.placements.count + ++drawing->arrows;
+
+	write_step(drawing, 's', category, name, id, from);
+	write_step(drawing, 'f', category, name, id, to);
+}
+
+static void draw_counter(struct drawing *drawing, const struct process *daemon,
+			 const struct entry *entry)
+{
+	const char *unit = member_text(entry->json, "unit");
+
+	begin_event(drawing, 'C', "store", entry->name ?: "counter", timeline_time_ns(entry));
+	fprintf(drawing->out, ",\"pid\":%zu,\"tid\":%zu,\"args\":{", track_pid(daemon),
+		track_pid(daemon));
+	write_json_text(drawing->out, *unit ? unit : "value");
+	fprintf(drawing->out, ":%.15g}}", member_number(entry->json, "value"));
+}
+
+static void draw_placed(struct drawing *drawing, const struct entry *entry)
+{
+	const struct placement *placed = timeline_placement(&drawing->timeline, drawing->drawn++);
+	size_t number = drawing->drawn;
+
+	if (!timeline_is_request(placed)) {
+		draw_other(drawing, &placed->request, entry);
+		return;
+	}
+	if (placed->request.drawn)
+		draw_request(drawing, placed, entry);
+	if (placed->type == RECORD_OP && slice_has_room(&placed->request))
+		draw_reply(drawing, placed, number);
+	if (!placed->backing.drawn)
 		return;
 
-	size_t id = arrow_through(&drawing->timeline, span, number);
-	draw_backing(drawing, span, entry);
+	size_t id = arrow_through(&drawing->timeline, placed, number);
+	draw_backing(drawing, placed, entry);
 	if (id)
-		write_arrow(drawing, 't', id, &span->backing);
+		write_arrow(drawing, 't', id, &placed->backing);
 }
 
 static int refuse_change(struct drawing *drawing)
@@ -204,10 +271,11 @@ static int draw(void *context, const struct entry *entry)
 {
 	struct drawing *drawing = context;
 	struct export_timeline *timeline = &drawing->timeline;
-	bool has_span = timeline_has_span(entry);
-	bool has_caller = has_span || entry->type == RECORD_BLOCKED;
+	bool is_placed = timeline_places(entry);
+	bool has_caller = is_placed || entry->type == RECORD_BLOCKED || entry_is_of_span(entry);
 
-	if (!has_caller && entry->type != RECORD_MARK && entry->type != RECORD_DROPPED)
+	if (!has_caller && entry->type != RECORD_MARK && entry->type != RECORD_DROPPED &&
+	    entry->type != RECORD_COUNTER)
 		return 0;
 
 	const struct origin *origin = origins_note(&timeline->origins, entry);
@@ -216,11 +284,13 @@ static int draw(void *context, const struct entry *entry)
 
 	const struct process *process = timeline_process(
 		timeline, intern_number(origin), has_caller ? MAX(entry->pid, 0) : DAEMON_PID);
-	if (!process || (has_span && drawing->spans_drawn == timeline->spans.count))
+	if (!process || (is_placed && drawing->drawn == timeline->placements.count))
 		return refuse_change(drawing);
-	if (has_span)
-		draw_span(drawing, entry);
-	if (entry->type != RECORD_OP && entry->type != RECORD_LATE)
+	if (is_placed)
+		draw_placed(drawing, entry);
+	if (entry->type == RECORD_COUNTER)
+		draw_counter(drawing, process, entry);
+	else if (!is_placed || entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT)
 		draw_instant(drawing, process, entry);
 	return 0;
 }
@@ -239,8 +309,9 @@ static int write_file(struct drawing *drawing)
 	int r = export_read(drawing->job, draw, drawing);
 	if (r < 0)
 		return r;
-	if (drawing->spans_drawn != drawing->timeline.spans.count)
+	if (drawing->drawn != drawing->timeline.placements.count)
 		return refuse_change(drawing);
+	arrows_visit(&drawing->timeline, draw_arrow, drawing);
 	fputs("\n],\"displayTimeUnit\":\"ns\"}\n", out);
 	return 0;
 }

@@ -2,6 +2,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "export/arrows.h"
+#include "export/nesting.h"
 
 /* Every table here has a key of two numbers. */
 #define PAIR(a, b) (uint64_t[]){(a), (b)}, 2 * sizeof(uint64_t)
@@ -11,16 +13,24 @@ struct process *timeline_process(struct export_timeline *timeline, size_t origin
 	return intern_find(&timeline->processes, PAIR(origin, pid));
 }
 
-struct export_trouble *timeline_trouble(struct export_timeline *timeline, const struct span *span)
+struct export_trouble *timeline_trouble(struct export_timeline *timeline,
+					const struct placement *placed)
 {
-	return intern_find(&timeline->troubles, PAIR(span->origin, span->flow));
+	return intern_find(&timeline->troubles, PAIR(placed->origin, placed->flow));
 }
 
-struct span *timeline_opening(struct export_timeline *timeline, size_t origin, uint64_t flow)
+struct placement *timeline_opening(struct export_timeline *timeline, size_t origin, uint64_t flow)
 {
 	const size_t *number = intern_find(&timeline->openings, PAIR(origin, flow));
 
-	return number ? timeline_span(timeline, *number) : NULL;
+	return number ? timeline_placement(timeline, *number) : NULL;
+}
+
+struct placement *timeline_span(struct export_timeline *timeline, size_t origin, uint64_t flow)
+{
+	const size_t *number = flow ? intern_find(&timeline->spans, PAIR(origin, flow)) : NULL;
+
+	return number ? timeline_placement(timeline, *number) : NULL;
 }
 
 static struct process *get_process(struct export_timeline *timeline, const struct origin *origin,
@@ -42,34 +52,35 @@ static int set_thread(struct export_timeline *timeline, struct slice *slice,
 
 	if (!thread)
 		return -ENOMEM;
-	*thread = (struct thread){process, tid};
-	slice->track = (uint32_t)intern_number(thread);
+	thread->process = process;
+	thread->tid = tid;
+	slice->track = (uint32_t)intern_number(thread) * TRACK_KINDS;
 	return 0;
 }
 
 /* A trace tells how long the calls took, but not when: they are put in the request's middle. */
-static void place_backing(struct span *span, const struct entry *entry)
+static void place_backing(struct placement *placed, const struct entry *entry)
 {
-	const struct slice *request = &span->request;
+	const struct slice *request = &placed->request;
 	int64_t length = request->end_ns - request->start_ns;
 
-	span->backing.start_ns = request->start_ns + TIMELINE_GAP_NS;
-	span->backing.end_ns = MAX(request->end_ns, span->backing.start_ns + TIMELINE_GAP_NS);
-	span->backing.drawn = entry->type == RECORD_LATE;
+	placed->backing.start_ns = request->start_ns + TIMELINE_GAP_NS;
+	placed->backing.end_ns = MAX(request->end_ns, placed->backing.start_ns + TIMELINE_GAP_NS);
+	placed->backing.drawn = entry->type == RECORD_LATE;
 	if (entry->type != RECORD_OP || entry->io_ns <= 0 || !slice_has_room(request))
 		return;
 
 	int64_t io_ns = MIN(MAX(entry->io_ns, TIMELINE_GAP_NS), length - 4 * TIMELINE_GAP_NS);
-	span->backing.start_ns = request->start_ns + (length - io_ns) / 2;
-	span->backing.end_ns = span->backing.start_ns + io_ns;
-	span->backing.drawn = true;
+	placed->backing.start_ns = request->start_ns + (length - io_ns) / 2;
+	placed->backing.end_ns = placed->backing.start_ns + io_ns;
+	placed->backing.drawn = true;
 }
 
-static int note_trouble(struct export_timeline *timeline, const struct span *span,
+static int note_trouble(struct export_timeline *timeline, const struct placement *placed,
 			const struct entry *entry)
 {
 	struct export_trouble *trouble =
-		intern_get(&timeline->troubles, PAIR(span->origin, span->flow));
+		intern_get(&timeline->troubles, PAIR(placed->origin, placed->flow));
 
 	if (!trouble)
 		return -ENOMEM;
@@ -77,16 +88,16 @@ static int note_trouble(struct export_timeline *timeline, const struct span *spa
 		trouble->late = true;
 		return 0;
 	}
-	if (!trouble->latest ||
-	    timeline_span(timeline, trouble->latest - 1)->request.end_ns <= span->request.end_ns)
-		trouble->latest = timeline->spans.count;
+	if (!trouble->latest || timeline_placement(timeline, trouble->latest - 1)->request.end_ns <=
+					placed->request.end_ns)
+		trouble->latest = timeline->placements.count;
 	if (entry->type == RECORD_TIMEOUT &&
 	    strcmp(member_text(entry->json, "action"), "fail") == 0)
 		trouble->abandoned = true;
 	return 0;
 }
 
-static int note_opening(struct export_timeline *timeline, const struct span *span,
+static int note_opening(struct export_timeline *timeline, const struct placement *placed,
 			const struct entry *entry)
 {
 	if (entry->ret < 0 || !entry->flow ||
@@ -94,21 +105,22 @@ static int note_opening(struct export_timeline *timeline, const struct span *spa
 	     entry->op != OP_TMPFILE))
 		return 0;
 
-	size_t *number = intern_get(&timeline->openings, PAIR(span->origin, span->flow));
+	size_t *number = intern_get(&timeline->openings, PAIR(placed->origin, placed->flow));
 	if (!number)
 		return -ENOMEM;
-	*number = timeline->spans.count - 1;
+	*number = timeline->placements.count - 1;
 	return 0;
 }
 
-static int add_span(struct export_timeline *timeline, struct process *caller,
-		    struct process *daemon, const struct entry *entry)
+static int add_request(struct export_timeline *timeline, struct process *caller,
+		       struct process *daemon, const struct entry *entry)
 {
 	int64_t start_ns = timeline_time_ns(entry);
-	struct span span = {
+	struct placement placed = {
 		.request = {start_ns, start_ns + entry_age_ns(entry),
 			    .drawn = entry->type == RECORD_OP},
 		.flow = entry->flow,
+		.span = entry->span,
 		.origin = (uint32_t)intern_number(caller->origin),
 		.bytes = (uint32_t)MIN(entry_bytes(entry), UINT32_MAX),
 		.op = (int16_t)entry->op,
@@ -116,13 +128,44 @@ static int add_span(struct export_timeline *timeline, struct process *caller,
 	};
 
 	caller->shown = true;
-	place_backing(&span, entry);
-	if (set_thread(timeline, &span.request, caller, entry->tid) < 0 ||
-	    set_thread(timeline, &span.backing, daemon, 0) < 0 ||
-	    !list_add(&timeline->spans, &span, sizeof(span)))
+	place_backing(&placed, entry);
+	if (set_thread(timeline, &placed.request, caller, entry->tid) < 0 ||
+	    set_thread(timeline, &placed.backing, daemon, 0) < 0 ||
+	    !list_add(&timeline->placements, &placed, sizeof(placed)))
 		return -ENOMEM;
-	return entry->type == RECORD_OP ? note_opening(timeline, &span, entry)
-					: note_trouble(timeline, &span, entry);
+	return entry->type == RECORD_OP ? note_opening(timeline, &placed, entry)
+					: note_trouble(timeline, &placed, entry);
+}
+
+/* A span, a point of a link, a thread's stretch or a fault. */
+static int add_other(struct export_timeline *timeline, struct process *caller,
+		     const struct entry *entry)
+{
+	int64_t start_ns = timeline_time_ns(entry);
+	struct placement placed = {
+		.request = {start_ns, start_ns + entry_age_ns(entry), .drawn = true},
+		.span = entry->span,
+		.origin = (uint32_t)intern_number(caller->origin),
+		.type = entry->type,
+	};
+
+	caller->shown = true;
+	if (set_thread(timeline, &placed.request, caller, entry->tid) < 0)
+		return -ENOMEM;
+	if (entry->type == RECORD_THREAD || entry->type == RECORD_FAULT)
+		placed.request.track += entry->type == RECORD_THREAD ? TRACK_STATES : TRACK_FAULTS;
+	else
+		timeline_thread(timeline, placed.request.track)->has_spans = true;
+	if (!list_add(&timeline->placements, &placed, sizeof(placed)))
+		return -ENOMEM;
+	if (entry->type != RECORD_SPAN)
+		return 0;
+
+	size_t *number = intern_get(&timeline->spans, PAIR(placed.origin, entry->flow));
+	if (!number)
+		return -ENOMEM;
+	*number = timeline->placements.count - 1;
+	return 0;
 }
 
 static int note_time(struct export_timeline *timeline, size_t origin, const struct entry *entry)
@@ -147,7 +190,7 @@ static int collect(void *context, const struct entry *entry)
 	if (!daemon || note_time(timeline, intern_number(origin), entry) < 0)
 		return -ENOMEM;
 	if (entry->type != RECORD_PROCESS && entry->type != RECORD_BLOCKED &&
-	    !timeline_has_span(entry))
+	    !timeline_places(entry) && !entry_is_of_span(entry))
 		return 0;
 
 	struct process *caller = get_process(timeline, origin, MAX(entry->pid, 0));
@@ -155,25 +198,29 @@ static int collect(void *context, const struct entry *entry)
 		return -ENOMEM;
 	if (entry->rank >= 0)
 		caller->rank = entry->rank;
-	if (timeline_has_span(entry))
-		return add_span(timeline, caller, daemon, entry);
-	caller->shown |= entry->type == RECORD_BLOCKED;
-	text_printable(caller->comm, sizeof(caller->comm), member_text(entry->json, "comm"));
+	if (timeline_places(entry))
+		return (entry_is_request(entry) ? add_request(timeline, caller, daemon, entry)
+						: add_other(timeline, caller, entry))
+			       ?: arrows_note(timeline, entry);
+	caller->shown |= entry->type != RECORD_PROCESS;
+	if (!entry_is_of_span(entry))
+		text_printable(caller->comm, sizeof(caller->comm),
+			       member_text(entry->json, "comm"));
 	return 0;
 }
 
 /* The call of a request that was given up on outlasts it, and is drawn from another record. */
 static void match_answers(struct export_timeline *timeline)
 {
-	for (size_t i = 0; i < timeline->spans.count; i++) {
-		struct span *span = timeline_span(timeline, i);
-		struct export_trouble *trouble = timeline_trouble(timeline, span);
+	for (size_t i = 0; i < timeline->placements.count; i++) {
+		struct placement *placed = timeline_placement(timeline, i);
+		struct export_trouble *trouble = timeline_trouble(timeline, placed);
 
-		if (!trouble || span->type != RECORD_OP)
+		if (!trouble || placed->type != RECORD_OP)
 			continue;
 		trouble->answer = i + 1;
 		if (trouble->late || trouble->abandoned)
-			span->backing.drawn = false;
+			placed->backing.drawn = false;
 	}
 }
 
@@ -183,69 +230,16 @@ static void show_unfinished(struct export_timeline *timeline, const struct expor
 	if (!trouble->latest || trouble->late)
 		return;
 
-	struct span *span = timeline_span(timeline, trouble->latest - 1);
-	const struct origin *origin = intern_at(&timeline->origins, span->origin);
-	const int64_t *end_ns = intern_find(&timeline->ends, PAIR(span->origin, 0));
-	unsigned category = span->op < 0 ? 0 : CATEGORY_BIT(op_table[span->op].category);
-	struct slice *slice = trouble->abandoned ? &span->backing : &span->request;
+	struct placement *placed = timeline_placement(timeline, trouble->latest - 1);
+	const struct origin *origin = intern_at(&timeline->origins, placed->origin);
+	const int64_t *end_ns = intern_find(&timeline->ends, PAIR(placed->origin, 0));
+	unsigned category = placed->op < 0 ? 0 : CATEGORY_BIT(op_table[placed->op].category);
+	struct slice *slice = trouble->abandoned ? &placed->backing : &placed->request;
 
 	slice->drawn = trouble->abandoned || !trouble->answer;
-	span->open_ended = trouble->abandoned || !(origin->incomplete & category);
-	if (span->open_ended)
+	placed->open_ended = trouble->abandoned || !(origin->incomplete & category);
+	if (placed->open_ended)
 		slice->end_ns = MAX(slice->end_ns, *end_ns);
-}
-
-static int by_thread_and_start(const void *left, const void *right)
-{
-	const struct slice *a = *(struct slice *const *)left, *b = *(struct slice *const *)right;
-
-	return a->track != b->track ? COMPARE(a->track, b->track)
-				    : COMPARE(a->start_ns, b->start_ns);
-}
-
-/* Takes the first free lane of those from FIRST on, which are the thread's. */
-static int take_lane(struct export_timeline *timeline, size_t first, struct slice *slice)
-{
-	struct lane *lanes = timeline->lanes.items;
-	size_t at = first;
-
-	while (at < timeline->lanes.count && lanes[at].end_ns + TIMELINE_GAP_NS > slice->start_ns)
-		at++;
-
-	struct lane lane = {intern_at(&timeline->threads, slice->track), (uint32_t)(at - first),
-			    slice->end_ns};
-	slice->track = (uint32_t)at;
-	if (at == timeline->lanes.count)
-		return list_add(&timeline->lanes, &lane, sizeof(lane)) ? 0 : -ENOMEM;
-	lanes[at] = lane;
-	return 0;
-}
-
-static int settle_lanes(struct export_timeline *timeline)
-{
-	AUTO_FREE struct slice **slices = calloc(2 * timeline->spans.count + 1, sizeof(void *));
-	size_t count = 0, first = 0;
-	uint32_t thread = 0;
-
-	if (!slices)
-		return -ENOMEM;
-	for (size_t i = 0; i < timeline->spans.count; i++) {
-		struct span *span = timeline_span(timeline, i);
-
-		if (span->request.drawn)
-			slices[count++] = &span->request;
-		if (span->backing.drawn)
-			slices[count++] = &span->backing;
-	}
-	qsort(slices, count, sizeof(void *), by_thread_and_start);
-	for (size_t i = 0; i < count; i++) {
-		if (slices[i]->track != thread)
-			first = timeline->lanes.count;
-		thread = slices[i]->track;
-		if (take_lane(timeline, first, slices[i]) < 0)
-			return -ENOMEM;
-	}
-	return 0;
 }
 
 int timeline_build(struct export_timeline *timeline, struct export_job *job)
@@ -257,6 +251,8 @@ int timeline_build(struct export_timeline *timeline, struct export_job *job)
 		.troubles = INTERN_OF(struct export_trouble),
 		.openings = INTERN_OF(size_t),
 		.ends = INTERN_OF(int64_t),
+		.spans = INTERN_OF(size_t),
+		.link_names = INTERN_OF(char),
 		.start_ns = INT64_MAX,
 	};
 
@@ -264,10 +260,13 @@ int timeline_build(struct export_timeline *timeline, struct export_job *job)
 	if (r < 0)
 		return r;
 	timeline->start_ns = MIN(timeline->start_ns, timeline->end_ns);
+	for (size_t i = 0; timeline->faults.count && i < timeline->placements.count; i++)
+		timeline->start_ns =
+			MIN(timeline->start_ns, timeline_placement(timeline, i)->request.start_ns);
 	match_answers(timeline);
 	for (size_t i = 0; i < timeline->troubles.count; i++)
 		show_unfinished(timeline, intern_at(&timeline->troubles, i));
-	return settle_lanes(timeline);
+	return nesting_settle(timeline);
 }
 
 void timeline_free(struct export_timeline *timeline)
@@ -278,6 +277,11 @@ void timeline_free(struct export_timeline *timeline)
 	intern_free(&timeline->troubles);
 	intern_free(&timeline->openings);
 	intern_free(&timeline->ends);
-	free(timeline->spans.items);
+	free(timeline->placements.items);
 	free(timeline->lanes.items);
+	intern_free(&timeline->spans);
+	intern_free(&timeline->link_names);
+	free(timeline->links.items);
+	free(timeline->faults.items);
+	free(timeline->reads.items);
 }

@@ -70,6 +70,9 @@ static void name_lane(FILE *out, const struct export_timeline *timeline, size_t 
 		text_append(name, sizeof(name), "backing calls");
 	else
 		text_append(name, sizeof(name), "thread %d", lane->thread->tid);
+	if (lane->kind != TRACK_CALLS)
+		text_append(name, sizeof(name),
+			    lane->kind == TRACK_STATES ? ", state" : ", faults");
 	if (lane->ordinal > 0)
 		text_append(name, sizeof(name), ", lane %u", lane->ordinal + 1);
 	write_label(out, "thread", track_pid(process), track_tid(timeline, number), name, number);
@@ -132,17 +135,17 @@ static void spread(double *steps, int64_t step_ns, int64_t from_ns, int64_t to_n
 	}
 }
 
-static void count_span(struct counters *counters, const struct span *span, int64_t start_ns,
-		       int64_t step_ns)
+static void count_request(struct counters *counters, const struct placement *placed,
+			  int64_t start_ns, int64_t step_ns)
 {
-	int64_t from_ns = MAX(span->request.start_ns - start_ns, 0);
-	int64_t to_ns = MAX(span->request.end_ns - start_ns, from_ns + 1);
-	double rate = (double)span->bytes / MIB * NS_PER_S / (double)(to_ns - from_ns);
+	int64_t from_ns = MAX(placed->request.start_ns - start_ns, 0);
+	int64_t to_ns = MAX(placed->request.end_ns - start_ns, from_ns + 1);
+	double rate = (double)placed->bytes / MIB * NS_PER_S / (double)(to_ns - from_ns);
 
 	spread(counters->steps[COUNTER_BUSY], step_ns, from_ns, to_ns, 1);
-	if (span->op == OP_READ || span->op == OP_WRITE)
-		spread(counters->steps[span->op == OP_READ ? COUNTER_READ : COUNTER_WRITE], step_ns,
-		       from_ns, to_ns, rate);
+	if (placed->op == OP_READ || placed->op == OP_WRITE)
+		spread(counters->steps[placed->op == OP_READ ? COUNTER_READ : COUNTER_WRITE],
+		       step_ns, from_ns, to_ns, rate);
 }
 
 static void write_counter(FILE *out, size_t pid, enum counter counter, const double *steps,
@@ -169,11 +172,11 @@ int tracks_write_counters(FILE *out, struct export_timeline *timeline)
 
 	if (!all)
 		return -ENOMEM;
-	for (size_t i = 0; i < timeline->spans.count; i++) {
-		const struct span *span = timeline_span(timeline, i);
+	for (size_t i = 0; i < timeline->placements.count; i++) {
+		const struct placement *placed = timeline_placement(timeline, i);
 
-		if (span->request.drawn)
-			count_span(&all[span->origin], span, timeline->start_ns, step_ns);
+		if (placed->request.drawn && timeline_is_request(placed))
+			count_request(&all[placed->origin], placed, timeline->start_ns, step_ns);
 	}
 	for (size_t i = 0; i < timeline->origins.count; i++)
 		for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)

@@ -9,6 +9,7 @@ const totals = {
   ...report.totals,
   timeouts: report.timeout_count ?? report.totals.timeouts,
   blocked: report.blocked_count ?? report.totals.blocked,
+  spans: report.span_name_count,
   unfinished: report.unfinished_count ?? report.totals.unfinished,
 };
 const total = key => totals[key] ?? 0;
@@ -70,10 +71,12 @@ function choice(label, names, changed) {
   return select;
 }
 
+const isSpan = record => record.op === "span";
+
 function describe(request) {
   const details = ["offset", "size", "rank", "pid", "host", "flow"]
     .filter(name => name in request).map(name => `${name} ${request[name]}`);
-  return [`${request.op} ${request.path ?? ""}`.trim(), ...details].join(", ");
+  return [`${request.op} ${request.path ?? request.name ?? ""}`.trim(), ...details].join(", ");
 }
 
 function describeBlocked(thread) {

@@ -8,8 +8,8 @@ document.getElementById("subject").textContent = subject();
 document.title = `flowfs report: ${cut(subject(), 100)}`;
 document.querySelector("footer").textContent = `Made by flowfs ${data.version}`;
 fill(document.querySelector("main"), {}, [
-  summarySection(), report.requests && tiles(), bandwidthSection(), heatmapSection(),
-  distributions, offsetsSection(), tableSections(),
+  summarySection(), report.requests && tiles(), spansSection(), bandwidthSection(),
+  heatmapSection(), distributions, offsetsSection(), spanTables(), tableSections(),
 ]);
 
 drawCharts();

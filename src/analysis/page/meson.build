@@ -1,11 +1,19 @@
-sources += files('../page.c', '../page_fit.c', '../page_heatmap.c', '../page_offsets.c')
+sources += files('../page.c', '../page_fit.c', '../page_heatmap.c', '../page_offsets.c', '../page_spans.c')
 
 embed = find_program(meson.project_source_root() / 'tools/embed')
 foreach name, parts : {
   'page_head_html': ['head.html'],
   'page_style_css': ['style.css'],
   'page_body_html': ['body.html'],
-  'page_script_js': ['base.js', 'plot.js', 'charts.js', 'tables.js', 'summary.js', 'main.js'],
+  'page_script_js': [
+    'base.js',
+    'plot.js',
+    'charts.js',
+    'tables.js',
+    'spans.js',
+    'summary.js',
+    'main.js',
+  ],
 }
   sources += custom_target(
     input: parts,

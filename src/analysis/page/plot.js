@@ -75,7 +75,10 @@ class Plot {
     }
   }
 
-  timeAxis() {
+  timeAxis(hasStrip = true) {
+    this.hasStrip = hasStrip;
+    if (hasStrip)
+      drawSpanStrip(this);
     const [, step = SPAN_US] = ticks(SPAN_US, this.width / 64);
     const digits = Math.max(0, 6 - Math.floor(Math.log10(step)));
     for (let i = Math.ceil(FIRST_US / step); i * step <= FIRST_US + SPAN_US; i++)
@@ -115,7 +118,9 @@ class Plot {
         inside((y - this.top) / this.height));
       const near = this.events.filter(event => Math.abs(event.x - x) < 6);
       fill(cursor, this.place(area), []);
-      showTip(pointer, [...lines, ...near.slice(0, 3).map(event => key(event.tone, event.text)),
+      const spans = this.hasStrip ? stripLines(inside((x - this.left) / this.width)) : [];
+      showTip(pointer, [...lines, ...spans,
+        ...near.slice(0, 3).map(event => key(event.tone, event.text)),
         near.length > 3 && `and ${count(near.length - 3)} more`]);
     };
     this.root.onpointerleave = () => {

@@ -47,8 +47,11 @@ function summarySection() {
     total(name) && alertBox(tone, title, list(name).map(line), total(name));
   const requests = number => plural(number, "request");
   const failed = sum(list("errors").map(error => error.count));
+  const timeouts = total("timeouts") - report.span_timeout_count;
   const boxes = [
-    listed("timeouts", "bad", `${requests(total("timeouts"))} timed out`, hangLine),
+    timeouts && alertBox("bad", `${requests(timeouts)} timed out`,
+      list("timeouts").filter(record => !isSpan(record)).map(hangLine), timeouts),
+    ...spanAlerts(),
     listed("blocked", "bad", `${plural(total("blocked"), "thread")} blocked in the kernel`, blockedLine),
     total("unfinished") && unfinishedBox(),
     listed("errors", "bad", `${requests(failed)} failed`, errorLine),

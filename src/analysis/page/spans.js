@@ -1,0 +1,135 @@
+// The program's spans: a chart and tables of their own, and a strip on every other time axis.
+
+const spanTone = row => row.is_function ? "function" : "span";
+const share = value => percent(value, 1);
+
+function spanName(span) {
+  const values = Object.entries(span).filter(([name]) => /^(int|text)_/.test(name));
+  return [span.name, ...values.map(([name, value]) => `${name.replace(/^[a-z]+_/, "")}=${value}`)]
+    .join(" ");
+}
+
+const spanPlace = span => [span, ...span.within ?? []].map(spanName).join(" in ");
+
+function describeSpan(span) {
+  const details = ["rank", "pid", "host", "flow"]
+    .filter(name => name in span).map(name => `${name} ${span[name]}`);
+  return [spanPlace(span), ...details].join(", ");
+}
+
+// Gives each bar its ends as fractions of the axis, and a lane that no other has at that time.
+for (const row of data.spans) {
+  const lanes = [];
+  for (const bar of row.bars?.sort((a, b) => a.ts_us - b.ts_us) ?? []) {
+    bar.from = Math.min(Math.max((since(bar.ts_us) - FIRST_US) / SPAN_US, 0), 1);
+    bar.to = Math.min(Math.max((since(bar.ts_us) + bar.dur_ns / 1000 - FIRST_US) / SPAN_US, 0), 1);
+    const free = lanes.findIndex(end => end <= bar.ts_us + 1);
+    bar.lane = free < 0 ? lanes.length : free;
+    lanes[bar.lane] = bar.ts_us + bar.dur_ns / 1000;
+  }
+  row.lanes = Math.max(lanes.length, 1);
+}
+
+function barLine(bar) {
+  return `${bar.label}: ${duration(bar.dur_ns)}${bar.open ? " and still open" : ""}, ` +
+    (bar.rank >= 0 ? `rank ${bar.rank}, ` : "") + `pid ${bar.pid}`;
+}
+
+function spanLines(row, x, most) {
+  const open = row.open[Math.floor(x * data.axis.columns)];
+  if (!row.bars)
+    return open ? [key(spanTone(row), `${row.name}: ${+open.toPrecision(2)} open on average`)] : [];
+  const bars = row.bars.filter(bar => bar.from - 0.002 <= x && x <= bar.to + 0.002);
+  return [...bars.slice(0, most).map(bar => key(spanTone(row), barLine(bar))),
+    ...bars.length > most ? [`and ${count(bars.length - most)} more`] : []];
+}
+
+// A span that repeats, such as an epoch or a checkpoint, divides a run best.
+const ownRows = data.spans.filter(row => !row.is_function && row.bars);
+const leadingRow = ownRows.find(row => row.bars.length > row.lanes) ?? ownRows[0];
+
+function drawSpanStrip(plot) {
+  for (const {from, to} of leadingRow?.bars ?? [])
+    plot.add("rect", {
+      class: "fill span strip", x: plot.x(from), y: plot.y(1) + 1, height: 4,
+      width: Math.max((to - from) * plot.width - 1.5, 1),
+    });
+}
+
+const stripLines = x => leadingRow ? spanLines(leadingRow, x, 2) : [];
+
+function drawSpans(width) {
+  const heights = data.spans.map(row => Math.min(Math.max(row.lanes * 15, 18), 75) + 4);
+  const height = sum(heights);
+  const tops = heights.map((_, r) => sum(heights.slice(0, r)));
+  const plot = new Plot("Spans", width, height, TIME_MARGIN);
+
+  data.spans.forEach((row, r) => {
+    const top = tops[r] / height, thickness = (heights[r] - 4) / height, peak = largest(row.open);
+    const lane = thickness / row.lanes, tone = spanTone(row);
+    plot.box("ground", [0, top, 1, thickness]);
+    plot.yLabel(top + thickness / 2, cut(row.name, 12));
+    if (!row.bars)
+      row.open.forEach((open, i) => open && plot.box(`cell ${tone}`,
+        [i / COLUMNS, top, 1 / COLUMNS, thickness], {"fill-opacity": 0.1 + 0.6 * open / peak}));
+    for (const bar of row.bars ?? []) {
+      const pixels = Math.max((bar.to - bar.from) * plot.width - 1, 1), tall = lane * height;
+      plot.box(`bar ${bar.open ? "warn" : tone}`, [bar.from, top + bar.lane * lane,
+        pixels / plot.width, tall > 4 ? lane - 1 / height : lane]);
+      if (tall >= 14 && pixels > 40)
+        plot.add("text", {class: "inside", x: plot.x(bar.from) + 4,
+          y: plot.y(top + (bar.lane + 0.5) * lane) + 3.5}, cut(bar.label, Math.floor(pixels / 6.5) - 1));
+    }
+  });
+  plot.timeAxis(false);
+  return plot.hover((x, y) => {
+    const r = tops.findLastIndex(top => top <= y * height), row = data.spans[r];
+    return {
+      area: [0, tops[r] / height, 1, (heights[r] - 4) / height],
+      lines: [`${row.name}, ${share(row.io_share)} in requests`, ...spanLines(row, x, 6)],
+    };
+  });
+}
+
+function spansSection() {
+  const shown = data.spans.length;
+  return shown && section("span-chart", "Spans over time",
+    total("spans") > shown ? `${shown} of ${count(total("spans"))} names` : "", null, chart(drawSpans));
+}
+
+function spanTables() {
+  const figures = [["requests", "Requests", count], ["bytes", "Bytes", bytes],
+    ["io_share", "In requests", share], TIME];
+  const examples = list("spans").filter(name => name.count > 1 && name.comp !== "function")
+    .slice(0, 20).flatMap(name => [...new Map([...name.slowest, ...name.most_waiting]
+      .map(span => [`${span.host} ${span.flow}`, span])).values()]);
+
+  return [
+    table("spans", "Spans", list("spans"), total("spans"), [["name", "Span", String, "path"],
+      words("comp", "Kind"), ["count", "Count", count], ["max_ns", "Max", duration],
+      ["cpu_ns", "CPU", duration], ...figures], "dur_ns"),
+    table("slowest-spans", "The slowest of each span",
+      examples.map(span => ({...span, place: spanPlace(span)})), 0,
+      [["place", "Span", String, "path"], RANK, ["pid", "Process", String], HOST,
+        instant("ts_us", "Start"), ...figures], "dur_ns"),
+    table("scheduling", "Threads' time", list("scheduling"), total("scheduling"),
+      [RANK, ["pid", "Process", String], HOST, ["running_ns", "Running", duration],
+        ["waiting_ns", "Asleep", duration], ["runnable_ns", "For a CPU", duration],
+        ["store_ns", "In store", duration], words("waited_for", "Waited for"),
+        ["sampled", "Method", sampled => sampled ? "sampled" : "exact", "text"]], "store_ns"),
+  ];
+}
+
+function spanAlerts() {
+  const late = span => `${describeSpan(span)}, after ${duration(span.age_ns ?? 0)}` +
+    ("late_dur_ns" in span ? `; ended after ${duration(span.late_dur_ns)}` : "");
+  const timeouts = report.span_timeout_count, open = report.open_span_count;
+
+  return [
+    timeouts && alertBox("bad", `${plural(timeouts, "span")} timed out`,
+      list("timeouts").filter(isSpan).map(late), timeouts),
+    open && alertBox("warn", `${plural(open, "span")} still open when the process or the trace ended`,
+      list("open_spans").filter(span => span.innermost)
+        .map(span => `${describeSpan(span)}: open for ${duration(span.dur_ns)}`)),
+  ];
+}

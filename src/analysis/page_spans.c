@@ -1,0 +1,111 @@
+/* When the spans of the main names were open. */
+#include "analysis/page_parts.h"
+#include "analysis/spans.h"
+#include "base/intern.h"
+
+#define OWN_ROWS 10
+#define ROWS 16
+#define MOST_BARS 150 /* a name with more has its time by column instead */
+
+struct span_row {
+	json_t *json; /* with "bars" if there are few */
+	double open[PAGE_COLUMNS];
+};
+
+struct span_rows {
+	const struct page_axis *axis;
+	struct intern rows; /* by name */
+};
+
+static int add_rows(struct span_rows *rows, const json_t *spans, bool of_functions, size_t most)
+{
+	const json_t *span;
+	size_t i;
+
+	json_array_foreach(spans, i, span) {
+		const char *name = member_text(span, "name");
+
+		if ((strcmp(member_text(span, "comp"), "function") == 0) != of_functions ||
+		    rows->rows.count >= most || intern_find(&rows->rows, name, strlen(name)))
+			continue;
+
+		struct span_row *row = intern_get(&rows->rows, name, strlen(name));
+		if (!row)
+			return -ENOMEM;
+		row->json = json_pack("{s:o,s:b,s:O}", "name", page_text(name), "is_function",
+				      of_functions, "io_share", json_object_get(span, "io_share"));
+		if (member_integer(span, "count") <= MOST_BARS)
+			json_object_set_new(row->json, "bars", json_array());
+	}
+	return 0;
+}
+
+struct span_rows *span_rows_new(const json_t *report, const struct page_axis *axis)
+{
+	const json_t *spans = json_object_get(report, "spans");
+	struct span_rows *rows = malloc(sizeof(*rows));
+
+	if (!rows)
+		return NULL;
+	*rows = (struct span_rows){axis, INTERN_OF(struct span_row)};
+	if (add_rows(rows, spans, false, OWN_ROWS) == 0 && add_rows(rows, spans, true, ROWS) == 0 &&
+	    add_rows(rows, spans, false, ROWS) == 0)
+		return rows;
+	span_rows_free(rows);
+	return NULL;
+}
+
+void span_rows_free(struct span_rows *rows)
+{
+	if (!rows)
+		return;
+	for (size_t i = 0; i < rows->rows.count; i++)
+		json_decref(((struct span_row *)intern_at(&rows->rows, i))->json);
+	intern_free(&rows->rows);
+	free(rows);
+}
+
+static json_t *bar_json(const struct entry *entry)
+{
+	AUTO_JSON json_t *record = entry_to_json(entry);
+	struct words label = words_span_name(record);
+
+	return json_pack("{s:I,s:I,s:o,s:i,s:i,s:i,s:b}", "ts_us", (json_int_t)entry->ts_us,
+			 "dur_ns", (json_int_t)entry->dur_ns, "label",
+			 printable_json(words_fit(label.text, 80, false).text), "pid", entry->pid,
+			 "tid", entry->tid, "rank", entry->rank, "open", entry->is_open);
+}
+
+void span_rows_add(struct span_rows *rows, const struct entry *entry)
+{
+	const char *name = entry->name ?: "";
+	struct span_row *row = intern_find(&rows->rows, name, strlen(name));
+
+	if (!row)
+		return;
+
+	json_t *bars = json_object_get(row->json, "bars");
+	double from = page_position(rows->axis, entry->ts_us, 0);
+	double to = page_position(rows->axis, entry->ts_us, entry->dur_ns);
+
+	if (bars && json_array_size(bars) < MOST_BARS)
+		json_array_append_new(bars, bar_json(entry));
+	for (size_t column = page_column(from); (double)column < to; column++)
+		row->open[column] += MIN(to, (double)column + 1) - MAX(from, (double)column);
+}
+
+json_t *span_rows_json(const struct span_rows *rows)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < rows->rows.count; i++) {
+		const struct span_row *row = intern_at(&rows->rows, i);
+		json_t *open = json_array();
+
+		for (size_t column = 0; column < PAGE_COLUMNS; column++)
+			json_array_append_new(open, json_real(row->open[column]));
+		json_object_set_new(row->json, "open", open);
+		json_array_append(list, row->json);
+	}
+	return list;
+}

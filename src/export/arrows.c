@@ -1,0 +1,173 @@
+#include "export/arrows.h"
+
+#include "base/clock.h"
+#include "base/json.h"
+
+#define ROUNDING_NS NS_PER_US
+#define READ_FOLLOWS_NS (10 * NS_PER_MS) /* a fault of unknown length */
+#define MOST_READS 256                   /* that are looked at for one fault */
+
+enum phase {
+	PHASE_BEGIN,
+	PHASE_STEP,
+	PHASE_END,
+};
+
+/* A point of a link, a fault or a read. */
+struct point {
+	uint64_t subject; /* a hash of the link, or of the file */
+	int64_t at_ns;    /* as recorded */
+	size_t placement;
+	union {
+		struct {
+			enum phase phase;
+			const char *name;
+		};
+		struct {
+			int64_t offset;
+			int64_t extent; /* a read's bytes, or a fault's time */
+			int32_t tid;
+		};
+	};
+};
+
+static uint64_t hash_text(uint64_t seed, const char *text)
+{
+	return hash_bytes(seed, text, strlen(text));
+}
+
+static int note_link(struct export_timeline *timeline, const struct entry *entry,
+		     struct point *point)
+{
+	const char *name = entry->name ?: "", *phase = member_text(entry->json, "phase");
+	const void *kept = intern_get(&timeline->link_names, name, strlen(name));
+
+	if (!kept)
+		return -ENOMEM;
+	point->name = intern_key(&timeline->link_names, kept, NULL);
+	point->subject =
+		hash_text(hash_text(member_integer(entry->json, "id"), entry->host), point->name);
+	point->phase = strcmp(phase, "begin") == 0 ? PHASE_BEGIN
+		       : strcmp(phase, "end") == 0 ? PHASE_END
+						   : PHASE_STEP;
+
+	/* Within one microsecond, only the phase tells the order. */
+	struct slice *slice = &timeline_placement(timeline, point->placement)->request;
+	slice->start_ns += 2 * TIMELINE_GAP_NS * point->phase;
+	slice->end_ns += 2 * TIMELINE_GAP_NS * point->phase;
+	return list_add(&timeline->links, point, sizeof(*point)) ? 0 : -ENOMEM;
+}
+
+int arrows_note(struct export_timeline *timeline, const struct entry *entry)
+{
+	struct point point = {.at_ns = timeline_time_ns(entry),
+			      .placement = timeline->placements.count - 1};
+	bool is_read = entry->type == RECORD_OP && entry->op == OP_READ;
+	bool is_fault = entry->type == RECORD_FAULT && member_integer(entry->json, "major") > 0;
+
+	if (entry->type == RECORD_LINK)
+		return note_link(timeline, entry, &point);
+	if (!(is_read || is_fault) || !entry->path || entry->offset < 0)
+		return 0;
+	point.subject = hash_text(entry->mount, entry->path);
+	point.offset = entry->offset;
+	point.extent = is_read ? entry->size : entry->dur_ns;
+	point.tid = entry->tid;
+
+	/* A read may come within the fault's microsecond. */
+	if (is_fault)
+		timeline_placement(timeline, point.placement)->request.start_ns -= TIMELINE_GAP_NS;
+	return list_add(is_read ? &timeline->reads : &timeline->faults, &point, sizeof(point))
+		       ? 0
+		       : -ENOMEM;
+}
+
+static int by_subject_and_time(const void *left, const void *right)
+{
+	const struct point *a = left, *b = right;
+
+	return COMPARE(a->subject, b->subject) ?: COMPARE(a->at_ns, b->at_ns);
+}
+
+static int by_link_order(const void *left, const void *right)
+{
+	const struct point *a = left, *b = right;
+
+	return by_subject_and_time(a, b) ?: COMPARE(a->phase, b->phase) ?:
+	       COMPARE(a->placement, b->placement);
+}
+
+static const struct slice *slice_of(const struct export_timeline *timeline,
+				    const struct point *point)
+{
+	return &timeline_placement(timeline, point->placement)->request;
+}
+
+static void visit_links(struct export_timeline *timeline, arrow_visitor *visit, void *context)
+{
+	struct point *points = timeline->links.items;
+
+	if (!points)
+		return;
+	qsort(points, timeline->links.count, sizeof(*points), by_link_order);
+	for (size_t i = 1; i < timeline->links.count; i++) {
+		const struct point *from = &points[i - 1], *to = &points[i];
+
+		if (from->subject == to->subject && from->phase != PHASE_END &&
+		    to->phase != PHASE_BEGIN &&
+		    slice_of(timeline, from)->start_ns < slice_of(timeline, to)->start_ns)
+			visit(context, "link", from->name, slice_of(timeline, from),
+			      slice_of(timeline, to));
+	}
+}
+
+static size_t first_read_from(const struct list *reads, const struct point *fault)
+{
+	size_t low = 0;
+
+	for (size_t high = reads->count; low < high;) {
+		size_t middle = (low + high) / 2;
+
+		if (by_subject_and_time((const struct point *)reads->items + middle, fault) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* While a thread is in a fault, its reads of that file are for that page and those around it. */
+static void visit_fault(struct export_timeline *timeline, const struct point *fault,
+			arrow_visitor *visit, void *context)
+{
+	const struct point *reads = timeline->reads.items;
+	int64_t until_ns = fault->at_ns + (fault->extent ?: READ_FOLLOWS_NS) + ROUNDING_NS;
+	size_t first = first_read_from(&timeline->reads, fault);
+
+	for (size_t i = first; i < MIN(timeline->reads.count, first + MOST_READS); i++) {
+		const struct point *read = &reads[i];
+		bool has_page = read->offset <= fault->offset &&
+				fault->offset - read->offset < read->extent;
+
+		if (read->subject != fault->subject || read->at_ns >= until_ns)
+			return;
+		if (read->tid == fault->tid ? !has_page && !fault->extent : !has_page || read->tid)
+			continue;
+		if (slice_of(timeline, fault)->start_ns < slice_of(timeline, read)->start_ns)
+			visit(context, "fault", "fault", slice_of(timeline, fault),
+			      slice_of(timeline, read));
+		if (!fault->extent)
+			return;
+	}
+}
+
+void arrows_visit(struct export_timeline *timeline, arrow_visitor *visit, void *context)
+{
+	visit_links(timeline, visit, context);
+	if (timeline->faults.count == 0 || timeline->reads.count == 0)
+		return;
+	qsort(timeline->reads.items, timeline->reads.count, sizeof(struct point),
+	      by_subject_and_time);
+	for (size_t i = 0; i < timeline->faults.count; i++)
+		visit_fault(timeline, (struct point *)timeline->faults.items + i, visit, context);
+}
