@@ -32,7 +32,7 @@ int functions_add(struct functions *functions, const struct entry *entry)
 	const json_t *name;
 	size_t i;
 
-	if (strcmp(entry_type_name(entry), "functions") != 0)
+	if (entry->type != ENTRY_FUNCTIONS)
 		return spans_add(&functions->spans, entry);
 	json_array_foreach(json_object_get(entry->json, "names"), i, name) {
 		if (!json_is_string(name))

@@ -28,7 +28,7 @@ struct story {
 
 static const char *part_name(enum record_type type)
 {
-	static const char *const names[RECORD_TYPE_COUNT] = {
+	static const char *const names[ENTRY_TYPE_COUNT] = {
 		[RECORD_OP] = "answer", [RECORD_SLOW] = "slow", [RECORD_TIMEOUT] = "timeout",
 		[RECORD_LATE] = "late", [RECORD_SPAN] = "span",
 	};
@@ -348,7 +348,7 @@ static void print_story(FILE *out, const json_t *story)
 	const json_t *spans = json_object_get(story, "spans");
 	const json_t *request = NULL;
 
-	for (int type = 0; type < RECORD_TYPE_COUNT && !request; type++)
+	for (int type = 0; type < ENTRY_TYPE_COUNT && !request; type++)
 		request = part_name(type) ? json_object_get(story, part_name(type)) : NULL;
 
 	words_wrap(out, "", "Flow %" PRId64 " on %s", member_integer(story, "flow"),

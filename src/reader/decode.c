@@ -6,12 +6,13 @@
 #include "base/json.h"
 #include "reader/fields.h"
 
-static const char *const type_names[RECORD_TYPE_COUNT] = {
-	[RECORD_HEADER] = "header",   [RECORD_PROCESS] = "process", [RECORD_OP] = "op",
-	[RECORD_SLOW] = "slow",       [RECORD_TIMEOUT] = "timeout", [RECORD_LATE] = "late",
-	[RECORD_MARK] = "mark",       [RECORD_DROPPED] = "dropped", [RECORD_FOOTER] = "footer",
-	[RECORD_BLOCKED] = "blocked", [RECORD_SPAN] = "span",       [RECORD_LINK] = "link",
-	[RECORD_THREAD] = "thread",   [RECORD_FAULT] = "fault",     [RECORD_COUNTER] = "counter",
+static const char *const type_names[ENTRY_TYPE_COUNT] = {
+	[RECORD_HEADER] = "header",      [RECORD_PROCESS] = "process", [RECORD_OP] = "op",
+	[RECORD_SLOW] = "slow",          [RECORD_TIMEOUT] = "timeout", [RECORD_LATE] = "late",
+	[RECORD_MARK] = "mark",          [RECORD_DROPPED] = "dropped", [RECORD_FOOTER] = "footer",
+	[RECORD_BLOCKED] = "blocked",    [RECORD_SPAN] = "span",       [RECORD_LINK] = "link",
+	[RECORD_THREAD] = "thread",      [RECORD_FAULT] = "fault",     [RECORD_COUNTER] = "counter",
+	[ENTRY_FUNCTIONS] = "functions",
 };
 
 const char *entry_type_name(const struct entry *entry)
@@ -23,7 +24,7 @@ static enum record_type type_from_name(const char *name)
 {
 	enum record_type type = 0;
 
-	while (type < RECORD_TYPE_COUNT && strcmp(name, type_names[type]) != 0)
+	while (type < ENTRY_TYPE_COUNT && strcmp(name, type_names[type]) != 0)
 		type++;
 	return type;
 }
@@ -37,7 +38,7 @@ static bool resembles_type(const char *name)
 	for (; *name && length < sizeof(letters) - 1; name++)
 		if (isalnum((unsigned char)*name))
 			letters[length++] = (char)tolower((unsigned char)*name);
-	return length == 0 || type_from_name(letters) != RECORD_TYPE_COUNT;
+	return length == 0 || type_from_name(letters) != ENTRY_TYPE_COUNT;
 }
 
 /* Those who look into a record's object expect 44 where a tool has made it 44.0. */
@@ -150,7 +151,7 @@ int decode_line(struct decoder *decoder, const char *line, size_t length, struct
 	if (!*type)
 		return error_set(why, -EBADMSG, "\"type\" is missing");
 	entry->type = type_from_name(type);
-	if (entry->type == RECORD_TYPE_COUNT)
+	if (entry->type == ENTRY_TYPE_COUNT)
 		return resembles_type(type) ? error_set(why, -EBADMSG, "\"type\" is misspelt") : 0;
 	restore_integers(decoder->json);
 	return decode_fields(decoder, entry, why);

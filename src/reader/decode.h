@@ -12,7 +12,7 @@ struct decoder {
 
 /*
  * Fails with -EBADMSG if the line is no record. A record of an unknown type has the type
- * RECORD_TYPE_COUNT, and one without a time, which a request must have, has ENTRY_ABSENT.
+ * ENTRY_TYPE_COUNT, and one without a time, which a request must have, has ENTRY_ABSENT.
  */
 int decode_line(struct decoder *decoder, const char *line, size_t length, struct entry *entry,
 		struct error *why);

@@ -8,6 +8,10 @@
 
 #define ENTRY_ABSENT (-1)
 
+/* A "functions" record is written as a span is, so only readers need a type for it. */
+#define ENTRY_FUNCTIONS RECORD_TYPE_COUNT
+#define ENTRY_TYPE_COUNT (RECORD_TYPE_COUNT + 1)
+
 /*
  * The kinds of keys.def. Each gives X its type, its enum field_kind, its value if the key is
  * absent, and its least and greatest values. UNUSED has no member of its own.

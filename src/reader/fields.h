@@ -78,7 +78,7 @@ static inline enum via via_from_name(const char *name, size_t length)
 
 /* What a record starts from. An impossible time and type show that their keys are missing. */
 static const struct entry blank_entry = {
-	.type = RECORD_TYPE_COUNT,
+	.type = ENTRY_TYPE_COUNT,
 	.op = ENTRY_ABSENT,
 #define BLANK(type, kind, absent, least, most, member) .member = (absent),
 #define BLANK_UNUSED(member)

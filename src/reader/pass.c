@@ -177,7 +177,7 @@ static bool is_flowfs_header(const json_t *json)
 
 static int take_record(struct pass *pass, const struct line *line, struct entry *entry)
 {
-	if (entry->type == RECORD_TYPE_COUNT)
+	if (entry->type == ENTRY_TYPE_COUNT)
 		return count_strange_line(pass, "its type is unknown");
 	if (entry->type == RECORD_HEADER) {
 		if (!is_flowfs_header(entry->json)) {

@@ -173,3 +173,31 @@ def test_a_blocked_thread_stands_out(show):
     text = show([*job(), blocked]).evaluate("document.getElementById('summary').textContent")
     assert "1 thread blocked in the kernel" in text and f"openat {HOSTILE[0]}" in text
     assert "No timeouts" not in text
+
+
+def span(flow, ms, name, length_ms, **fields):
+    return {"type": "span", "name": name, "comp": "io", "flow": flow, "ts_us": START_US + ms * 1000,
+            "dur_ns": length_ms * 10**6, "host": "n01", "pid": 100, "tid": 100, **fields}
+
+
+def test_spans_stand_on_the_time_axes(show):
+    page = show([op(1, 10, span=51), op(2, 190, span=52),
+                 span(51, 0, "epoch", 50, int_n=0), span(52, 50, "epoch", 150, int_n=1),
+                 *(span(100 + i, i // 2, "f", 1, comp="function") for i in range(300)),
+                 *(span(60 + i, 0, name, 1, text_file=name, open=True)
+                   for i, name in enumerate(HOSTILE)),
+                 timeout(52, 50, op="span", path=None) | {"name": "epoch"}])
+    assert len(page.texts("#span-chart .bar.span")) == len(page.texts("#bandwidth .strip")) == 2
+    assert page.texts("#span-chart .cell.function")
+    page.hover("#bandwidth svg")
+    assert "'epoch' n=1: 150 ms, pid 100" in page.texts("#tip div")
+    assert page.texts("#slowest-spans td.path") == ["epoch n=1", "epoch n=0"]
+    assert page.texts(".alert h2") == [
+        "1 span timed out", "4 spans still open when the process or the trace ended",
+        "Span timeout"]
+    assert set(HOSTILE) < set(page.texts("#spans td.path")) and not page.evaluate("window.hit")
+
+
+def test_spans_without_requests(show):
+    page = show([span(1, 500, "connect", 100)])
+    assert page.texts("#span-chart .inside") == ["'connect'"]
