@@ -48,7 +48,8 @@ static char *select_name(const char *patterns, const char *raw)
 	return NULL;
 }
 
-static bool is_start_up_code(const char *name)
+/* Start-up code, and the helpers of flowfs/span.h. */
+static bool is_never_instrumented(const char *name)
 {
 	static const char *const names[] = {
 		"_start",
@@ -63,7 +64,7 @@ static bool is_start_up_code(const char *name)
 	for (size_t i = 0; i < COUNT_OF(names); i++)
 		if (strcmp(name, names[i]) == 0)
 			return true;
-	return false;
+	return strstr(name, "flowfs_scope") != NULL;
 }
 
 /*
@@ -95,7 +96,7 @@ static void read_table(struct symbols *symbols, Elf *elf, Elf_Scn *section, size
 			.offset = found.st_value,
 			.name = selected,
 			.length = selected ? strlen(selected) : 0,
-			.own = defined && found.st_size && !is_start_up_code(name),
+			.own = defined && found.st_size && !is_never_instrumented(name),
 		};
 	}
 }

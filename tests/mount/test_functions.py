@@ -149,7 +149,9 @@ def test_functions_among_the_programs_own_spans(flowfs, store, built, sandbox):
         void f_last(void) { FLOWFS_SPAN("io", "scope"); }
         int main() { FLOWFS_SPAN("io", "all"); flowfs_begin("io", "part");
                      f_ends(); f_begins(); f_last(); }""")
-    assert stacks(flowfs.run(store, [built("mixed", "-O0", source)], *ONLY).trace) == [
+    trace = flowfs.run(store, [built("mixed", "-O0", source)], "--functions", "f*_*").trace
+    assert not [name for name in listed(trace) if not name.startswith("f_")]
+    assert stacks(trace) == [
         "all", "all/f_begins", "all/f_begins/left open", "all/f_last", "all/f_last/scope",
         "all/part", "all/part/f_ends"]
 
