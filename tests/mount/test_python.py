@@ -1,5 +1,6 @@
 """The Python module."""
 import ast
+import json
 import sys
 from collections import Counter
 from pathlib import Path
@@ -192,3 +193,10 @@ def test_a_slow_shard_shows_which_epoch_and_worker_waited(flowfs, store, method)
     end_us = slow["ts_us"] + slow["dur_ns"] // 1000
     assert max(span["ts_us"] + span["dur_ns"] // 1000 + 2
                for span in trace.select("span", name="batch", span=epoch["flow"])) >= end_us
+
+    report = json.loads(flowfs("report", "--json", run.trace_path).stdout)
+    named = next(row for row in report["spans"] if row["name"] == "worker")["most_waiting"][0]
+    waited_ns = sum(record["dur_ns"] for record in trace.select("op", pid=worker["pid"])
+                    if "worker" in around(trace, record))
+    assert (named["int_epoch"], named["int_worker"]) == (1, 0)
+    assert named["io_share"] == pytest.approx(waited_ns / worker["dur_ns"], abs=0.001)
