@@ -142,15 +142,14 @@ void functions_print(FILE *out, const json_t *verdict)
 		return;
 	json_array_foreach(list, i, row)
 		called += member_integer(row, "calls") > 0;
-	fprintf(out, "\nFunctions: %zu of %zu called\n  %-37s %10s %10s %7s %10s\n", called,
-		json_array_size(list), "function", "calls", "requests", "errors", "bytes");
+	fprintf(out, "\nFunctions: %zu of %zu called\n  %-45s %10s %10s %10s\n", called,
+		json_array_size(list), "function", "calls", "requests", "bytes");
 	json_array_foreach(list, i, row)
 		if (member_integer(row, "calls") > 0)
-			words_row(out, "  %s %10lld %10lld %7lld %10s",
-				  words_fit(member_text(row, "function"), 37, true).text,
+			words_row(out, "  %s %10lld %10lld %10s",
+				  words_fit(member_text(row, "function"), 45, true).text,
 				  (long long)member_integer(row, "calls"),
 				  (long long)member_integer(row, "requests"),
-				  (long long)member_integer(row, "errors"),
 				  member_integer(row, "bytes")
 					  ? units_size(member_integer(row, "bytes")).text
 					  : "");

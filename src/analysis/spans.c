@@ -27,7 +27,6 @@ static void add_totals(struct span_totals *into, const struct span_totals *from,
 	into->cpu_ns += sign * from->cpu_ns;
 	into->request_ns += sign * from->request_ns;
 	into->requests += sign * from->requests;
-	into->errors += sign * from->errors;
 	into->bytes_read += sign * from->bytes_read;
 	into->bytes_written += sign * from->bytes_written;
 }
@@ -342,7 +341,6 @@ static int add_request(struct spans *spans, const struct entry *entry)
 	if (!node)
 		return -ENOMEM;
 	node->totals.requests++;
-	node->totals.errors += entry->ret < 0;
 	node->totals.request_ns += is_waited_for ? (double)entry->dur_ns : 0;
 	if (entry_moves(entry) == MOVES_READ)
 		node->totals.bytes_read += (double)entry_bytes(entry);

@@ -18,7 +18,6 @@ struct span_totals {
 	double cpu_ns;
 	double request_ns; /* no more than each span's own length */
 	double requests;
-	double errors;
 	double bytes_read;
 	double bytes_written;
 };

@@ -18,10 +18,9 @@ json_t *span_totals_json(const struct span_totals *totals)
 {
 	double share = totals->dur_ns > 0 ? totals->request_ns / totals->dur_ns : 0;
 
-	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:f}", "dur_ns", whole(totals->dur_ns),
+	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:f}", "dur_ns", whole(totals->dur_ns),
 			 "cpu_ns", whole(totals->cpu_ns), "requests", whole(totals->requests),
-			 "errors", whole(totals->errors), "bytes",
-			 whole(totals->bytes_read + totals->bytes_written), "bytes_read",
+			 "bytes", whole(totals->bytes_read + totals->bytes_written), "bytes_read",
 			 whole(totals->bytes_read), "bytes_written", whole(totals->bytes_written),
 			 "request_ns", whole(totals->request_ns), "io_share",
 			 round(fmin(fmax(share, 0), 1) * 1e4) / 1e4);
