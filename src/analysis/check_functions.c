@@ -10,7 +10,7 @@ struct function {
 
 void functions_init(struct functions *functions)
 {
-	spans_init(&functions->spans);
+	span_sums_init(&functions->spans);
 	functions->known = INTERN_OF(struct function);
 }
 
@@ -19,7 +19,7 @@ void functions_free(struct functions *functions)
 	for (size_t i = 0; i < functions->known.count; i++)
 		json_decref(((struct function *)intern_at(&functions->known, i))->object);
 	intern_free(&functions->known);
-	spans_free(&functions->spans);
+	span_sums_free(&functions->spans);
 }
 
 static struct function *function_of(struct functions *functions, const json_t *name)
@@ -33,7 +33,7 @@ int functions_add(struct functions *functions, const struct entry *entry)
 	size_t i;
 
 	if (entry->type != ENTRY_FUNCTIONS)
-		return spans_add(&functions->spans, entry);
+		return span_sums_add(&functions->spans, entry);
 	json_array_foreach(json_object_get(entry->json, "names"), i, name) {
 		if (!json_is_string(name))
 			continue;
@@ -83,7 +83,7 @@ int functions_report(struct functions *functions, json_t *verdict)
 	size_t i;
 
 	if (json_object_set_new(verdict, "functions", list) < 0 ||
-	    spans_finish(&functions->spans) < 0)
+	    span_sums_finish(&functions->spans) < 0)
 		return -ENOMEM;
 	for (i = 0; i < functions->spans.names.count; i++) {
 		const struct span_name *calls = intern_at(&functions->spans.names, i);

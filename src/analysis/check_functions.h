@@ -4,7 +4,7 @@
 #include "analysis/spans.h"
 
 struct functions {
-	struct spans spans;
+	struct span_sums spans;
 	struct intern known; /* by name */
 };
 

@@ -17,6 +17,7 @@ sources += files(
   'report.c',
   'scheduling.c',
   'spans.c',
+  'spans_kept.c',
   'spans_print.c',
   'spans_report.c',
   'story.c',

@@ -65,7 +65,8 @@ static void print_timeout(const struct sheet *sheet, const json_t *record)
 	if (json_object_get(record, "late_ret"))
 		snprintf(fate, sizeof(fate), "it %s after %s", ret < 0 ? "failed" : "succeeded",
 			 time_of(record, "late_dur_ns").text);
-	words_wrap(sheet->out, "  - ", "%s: %s after %s%s%s; %s", words_request(record).text,
+	words_wrap(sheet->out, "  - ", "%s%s%s: %s after %s%s%s; %s", words_request(record).text,
+		   json_object_get(record, "within") ? "," : "", words_within(record).text,
 		   strcmp(member_text(record, "type"), "slow") == 0 ? "slow" : "timed out",
 		   time_of(record, "age_ns").text, *wchan ? " in " : "", wchan, fate);
 }
@@ -217,6 +218,8 @@ static void print_slow_request(const struct sheet *sheet, const json_t *record)
 			    member_is_true(record, "injected") ? 16 : 27, false)
 			  .text,
 		  member_is_true(record, "injected") ? " (injected)" : "");
+	if (json_object_get(record, "within"))
+		words_wrap(sheet->out, "             ", "%s", words_within(record).text + 1);
 }
 
 static void print_totals(const struct sheet *sheet, const char *name, const json_t *totals)

@@ -3,13 +3,12 @@
  * threads write them. So a span is held for a while before it is summed and handed to the one
  * around it. Memory is bounded by the two queues.
  */
-#include "analysis/spans.h"
+#include "analysis/span_tree.h"
 
 #include "base/clock.h"
 
 #define MOST_HELD (1 << 17)    /* more than a daemon writes while a request's record waits */
 #define MOST_AWAITED (1 << 17) /* beyond it, records are missing from the trace */
-#define MOST_OPEN 10000
 
 /* What the spans within one have added to each name, in the order of the names' numbers. */
 struct inner_sums {
@@ -20,16 +19,6 @@ struct inner_sums {
 		struct span_totals totals;
 	} sums[];
 };
-
-static void add_totals(struct span_totals *into, const struct span_totals *from, double sign)
-{
-	into->dur_ns += sign * from->dur_ns;
-	into->cpu_ns += sign * from->cpu_ns;
-	into->request_ns += sign * from->request_ns;
-	into->requests += sign * from->requests;
-	into->bytes_read += sign * from->bytes_read;
-	into->bytes_written += sign * from->bytes_written;
-}
 
 /* Adds one that is zero if there is none. Null without memory. */
 static struct span_totals *inner_sum(struct inner_sums **list, size_t name)
@@ -62,59 +51,22 @@ static struct span_totals *inner_sum(struct inner_sums **list, size_t name)
 	return &inner->sums[low].totals;
 }
 
-static void enqueue(struct span_queue *queue, struct span_node *node)
-{
-	TAILQ_INSERT_TAIL(&queue->nodes, node, queue);
-	queue->count++;
-}
-
-static struct span_node *dequeue(struct span_queue *queue, struct span_node *node)
-{
-	TAILQ_REMOVE(&queue->nodes, node, queue);
-	queue->count--;
-	return node;
-}
-
-static struct span_node *dequeue_first(struct span_queue *queue)
-{
-	return dequeue(queue, TAILQ_FIRST(&queue->nodes));
-}
-
-static struct span_node *node_ref(struct span_node *node)
-{
-	node->references++;
-	return node;
-}
-
-static void node_unref(struct span_node *node)
-{
-	while (node && --node->references == 0) {
-		struct span_node *outer = node->outer;
-
-		json_decref(node->host);
-		free(node->line);
-		free(node->inner);
-		free(node);
-		node = outer;
-	}
-}
-
-static void hide(struct spans *spans, struct span_node *node)
+static void hide(struct span_sums *spans, struct span_node *node)
 {
 	if (node->is_findable)
 		hash_remove(&spans->by_flow, &node->link);
 	node->is_findable = false;
 }
 
-static void forget_awaited(struct spans *spans)
+static void forget_awaited(struct span_sums *spans)
 {
-	struct span_node *node = dequeue_first(&spans->awaited);
+	struct span_node *node = span_dequeue_first(&spans->awaited);
 
 	hide(spans, node);
-	node_unref(node);
+	span_node_unref(node);
 }
 
-static struct span_node *node_of(struct spans *spans, uint64_t mount, uint64_t flow)
+static struct span_node *node_of(struct span_sums *spans, uint64_t mount, uint64_t flow)
 {
 	uint64_t hash = hash_mix(mount, flow);
 
@@ -126,7 +78,7 @@ static struct span_node *node_of(struct spans *spans, uint64_t mount, uint64_t f
 		if (node->mount != mount || node->flow != flow)
 			continue;
 		if (!node->name)
-			enqueue(&spans->awaited, dequeue(&spans->awaited, node));
+			span_enqueue(&spans->awaited, span_dequeue(&spans->awaited, node));
 		return node;
 	}
 	if (spans->awaited.count >= MOST_AWAITED)
@@ -138,27 +90,8 @@ static struct span_node *node_of(struct spans *spans, uint64_t mount, uint64_t f
 	*node = (struct span_node){
 		.mount = mount, .flow = flow, .references = 1, .is_findable = true};
 	hash_insert(&spans->by_flow, &node->link, hash);
-	enqueue(&spans->awaited, node);
+	span_enqueue(&spans->awaited, node);
 	return node;
-}
-
-static double measure(const struct span_node *node, enum span_order order)
-{
-	return order == SPAN_SLOWEST ? node->totals.dur_ns : node->totals.request_ns;
-}
-
-static void consider(struct span_name *name, enum span_order order, struct span_node *node)
-{
-	struct span_node **kept = name->kept[order];
-	size_t at = SPANS_KEPT;
-
-	while (at > 0 && measure(node, order) > (kept[at - 1] ? measure(kept[at - 1], order) : 0))
-		at--;
-	if (at == SPANS_KEPT)
-		return;
-	node_unref(kept[SPANS_KEPT - 1]);
-	memmove(&kept[at + 1], &kept[at], (SPANS_KEPT - 1 - at) * sizeof(void *));
-	kept[at] = node_ref(node);
 }
 
 static int hand_over(struct span_node *node, struct span_node *outer)
@@ -166,7 +99,7 @@ static int hand_over(struct span_node *node, struct span_node *outer)
 	struct span_totals requests = node->totals;
 
 	requests.dur_ns = requests.cpu_ns = 0;
-	add_totals(&outer->totals, &requests, 1);
+	span_totals_add(&outer->totals, &requests, 1);
 	if (node->inner && (!outer->inner || node->inner->count > outer->inner->count)) {
 		struct inner_sums *shorter = outer->inner;
 
@@ -178,7 +111,7 @@ static int hand_over(struct span_node *node, struct span_node *outer)
 
 		if (!sum)
 			return -ENOMEM;
-		add_totals(sum, &node->inner->sums[i].totals, 1);
+		span_totals_add(sum, &node->inner->sums[i].totals, 1);
 	}
 	return 0;
 }
@@ -196,11 +129,11 @@ static int sum_up(struct span_node *node)
 
 		if (!counted)
 			return -ENOMEM;
-		add_totals(&added, counted, -1);
+		span_totals_add(&added, counted, -1);
 	}
-	add_totals(&name->totals, &added, 1);
+	span_totals_add(&name->totals, &added, 1);
 	for (enum span_order order = 0; order < SPAN_ORDERS; order++)
-		consider(name, order, node);
+		span_name_consider(name, order, node);
 	if (!outer)
 		return 0;
 
@@ -208,14 +141,14 @@ static int sum_up(struct span_node *node)
 	struct span_totals *sum = r < 0 ? NULL : inner_sum(&outer->inner, intern_number(name));
 	if (!sum)
 		return -ENOMEM;
-	add_totals(sum, &added, 1);
+	span_totals_add(sum, &added, 1);
 	return 0;
 }
 
 /* Sums the span that was held longest, and those around it that waited for nothing else. */
-static int release_held(struct spans *spans)
+static int release_held(struct span_sums *spans)
 {
-	struct span_node *node = dequeue_first(&spans->held);
+	struct span_node *node = span_dequeue_first(&spans->held);
 	int r = 0;
 
 	node->is_due = true;
@@ -227,38 +160,13 @@ static int release_held(struct spans *spans)
 		hide(spans, node);
 		free(node->inner);
 		node->inner = NULL;
-		if (node->is_open && spans->open.count < MOST_OPEN)
-			enqueue(&spans->open, node);
+		if (node->is_open && spans->open.count < SPANS_MOST_OPEN)
+			span_enqueue(&spans->open, node);
 		else
-			node_unref(node);
+			span_node_unref(node);
 		node = goes_on ? outer : NULL;
 	}
 	return r;
-}
-
-static struct span_name *name_of(struct spans *spans, const struct entry *entry)
-{
-	char key[4 * SPAN_NAME_MAX];
-	size_t length = strnlen(entry->name ?: "", sizeof(key) - 1);
-
-	key[0] = entry->comp && strcmp(entry->comp, "function") == 0 ? 'f' : 's';
-	memcpy(key + 1, entry->name ?: "", length);
-
-	struct span_name *name = intern_get(&spans->names, key, length + 1);
-	if (name && !name->name) {
-		name->name = json_string(entry->name ?: "");
-		name->comp = json_string(entry->comp ?: "");
-	}
-	return name && name->name && name->comp ? name : NULL;
-}
-
-static void count_in(struct span_name *name, uint64_t count, int64_t max_ns, int64_t start_us,
-		     int64_t end_us)
-{
-	name->start_us = name->count ? MIN(name->start_us, start_us) : start_us;
-	name->end_us = MAX(name->end_us, end_us);
-	name->max_ns = MAX(name->max_ns, max_ns);
-	name->count += count;
 }
 
 static bool has_values(const struct entry *entry)
@@ -272,7 +180,7 @@ static bool has_values(const struct entry *entry)
 	return false;
 }
 
-static int fill(struct spans *spans, struct span_node *node, const struct entry *entry)
+static int fill(struct span_sums *spans, struct span_node *node, const struct entry *entry)
 {
 	if (!spans->host || strcmp(json_string_value(spans->host), entry->host) != 0) {
 		json_decref(spans->host);
@@ -292,7 +200,7 @@ static int fill(struct spans *spans, struct span_node *node, const struct entry 
 	return node->line ? 0 : -ENOMEM;
 }
 
-static int tie(struct spans *spans, struct span_node *node, uint64_t outer_flow)
+static int tie(struct span_sums *spans, struct span_node *node, uint64_t outer_flow)
 {
 	struct span_node *outer = node_of(spans, node->mount, outer_flow);
 
@@ -302,15 +210,15 @@ static int tie(struct spans *spans, struct span_node *node, uint64_t outer_flow)
 	for (const struct span_node *at = outer; at; at = node->unsummed ? at->outer : NULL)
 		if (at == node)
 			return 0;
-	node->outer = node_ref(outer);
+	node->outer = span_node_ref(outer);
 	outer->unsummed++;
 	outer->has_open_inner |= node->is_open;
 	return 0;
 }
 
-static int add_span(struct spans *spans, const struct entry *entry)
+static int add_span(struct span_sums *spans, const struct entry *entry)
 {
-	struct span_name *name = name_of(spans, entry);
+	struct span_name *name = span_sums_name(spans, entry);
 	struct span_node *node = name ? node_of(spans, entry->mount, entry->flow) : NULL;
 
 	/* A trace may be given twice. */
@@ -321,9 +229,9 @@ static int add_span(struct spans *spans, const struct entry *entry)
 	if (!node)
 		return -ENOMEM;
 	node->name = name;
-	enqueue(&spans->held, dequeue(&spans->awaited, node));
-	count_in(name, 1, entry->dur_ns, entry->ts_us,
-		 entry->ts_us + howmany(entry->dur_ns, NS_PER_US));
+	span_enqueue(&spans->held, span_dequeue(&spans->awaited, node));
+	span_name_count(name, 1, entry->dur_ns, entry->ts_us,
+			entry->ts_us + howmany(entry->dur_ns, NS_PER_US));
 	spans->open_count += entry->is_open;
 
 	int r = fill(spans, node, entry);
@@ -332,7 +240,7 @@ static int add_span(struct spans *spans, const struct entry *entry)
 	return r == 0 && spans->held.count > MOST_HELD ? release_held(spans) : r;
 }
 
-static int add_request(struct spans *spans, const struct entry *entry)
+static int add_request(struct span_sums *spans, const struct entry *entry)
 {
 	struct span_node *node = node_of(spans, entry->mount, entry->span);
 	bool is_waited_for =
@@ -340,6 +248,7 @@ static int add_request(struct spans *spans, const struct entry *entry)
 
 	if (!node)
 		return -ENOMEM;
+	span_sums_pin(&spans->slowest, entry, entry->dur_ns, node);
 	node->totals.requests++;
 	node->totals.request_ns += is_waited_for ? (double)entry->dur_ns : 0;
 	if (entry_moves(entry) == MOVES_READ)
@@ -349,14 +258,26 @@ static int add_request(struct spans *spans, const struct entry *entry)
 	return 0;
 }
 
-int spans_add(struct spans *spans, const struct entry *entry)
+static int add_timeout(struct span_sums *spans, const struct entry *entry)
+{
+	struct span_node *node = node_of(spans, entry->mount, entry->span);
+
+	if (!node)
+		return -ENOMEM;
+	span_sums_pin(&spans->timeouts, entry, -entry->ts_us, node);
+	return 0;
+}
+
+int span_sums_add(struct span_sums *spans, const struct entry *entry)
 {
 	if (entry->type == RECORD_OP && entry->span)
 		return add_request(spans, entry);
+	if (entry->type == RECORD_TIMEOUT && entry->span)
+		return add_timeout(spans, entry);
 	return entry->type == RECORD_SPAN ? add_span(spans, entry) : 0;
 }
 
-int spans_finish(struct spans *spans)
+int span_sums_finish(struct span_sums *spans)
 {
 	int r = 0;
 
@@ -365,74 +286,4 @@ int spans_finish(struct spans *spans)
 	while (spans->awaited.count > 0)
 		forget_awaited(spans);
 	return r;
-}
-
-/* Lets a span and those around it outlast the table of names that they came with. */
-static struct span_node *adopt(struct span_node *node)
-{
-	for (struct span_node *at = node; at && at->name && at->name->merged; at = at->outer)
-		at->name = at->name->merged;
-	return node;
-}
-
-int spans_merge(struct spans *into, struct spans *from)
-{
-	if (spans_finish(from) < 0)
-		return -ENOMEM;
-	for (size_t i = 0; i < from->names.count; i++) {
-		struct span_name *part = intern_at(&from->names, i);
-
-		part->merged = intern_counterpart(&into->names, &from->names, i);
-		if (!part->merged)
-			return -ENOMEM;
-	}
-	for (size_t i = 0; i < from->names.count; i++) {
-		struct span_name *part = intern_at(&from->names, i), *name = part->merged;
-
-		if (!name->name) {
-			name->name = json_incref(part->name);
-			name->comp = json_incref(part->comp);
-		}
-		count_in(name, part->count, part->max_ns, part->start_us, part->end_us);
-		add_totals(&name->totals, &part->totals, 1);
-		for (enum span_order order = 0; order < SPAN_ORDERS; order++)
-			for (size_t k = 0; k < SPANS_KEPT && part->kept[order][k]; k++)
-				consider(name, order, adopt(part->kept[order][k]));
-	}
-	into->open_count += from->open_count;
-	while (from->open.count > 0 && into->open.count < MOST_OPEN)
-		enqueue(&into->open, adopt(dequeue_first(&from->open)));
-	return 0;
-}
-
-bool span_name_is_function(const struct spans *spans, const struct span_name *name)
-{
-	return *intern_key(&spans->names, name, NULL) == 'f';
-}
-
-void spans_init(struct spans *spans)
-{
-	*spans = (struct spans){.names = INTERN_OF(struct span_name)};
-	TAILQ_INIT(&spans->awaited.nodes);
-	TAILQ_INIT(&spans->held.nodes);
-	TAILQ_INIT(&spans->open.nodes);
-}
-
-void spans_free(struct spans *spans)
-{
-	spans_finish(spans);
-	while (spans->open.count > 0)
-		node_unref(dequeue_first(&spans->open));
-	for (size_t i = 0; i < spans->names.count; i++) {
-		struct span_name *name = intern_at(&spans->names, i);
-
-		json_decref(name->name);
-		json_decref(name->comp);
-		for (enum span_order order = 0; order < SPAN_ORDERS; order++)
-			for (size_t k = 0; k < SPANS_KEPT; k++)
-				node_unref(name->kept[order][k]);
-	}
-	intern_free(&spans->names);
-	hash_destroy(&spans->by_flow);
-	json_decref(spans->host);
 }

@@ -12,6 +12,7 @@
 #include "reader/entry.h"
 
 #define SPANS_KEPT 5 /* of each name, in each order */
+#define SPANS_PINNED 20
 
 struct span_totals {
 	double dur_ns;
@@ -70,42 +71,57 @@ struct span_queue {
 	size_t count;
 };
 
+/* The spans of the records that the report lists first, the weightiest ahead. */
+struct span_pins {
+	struct span_pin {
+		uint64_t record; /* span_pin_key() */
+		int64_t weight;
+		struct span_node *node;
+	} pins[SPANS_PINNED];
+	size_t count;
+};
+
 /* It must not move. */
-struct spans {
+struct span_sums {
 	struct intern names;
 	struct hash_table by_flow;
 	struct span_queue awaited; /* the one that was named longest ago comes first */
 	struct span_queue held;
 	struct span_queue open; /* the first of those that never ended */
 	uint64_t open_count;
+	struct span_pins slowest;
+	struct span_pins timeouts;
 	json_t *host; /* the latest */
 };
 
-void spans_init(struct spans *spans);
-void spans_free(struct spans *spans);
+void span_sums_init(struct span_sums *spans);
+void span_sums_free(struct span_sums *spans);
 
 /* Takes records of every type. */
-int spans_add(struct spans *spans, const struct entry *entry);
+int span_sums_add(struct span_sums *spans, const struct entry *entry);
 
 /* Makes the sums whole, once all records of their mounts have come. */
-int spans_finish(struct spans *spans);
+int span_sums_finish(struct span_sums *spans);
 
 /* The two must have seen different mounts. */
-int spans_merge(struct spans *into, struct spans *from);
+int span_sums_merge(struct span_sums *into, struct span_sums *from);
 
-bool span_name_is_function(const struct spans *spans, const struct span_name *name);
+bool span_name_is_function(const struct span_sums *spans, const struct span_name *name);
 
-/* spans_report.c: sets "spans", "open_spans" and their counts. */
-int spans_report(struct spans *spans, json_t *report);
+/* Sets "spans", "open_spans" and their counts, and "within" in "slowest" and "timeouts". */
+int span_sums_report(struct span_sums *spans, json_t *report);
 json_t *span_totals_json(const struct span_totals *totals);
 
-/* spans_print.c. A record may be a span's, its timeout, or one that spans_report() made. */
+/* spans_print.c. A record may be a span's, its timeout, or one that span_sums_report() made. */
 bool record_is_of_span(const json_t *record);
 
 /* "'load' shard=3". */
 struct words words_span_name(const json_t *record);
 
-/* "'load' shard=3, rank 3, pid 42, host n01, flow 9, in 'epoch' n=2". */
+/* " in 'load' shard=3 in 'epoch' n=2", or nothing. */
+struct words words_within(const json_t *record);
+
+/* "'load' shard=3 in 'epoch' n=2, rank 3, pid 42, host n01, flow 9". */
 struct words words_span(const json_t *record);
 
 void span_print_timeout(FILE *out, const json_t *record);

@@ -50,17 +50,26 @@ struct words words_span_name(const json_t *record)
 	return out;
 }
 
+struct words words_within(const json_t *record)
+{
+	struct words out = {""};
+	const json_t *outer;
+	size_t i;
+
+	json_array_foreach(json_object_get(record, "within"), i, outer)
+		if (strlen(out.text) < sizeof(out.text) / 4)
+			text_append(out.text, sizeof(out.text), " in %s",
+				    words_span_name(outer).text);
+	return out;
+}
+
 struct words words_span(const json_t *record)
 {
 	struct words out = words_span_name(record);
 	const size_t size = sizeof(out.text);
 	long long pid = member_integer(record, "pid"), tid = member_integer(record, "tid");
-	const json_t *outer;
-	size_t i;
 
-	json_array_foreach(json_object_get(record, "within"), i, outer)
-		if (strlen(out.text) < size / 3)
-			text_append(out.text, size, " in %s", words_span_name(outer).text);
+	text_append(out.text, size, "%s", words_within(record).text);
 	if (json_object_get(record, "rank"))
 		text_append(out.text, size, ", rank %lld",
 			    (long long)member_integer(record, "rank"));

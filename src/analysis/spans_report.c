@@ -1,7 +1,7 @@
 /* The sums by span name, as JSON. */
 #include <math.h>
 
-#include "analysis/spans.h"
+#include "analysis/span_tree.h"
 #include "base/json.h"
 #include "base/sort.h"
 
@@ -40,20 +40,20 @@ static json_t *identify(const struct span_node *node)
 	return item;
 }
 
-/* Past the nearest, only the program's own spans are worth their room. */
-static json_t *list_around(const struct spans *spans, const struct span_node *node)
+/* NODE and those around it. Past the nearest, only the program's own are worth their room. */
+static json_t *list_around(const struct span_sums *spans, const struct span_node *node)
 {
 	json_t *list = json_array();
 	size_t steps = 0;
 
-	for (node = node->outer; node && node->name && steps < 1000; node = node->outer, steps++)
+	for (; node && node->name && steps < 1000; node = node->outer, steps++)
 		if (json_array_size(list) <
 		    LISTED_AROUND / (span_name_is_function(spans, node->name) ? 2 : 1))
 			json_array_append_new(list, identify(node));
 	return list;
 }
 
-static json_t *node_json(const struct spans *spans, const struct span_node *node)
+static json_t *node_json(const struct span_sums *spans, const struct span_node *node)
 {
 	json_t *item = identify(node);
 
@@ -65,11 +65,12 @@ static json_t *node_json(const struct spans *spans, const struct span_node *node
 	if (node->is_open)
 		json_object_set_new(item, "open", json_true());
 	json_object_update_new(item, span_totals_json(&node->totals));
-	json_object_set_new(item, "within", list_around(spans, node));
+	json_object_set_new(item, "within", list_around(spans, node->outer));
 	return item;
 }
 
-static json_t *name_json(const struct spans *spans, const struct span_name *name, bool is_detailed)
+static json_t *name_json(const struct span_sums *spans, const struct span_name *name,
+			 bool is_detailed)
 {
 	static const char *const keys[SPAN_ORDERS] = {"slowest", "most_waiting"};
 	json_t *item = json_pack("{s:O,s:O,s:I,s:I,s:I,s:I}", "name", name->name, "comp",
@@ -97,7 +98,7 @@ static int by_time(const void *left, const void *right)
 		       ?: COMPARE(intern_number(a), intern_number(b));
 }
 
-static json_t *list_names(const struct spans *spans)
+static json_t *list_names(const struct span_sums *spans)
 {
 	AUTO_FREE void **names = calloc(spans->names.count + 1, sizeof(void *));
 	size_t listed[2] = {0};
@@ -118,7 +119,7 @@ static json_t *list_names(const struct spans *spans)
 	return list;
 }
 
-static json_t *list_open(const struct spans *spans)
+static json_t *list_open(const struct span_sums *spans)
 {
 	json_t *list = json_array();
 	const struct span_node *node;
@@ -132,10 +133,34 @@ static json_t *list_open(const struct spans *spans)
 	return sort_by_member(list, "ts_us", ASCENDING);
 }
 
-int spans_report(struct spans *spans, json_t *report)
+static void place_records(const struct span_sums *spans, const struct span_pins *pins,
+			  json_t *records)
 {
-	if (spans_finish(spans) < 0)
+	json_t *record;
+	size_t i;
+
+	json_array_foreach(records, i, record)
+		for (size_t p = 0; p < pins->count; p++) {
+			const struct span_node *node = pins->pins[p].node;
+			/* A record may leave its host to the header. */
+			const char *host = *member_text(record, "host")
+						   ? member_text(record, "host")
+						   : json_string_value(node->host);
+
+			if (node->name && host &&
+			    pins->pins[p].record == span_pin_key(host,
+								 member_integer(record, "flow"),
+								 member_integer(record, "ts_us")))
+				json_object_set_new(record, "within", list_around(spans, node));
+		}
+}
+
+int span_sums_report(struct span_sums *spans, json_t *report)
+{
+	if (span_sums_finish(spans) < 0)
 		return -ENOMEM;
+	place_records(spans, &spans->slowest, json_object_get(report, "slowest"));
+	place_records(spans, &spans->timeouts, json_object_get(report, "timeouts"));
 
 	json_t *keys = json_pack("{s:o,s:I,s:o,s:I}", "spans", list_names(spans), "span_name_count",
 				 (json_int_t)spans->names.count, "open_spans", list_open(spans),

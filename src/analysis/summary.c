@@ -28,7 +28,7 @@ struct summary *summary_new(int64_t origin_us)
 	summary->slowest = json_array();
 	summary->slow_enough_ns = -1;
 	trouble_init(&summary->trouble);
-	spans_init(&summary->spans);
+	span_sums_init(&summary->spans);
 	scheduling_init(&summary->scheduling);
 	overhead_begin_trace(&summary->overhead, NULL);
 	if (summary->access && summary->traces && summary->marks && summary->slowest)
@@ -48,7 +48,7 @@ void summary_free(struct summary *summary)
 	access_free(summary->access);
 	trouble_free(&summary->trouble);
 	queueing_free(&summary->queueing);
-	spans_free(&summary->spans);
+	span_sums_free(&summary->spans);
 	scheduling_free(&summary->scheduling);
 	json_decref(summary->traces);
 	json_decref(summary->marks);
@@ -265,7 +265,7 @@ int summary_add(void *context, const struct entry *entry)
 		summary->trouble.categories = CATEGORIES_ALL;
 	}
 
-	int r = trouble_add(&summary->trouble, entry) ?: spans_add(&summary->spans, entry);
+	int r = trouble_add(&summary->trouble, entry) ?: span_sums_add(&summary->spans, entry);
 	if (r == 0 && summary->trouble.categories & CATEGORY_BIT(CATEGORY_SCHED))
 		r = scheduling_add(&summary->scheduling, entry);
 	if (r < 0 || entry->type == RECORD_OP)

@@ -70,7 +70,7 @@ struct summary {
 	struct trouble trouble;
 	struct overhead overhead;
 	struct queueing queueing;
-	struct spans spans;
+	struct span_sums spans;
 	struct scheduling scheduling;
 
 	uint64_t trace; /* the current one */

@@ -190,8 +190,9 @@ def test_spans_stand_on_the_time_axes(show):
     assert len(page.texts("#span-chart .bar.span")) == len(page.texts("#bandwidth .strip")) == 2
     assert page.texts("#span-chart .cell.function")
     page.hover("#bandwidth svg")
-    assert "'epoch' n=1: 150 ms, pid 100" in page.texts("#tip div")
+    assert "epoch n=1: 150 ms, pid 100" in page.texts("#tip div")
     assert page.texts("#slowest-spans td.path") == ["epoch n=1", "epoch n=0"]
+    assert "epoch n=1" in page.texts("#slowest td.path")
     assert page.texts(".alert h2") == [
         "1 span timed out", "4 spans still open when the process or the trace ended",
         "Span timeout"]
@@ -199,5 +200,5 @@ def test_spans_stand_on_the_time_axes(show):
 
 
 def test_spans_without_requests(show):
-    page = show([span(1, 500, "connect", 100)])
-    assert page.texts("#span-chart .inside") == ["'connect'"]
+    page = show([span(1, 500, "connect", 100, int_port=80)])
+    assert page.texts("#span-chart .inside") == ["port=80"]

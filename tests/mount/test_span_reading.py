@@ -110,6 +110,9 @@ def test_sums_filters_and_nesting_hold_in_any_order_of_lines(report, export, see
             for name in found} == expected
     assert [each["dur_ns"] for each in found["a"]["slowest"]] == sorted(
         [each["dur_ns"] for each in records * 2 if each.get("name") == "a"], reverse=True)[:5]
+    around = {each["flow"]: names for each, names in program}
+    for each in report(*traces)["slowest"]:
+        assert [outer["name"] for outer in each.get("within", [])][::-1] == around[each["flow"]]
     within = report("--span", "b", *traces)
     assert within["requests"] == 2 * expected["b"]["requests"]
     assert by_name(within)["b"]["request_ns"] == found["b"]["request_ns"]
@@ -147,7 +150,8 @@ def test_damaged_trees_are_read_to_their_end(flowfs, report, export):
            span(3, "b", 0, 9), span(None, None, 0, 2**53, comp=None), op(4, 0, 5, span=1),
            op(5, 0, 5, span=20_010), record("thread", 0, 5), record("link", 0), record("fault", 0),
            record("counter", 0), record("functions", 0, names=[1]), *deep])
-    assert by_name(report("t"))["deep"]["requests"] == report("--span", "deep", "t")["requests"] == 1
+    assert by_name(report("t"))["deep"]["requests"] == 1
+    assert report("--span", "deep", "t")["requests"] == 1
     assert len(Timeline(export("perfetto", "t").encode()).requests) == 2
     assert len(report("--flow", 4, "t")["flows"][0]["spans"]) >= 2
     assert "Functions" not in flowfs("check", "t").stdout
@@ -157,7 +161,8 @@ FAMILY = [
     op(1, MS, MS, span=12, pid=8), span(12, "save", MS, 2 * MS, span=11, pid=8, int_step=7),
     op(2, 4 * MS, 2 * MS, span=11), op(3, 6 * MS, MS, span=11, op="release", ret=0),
     span(11, "job\x1b[2J", 0, 10 * MS, span=99, text_file="=a"),
-    op(4, 11 * MS, MS, span=13, pid=8), span(13, "save", 11 * MS, 3 * MS, span=11, pid=8, int_step=8),
+    op(4, 11 * MS, MS, span=13, pid=8),
+    span(13, "save", 11 * MS, 3 * MS, span=11, pid=8, int_step=8),
     op(5, 20 * MS, MS),
 ]
 
@@ -170,6 +175,7 @@ def test_spans_of_several_processes(flowfs, report):
     text = flowfs("report", "t").stdout
     assert "\x1b" not in text and max(map(len, text.splitlines())) <= 80
     assert "3 ms, 33% in requests, at 11 ms: 'save' step=8 in 'job\\x1b[2J' file==a" in flat(text)
+    assert "write /f in 'save' step=7 in 'job" in flat(text)
 
     assert report("--span", "job\x1b[2J", "t")["requests"] == 4
     assert report("--span", "s*", "--to", "5ms", "t")["requests"] == 1
@@ -191,7 +197,8 @@ def test_spans_in_the_other_exports(export):
            record("counter", 0, name="c", value=1, unit="%")])
     rows = list(csv.DictReader(io.StringIO(export("csv", "t"))))
     assert list(rows[0])[-1] == "span" and len(rows) == len(FAMILY) + 1
-    assert [[row[key] for key in ("type", "name", "span", "dur_ns", "ret")] for row in rows[:2]] == [
+    keys = "type", "name", "span", "dur_ns", "ret"
+    assert [[row[key] for key in keys] for row in rows[:2]] == [
         ["op", "", "12", str(MS), "100"], ["span", "save", "11", str(2 * MS), ""]]
     events = [json.loads(line) for line in export("dftracer", "t").splitlines()[1:-1]]
     save = next(event for event in events if event["name"] == "save")
@@ -213,7 +220,8 @@ def test_a_span_that_times_out_is_not_the_stores_fault(flowfs, report, export):
     assert [(each["name"], each["innermost"]) for each in found["open_spans"]] == [
         ("connect", True), ("main", False)]
     text = flat(flowfs("report", "t").stdout)
-    assert "span 'connect', rank 2, pid 7" in text and "timed out after 1 ms; it never ended" in text
+    assert "span 'connect' in 'main', rank 2, pid 7" in text
+    assert "timed out after 1 ms; it never ended" in text
     assert "'connect' in 'main', pid 7, host n01, flow 1: open for 9 ms" in text
     assert "within 'main', still open after 9 ms" in flat(flowfs("report", "--flow", 1, "t").stdout)
     assert flowfs("check", "t").stdout.startswith("Whole")
@@ -249,7 +257,7 @@ def test_check_takes_coverage_from_function_spans(flowfs):
            span(12, "WriteOrRead", 0, 30, comp="function"),
            span(13, "POSIX_Sync", 0, 20, comp="function")])
     verdict = json.loads(flowfs("check", "--json", "t").stdout)
-    assert [(each["function"], each["calls"], each["requests"]) for each in verdict["functions"]] == [
+    assert [(row["function"], row["calls"], row["requests"]) for row in verdict["functions"]] == [
         ("MPIIO_Xfer", 0, 0), ("POSIX_Open", 0, 0), ("POSIX_Sync", 1, 0), ("POSIX_Xfer", 1, 1),
         ("WriteOrRead", 1, 1)]
     assert [row["function"] for row in verdict["ior_posix"] if row["exercised"]] == [

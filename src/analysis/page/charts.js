@@ -2,7 +2,7 @@
 
 const COLUMNS = data.axis.columns;
 const DIRECTIONS = ["write", "read"];
-const TIME_MARGIN = 84;
+const TIME_MARGIN = data.spans.length && innerWidth > 600 ? 124 : 84;
 
 const directionKeys = () => legend(DIRECTIONS.map(name => key(name, name)));
 const columnPeriod = column => `${moment(columnTime(column))} to ${moment(columnTime(column + 1))}`;

@@ -9,7 +9,8 @@ function spanName(span) {
     .join(" ");
 }
 
-const spanPlace = span => [span, ...span.within ?? []].map(spanName).join(" in ");
+const placeOf = spans => spans.map(spanName).join(" in ");
+const spanPlace = span => placeOf([span, ...span.within ?? []]);
 
 function describeSpan(span) {
   const details = ["rank", "pid", "host", "flow"]
@@ -30,8 +31,9 @@ for (const row of data.spans) {
   row.lanes = Math.max(lanes.length, 1);
 }
 
-function barLine(bar) {
-  return `${bar.label}: ${duration(bar.dur_ns)}${bar.open ? " and still open" : ""}, ` +
+function barLine(row, bar) {
+  return `${row.name}${bar.values}: ${duration(bar.dur_ns)}` +
+    (bar.open ? " and still open, " : ", ") +
     (bar.rank >= 0 ? `rank ${bar.rank}, ` : "") + `pid ${bar.pid}`;
 }
 
@@ -40,23 +42,26 @@ function spanLines(row, x, most) {
   if (!row.bars)
     return open ? [key(spanTone(row), `${row.name}: ${+open.toPrecision(2)} open on average`)] : [];
   const bars = row.bars.filter(bar => bar.from - 0.002 <= x && x <= bar.to + 0.002);
-  return [...bars.slice(0, most).map(bar => key(spanTone(row), barLine(bar))),
+  return [...bars.slice(0, most).map(bar => key(spanTone(row), barLine(row, bar))),
     ...bars.length > most ? [`and ${count(bars.length - most)} more`] : []];
 }
 
 // A span that repeats, such as an epoch or a checkpoint, divides a run best.
 const ownRows = data.spans.filter(row => !row.is_function && row.bars);
-const leadingRow = ownRows.find(row => row.bars.length > row.lanes) ?? ownRows[0];
+const repeating = data.spans.filter(row => row.bars?.length > row.lanes);
+const leadingRow = repeating.find(row => !row.is_function && row.lanes === 1) ?? repeating[0] ??
+  ownRows[0];
 
 function drawSpanStrip(plot) {
   for (const {from, to} of leadingRow?.bars ?? [])
     plot.add("rect", {
-      class: "fill span strip", x: plot.x(from), y: plot.y(1) + 1, height: 4,
+      class: `fill strip ${spanTone(leadingRow)}`, x: plot.x(from), y: plot.y(1) + 1, height: 4,
       width: Math.max((to - from) * plot.width - 1.5, 1),
     });
 }
 
-const stripLines = x => leadingRow ? spanLines(leadingRow, x, 2) : [];
+const stripLines = x => [...new Set([leadingRow, ...ownRows])].filter(Boolean)
+  .map(row => spanLines(row, x, 1)).filter(lines => lines.length).slice(0, 4).flat();
 
 function drawSpans(width) {
   const heights = data.spans.map(row => Math.min(Math.max(row.lanes * 15, 18), 75) + 4);
@@ -68,7 +73,7 @@ function drawSpans(width) {
     const top = tops[r] / height, thickness = (heights[r] - 4) / height, peak = largest(row.open);
     const lane = thickness / row.lanes, tone = spanTone(row);
     plot.box("ground", [0, top, 1, thickness]);
-    plot.yLabel(top + thickness / 2, cut(row.name, 12));
+    plot.yLabel(top + thickness / 2, cut(row.name, Math.floor(TIME_MARGIN / 7.2)));
     if (!row.bars)
       row.open.forEach((open, i) => open && plot.box(`cell ${tone}`,
         [i / COLUMNS, top, 1 / COLUMNS, thickness], {"fill-opacity": 0.1 + 0.6 * open / peak}));
@@ -76,9 +81,10 @@ function drawSpans(width) {
       const pixels = Math.max((bar.to - bar.from) * plot.width - 1, 1), tall = lane * height;
       plot.box(`bar ${bar.open ? "warn" : tone}`, [bar.from, top + bar.lane * lane,
         pixels / plot.width, tall > 4 ? lane - 1 / height : lane]);
-      if (tall >= 14 && pixels > 40)
+      if (tall >= 14 && pixels > 40 && bar.values)
         plot.add("text", {class: "inside", x: plot.x(bar.from) + 4,
-          y: plot.y(top + (bar.lane + 0.5) * lane) + 3.5}, cut(bar.label, Math.floor(pixels / 6.5) - 1));
+          y: plot.y(top + (bar.lane + 0.5) * lane) + 3.5},
+        cut(bar.values.trim(), Math.floor(pixels / 6.5) - 1));
     }
   });
   plot.timeAxis(false);

@@ -14,6 +14,7 @@ function alertBox(tone, title, lines = [], all = lines.length, advice = "") {
 
 function hangLine(request) {
   return describe(request) +
+    (request.within ? `, in ${placeOf(request.within)}` : "") +
     (request.age_ns ? `, after ${duration(request.age_ns)}` : "") +
     (request.wchan ? ` in ${request.wchan}` : "") +
     ("late_ret" in request ? `; returned ${request.late_ret} after ${duration(request.late_dur_ns)}` : "");

@@ -71,7 +71,8 @@ function tableSections() {
       ["max_ns", "Max", duration], TIME], "dur_ns"),
     listed("slowest", "Slowest requests", [words("op", "Operation"), PATH,
       ["offset", "Offset", bytes], ["size", "Size", bytes], RANK, ["pid", "Process", String], HOST,
-      ["flow", "Flow", String], instant("ts_us", "Start"), TIME], "dur_ns"),
+      ["flow", "Flow", String], ["within", "Within", placeOf, "path"],
+      instant("ts_us", "Start"), TIME], "dur_ns"),
     table("files", "Files", list("files"), report.file_count, [PATH, ...TOTALS], "dur_ns"),
     listed("ranks", "Ranks", [RANK, HOST, ...TOTALS, ...SPLIT], "dur_ns"),
     total("hosts") > 1 &&
