@@ -1,0 +1,98 @@
+/* libFuzzer's target: whatever a program leaves in its spans' memory, the records are sound JSON. */
+#include <jansson.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "span/reader.h"
+#include "trace/encode_span.h"
+
+#define NOW_NS (1000 * NS_PER_S)
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* The rest of the input is both what the queue holds at TAIL, and one frame's entry. */
+struct scribble {
+	uint64_t tail;
+	uint64_t length;
+	uint64_t dropped;
+	uint32_t depth;
+	uint32_t version;
+	uint8_t level;
+	uint8_t mends; /* if odd, the first entry gets numbers that chance would seldom find */
+};
+
+static void check_item(struct span_item *item, void *encoder)
+{
+	const struct record_span *span = &item->record;
+	bool is_list = item->kind == SPAN_ENTRY_FUNCTIONS;
+	bool is_link = item->kind == SPAN_ENTRY_LINK;
+	AUTO_FREE char *line = malloc(is_list   ? ENCODE_FUNCTIONS_BOUND(item->length)
+				      : is_link ? ENCODE_FIXED_MAX
+						: ENCODE_SPAN_MAX);
+
+	item->record.pid = item->record.tid = item->record.rank = 1;
+	size_t length = is_list   ? encode_functions(line, encoder, 1, item->text, item->length, 1)
+			: is_link ? encode_link(line, encoder, span)
+				  : encode_span(line, encoder, span);
+	json_auto_t *json = json_loadb(line, length, JSON_REJECT_DUPLICATES, NULL);
+	if (!json || json_object_get(json, "text_hex") || length > ENCODE_LINE_MAX)
+		abort();
+	if (!is_list && !is_link &&
+	    (!span_is_flow(span->flow) || span->dur_ns < 0 || span->cpu_ns > span->dur_ns ||
+	     span->start_ns + span->dur_ns <= 0))
+		abort();
+}
+
+static void mend(struct span_entry *entry, size_t size)
+{
+	size_t fixed = sizeof(*entry) + entry->name_length + entry->comp_length;
+
+	entry->flow = SPAN_FIRST_FLOW + 1;
+	entry->outer = 0;
+	entry->start_ns = entry->dur_ns = entry->cpu_ns = 1;
+	entry->values_length = size > fixed ? (uint32_t)(size - fixed) : 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static struct span_memory memory;
+	static struct span_item item;
+	struct encoder encoder;
+	struct scribble scribble;
+	struct span_entry first;
+
+	if (size < sizeof(scribble) + sizeof(first) || size > SPAN_ENTRY_MAX)
+		return 0;
+	memcpy(&scribble, data, sizeof(scribble));
+	data += sizeof(scribble);
+	size -= sizeof(scribble);
+	memcpy(&first, data, sizeof(first));
+	if (scribble.mends % 2) {
+		mend(&first, size);
+		scribble.length = span_entry_room(size);
+	}
+	encoder_init(&encoder, "host", 0);
+
+	struct span_reader reader = {.memory = &memory, .tail = scribble.tail};
+	char *place = memory.queue + scribble.tail % SPAN_QUEUE_BYTES;
+	memcpy(place, data, size);
+	memcpy(place, &first, sizeof(first));
+	memory.head = scribble.tail + scribble.length;
+	memory.dropped = scribble.dropped;
+	if (span_reader_drain(&reader, NOW_NS, check_item, &encoder) > INT64_MAX >> 20 ||
+	    reader.tail != memory.head)
+		abort();
+
+	struct span_frame *frame = &memory.frames[scribble.level];
+	frame->entry = first;
+	frame->flow = first.flow;
+	frame->version = scribble.version;
+	memcpy(frame->text, data + sizeof(first), MIN(size - sizeof(first), sizeof(frame->text)));
+	memory.depth = scribble.depth;
+	if (span_reader_frame(&reader, scribble.level, NOW_NS, &item))
+		check_item(&item, &encoder);
+
+	memset(place, 0, size);
+	memset(frame, 0, sizeof(*frame));
+	return 0;
+}

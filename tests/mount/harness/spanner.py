@@ -1,0 +1,24 @@
+"""Builds spanner.c, a program that makes spans as its arguments say."""
+from pathlib import Path
+from typing import Callable
+
+from harness import ROOT, system
+
+Spanner = Callable[..., list[object]]
+
+
+def build(directory: Path) -> Spanner:
+    """Returns what makes a command of steps. A string is split into several, and bytes are one."""
+    program = directory / "spanner"
+    if not program.exists():
+        # The library's sources are compiled in, since some of their calls are not exported.
+        system.require("cc")
+        system.run("cc", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src",
+                   "-include", ROOT / "src/base/compat.h", ROOT / "tests/mount/harness/spanner.c",
+                   *sorted((ROOT / "src/span/library").glob("*.c")), "-o", program)
+
+    def command(*steps: str | bytes) -> list[object]:
+        return [program, *(word for step in steps for word in (
+            step.split() if isinstance(step, str) else [step.decode(errors="surrogateescape")]))]
+
+    return command
