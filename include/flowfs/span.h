@@ -31,13 +31,21 @@
 extern "C" {
 #endif
 
+/* Saves a jump, which is a good part of what a span costs without flowfs. */
+#if defined(__GNUC__) && __GNUC__ >= 6 && !defined(__clang__) && !defined(__NVCOMPILER) &&         \
+	!defined(__INTEL_COMPILER)
+#define FLOWFS_HOT_ __attribute__((noplt))
+#else
+#define FLOWFS_HOT_
+#endif
+
 #pragma GCC visibility push(default)
 
 /* COMP is "io", "mem", "cpu", "comm" or a word of your own. A null is "other", or "unnamed". */
-void flowfs_begin(const char *comp, const char *name);
+FLOWFS_HOT_ void flowfs_begin(const char *comp, const char *name);
 
 /* Ends the thread's innermost span that the program began itself, if there is one. */
-void flowfs_end(void);
+FLOWFS_HOT_ void flowfs_end(void);
 
 /* These three apply to the innermost span. A key that is given again gets the new value. */
 void flowfs_int(const char *key, int64_t value);
@@ -56,9 +64,10 @@ int flowfs_enabled(void);
 
 /*
  * A span that is known by an address, which is not null and is never followed. Its end also ends
- * the spans inside it that were left open, as by a longjmp(). The first returns 0.
+ * the spans inside it that were left open, as by a longjmp(). The first returns 0 if there is
+ * no daemon, and the second may then be left out.
  */
-char flowfs_scope_begin(const char *comp, const char *name, void *scope);
+FLOWFS_HOT_ char flowfs_scope_begin(const char *comp, const char *name, void *scope);
 void flowfs_scope_end(void *scope);
 
 #pragma GCC visibility pop
@@ -71,22 +80,30 @@ class flowfs_scope
       public:
 	__attribute__((no_instrument_function)) flowfs_scope(const char *comp, const char *name)
 	{
-		flowfs_scope_begin(comp, name, this);
+		begun = flowfs_scope_begin(comp, name, this);
 	}
 	__attribute__((no_instrument_function)) ~flowfs_scope()
 	{
-		flowfs_scope_end(this);
+		if (begun)
+			flowfs_scope_end(this);
 	}
 
       private:
 	flowfs_scope(const flowfs_scope &);
 	flowfs_scope &operator=(const flowfs_scope &);
+	char begun;
 };
 
 #define FLOWFS_SCOPE_(variable, comp, name) flowfs_scope variable((comp), (name))
 #else
+__attribute__((no_instrument_function)) static __inline__ void flowfs_scope_leave_(char *begun)
+{
+	if (*begun)
+		flowfs_scope_end(begun);
+}
+
 #define FLOWFS_SCOPE_(variable, comp, name)                                                        \
-	__attribute__((cleanup(flowfs_scope_end), unused)) char variable =                         \
+	__attribute__((cleanup(flowfs_scope_leave_), unused)) char variable =                      \
 		flowfs_scope_begin(comp, name, &(variable))
 #endif
 

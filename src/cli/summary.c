@@ -49,7 +49,9 @@ static void print_report(struct launcher *launcher, char *trace)
 	int ends[2];
 
 	if (!launcher->signals.endings)
-		patience_ns += launcher_total(launcher, "ops") * PATIENCE_PER_RECORD_NS;
+		patience_ns +=
+			(launcher_total(launcher, "ops") + launcher_total(launcher, "spans")) *
+			PATIENCE_PER_RECORD_NS;
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
 		return;
 
@@ -75,7 +77,8 @@ void summary_print(struct launcher *launcher)
 {
 	char trace[PATH_MAX];
 	json_int_t pieces = launcher_total(launcher, "pieces");
-	json_int_t ops = launcher_total(launcher, "ops");
+	json_int_t spans = launcher_total(launcher, "spans");
+	json_int_t records = launcher_total(launcher, "ops") + spans;
 	json_int_t blocked = launcher_total(launcher, "blocked");
 
 	message_unpack_bytes(launcher->event, "trace", trace, sizeof(trace));
@@ -84,14 +87,14 @@ void summary_print(struct launcher *launcher)
 			launcher->log,
 			"the trace was written in %lld pieces, of which the last is named below; give them to flowfs report",
 			pieces);
-	else if (member_is_true(launcher->event, "complete") && ops + blocked > 0 &&
-		 ops <= MOST_RECORDS)
+	else if (member_is_true(launcher->event, "complete") && records + blocked > 0 &&
+		 records <= MOST_RECORDS)
 		print_report(launcher, trace);
 	if (launcher_total(launcher, "requests") == 0 && blocked == 0)
 		log_message(
 			launcher->log,
-			"WARNING: the command made no request on %s, so nothing was traced. It may have run on another node (start flowfs run once for each rank: srun flowfs run ...), in another mount namespace such as a container's, or on a path outside the mount",
-			launcher->mount);
+			"WARNING: the command made no request on %s, so nothing%s was traced. It may have run on another node (start flowfs run once for each rank: srun flowfs run ...), in another mount namespace such as a container's, or on a path outside the mount",
+			launcher->mount, spans ? " but its spans" : "");
 	log_message(launcher->log, "%s, %s, %s%s%s dropped%s%s",
 		    words_count(launcher_total(launcher, "requests"), "request").text,
 		    words_count(launcher_total(launcher, "timeouts"), "timeout").text,

@@ -76,6 +76,9 @@ static void welcome(struct greeting *greeting)
 	AUTO_CLOSE int memory_fd = spans_add_thread(greeting->spans, &caller);
 	if (memory_fd >= 0)
 		answer(greeting->fd, memory_fd);
+	else if (memory_fd != -ESHUTDOWN && !atomic_exchange(&greeting->spans->complained, true))
+		log_message(monitor->log, "cannot take the spans of pid %d, and perhaps others: %s",
+			    greeting->pid, strerror(-memory_fd));
 }
 
 static void *greet(void *argument)

@@ -19,6 +19,7 @@ struct turn {
 	struct span_thread *thread;
 	bool recording;
 	bool announced;
+	uint64_t taken;
 	struct span_item *open; /* copies of its frames, if they are to be recorded */
 	unsigned open_count;
 };
@@ -44,6 +45,7 @@ static void record(struct turn *turn, struct span_item *item)
 	struct spans *spans = thread->spans;
 
 	span_thread_sign(thread, &item->record);
+	turn->taken++;
 	if (!turn->recording)
 		return;
 	if (!turn->announced)
@@ -115,6 +117,8 @@ static void drain(struct span_thread *thread, bool with_open, bool ended)
 			debug(spans->monitor, &turn.open[i]);
 	}
 	free(turn.open);
+	if (turn.taken)
+		spans->taken += turn.taken;
 }
 
 /* Returns whether a queue is filling fast. */

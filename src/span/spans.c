@@ -211,6 +211,11 @@ bool spans_stop(struct spans *spans)
 	return true;
 }
 
+uint64_t spans_count(const struct spans *spans)
+{
+	return spans ? spans->taken : 0;
+}
+
 const char *spans_socket(const struct spans *spans)
 {
 	return spans ? spans->name : NULL;

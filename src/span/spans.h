@@ -28,6 +28,9 @@ void spans_conclude(struct spans *spans);
 /* Concludes too. Returns false if a thread of ours is stuck, and so nothing may be freed. */
 bool spans_stop(struct spans *spans);
 
+/* About how many spans and links there have been, recorded or not. */
+uint64_t spans_count(const struct spans *spans);
+
 /* What a program needs in SPAN_SOCKET_VARIABLE. */
 const char *spans_socket(const struct spans *spans);
 

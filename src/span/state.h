@@ -34,6 +34,7 @@ struct spans {
 	pthread_t watcher;
 	struct round round;
 	atomic_uint greetings; /* detached threads */
+	atomic_bool complained;
 	atomic_bool stopped;
 
 	/*
@@ -44,7 +45,8 @@ struct spans {
 	pthread_mutex_t drain_lock;
 	struct trace_feed *feed;
 	struct function_lists functions;
-	unsigned concluded; /* the last recording that has been given the open spans */
+	_Atomic uint64_t taken; /* entries and open spans */
+	unsigned concluded;     /* the last recording that has been given the open spans */
 
 	/* The drain's rest between passes. */
 	atomic_uint concluding; /* threads that want the lock above */

@@ -1,4 +1,5 @@
-/* libFuzzer's target: whatever a program leaves in its spans' memory, the records are sound JSON. */
+/* libFuzzer's target: whatever a program leaves in its spans' memory, the records are sound JSON.
+ */
 #include <jansson.h>
 
 #include "base/clock.h"

@@ -31,9 +31,10 @@ void flowfs_end(void)
 
 char flowfs_scope_begin(const char *comp, const char *name, void *scope)
 {
-	if (span_is_on())
-		begin(comp, name, scope);
-	return 0;
+	if (!span_is_on())
+		return 0;
+	begin(comp, name, scope);
+	return 1;
 }
 
 void flowfs_scope_end(void *scope)

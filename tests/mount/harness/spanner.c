@@ -28,6 +28,16 @@ static volatile sig_atomic_t jumping;
 
 static void *run(void *steps);
 
+static long long number(const char *text)
+{
+	return text ? strtoll(text, NULL, 10) : 0;
+}
+
+static double seconds_in(const char *text)
+{
+	return text ? strtod(text, NULL) : 0;
+}
+
 static char **skip_block(char **step)
 {
 	for (int depth = 0; *step; step++)
@@ -48,9 +58,9 @@ static void spin(double seconds)
 	} while (now.tv_sec + now.tv_nsec / 1e9 < until);
 }
 
-static void on_alarm(int number)
+static void on_alarm(int unused)
 {
-	(void)number;
+	(void)unused;
 	alarms++;
 	if (jumping)
 		siglongjmp(landing, 1);
@@ -115,17 +125,17 @@ static int call_library(const char *verb, const char *a, const char *b)
 	else if (IS("end"))
 		flowfs_end();
 	else if (IS("int"))
-		flowfs_int(a, b ? atoll(b) : 0);
+		flowfs_int(a, number(b));
 	else if (IS("text"))
 		flowfs_text(a, b);
 	else if (IS("deadline"))
-		flowfs_deadline(atof(a));
+		flowfs_deadline(seconds_in(a));
 	else if (IS("from"))
-		flowfs_link_begin(a, atoll(b));
+		flowfs_link_begin(a, number(b));
 	else if (IS("via"))
-		flowfs_link_step(a, atoll(b));
+		flowfs_link_step(a, number(b));
 	else if (IS("to"))
-		flowfs_link_end(a, atoll(b));
+		flowfs_link_end(a, number(b));
 	else if (IS("bequeath"))
 		span_make_inheritable();
 	else
@@ -151,17 +161,17 @@ static void act(const char *verb, const char *a, const char *b, char **rest)
 	if (IS("write"))
 		write_file(a);
 	else if (IS("spin"))
-		spin(atof(a));
+		spin(seconds_in(a));
 	else if (IS("sleep"))
-		usleep((useconds_t)(atof(a) * 1e6));
+		usleep((useconds_t)(seconds_in(a) * 1e6));
 	else if (IS("pause") && printf("paused %d\n", getpid()) && read(0, &byte, 1) < 0)
 		abort();
 	else if (IS("storm"))
 		storm(a != NULL);
 	else if (IS("scribble"))
-		scribble((unsigned)atoi(a));
+		scribble((unsigned)number(a));
 	else if (IS("functions"))
-		send_functions(a, atoi(b));
+		send_functions(a, (int)number(b));
 	else if (IS("closeall"))
 		for (int fd = 3; fd < 1024; fd++)
 			close(fd);
@@ -173,7 +183,7 @@ static void act(const char *verb, const char *a, const char *b, char **rest)
 		raise(SIGKILL);
 	else if (IS("exit"))
 		exit(0);
-	else if (IS("exec"))
+	else if (IS("exec") && rest[0])
 		execvp(rest[0], rest);
 }
 
@@ -188,7 +198,7 @@ static void run_block(const char *verb, const char *a, char **block)
 	} else if (IS("try") && !sigsetjmp(landing, 0)) {
 		run(block);
 	} else if (IS("times")) {
-		for (int i = atoi(a); i > 0; i--)
+		for (int i = (int)number(a); i > 0; i--)
 			run(block);
 	} else if (IS("thread")) {
 		pthread_create(&thread, NULL, run, block);
