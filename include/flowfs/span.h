@@ -103,7 +103,7 @@ __attribute__((no_instrument_function)) static __inline__ void flowfs_scope_leav
 }
 
 #define FLOWFS_SCOPE_(variable, comp, name)                                                        \
-	__attribute__((cleanup(flowfs_scope_leave_), unused)) char variable =                      \
+	__attribute__((cleanup(flowfs_scope_leave_), unused)) char(variable) =                     \
 		flowfs_scope_begin(comp, name, &(variable))
 #endif
 

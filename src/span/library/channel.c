@@ -67,7 +67,7 @@ static void pause_briefly(void)
 /* Anybody can listen under the name of a daemon that has gone, so the listener's uid decides. */
 static int dial(int fd, int64_t until_ns)
 {
-	struct ucred peer;
+	struct ucred peer = {.uid = (uid_t)-1};
 	long r;
 
 	while ((r = or_errno(syscall(SYS_connect, fd, &address, address_length))) == -EAGAIN) {

@@ -74,7 +74,7 @@ static void storm(int jumps)
 	struct itimerval often = {{0, 50}, {0, 50}};
 
 	jumping = jumps;
-	signal(SIGALRM, on_alarm);
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
 	if (!sigsetjmp(landing, 1))
 		setitimer(ITIMER_REAL, &often, NULL);
 	for (; alarms < 200 && made < 20000; made++) {
@@ -106,7 +106,7 @@ static void scribble(unsigned seed)
 
 static void send_functions(const char *object, int count)
 {
-	char **names = calloc(count, sizeof(*names));
+	char **names = calloc(count + 1, sizeof(*names));
 
 	for (int i = 0; i < count; i++)
 		if (asprintf(&names[i], "function_%d", i) < 0)
