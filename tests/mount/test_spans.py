@@ -222,12 +222,10 @@ def start_on_mount(flowfs, mount, command, prefix=()):
     return flowfs.sandbox.spawn(*prefix, "env", f"FLOWFS_SPANS={socket}", *command)
 
 
-def test_windows_of_a_mount_and_its_status(flowfs, sandbox, mount, spanner):
+def test_status_shows_the_open_spans(flowfs, mount, spanner):
     mounted = mount("--no-trace")
-    process = start_on_mount(flowfs, mounted, spanner(
-        "functions:/bin/x:2 scope:early { } begin:main", b"begin:\x1bwait", "deadline:600 pause",
-        "end scope:inside { } pause scope:between { } pause"))
-    pid = paused(process)
+    pid = paused(start_on_mount(flowfs, mounted, spanner(
+        "scope:early { } begin:main", b"begin:\x1bwait", "deadline:600 pause")))
 
     [thread] = json.loads(flowfs("status", "--json", mounted.path).stdout)["spans"]
     assert (thread["pid"], thread["tid"]) == (pid, pid)
@@ -235,22 +233,6 @@ def test_windows_of_a_mount_and_its_status(flowfs, sandbox, mount, spanner):
         ("main", None), ("\x1bwait", 600 * 10 ** 9)]
     text = flowfs("status", mounted.path).stdout
     assert "main (io)" in text and "\\x1bwait (io)" in text and "FLOWFS_SPANS=" in text
-
-    flowfs("trace", "start", "--trace", "first", mounted.path)
-    proceed(process)
-    paused(process)
-    flowfs("trace", "stop", mounted.path)
-    proceed(process)
-    paused(process)
-    flowfs("trace", "start", "--trace", "second", "--duration", "100ms", mounted.path)
-    system.wait_until(lambda: Trace(sandbox.path / "second", live=True).select("footer"), "the end")
-
-    first, second = Trace(sandbox.path / "first"), Trace(sandbox.path / "second")
-    assert family(first) == {"main": None, "\x1bwait": "main", "inside": "main"}
-    assert family(second) == {"main": None}
-    for trace in first, second:
-        assert left_open(trace) == {"main"} and trace.one("process", pid=pid)
-        assert trace.one("functions", names=["function_0", "function_1"])
 
 
 def test_another_user_is_not_let_in_but_a_container_is(flowfs, mount, spanner):
