@@ -5,7 +5,7 @@
 
 #define ROUNDING_NS NS_PER_US
 #define READ_FOLLOWS_NS (10 * NS_PER_MS) /* a fault of unknown length */
-#define MOST_READS 256                   /* that are looked at for one fault */
+#define MOST_READS 4096                  /* that are looked at for one fault */
 
 enum phase {
 	PHASE_BEGIN,
@@ -15,7 +15,7 @@ enum phase {
 
 /* A point of a link, a fault or a read. */
 struct point {
-	uint64_t subject; /* a hash of the link, or of the file */
+	uint64_t subject; /* a hash of the link, or of the thread */
 	int64_t at_ns;    /* as recorded */
 	size_t placement;
 	union {
@@ -24,9 +24,8 @@ struct point {
 			const char *name;
 		};
 		struct {
-			int64_t offset;
-			int64_t extent; /* a read's bytes, or a fault's time */
-			int32_t tid;
+			uint64_t file; /* a hash, or 0 */
+			int64_t dur_ns;
 		};
 	};
 };
@@ -58,21 +57,28 @@ static int note_link(struct export_timeline *timeline, const struct entry *entry
 	return list_add(&timeline->links, point, sizeof(*point)) ? 0 : -ENOMEM;
 }
 
+/* A minor fault may start readahead. A sample does not say in which file its faults lay. */
+static bool may_cause_reads(const struct entry *fault)
+{
+	if (member_integer(fault->json, "major") > 0)
+		return fault->path || fault->sampled;
+	return fault->path && fault->dur_ns > 0;
+}
+
 int arrows_note(struct export_timeline *timeline, const struct entry *entry)
 {
 	struct point point = {.at_ns = timeline_time_ns(entry),
 			      .placement = timeline->placements.count - 1};
 	bool is_read = entry->type == RECORD_OP && entry->op == OP_READ;
-	bool is_fault = entry->type == RECORD_FAULT && member_integer(entry->json, "major") > 0;
+	bool is_fault = entry->type == RECORD_FAULT && may_cause_reads(entry);
 
 	if (entry->type == RECORD_LINK)
 		return note_link(timeline, entry, &point);
-	if (!(is_read || is_fault) || !entry->path || entry->offset < 0)
+	if (!is_read && !is_fault)
 		return 0;
-	point.subject = hash_text(entry->mount, entry->path);
-	point.offset = entry->offset;
-	point.extent = is_read ? entry->size : entry->dur_ns;
-	point.tid = entry->tid;
+	point.subject = hash_mix(entry->mount, entry->tid);
+	point.file = entry->path ? hash_text(0, entry->path) : 0;
+	point.dur_ns = entry->dur_ns;
 
 	/* A read may come within the fault's microsecond. */
 	if (is_fault)
@@ -141,22 +147,20 @@ static void visit_fault(struct export_timeline *timeline, const struct point *fa
 			arrow_visitor *visit, void *context)
 {
 	const struct point *reads = timeline->reads.items;
-	int64_t until_ns = fault->at_ns + (fault->extent ?: READ_FOLLOWS_NS) + ROUNDING_NS;
+	int64_t until_ns = fault->at_ns + (fault->dur_ns ?: READ_FOLLOWS_NS) + ROUNDING_NS;
 	size_t first = first_read_from(&timeline->reads, fault);
 
 	for (size_t i = first; i < MIN(timeline->reads.count, first + MOST_READS); i++) {
 		const struct point *read = &reads[i];
-		bool has_page = read->offset <= fault->offset &&
-				fault->offset - read->offset < read->extent;
 
 		if (read->subject != fault->subject || read->at_ns >= until_ns)
 			return;
-		if (read->tid == fault->tid ? !has_page && !fault->extent : !has_page || read->tid)
+		if (fault->file && read->file != fault->file)
 			continue;
 		if (slice_of(timeline, fault)->start_ns < slice_of(timeline, read)->start_ns)
-			visit(context, "fault", "fault", slice_of(timeline, fault),
-			      slice_of(timeline, read));
-		if (!fault->extent)
+			visit(context, "fault", fault->file ? "fault" : "fault (sampled)",
+			      slice_of(timeline, fault), slice_of(timeline, read));
+		if (!fault->dur_ns)
 			return;
 	}
 }

@@ -277,6 +277,8 @@ def test_perfetto_ties_links_and_faults(export):
         link("step", 10_000, pid=8), span(11, "ask", 5000, 2000),
         record("fault", 20_000, 9000, count=1, major=1, path="/f", offset=4096),
         read(1, 20_000), read(2, 25_000, offset=8192), read(3, 22_000, path="/g"), read(4, 40_000),
+        record("fault", 39_000, 5000, count=9, major=0, sampled=True),
+        record("fault", 21_000, 5000, count=9, major=1, sampled=True, pid=8),
         read(5, 21_000, pid=8), record("counter", 0, name="sda.busy", value=1.5, unit="%"),
         *(record("thread", 700 * i, 700, state="running") for i in range(500)),
     ])).encode())
@@ -284,7 +286,7 @@ def test_perfetto_ties_links_and_faults(export):
             for a, b in timeline.ties["link"]] == [
         ("begin: prefetch", "ask", "end: prefetch"), ("begin: prefetch", None, "step: prefetch")]
     assert [(a["name"], b["args"]["flow"]) for a, b in timeline.ties["fault"]] == [
-        ("major fault", 1), ("major fault", 2)]
+        ("major fault", 1), ("major fault", 2), ("major faults (sampled)", 5)]
     assert [float(each["args"]["%"]) for each in timeline.select("C", "sda.busy")] == [1.5]
     assert [each["args"]["name"] for each in timeline.select("M", "thread_name")
             if "state" in each["args"]["name"]] == ["thread 7, state"]
