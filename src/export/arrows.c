@@ -109,6 +109,15 @@ static const struct slice *slice_of(const struct export_timeline *timeline,
 	return &timeline_placement(timeline, point->placement)->request;
 }
 
+/* The viewer shows an arrow when one of its ends is selected, and a point is too thin for that. */
+static const struct slice *span_of(const struct export_timeline *timeline,
+				   const struct point *point)
+{
+	const struct placement *placed = timeline_placement(timeline, point->placement);
+
+	return &(placed->outer ? timeline_placement(timeline, placed->outer - 1) : placed)->request;
+}
+
 static void visit_links(struct export_timeline *timeline, arrow_visitor *visit, void *context)
 {
 	struct point *points = timeline->links.items;
@@ -119,11 +128,15 @@ static void visit_links(struct export_timeline *timeline, arrow_visitor *visit, 
 	for (size_t i = 1; i < timeline->links.count; i++) {
 		const struct point *from = &points[i - 1], *to = &points[i];
 
-		if (from->subject == to->subject && from->phase != PHASE_END &&
-		    to->phase != PHASE_BEGIN &&
-		    slice_of(timeline, from)->start_ns < slice_of(timeline, to)->start_ns)
-			visit(context, "link", from->name, slice_of(timeline, from),
-			      slice_of(timeline, to));
+		if (from->subject != to->subject || from->phase == PHASE_END ||
+		    to->phase == PHASE_BEGIN)
+			continue;
+
+		const struct slice *tail = span_of(timeline, from), *head = span_of(timeline, to);
+		if (head->start_ns <= tail->start_ns)
+			head = slice_of(timeline, to);
+		if (head->start_ns > tail->start_ns)
+			visit(context, "link", from->name, tail, head);
 	}
 }
 

@@ -273,7 +273,8 @@ def test_perfetto_ties_links_and_faults(export):
         return op(flow, at_ns, 1000, **{"op": "read", "offset": 0, "size": 8192, **fields})
 
     timeline = Timeline(export("perfetto", write([
-        link("end", 5000, pid=8), link("begin", 5000, span=11), link("begin", 9000),
+        span(12, "serve", 0, 8000, pid=8), link("end", 5000, pid=8, span=12),
+        link("begin", 5000, span=11), link("begin", 9000),
         link("step", 10_000, pid=8), span(11, "ask", 5000, 2000),
         record("fault", 20_000, 9000, count=1, major=1, path="/f", offset=4096),
         read(1, 20_000), read(2, 25_000, offset=8192), read(3, 22_000, path="/g"), read(4, 40_000),
@@ -282,9 +283,8 @@ def test_perfetto_ties_links_and_faults(export):
         read(5, 21_000, pid=8), record("counter", 0, name="sda.busy", value=1.5, unit="%"),
         *(record("thread", 700 * i, 700, state="running") for i in range(500)),
     ])).encode())
-    assert [(a["name"], a["outer"] and a["outer"]["name"], b["name"])
-            for a, b in timeline.ties["link"]] == [
-        ("begin: prefetch", "ask", "end: prefetch"), ("begin: prefetch", None, "step: prefetch")]
+    assert [(a["name"], b["name"]) for a, b in timeline.ties["link"]] == [
+        ("ask", "end: prefetch"), ("begin: prefetch", "step: prefetch")]
     assert [(a["name"], b["args"]["flow"]) for a, b in timeline.ties["fault"]] == [
         ("major fault", 1), ("major fault", 2), ("major faults (sampled)", 5)]
     assert [float(each["args"]["%"]) for each in timeline.select("C", "sda.busy")] == [1.5]
@@ -326,5 +326,4 @@ def test_a_real_loader_shows_which_epoch_and_worker_waited(flowfs, store, report
     timeline = Timeline(export("perfetto", run.trace_path).encode())
     assert {each["outer"]["name"] for each in timeline.requests
             if each["args"]["op"] in ("open", "read")} == {"load"}
-    assert [(a["outer"]["name"], b["outer"]["name"]) for a, b in timeline.ties["link"]] == [
-        ("epoch", "load")] * 4
+    assert [(a["name"], b["name"]) for a, b in timeline.ties["link"]] == [("epoch", "load")] * 4
