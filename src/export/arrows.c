@@ -135,6 +135,12 @@ static void visit_links(struct export_timeline *timeline, arrow_visitor *visit, 
 		const struct slice *tail = span_of(timeline, from), *head = span_of(timeline, to);
 		if (head->start_ns <= tail->start_ns)
 			head = slice_of(timeline, to);
+		/* It leaves the end of its tail, so from a span that goes on it would point back.
+		 */
+		else if (tail->end_ns > head->start_ns &&
+			 slice_of(timeline, from)->start_ns < head->start_ns &&
+			 head != slice_of(timeline, to))
+			tail = slice_of(timeline, from);
 		if (head->start_ns > tail->start_ns)
 			visit(context, "link", from->name, tail, head);
 	}

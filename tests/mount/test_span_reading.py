@@ -326,4 +326,5 @@ def test_a_real_loader_shows_which_epoch_and_worker_waited(flowfs, store, report
     timeline = Timeline(export("perfetto", run.trace_path).encode())
     assert {each["outer"]["name"] for each in timeline.requests
             if each["args"]["op"] in ("open", "read")} == {"load"}
-    assert [(a["name"], b["name"]) for a, b in timeline.ties["link"]] == [("epoch", "load")] * 4
+    assert [(a["name"], a["outer"]["name"], b["name"]) for a, b in timeline.ties["link"]] == [
+        ("begin: start", "epoch", "load")] * 4
