@@ -87,14 +87,17 @@ static void print_op(FILE *out, const json_t *row)
 		count - uring - syscall - shortcut);
 }
 
-static void print_function(FILE *out, const json_t *row)
+static void print_function(FILE *out, const json_t *row, bool has_spans)
 {
 	const json_t *ops = json_object_get(row, "ops");
 	const char *state = member_is_true(row, "exercised") ? "exercised" : "not exercised";
 	char names[64] = "";
 
 	for (size_t i = 0; i < json_array_size(ops); i++)
-		text_append(names, sizeof(names), "%s%s", i ? ", " : "",
+		text_append(names, sizeof(names), "%s%s",
+			    i           ? ", "
+			    : has_spans ? "guessed from "
+					: "",
 			    json_string_value(json_array_get(ops, i)));
 	if (json_object_get(row, "calls")) {
 		fprintf(out, "  %-18s %-14s %s, %s\n", member_text(row, "function"), state,
@@ -125,5 +128,6 @@ void coverage_print(FILE *out, const json_t *verdict)
 
 	fputs("\nIOR's POSIX backend\n", out);
 	json_array_foreach(json_object_get(verdict, "ior_posix"), i, row)
-		print_function(out, row);
+		print_function(out, row,
+			       json_array_size(json_object_get(verdict, "functions")) > 0);
 }

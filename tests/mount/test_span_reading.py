@@ -262,7 +262,8 @@ def test_check_takes_coverage_from_function_spans(flowfs):
         ("WriteOrRead", 1, 1)]
     assert [row["function"] for row in verdict["ior_posix"] if row["exercised"]] == [
         "POSIX_Xfer", "POSIX_Sync"]
-    assert "never called: MPIIO_Xfer, POSIX_Open\n" in flowfs("check", "t").stdout
+    text = flowfs("check", "t").stdout
+    assert "never called: MPIIO_Xfer, POSIX_Open\n" in text and "guessed from fsync" in text
 
 
 def test_perfetto_ties_links_and_faults(export):
