@@ -24,9 +24,8 @@ int proc_open(pid_t pid, const char *name, int flags)
 	return (int)or_errno(open(path, O_RDONLY | O_CLOEXEC | flags));
 }
 
-ssize_t proc_read(pid_t pid, const char *name, char **text)
+static ssize_t read_whole(int fd, char **text)
 {
-	AUTO_CLOSE int fd = proc_open(pid, name, 0);
 	if (fd < 0)
 		return fd;
 
@@ -55,6 +54,20 @@ ssize_t proc_read(pid_t pid, const char *name, char **text)
 	buffer[length] = '\0';
 	*text = buffer;
 	return (ssize_t)length;
+}
+
+ssize_t proc_read(pid_t pid, const char *name, char **text)
+{
+	AUTO_CLOSE int fd = proc_open(pid, name, 0);
+
+	return read_whole(fd, text);
+}
+
+ssize_t proc_read_path(const char *path, char **text)
+{
+	AUTO_CLOSE int fd = (int)or_errno(open(path, O_RDONLY | O_CLOEXEC));
+
+	return read_whole(fd, text);
 }
 
 int proc_read_line(pid_t pid, const char *name, char *line, size_t size)
@@ -119,6 +132,19 @@ bool proc_has_ended(pid_t pid)
 
 	char state = *proc_field(status, "State");
 	return state == 'Z' || state == 'X';
+}
+
+bool proc_has_code(pid_t tid)
+{
+	char line[160];
+	if (proc_read_line(tid, "statm", line, sizeof(line)) < 0)
+		return false;
+
+	char *at = line;
+	unsigned long pages = 0;
+	for (int field = 1; field <= 4; field++)
+		pages = strtoul(at, &at, 10);
+	return pages > 0;
 }
 
 void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context)

@@ -16,7 +16,10 @@ int proc_open(pid_t pid, const char *name, int flags);
  */
 ssize_t proc_read(pid_t pid, const char *name, char **text);
 
-/* The same for a file of one short line, without its newline. */
+/* The same for any file of /proc or /sys. */
+ssize_t proc_read_path(const char *path, char **text);
+
+/* As proc_read(), for a file of one short line, without its newline. */
 int proc_read_line(pid_t pid, const char *name, char *line, size_t size);
 
 /* What follows "KEY:" in the text of a status file, or an empty string. */
@@ -30,6 +33,9 @@ bool proc_is_killed(pid_t tid, bool was_killed);
 
 /* Whether the process's main thread has ended. Its other threads may be stuck for ever. */
 bool proc_has_ended(pid_t pid);
+
+/* A process has no code while execve() holds its locks, nor once it exits. Never waits. */
+bool proc_has_code(pid_t tid);
 
 /* Calls VISIT for each thread of PID. */
 void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context);

@@ -26,6 +26,7 @@ static const struct probe {
 	{"fusermount3", doctor_try_fusermount, .if_unfinished = GRADE_WARN},
 	{"io_uring", doctor_try_uring, .if_unfinished = GRADE_WARN},
 	{"ring transport", doctor_try_transport, .if_unfinished = GRADE_WARN},
+	{"sched and vm", doctor_try_perf, .if_unfinished = GRADE_WARN},
 	{"limits", doctor_try_limits, .if_unfinished = GRADE_WARN},
 	{"trial mount", doctor_try_mount, GRADE_FAIL, .needs_health = true},
 	{"private mount", doctor_try_private_mount, GRADE_FAIL, .needs_health = true},

@@ -45,6 +45,7 @@ void doctor_try_namespaces(struct examination *exam);
 void doctor_try_fusermount(struct examination *exam);
 void doctor_try_uring(struct examination *exam);
 void doctor_try_transport(struct examination *exam);
+void doctor_try_perf(struct examination *exam);
 void doctor_try_limits(struct examination *exam);
 
 /* doctor_trial.c */

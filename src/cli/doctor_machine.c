@@ -9,6 +9,7 @@
 #include "cli/doctor.h"
 #include "daemon/namespace.h"
 #include "daemon/session.h"
+#include "kernel/kernel.h"
 
 void doctor_try_device(struct examination *exam)
 {
@@ -128,6 +129,24 @@ void doctor_try_transport(struct examination *exam)
 			doctor_say(exam, GRADE_NOTE, "ring transport", "%s", error.text),
 			"requests are read from /dev/fuse, which only affects speed; --transport ring is refused",
 			"it needs Linux 6.14, io_uring, and fuse.enable_uring=1");
+}
+
+void doctor_try_perf(struct examination *exam)
+{
+	const char *remedy =
+		"perf events need sysctl kernel.perf_event_paranoid=2 or lower, and a seccomp filter that allows them";
+	struct error why;
+	const char *method = kernel_method(CATEGORY_SCHED, &why);
+
+	if (strcmp(method, "perf") == 0)
+		doctor_say(exam, GRADE_OK, "sched and vm", "use perf events, which are allowed");
+	else
+		doctor_advise(
+			doctor_say(exam, GRADE_NOTE, "sched and vm", "sample /proc: %s", why.text),
+			strcmp(method, "proc") == 0
+				? "thread states are estimates, faults name no file, and short-lived processes are missed"
+				: "sched records nothing, and faults name no file",
+			remedy);
 }
 
 static const struct limit {

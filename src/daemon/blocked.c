@@ -180,6 +180,14 @@ void blocked_free(struct blocked *blocked)
 	free(blocked);
 }
 
+void blocked_list_job(struct blocked *blocked, struct pids *pids)
+{
+	if (blocked && blocked->daemon->plan.for_run)
+		pids->room = pids->count = list_launchers(blocked, &pids->list);
+	else if (blocked)
+		watch_list_added(blocked->watch, pids);
+}
+
 uint64_t blocked_count(const struct blocked *blocked)
 {
 	return blocked ? blocked->threads : 0;

@@ -10,6 +10,7 @@
 #include "base/launch.h"
 #include "daemon/blocked.h"
 #include "daemon/commands.h"
+#include "daemon/kernel_side.h"
 #include "daemon/messages.h"
 #include "daemon/runs.h"
 #include "daemon/shutdown.h"
@@ -27,6 +28,16 @@ static void owner_left(void *context)
 
 	if (connections_count(daemon->connections, ROLE_OWNER) == 0)
 		shutdown_begin(daemon, false);
+}
+
+static void take_command(void *context, uint64_t client, const json_t *message)
+{
+	struct daemon *daemon = context;
+	unsigned joined = daemon->runs.joined;
+
+	commands_handle(daemon, client, message);
+	if (daemon->runs.joined != joined)
+		kernel_side_expect_command(daemon->kernel_side);
 }
 
 static void take_signal(struct daemon *daemon, int signal_fd)
@@ -58,6 +69,7 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 	if (state.ready && !known->ready) {
 		log_flush(daemon->log, FAREWELL_NS);
 		connections_broadcast(daemon->connections, daemon_ready_event(daemon));
+		kernel_side_expect_command(daemon->kernel_side);
 	}
 	if (state.aborting && !known->aborting) {
 		connections_broadcast(daemon->connections, json_pack("{s:s}", "event", "abort"));
@@ -90,7 +102,8 @@ static void serve(struct daemon *daemon, int signal_fd)
 /* Frees everything if nothing is stuck, so that leak checkers can vouch for the rest. */
 static bool tear_down(struct daemon *daemon)
 {
-	if (daemon->flush_threads || daemon->unmount_threads || daemon->trace_threads)
+	if (daemon->flush_threads || daemon->unmount_threads || daemon->trace_threads ||
+	    !kernel_side_free(daemon->kernel_side))
 		return false;
 
 	FOR_EACH_MOUNT(mount, daemon) {
@@ -185,7 +198,7 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 				    .expected = plan->for_run ? launch_local_size() : 0};
 	daemon.mounts = calloc(plan->count, sizeof(*daemon.mounts));
 	daemon.connections =
-		connections_new(&(struct connections_hooks){commands_handle, owner_left, &daemon});
+		connections_new(&(struct connections_hooks){take_command, owner_left, &daemon});
 	daemon.event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
 	int signal_fd = open_signals();
@@ -205,6 +218,7 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 
 	daemon_advance(&daemon, DAEMON_SERVING);
 	blocked_start(&daemon);
+	kernel_side_start(&daemon);
 	serve(&daemon, signal_fd);
 	say_farewell(&daemon);
 	if (tear_down(&daemon))

@@ -4,6 +4,7 @@ sources += files(
   'runs.c',
   'daemon.c',
   'guardian.c',
+  'kernel_side.c',
   'messages.c',
   'namespace.c',
   'plan.c',

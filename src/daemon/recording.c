@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "daemon/status.h"
+#include "kernel/kernel.h"
 #include "trace/sink.h"
 
 #define STOP_PATIENCE_NS (2 * NS_PER_S)
@@ -20,6 +21,7 @@ struct trace_settings recording_settings(const struct config *config)
 		.min_duration_ns = config->min_duration_ns,
 		.rotate_size = config->rotate_size,
 		.keep = config->keep,
+		.annotate = kernel_annotate,
 	};
 }
 

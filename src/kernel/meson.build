@@ -1,0 +1,17 @@
+sources += files(
+  'counters.c',
+  'devices.c',
+  'faults.c',
+  'follow.c',
+  'kernel.c',
+  'lookup.c',
+  'mappings.c',
+  'members.c',
+  'perf.c',
+  'records.c',
+  'ring.c',
+  'sample.c',
+  'sampler.c',
+  'store.c',
+  'stretches.c',
+)

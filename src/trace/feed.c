@@ -235,6 +235,14 @@ void trace_lost_ops(struct trace_feed *feed, uint64_t count)
 		feed_count_lost(feed, true, count);
 }
 
+void trace_lost_records(struct trace_feed *feed, uint64_t count)
+{
+	pthread_mutex_lock(&feed->lock);
+	if (count > 0 && feed->feeds->spool)
+		spool_count_losses(feed->feeds->spool, count);
+	pthread_mutex_unlock(&feed->lock);
+}
+
 void trace_late(struct trace_feed *feed, const struct record_request *request,
 		const struct record_result *result)
 {

@@ -227,6 +227,14 @@ void spool_count_drops(struct spool *spool, bool is_op, uint64_t count)
 			    units_size(spool->chunks * spool->chunk_size).text, dropped);
 }
 
+void spool_count_losses(struct spool *spool, uint64_t count)
+{
+	pthread_mutex_lock(&spool->lock);
+	spool->totals.dropped_other += count;
+	collect_soon(spool);
+	pthread_mutex_unlock(&spool->lock);
+}
+
 void spool_hurry(struct spool *spool)
 {
 	pthread_mutex_lock(&spool->lock);

@@ -44,6 +44,9 @@ void spool_submit(struct spool *spool, struct chunk *chunk, const struct record_
 bool spool_wait_for_room(struct spool *spool, size_t length, int64_t until_ns);
 void spool_count_drops(struct spool *spool, bool is_op, uint64_t count);
 
+/* For records other than op that never got here, which is no fault of the buffer. */
+void spool_count_losses(struct spool *spool, uint64_t count);
+
 /* Has the feeds collected now, rather than when their time is up. */
 void spool_hurry(struct spool *spool);
 

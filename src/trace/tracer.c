@@ -26,6 +26,7 @@ struct tracer {
 	bool retired;
 	struct writer *writer; /* null unless recording */
 	json_t *header;
+	struct trace_follower follower;
 };
 
 struct tracer *tracer_new(struct log *log, struct trace_extent *extent)
@@ -78,6 +79,9 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 
 	json_auto_t *header = header_new(&tracer->feeds.encoder, tracer->host, settings->categories,
 					 settings->header);
+	if (header && settings->annotate)
+		settings->annotate(header, settings->categories);
+
 	AUTO_FREE char *line = header ? header_line(header, NULL) : NULL;
 	struct spool *spool = line ? spool_new(settings->buffer_size, tracer->log) : NULL;
 	if (!spool)
@@ -105,7 +109,18 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 	feeds_begin_file(&tracer->feeds, true);
 	tracer->feeds.spool = spool;
 	tracer->feeds.categories = settings->categories;
+	if (tracer->follower.started)
+		tracer->follower.started(tracer->follower.context, settings->categories);
 	return 0;
+}
+
+void tracer_follow(struct tracer *tracer, const struct trace_follower *follower)
+{
+	pthread_mutex_lock(&tracer->control);
+	tracer->follower = *follower;
+	if (tracer->writer && follower->started)
+		follower->started(follower->context, tracer->feeds.categories);
+	pthread_mutex_unlock(&tracer->control);
 }
 
 int tracer_start(struct tracer *tracer, const struct trace_settings *settings, struct error *error)
@@ -205,6 +220,8 @@ static int end(struct tracer *tracer, int64_t patience_ns, struct trace_summary 
 
 	if (!tracer->writer)
 		return -ENOENT;
+	if (tracer->follower.stopping)
+		tracer->follower.stopping(tracer->follower.context);
 	if (!summary)
 		writer_discard(tracer->writer);
 

@@ -50,6 +50,14 @@ struct trace_settings {
 	struct trace_start *started; /* gets the result; may be null */
 	json_t *header;    /* keys for the header besides those that the tracer knows. Not kept */
 	bool header_waits; /* nothing is written until tracer_complete_header() or the stop */
+	void (*annotate)(json_t *header, unsigned categories); /* adds more keys; may be null */
+};
+
+/* Whoever has records only while they are wanted. No start or stop overlaps these calls. */
+struct trace_follower {
+	void (*started)(void *context, unsigned categories);
+	void (*stopping)(void *context); /* what it writes now is still recorded */
+	void *context;
 };
 
 struct trace_summary {
@@ -66,6 +74,9 @@ struct trace_summary {
 /* EXTENT may be null. The clock's offset to the epoch and the host's name are taken here. */
 struct tracer *tracer_new(struct log *log, struct trace_extent *extent);
 void tracer_free(struct tracer *tracer); /* after all its feeds */
+
+/* There is one follower at most. It is told at once of a recording that is under way. */
+void tracer_follow(struct tracer *tracer, const struct trace_follower *follower);
 
 /* Creates the file, which may block, and queues the header. -EBUSY if it is recording. */
 int tracer_start(struct tracer *tracer, const struct trace_settings *settings, struct error *error);
@@ -125,6 +136,9 @@ void trace_process(struct trace_feed *feed, const struct record_process *process
 
 /* Counts op records that were lost before they got here. */
 void trace_lost_ops(struct trace_feed *feed, uint64_t count);
+
+/* The same for records of other types. It is for the caller to say why. */
+void trace_lost_records(struct trace_feed *feed, uint64_t count);
 
 /* False if nothing is being recorded. */
 bool trace_mark(struct trace_feed *feed, const char *text, int64_t now_ns);

@@ -293,7 +293,14 @@ static void visit_thread(pid_t tid, void *context)
 	if (!process->added && job->lists_children)
 		proc_add_children(tid, &process->children);
 
-	struct job_thread *thread = process->is_root ? NULL : get_thread(process, tid);
+	if (process->is_root)
+		return;
+	if (job->found) {
+		job->found(job->context, process->pid, tid);
+		return;
+	}
+
+	struct job_thread *thread = get_thread(process, tid);
 	if (!thread)
 		return;
 	thread->look = job->looks;
@@ -352,7 +359,7 @@ void job_look(struct job *job, const pid_t *roots, size_t count, void (*ended)(v
 			look_at(job, process->pid, false);
 		if (process->look == job->looks)
 			continue;
-		if (process->added)
+		if (process->added && ended)
 			ended(context, process->pid);
 		forget_process(process);
 	}

@@ -41,6 +41,11 @@ struct job {
 	LIST_HEAD(, suspect) suspects;
 	unsigned looks;
 	bool lists_children; /* the kernel does */
+
+	/* If set, it raises no suspects, and tells this of the threads of each process that has
+	 * run. */
+	void (*found)(void *context, pid_t pid, pid_t tid);
+	void *context;
 };
 
 int job_init(struct job *job);
@@ -49,7 +54,8 @@ void job_destroy(struct job *job);
 /* Makes a process a member until it ends. */
 void job_add(struct job *job, pid_t pid);
 
-/* Looks at those added, and at the descendants of ROOTS. Tells ENDED of each added one that has. */
+/* Looks at those added, and at the descendants of ROOTS. Tells ENDED, if any, of added ones that
+ * have. */
 void job_look(struct job *job, const pid_t *roots, size_t count, void (*ended)(void *, pid_t),
 	      void *context);
 

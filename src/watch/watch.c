@@ -42,7 +42,8 @@ struct watch {
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
 	bool quit;
-	struct pids newcomers;
+	struct pids added;
+	size_t newcomers; /* the last of those, which no look has taken in yet */
 	struct sighting *sightings;
 	size_t sighting_count;
 };
@@ -333,8 +334,17 @@ static int64_t judge(struct watch *watch)
 static void forget_member(void *context, pid_t pid)
 {
 	struct watch *watch = context;
+	struct pids *added = &watch->added;
 
-	atomic_compare_exchange_strong(&watch->members[pid % MEMBER_SLOTS], &pid, 0);
+	atomic_compare_exchange_strong(&watch->members[pid % MEMBER_SLOTS], &(pid_t){pid}, 0);
+	pthread_mutex_lock(&watch->lock);
+	for (size_t i = 0; i < added->count - watch->newcomers; i++) {
+		if (added->list[i] != pid)
+			continue;
+		memmove(&added->list[i], &added->list[i + 1], (--added->count - i) * sizeof(pid));
+		break;
+	}
+	pthread_mutex_unlock(&watch->lock);
 }
 
 static void look(struct watch *watch)
@@ -343,12 +353,9 @@ static void look(struct watch *watch)
 	size_t count = watch->setup.roots ? watch->setup.roots(watch->setup.context, &roots) : 0;
 
 	pthread_mutex_lock(&watch->lock);
-	struct pids newcomers = watch->newcomers;
-	watch->newcomers = (struct pids){0};
+	for (; watch->newcomers > 0; watch->newcomers--)
+		job_add(&watch->job, watch->added.list[watch->added.count - watch->newcomers]);
 	pthread_mutex_unlock(&watch->lock);
-	for (size_t i = 0; i < newcomers.count; i++)
-		job_add(&watch->job, newcomers.list[i]);
-	free(newcomers.list);
 	job_look(&watch->job, roots, count, forget_member, watch);
 
 	watch->next_look_ns = clock_now_ns() + watch->period_ns;
@@ -360,7 +367,7 @@ static bool rest(struct watch *watch, int64_t until_ns)
 	bool nobody = !watch->setup.roots && LIST_EMPTY(&watch->job.processes);
 
 	pthread_mutex_lock(&watch->lock);
-	while (!watch->quit && nobody && watch->newcomers.count == 0)
+	while (!watch->quit && nobody && watch->newcomers == 0)
 		pthread_cond_wait(&watch->wake, &watch->lock);
 	while (!watch->quit && thread_wait_until(&watch->wake, &watch->lock, until_ns))
 		;
@@ -424,7 +431,7 @@ void watch_free(struct watch *watch)
 	watch_stop(watch);
 	job_destroy(&watch->job);
 	free_sightings(watch->sightings, watch->sighting_count);
-	free(watch->newcomers.list);
+	free(watch->added.list);
 	pthread_mutex_destroy(&watch->lock);
 	pthread_cond_destroy(&watch->wake);
 	free(watch);
@@ -437,12 +444,20 @@ void watch_add(struct watch *watch, pid_t pid)
 
 	pthread_mutex_lock(&watch->lock);
 	size_t known = 0;
-	while (known < watch->newcomers.count && watch->newcomers.list[known] != pid)
+	while (known < watch->added.count && watch->added.list[known] != pid)
 		known++;
-	if (known < watch->newcomers.count || pids_add(&watch->newcomers, pid))
-		watch->members[pid % MEMBER_SLOTS] = pid;
-	if (known == 0)
+	if (known == watch->added.count && pids_add(&watch->added, pid) && watch->newcomers++ == 0)
 		pthread_cond_signal(&watch->wake);
+	if (known < watch->added.count)
+		watch->members[pid % MEMBER_SLOTS] = pid;
+	pthread_mutex_unlock(&watch->lock);
+}
+
+void watch_list_added(struct watch *watch, struct pids *pids)
+{
+	pthread_mutex_lock(&watch->lock);
+	for (size_t i = 0; i < watch->added.count; i++)
+		pids_add(pids, watch->added.list[i]);
 	pthread_mutex_unlock(&watch->lock);
 }
 

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+#include "base/proc.h"
 #include "flowfs/record.h"
 
 struct watch;
@@ -49,6 +50,9 @@ void watch_free(struct watch *watch);
 
 /* Adds a process, without its descendants, until it ends. Cheap enough for every request. */
 void watch_add(struct watch *watch, pid_t pid);
+
+/* Adds to PIDS those that were added and may not have ended. Never waits for a look. */
+void watch_list_added(struct watch *watch, struct pids *pids);
 
 /* Visits those that were blocked at the last look. Never waits for a look. */
 void watch_each(struct watch *watch, watch_blocked_visitor *visit, void *state);

@@ -42,6 +42,16 @@ def test_a_directory_in_a_private_one(guest, version, name):
     assert guest.records(f"/tmp/{name}/trace", '"op":"create"')[0]["path"] == "/f"
 
 
+def test_the_store_has_the_counters_of_its_mount(guest, version, name):
+    top = f"/n{version}/{name}"
+    guest.run(f"flowfs run --categories all --trace /tmp/{name}/trace {top} -- "
+              f"dd if=/dev/zero of={top}/f bs=256k count=1 conv=fsync")
+    written = guest.records(f"/tmp/{name}/trace", '"name":"[^"]*:/[^"]*[.]write_bytes"')
+    assert sum(r["value"] * r["dur_ns"] / 1e9 for r in written) == pytest.approx(256 << 10, 0.01)
+    assert guest.records(f"/tmp/{name}/trace", '[.]round_trip"')
+    assert guest.records(f"/tmp/{name}/trace", '"state":"running"')
+
+
 def test_doctor_accepts_what_run_accepts(guest, version, name):
     assert "cannot mount" not in guest.run(f"flowfs doctor /n{version}/{name}")
 

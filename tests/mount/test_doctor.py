@@ -23,7 +23,7 @@ def test_a_sound_machine_passes_and_nothing_is_left(flowfs, ext4):
     for topic in ("/dev/fuse", "trial mount", "directory", "owner", "mounting over"):
         assert found[topic].startswith("ok")
     assert found["directory"].endswith("ext4")
-    assert {"shared mmap", "ring transport", "open files"} <= set(found)
+    assert {"shared mmap", "ring transport", "open files", "sched and vm"} <= set(found)
     assert os.listdir(ext4) == before and not os.listdir("tmp") and not Path("log").exists()
 
 
@@ -36,6 +36,11 @@ def test_an_ordinary_user_is_told_what_is_not_theirs(user_flowfs, user_store, st
 def test_a_lack_of_io_uring_is_no_failure(flowfs):
     found = examine(flowfs.through(*system.WITHOUT_URING))
     assert found["io_uring"].startswith("warn") and found["trial mount"].startswith("ok")
+
+
+def test_a_lack_of_perf_events_is_a_note(flowfs):
+    assert examine(flowfs.through(*system.REFUSING, "perf"))["sched and vm"].startswith(
+        "note sample /proc: perf events are")
 
 
 def test_a_refused_mount_fails(flowfs):

@@ -5,6 +5,7 @@ if cmocka.found()
     'config',
     'encode',
     'fence',
+    'kernel',
     'keys',
     'log',
     'names',
