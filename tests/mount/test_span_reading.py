@@ -329,3 +329,29 @@ def test_a_real_loader_shows_which_epoch_and_worker_waited(flowfs, store, report
             if each["args"]["op"] in ("open", "read")} == {"load"}
     assert [(a["name"], a["outer"]["name"], b["name"]) for a, b in timeline.ties["link"]] == [
         ("begin: start", "epoch", "load")] * 4
+
+
+MAPPER = """import flowfs, mmap, time
+time.sleep(0.2)
+with flowfs.span("touch"), open(sys.argv[1], "rb") as file:
+    mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)[5]
+"""
+
+
+def test_the_kernels_side_of_a_real_run(flowfs, store, report, export):
+    (store / "f").write_bytes(bytes(4096))
+    command = ["env", f"PYTHONPATH={Library(flowfs).module}", *system.python(MAPPER, store / "f")]
+    run = flowfs.run(store, command, "--categories", "all", "--inject", "op=read,delay=300ms")
+    trace, timeline = run.trace, Timeline(export("perfetto", run.trace_path).encode())
+    read = trace.op("read")
+    for type in "thread", "fault":
+        assert sum(each["cat"] == type for each in timeline.slices) == len(trace.select(type)) > 0
+    assert sum(each.get("cat") == "store" for each in timeline.events) == len(
+        trace.select("counter"))
+    assert {b["args"]["flow"] for _, b in timeline.ties["fault"]} == {read["flow"]} or all(
+        "path" not in fault for fault in trace.select("fault"))
+    (caller,) = (each for each in report(run.trace_path)["scheduling"]
+                 if each["pid"] == read["pid"])
+    assert caller["store_ns"] >= 300 * MS
+    assert caller["running_ns"] == sum(
+        each["dur_ns"] for each in trace.select("thread", pid=read["pid"], state="running"))
