@@ -205,12 +205,18 @@ static bool add_ring(struct perf *perf, struct tap *tap, struct perf_event_attr 
 
 	while (size > room && size > smallest_ring())
 		size /= 2;
-	attr.wakeup_watermark = (uint32_t)size / 4;
-	if (size + getpagesize() > perf->memory_left || !add_counter(tap, attr, tid, cpu, -1))
+	if (size + getpagesize() > perf->memory_left)
 		return false;
 
-	if (perf_ring_map(&tap->ring, tap->fds[0], size) < 0)
-		return false;
+	/* The user's other processes may have taken some of the kernel's allowance. */
+	for (;; size /= 2) {
+		attr.wakeup_watermark = (uint32_t)size / 4;
+		if (size < smallest_ring() || !add_counter(tap, attr, tid, cpu, -1))
+			return false;
+		if (perf_ring_map(&tap->ring, tap->fds[0], size) == 0)
+			break;
+		close(tap->fds[--tap->count]);
+	}
 	perf->memory_left -= size + getpagesize();
 	return epoll_ctl(perf->poll_fd, EPOLL_CTL_ADD, tap->fds[0], &filling) == 0;
 }

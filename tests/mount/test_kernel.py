@@ -241,9 +241,12 @@ for line in sys.stdin:
     caller.communicate()
 
 
-def test_threads_beyond_the_limits_are_sampled(perf, user_store, sandbox):
-    mount = perf.through("prlimit", "--nofile=256", "--memlock=65536").mount(user_store, *BOTH)
-    result = system.run(*system.AS_NOBODY, *program("""
+def test_threads_beyond_the_limits_are_sampled(perf, flowfs, sandbox):
+    # All processes of a user share one allowance of locked memory, so this test has its own user.
+    as_other = ["setpriv", "--reuid=1", "--regid=1", "--clear-groups"]
+    mount = flowfs.through("prlimit", "--nofile=256", "--memlock=65536", *as_other).mount(
+        sandbox.mkdir("store", owner=1), *BOTH)
+    result = system.run(*as_other, *program("""
 import threading
 go = threading.Event()
 threads = [threading.Thread(target=go.wait) for _ in range(256)]
