@@ -181,10 +181,9 @@ void *spans_drain(void *argument)
 	return NULL;
 }
 
-void spans_conclude(struct spans *spans)
+void spans_conclude(void *context)
 {
-	if (!spans)
-		return;
+	struct spans *spans = context;
 
 	spans->concluding++;
 	pthread_mutex_lock(&spans->drain_lock);

@@ -179,6 +179,7 @@ int spans_start(struct monitor *monitor, const struct spans_door *door)
 		destroy(spans);
 		return r;
 	}
+	trace_spans_before_stop(spans->feed, spans_conclude, spans);
 	monitor->spans = spans;
 	monitor->span_source = &spans->source;
 	return 0;

@@ -20,12 +20,9 @@ struct spans_door {
 int spans_start(struct monitor *monitor, const struct spans_door *door);
 
 /*
- * The rest accept null. This one must come just before a recording stops: it records what has
- * ended, and what is open as open, and then nothing more until the next recording.
+ * The rest accept null. This one records what has ended, and what is open as open. It returns false
+ * if a thread of ours is stuck, and so nothing may be freed.
  */
-void spans_conclude(struct spans *spans);
-
-/* Concludes too. Returns false if a thread of ours is stuck, and so nothing may be freed. */
 bool spans_stop(struct spans *spans);
 
 /* About how many spans and links there have been, recorded or not. */

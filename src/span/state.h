@@ -87,6 +87,9 @@ bool spans_admit(struct spans *spans);
 /* drain.c */
 void *spans_drain(void *argument);
 
+/* Records what has ended and what is open, and then nothing more until the next recording. */
+void spans_conclude(void *context);
+
 /* deadlines.c. Returns whether any thread has ever had one. */
 bool spans_keep_deadlines(struct spans *spans);
 

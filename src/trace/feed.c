@@ -127,7 +127,7 @@ static void settle(struct trace_feed *feed, struct spool *spool, enum record_typ
 		spool_hurry(spool);
 }
 
-const struct feeds *feed_owner(const struct trace_feed *feed)
+struct feeds *feed_owner(const struct trace_feed *feed)
 {
 	return feed->feeds;
 }

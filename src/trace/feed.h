@@ -34,6 +34,10 @@ struct feeds {
 	/* Read under a feed's lock: once it is null and the feeds are collected, none uses it. */
 	struct spool *_Atomic spool;
 
+	/* Called before a recording stops, to write what is still held elsewhere. May be null. */
+	void (*conclude)(void *context);
+	void *conclude_context;
+
 	pthread_mutex_t lock; /* guards the list */
 	LIST_HEAD(, trace_feed) list;
 
@@ -45,7 +49,7 @@ struct feeds {
 
 struct trace_feed *feeds_add(struct feeds *feeds, bool urgent);
 
-const struct feeds *feed_owner(const struct trace_feed *feed);
+struct feeds *feed_owner(const struct trace_feed *feed);
 const struct encoder *feed_encoder(const struct trace_feed *feed);
 
 /* Counts records as dropped that were lost before they got here. */
@@ -54,6 +58,12 @@ void feed_count_lost(struct trace_feed *feed, bool are_ops, uint64_t count);
 /* LINE has room for a tag, and then LENGTH bytes. Null is a record that counts as dropped. */
 void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
 	      char *line, size_t length);
+
+static inline void feeds_conclude(const struct feeds *feeds)
+{
+	if (feeds->conclude)
+		feeds->conclude(feeds->conclude_context);
+}
 
 /* Hands the records and counts that the feeds hold to their spool. */
 void feeds_collect(struct feeds *feeds);

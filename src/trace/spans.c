@@ -9,6 +9,12 @@ static bool is_wanted(const struct feeds *feeds, int64_t end_ns)
 	return feeds->categories & CATEGORY_BIT(CATEGORY_APP) && end_ns >= feeds->started_ns;
 }
 
+void trace_spans_before_stop(struct trace_feed *feed, void (*conclude)(void *), void *context)
+{
+	feed_owner(feed)->conclude = conclude;
+	feed_owner(feed)->conclude_context = context;
+}
+
 void trace_span(struct trace_feed *feed, const struct record_span *span)
 {
 	const struct feeds *feeds = feed_owner(feed);
@@ -39,10 +45,12 @@ void trace_functions(struct trace_feed *feed, int32_t pid, const char *list, siz
 		return;
 
 	AUTO_FREE char *line = malloc(TAG_SIZE + ENCODE_FUNCTIONS_BOUND(length));
-	feed_put(
-		feed, RECORD_SPAN, now_ns, pid, line,
+	size_t size =
 		line ? encode_functions(line + TAG_SIZE, &feeds->encoder, pid, list, length, now_ns)
-		     : 0);
+		     : 0;
+
+	/* The writer needs no type of its own for it. */
+	feed_put(feed, RECORD_SPAN, now_ns, pid, line, size);
 }
 
 void trace_lost_spans(struct trace_feed *feed, uint64_t count)

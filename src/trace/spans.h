@@ -3,6 +3,9 @@
 
 #include "trace/tracer.h"
 
+/* CONCLUDE is called as each recording is about to stop. Set it before any thread can stop one. */
+void trace_spans_before_stop(struct trace_feed *feed, void (*conclude)(void *), void *context);
+
 /* Both leave out what had ended before the recording began. A span honours --min-duration. */
 void trace_span(struct trace_feed *feed, const struct record_span *span);
 void trace_link(struct trace_feed *feed, const struct record_span *link);
