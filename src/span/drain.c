@@ -13,6 +13,7 @@
 #define BUSY_TICK_NS (NS_PER_MS / 2)
 #define BUSY_BYTES (SPAN_QUEUE_BYTES / 16) /* of one queue, in one pass */
 #define SWEEP_INTERVAL_NS NS_PER_S
+#define COMPLAINT_INTERVAL_NS (60 * NS_PER_S)
 
 /* One thread's turn in a pass. */
 struct turn {
@@ -94,6 +95,19 @@ static void copy_open(struct turn *turn)
 		trace_lost_spans(turn->thread->spans->feed, depth);
 }
 
+static void count_lost(const struct span_thread *thread, uint64_t count)
+{
+	struct spans *spans = thread->spans;
+
+	if (!trace_lost_spans(spans->feed, count) || clock_now_ns() < spans->complain_at_ns)
+		return;
+	spans->complain_at_ns = clock_now_ns() + COMPLAINT_INTERVAL_NS;
+	log_message(
+		spans->monitor->log,
+		"spans of pid %d are dropped: they came faster than flowfs took them, were nested over %d deep, or interrupted another in a signal handler",
+		thread->caller.process.pid, SPAN_DEPTH);
+}
+
 /*
  * WITH_OPEN also records the open spans. They are copied first, so that one that ends meanwhile is
  * in the copy or in the queue, and if it is in both, the queue's counts.
@@ -105,8 +119,7 @@ static void drain(struct span_thread *thread, bool with_open, bool ended)
 
 	if (with_open)
 		copy_open(&turn);
-	trace_lost_spans(spans->feed,
-			 span_reader_drain(&thread->reader, clock_now_ns(), take, &turn));
+	count_lost(thread, span_reader_drain(&thread->reader, clock_now_ns(), take, &turn));
 
 	turn.recording = tracer_recordings(spans->monitor->tracer) != spans->concluded;
 	for (unsigned i = turn.open_count; i-- > 0;) {

@@ -45,6 +45,7 @@ struct spans {
 	pthread_mutex_t drain_lock;
 	struct trace_feed *feed;
 	struct function_lists functions;
+	int64_t complain_at_ns; /* of lost spans */
 	_Atomic uint64_t taken; /* entries and open spans */
 	unsigned concluded;     /* the last recording that has been given the open spans */
 

@@ -217,22 +217,19 @@ void trace_op(struct trace_feed *feed, const struct record_request *request,
 	put_request(feed, RECORD_OP, request, result, NULL);
 }
 
-void feed_count_lost(struct trace_feed *feed, bool are_ops, uint64_t count)
+void trace_lost_ops(struct trace_feed *feed, uint64_t count)
 {
+	if (count == 0 || !(feed->feeds->categories & CATEGORY_BIT(CATEGORY_DATA)))
+		return;
+
 	pthread_mutex_lock(&feed->lock);
 	struct spool *spool = feed->feeds->spool;
 	if (spool) {
 		feed->spool = spool;
-		feed->counts.requests += are_ops ? count : 0;
-		spool_count_drops(spool, are_ops, count);
+		feed->counts.requests += count;
+		spool_count_drops(spool, true, count);
 	}
 	pthread_mutex_unlock(&feed->lock);
-}
-
-void trace_lost_ops(struct trace_feed *feed, uint64_t count)
-{
-	if (count > 0 && feed->feeds->categories & CATEGORY_BIT(CATEGORY_DATA))
-		feed_count_lost(feed, true, count);
 }
 
 void trace_lost_records(struct trace_feed *feed, uint64_t count)

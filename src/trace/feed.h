@@ -52,9 +52,6 @@ struct trace_feed *feeds_add(struct feeds *feeds, bool urgent);
 struct feeds *feed_owner(const struct trace_feed *feed);
 const struct encoder *feed_encoder(const struct trace_feed *feed);
 
-/* Counts records as dropped that were lost before they got here. */
-void feed_count_lost(struct trace_feed *feed, bool are_ops, uint64_t count);
-
 /* LINE has room for a tag, and then LENGTH bytes. Null is a record that counts as dropped. */
 void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
 	      char *line, size_t length);

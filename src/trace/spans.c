@@ -53,10 +53,12 @@ void trace_functions(struct trace_feed *feed, int32_t pid, const char *list, siz
 	feed_put(feed, RECORD_SPAN, now_ns, pid, line, size);
 }
 
-void trace_lost_spans(struct trace_feed *feed, uint64_t count)
+bool trace_lost_spans(struct trace_feed *feed, uint64_t count)
 {
-	if (count > 0 && is_wanted(feed_owner(feed), INT64_MAX))
-		feed_count_lost(feed, false, count);
+	if (count == 0 || !is_wanted(feed_owner(feed), INT64_MAX))
+		return false;
+	trace_lost_records(feed, count);
+	return true;
 }
 
 json_t *trace_span_to_json(const struct trace_feed *feed, const struct record_span *span)

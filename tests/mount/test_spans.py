@@ -158,6 +158,7 @@ def test_spans_that_are_too_deep_are_counted(flowfs, store, spanner):
     trace = Trace(run.trace_path, drops=True)
     assert len(trace.select("span", name="deep")) == 255
     assert trace.footer["dropped_other"] == 70000 - 255
+    assert "nested over 256 deep" in run.stderr and "buffer" not in run.stderr
     assert trace.one("span", name="after", span=trace.one("span", name="top")["flow"])
 
 
