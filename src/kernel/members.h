@@ -114,7 +114,7 @@ void sample_take_idle(struct member_thread *thread); /* of one that is known not
 void sample_account(struct members *members, struct member_thread *thread);
 
 /* follow.c, for threads with a tap. */
-void follow_event(void *members, const struct event *event);
+void follow_event(void *context, const struct event *event);         /* CONTEXT is the members */
 void follow_begin(struct member_thread *thread, enum source source); /* at its last sample */
 void follow_until(struct member_thread *thread, int64_t time_ns);
 void follow_settle(struct members *members, struct member_thread *thread, int64_t now_ns);

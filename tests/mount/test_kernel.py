@@ -86,6 +86,12 @@ def assert_sound(trace):
         assert names[pid] not in ("flowfs", "signal-witness")
 
 
+def await_record(run, type, **fields):
+    return system.wait_until(
+        lambda: run.trace_path.exists() and Trace(run.trace_path, live=True).select(type, **fields),
+        f"a {type} record with {fields}")[0]
+
+
 def sparse(path, size=16 * STEP):
     path.touch()
     os.truncate(path, size)
@@ -171,10 +177,12 @@ tell(measure(lambda: [(spin(0.00005), os.pwrite(fd, b"x", 0)) for _ in range(400
 
 
 def test_short_lived_processes_that_make_no_request(perf, user_store):
-    run = perf.through("env", "PMI_RANK=3").run(user_store, [
-        "sh", "-c", "for i in $(seq 50); do /bin/true & echo $!; wait; done"], *BOTH)
-    trace = run.trace
+    run = perf.through("env", "PMI_RANK=3").start(user_store, [
+        "sh", "-c", "read go; for i in $(seq 50); do /bin/true & echo $!; wait; done"], *BOTH)
+    await_record(run, "process", comm="sh", rank=3)
+    trace = run.finish(input="\n").trace
     assert_sound(trace)
+    assert len(run.stdout.split()) == 50
     for pid in map(int, run.stdout.split()):
         assert trace.select("process", pid=pid, rank=3)
         assert trace.select("thread", pid=pid, state="running", rank=3)
@@ -236,8 +244,8 @@ for line in sys.stdin:
         assert {record["pid"] for record in trace.select("thread")} == {caller.pid}
         assert trace.select("fault", major=1, **(
             {"path": "/f", "offset": window * STEP} if method == "perf" else {"sampled": True}))
-        system.wait_until(lambda: not {"flowfs-sampler", "flowfs-store"} & {*daemon_threads(daemon)},
-                          "the threads to end")
+        system.wait_until(lambda: {"flowfs-sampler", "flowfs-store"}.isdisjoint(
+            daemon_threads(daemon)), "the threads to end")
     caller.communicate()
 
 
@@ -280,15 +288,15 @@ tell(measure(fault))
 sys.stdin.readline()
 """), *BOTH)
     run.process.stdout.readline()
-    daemon = system.wait_until(lambda: Trace(run.trace_path, live=True).records, "a header")[0]["pid"]
+    await_record(run, "thread")
+    daemon = await_record(run, "header")["pid"]
     os.kill(daemon, signal.SIGSTOP)
     try:
         print(file=run.process.stdin, flush=True)
         phase = json.loads(run.process.stdout.readline())
     finally:
         os.kill(daemon, signal.SIGCONT)
-    system.wait_until(lambda: Trace(run.trace_path, live=True).select("thread", sampled=True,
-                                                                      state="running"), "a bridge")
+    await_record(run, "thread", sampled=True, state="running")
     assert "events come faster" in run.finish().stderr and "buffer" not in run.stderr
     trace = Trace(run.trace_path, drops=True)
     assert_sound(trace)
