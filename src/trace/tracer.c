@@ -222,6 +222,7 @@ static int end(struct tracer *tracer, int64_t patience_ns, struct trace_summary 
 		return -ENOENT;
 	if (tracer->follower.stopping)
 		tracer->follower.stopping(tracer->follower.context);
+	feeds_conclude(&tracer->feeds);
 	if (!summary)
 		writer_discard(tracer->writer);
 

@@ -236,6 +236,29 @@ def test_status_shows_the_open_spans(flowfs, mount, spanner):
     assert "main (io)" in text and "\\x1bwait (io)" in text and "FLOWFS_SPANS=" in text
 
 
+def test_each_window_has_its_own_spans_and_those_that_outlast_it(flowfs, sandbox, mount, spanner):
+    mounted = mount("--no-trace")
+    process = start_on_mount(flowfs, mounted, spanner(
+        "functions:/bin/x:2 scope:early { } begin:main begin:wait pause",
+        "end scope:inside { } pause scope:between { } pause"))
+    pid = paused(process)
+    flowfs("trace", "start", "--trace", "first", mounted.path)
+    proceed(process)
+    paused(process)
+    flowfs("trace", "stop", mounted.path)
+    proceed(process)
+    paused(process)
+    flowfs("trace", "start", "--trace", "second", "--duration", "100ms", mounted.path)
+    system.wait_until(lambda: Trace(sandbox.path / "second", live=True).select("footer"), "the end")
+
+    first, second = Trace(sandbox.path / "first"), Trace(sandbox.path / "second")
+    assert family(first) == {"main": None, "wait": "main", "inside": "main"}
+    assert family(second) == {"main": None}
+    for trace in first, second:
+        assert left_open(trace) == {"main"} and trace.one("process", pid=pid)
+        assert trace.one("functions", names=["function_0", "function_1"])
+
+
 def test_another_user_is_not_let_in_but_a_container_is(flowfs, mount, spanner):
     mounted = mount()
     for name, prefix in dict(stranger=system.AS_NOBODY, inside=["unshare", "-pf"]).items():
