@@ -99,7 +99,9 @@ def test_the_daemon_does_not_inherit_a_ranks_core(flowfs, sandbox, store):
 
 def test_the_command_gets_the_launchers_fds_and_environment(flowfs, sandbox, store):
     fd = sandbox.open(sandbox.path / "inherited")
-    probe = ["sh", "-c", "ls /proc/self/fd; env; grep Sig[BI] /proc/self/status"]
+    # Three variables lead libflowfs to the daemon.
+    probe = ["sh", "-c", """unset FLOWFS_SPANS _FLOWFS_PROGRAM _FLOWFS_STORES
+                            ls /proc/self/fd; env; grep Sig[BI] /proc/self/status"""]
     popen = dict(pass_fds=[fd], stdin=subprocess.DEVNULL)
     assert (flowfs("run", "--no-trace", store, "--", *probe, **popen).stdout
             == system.run(*probe, **popen).stdout)

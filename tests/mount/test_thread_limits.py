@@ -81,10 +81,10 @@ def test_callers_get_errors_unlocks_are_served_and_the_mount_recovers(flowfs, fr
 
 MAPPER = """
 mapping = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)
-mapping[:4] = b"kept"
+mapping[0]  # if it were dirty already, anybody's sync() could give its writeback a worker
 print(flush=True)
 sys.stdin.readline()
-mapping[:4] = b"kept"  # anybody's sync() may have cleaned the page
+mapping[:4] = b"kept"
 try:
     mapping.flush()
 except BlockingIOError:
