@@ -13,6 +13,7 @@ sources += files(
   'overhead.c',
   'phases.c',
   'print.c',
+  'print_trouble.c',
   'queueing.c',
   'report.c',
   'scheduling.c',

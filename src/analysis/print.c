@@ -4,6 +4,7 @@
 #include "analysis/ior.h"
 #include "analysis/report.h"
 #include "analysis/scheduling.h"
+#include "analysis/sheet.h"
 #include "analysis/spans.h"
 #include "analysis/words.h"
 #include "base/json.h"
@@ -12,131 +13,6 @@
 
 #define BAR_WIDTH 22
 #define TIMELINE_ROWS 16
-
-struct sheet {
-	FILE *out;
-	const json_t *report;
-	size_t most; /* rows in a list */
-	bool brief;
-};
-
-static struct units_text time_of(const json_t *object, const char *key)
-{
-	return words_duration(member_number(object, key));
-}
-
-static struct units_text size_of(const json_t *object, const char *key)
-{
-	return units_size(member_integer(object, key));
-}
-
-static double percent(double part, double whole)
-{
-	return whole > 0 ? 100 * part / whole : 0;
-}
-
-static const json_t *part(const struct sheet *sheet, const char *key)
-{
-	return json_object_get(sheet->report, key);
-}
-
-/* Prints the first rows of LIST, and how many of TOTAL are left out. */
-static void print_rows(const struct sheet *sheet, const json_t *list, int64_t total,
-		       void (*print_row)(const struct sheet *, const json_t *))
-{
-	size_t shown = MIN(json_array_size(list), sheet->most);
-
-	for (size_t i = 0; i < shown; i++)
-		print_row(sheet, json_array_get(list, i));
-	if (total > (int64_t)shown)
-		fprintf(sheet->out, "  and %lld more\n", (long long)(total - (int64_t)shown));
-}
-
-static void print_timeout(const struct sheet *sheet, const json_t *record)
-{
-	char fate[128] = "it never returned";
-	int64_t ret = member_integer(record, "late_ret");
-	const char *wchan = member_text(record, "wchan");
-
-	if (record_is_of_span(record)) {
-		span_print_timeout(sheet->out, record);
-		return;
-	}
-	if (json_object_get(record, "late_ret"))
-		snprintf(fate, sizeof(fate), "it %s after %s", ret < 0 ? "failed" : "succeeded",
-			 time_of(record, "late_dur_ns").text);
-	words_wrap(sheet->out, "  - ", "%s%s%s: %s after %s%s%s; %s", words_request(record).text,
-		   json_object_get(record, "within") ? "," : "", words_within(record).text,
-		   strcmp(member_text(record, "type"), "slow") == 0 ? "slow" : "timed out",
-		   time_of(record, "age_ns").text, *wchan ? " in " : "", wchan, fate);
-}
-
-static void print_blocked(const struct sheet *sheet, const json_t *record)
-{
-	words_wrap(sheet->out, "  - ", "%s: still waiting after %s%s", words_blocked(record).text,
-		   time_of(record, "age_ns").text,
-		   json_object_get(record, "action") ? ", past its deadline" : "");
-}
-
-static void print_error(const struct sheet *sheet, const json_t *error)
-{
-	words_wrap(sheet->out, "  - ", "%s: %s%s, %s, first on %s (flow %lld)",
-		   member_text(error, "op"), member_text(error, "error"),
-		   member_is_true(error, "injected") ? " (injected)" : "",
-		   words_count(member_integer(error, "count"), "time").text,
-		   words_fit(member_text(error, "path"), 160, false).text,
-		   (long long)member_integer(error, "flow"));
-}
-
-static void print_unfinished(const struct sheet *sheet)
-{
-	AUTO_JSON json_t *slow = json_array();
-	const json_t *record;
-	size_t count = json_array_size(part(sheet, "unfinished"));
-	size_t i;
-
-	json_array_foreach(part(sheet, "unfinished"), i, record)
-		if (strcmp(member_text(record, "type"), "slow") == 0)
-			json_array_append(slow, (json_t *)record);
-	fprintf(sheet->out, "Never finished: %zu%s\n", count,
-		json_array_size(slow) < count ? ", counting timeouts above" : "");
-	print_rows(sheet, slow, (int64_t)json_array_size(slow), print_timeout);
-}
-
-static void print_trouble(const struct sheet *sheet)
-{
-	FILE *out = sheet->out;
-	int64_t timeouts = member_integer(sheet->report, "timeout_count");
-	int64_t blocked = member_integer(sheet->report, "blocked_count");
-	int64_t dropped = member_integer(sheet->report, "dropped");
-	int64_t injected = member_integer(sheet->report, "injected");
-	size_t unfinished = json_array_size(part(sheet, "unfinished"));
-	size_t errors = json_array_size(part(sheet, "errors"));
-
-	if (timeouts) {
-		fprintf(out, "Timeouts: %lld\n", (long long)timeouts);
-		print_rows(sheet, part(sheet, "timeouts"), timeouts, print_timeout);
-	}
-	if (blocked) {
-		fprintf(out, "Blocked in the kernel: %s\n", words_count(blocked, "thread").text);
-		print_rows(sheet, part(sheet, "blocked"), blocked, print_blocked);
-	}
-	if (unfinished)
-		print_unfinished(sheet);
-	if (errors) {
-		fputs("Errors:\n", out);
-		print_rows(sheet, part(sheet, "errors"), (int64_t)errors, print_error);
-	}
-	if (dropped)
-		words_wrap(out, "", "Lost: %s were dropped, so the figures below are too low.",
-			   words_count(dropped, "record").text);
-	if (!timeouts && !blocked && !unfinished && !errors && !dropped)
-		fputs("No timeouts, unfinished requests, errors or lost records.\n", out);
-	spans_print_open(out, sheet->report, sheet->most);
-	if (injected)
-		words_wrap(out, "", "Rehearsal: a rule injected a delay or an error into %s.",
-			   words_count(injected, "request").text);
-}
 
 static void print_overhead(const struct sheet *sheet)
 {
