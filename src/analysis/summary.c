@@ -23,6 +23,7 @@ struct summary *summary_new(int64_t origin_us)
 	summary->ranks = INTERN_OF(struct party);
 	summary->hosts = INTERN_OF(struct party);
 	summary->access = access_new();
+	summary->peers = peers_new(origin_us);
 	summary->traces = json_array();
 	summary->marks = json_array();
 	summary->slowest = json_array();
@@ -31,7 +32,8 @@ struct summary *summary_new(int64_t origin_us)
 	span_sums_init(&summary->spans);
 	scheduling_init(&summary->scheduling);
 	overhead_begin_trace(&summary->overhead, NULL);
-	if (summary->access && summary->traces && summary->marks && summary->slowest)
+	if (summary->access && summary->peers && summary->traces && summary->marks &&
+	    summary->slowest)
 		return summary;
 	summary_free(summary);
 	return NULL;
@@ -46,6 +48,7 @@ void summary_free(struct summary *summary)
 	intern_free(&summary->ranks);
 	intern_free(&summary->hosts);
 	access_free(summary->access);
+	peers_free(summary->peers);
 	trouble_free(&summary->trouble);
 	queueing_free(&summary->queueing);
 	span_sums_free(&summary->spans);
@@ -266,6 +269,8 @@ int summary_add(void *context, const struct entry *entry)
 	}
 
 	int r = trouble_add(&summary->trouble, entry) ?: span_sums_add(&summary->spans, entry);
+	if (r == 0)
+		r = peers_add(summary->peers, entry, &summary->overhead.mount);
 	if (r == 0 && summary->trouble.categories & CATEGORY_BIT(CATEGORY_SCHED))
 		r = scheduling_add(&summary->scheduling, entry);
 	if (r < 0 || entry->type == RECORD_OP)

@@ -4,6 +4,7 @@
 #include "analysis/access.h"
 #include "analysis/histogram.h"
 #include "analysis/overhead.h"
+#include "analysis/peers.h"
 #include "analysis/queueing.h"
 #include "analysis/scheduling.h"
 #include "analysis/spans.h"
@@ -67,6 +68,7 @@ struct summary {
 	struct intern ranks;
 	struct intern hosts;
 	struct file_access *access;
+	struct peers *peers;
 	struct trouble trouble;
 	struct overhead overhead;
 	struct queueing queueing;

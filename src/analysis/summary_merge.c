@@ -76,6 +76,7 @@ static int merge_part(void *whole, void *part)
 	    trouble_merge(&into->trouble, &from->trouble) < 0 || merge_ops(into, from) < 0 ||
 	    merge_files(into, from) < 0 || merge_parties(into, from, &from->hosts) < 0 ||
 	    merge_parties(into, from, &from->ranks) < 0 ||
+	    peers_merge(into->peers, from->peers) < 0 ||
 	    span_sums_merge(&into->spans, &from->spans) < 0 ||
 	    scheduling_merge(&into->scheduling, &from->scheduling) < 0)
 		return -ENOMEM;

@@ -2,8 +2,6 @@
 import json
 import math
 import os
-import random
-import time
 from collections import defaultdict
 
 import pytest
@@ -20,10 +18,6 @@ def report(flowfs):
 
 def kinds(report):
     return [finding["kind"] for finding in report["findings"]]
-
-
-def stragglers(report):
-    return [finding["rank"] for finding in report["findings"] if finding["kind"] == "straggler"]
 
 
 def planned(path, requests):
@@ -82,45 +76,6 @@ def test_figures_equal_those_computed_from_the_records(flowfs, store, report, co
     assert "Operation" in run.stderr and "No timeouts" in run.stderr
 
 
-UNALIGNED_WRITER = """
-buffer = memoryview(mmap.mmap(-1, 2 << 20))[16:16 + (1 << 20)]
-fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
-for i in range(1100):
-    os.pwrite(fd, buffer, i << 20)
-    if i % 50 == 49:
-        os.ftruncate(fd, 0)
-"""
-
-
-def test_the_tail_of_a_split_transfer_is_not_small_io(flowfs, tmpfs, report):
-    run = flowfs.run(tmpfs, system.python(UNALIGNED_WRITER, tmpfs / "f"))
-    result = report(run.trace_path)
-    assert result["ops"]["write"]["count"] == 2200
-    assert result["access"]["write"]["sizes"] == [dict(up_to=MIB, count=1100)]
-    assert result["access"]["write"]["sequential"] == 1100
-    assert not {"small_io", "misaligned_io", "random_io"} & set(kinds(result))
-
-
-RANK_WRITER = """
-fd = os.open(f"{sys.argv[1]}/r{os.environ['OMPI_COMM_WORLD_RANK']}/f", os.O_WRONLY | os.O_CREAT)
-for i in range(20):
-    os.write(fd, bytes(65536))
-"""
-
-
-def test_a_rank_on_a_slow_store_is_the_straggler(flowfs, sandbox, store, stoppable, report):
-    for rank in range(4):
-        (store / f"r{rank}").mkdir()
-    system.run("mount", "--bind", stoppable.path, store / "r2")
-    sandbox.defer(system.detach, store / "r2")
-    run = flowfs.start(store, system.mpirun(4, *system.python(RANK_WRITER, store)))
-    while run.process.poll() is None:
-        stoppable.stall(0.3)
-        time.sleep(0.0002)
-    assert stragglers(report(run.finish().trace_path)) == [2]
-    assert "Rank 2" in run.stderr
-
-
 def test_a_timeout_comes_first_with_its_fate(flowfs, report):
     sample = ROOT / "tests/data/trace-v1.jsonl"
     result = report(sample)
@@ -138,48 +93,6 @@ def test_a_call_that_never_returned_is_unfinished(sandbox, report, dropped):
     (sandbox.path / "t").write_text("".join(
         json.dumps(r) + "\n" for r in records if r.get("flow") != flow or r["type"] not in dropped))
     assert [record["flow"] for record in report("t")["unfinished"]] == [flow]
-
-
-def even_run(slow_rank=None, **slow):
-    chance = random.Random(1)
-    return [dict(rank=rank, offset=i * MIB, size=MIB,
-                 dur_ns=int(chance.uniform(0.5, 1.5) * (1 + rank / 8) * 1e6))
-            | ({key: value(i) for key, value in slow.items()} if rank == slow_rank else {})
-            for i in range(100) for rank in range(4)]
-
-
-PLANS = {
-    "even": (even_run(), []),
-    "slow-requests": (even_run(1, dur_ns=lambda i: 20_000_000), ["straggler"]),
-    "slow-process": (even_run(1, ts_us=lambda i: EPOCH_US + i * 30_000), ["straggler"]),
-    "stall": ([*transfers(range(0, 99 * MIB, MIB), MIB), dict(dur_ns=3 * 10**9)], ["stall"]),
-    "lock-wait": ([dict(op="flock")] * 9 + [dict(op="flock", wait=True, dur_ns=10**10)], []),
-    "small": (transfers(range(0, 2000 * 4096, 4096), 4096), ["small_io"]),
-    "few-small": (transfers(range(0, 500 * 4096, 4096), 4096), []),
-    "misaligned": (transfers(range(100, 200 * MIB, MIB), MIB), ["misaligned_io"]),
-    "strided": (transfers(range(0, 800 * MIB, 4 * MIB), MIB), []),
-    "random": (transfers(random.Random(1).sample(range(0, 200 * MIB, MIB), 200), MIB),
-               ["random_io"]),
-    "metadata": ([dict(op="stat")] * 2000, ["metadata"]),
-    "fsync": ([dict(op="fsync")] * 100, ["fsync"]),
-    "empty": ([], []),
-}
-
-
-@pytest.mark.parametrize("plan", PLANS)
-def test_findings(flowfs, sandbox, report, plan):
-    requests, expected = PLANS[plan]
-    result = report(planned(sandbox.path / "t", requests))
-    assert kinds(result) == expected and set(stragglers(result)) <= {1}
-    assert all(finding["text"] and finding["advice"] for finding in result["findings"])
-    assert max(map(len, flowfs("report", "t").stdout.splitlines())) <= 80
-
-
-def test_lines_out_of_order_do_not_look_random(sandbox, report):
-    lines = planned(sandbox.path / "t", even_run()).read_text().splitlines(keepends=True)
-    body = random.Random(1).sample(lines[1:-1], len(lines) - 2)
-    (sandbox.path / "t").write_text("".join([lines[0], *body, lines[-1]]))
-    assert report("t")["access"]["write"]["sequential"] == 400
 
 
 def test_names_stay_text_and_fit_the_terminal(flowfs, store, report):

@@ -1,0 +1,128 @@
+"""The findings of `flowfs report`, mostly on traces made to a plan."""
+import json
+import random
+import time
+from collections import defaultdict
+
+import pytest
+
+from harness import MIB, system
+
+EPOCH_US = 1_798_185_600_000_000
+
+
+@pytest.fixture
+def report(flowfs):
+    return lambda *args: json.loads(flowfs("report", "--json", *args).stdout)
+
+
+def kinds(report):
+    return [finding["kind"] for finding in report["findings"]]
+
+
+def planned(path, requests):
+    """Writes a trace of REQUESTS. Each rank makes its own one after another."""
+    clocks = defaultdict(lambda: EPOCH_US)
+    records = [dict(type="header", format="flowfs", version=1, host="n01", pid=1, ts_us=EPOCH_US)]
+    for flow, fields in enumerate(requests, 1):
+        rank = fields.get("rank", 0)
+        record = dict(type="op", op="write", flow=flow, open_flow=10**6 + rank, ts_us=clocks[rank],
+                      dur_ns=500_000, host="n01", pid=100 + rank, tid=100 + rank,
+                      rank=rank, path=f"/f.{rank}", ret=fields.get("size", 0)) | fields
+        record["io_ns"] = record["dur_ns"]
+        clocks[rank] = record["ts_us"] + record["dur_ns"] // 1000 + 1
+        records.append(record)
+    count = len(records) - 1
+    records.append(dict(type="footer", ts_us=max(clocks.values(), default=EPOCH_US), host="n01",
+                        requests=count, ops=count, dropped=0, timeouts=0))
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def transfers(offsets, size, **fields):
+    return [dict(offset=offset, size=size, **fields) for offset in offsets]
+
+
+def stragglers(report):
+    return [finding["rank"] for finding in report["findings"] if finding["kind"] == "straggler"]
+
+
+UNALIGNED_WRITER = """
+buffer = memoryview(mmap.mmap(-1, 2 << 20))[16:16 + (1 << 20)]
+fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
+for i in range(1100):
+    os.pwrite(fd, buffer, i << 20)
+    if i % 50 == 49:
+        os.ftruncate(fd, 0)
+"""
+
+
+def test_the_tail_of_a_split_transfer_is_not_small_io(flowfs, tmpfs, report):
+    run = flowfs.run(tmpfs, system.python(UNALIGNED_WRITER, tmpfs / "f"))
+    result = report(run.trace_path)
+    assert result["ops"]["write"]["count"] == 2200
+    assert result["access"]["write"]["sizes"] == [dict(up_to=MIB, count=1100)]
+    assert result["access"]["write"]["sequential"] == 1100
+    assert not {"small_io", "misaligned_io", "random_io"} & set(kinds(result))
+
+
+RANK_WRITER = """
+fd = os.open(f"{sys.argv[1]}/r{os.environ['OMPI_COMM_WORLD_RANK']}/f", os.O_WRONLY | os.O_CREAT)
+for i in range(20):
+    os.write(fd, bytes(65536))
+"""
+
+
+def test_a_rank_on_a_slow_store_is_the_straggler(flowfs, sandbox, store, stoppable, report):
+    for rank in range(4):
+        (store / f"r{rank}").mkdir()
+    system.run("mount", "--bind", stoppable.path, store / "r2")
+    sandbox.defer(system.detach, store / "r2")
+    run = flowfs.start(store, system.mpirun(4, *system.python(RANK_WRITER, store)))
+    while run.process.poll() is None:
+        stoppable.stall(0.3)
+        time.sleep(0.0002)
+    assert stragglers(report(run.finish().trace_path)) == [2]
+    assert "Rank 2" in run.stderr
+
+
+def even_run(slow_rank=None, **slow):
+    chance = random.Random(1)
+    return [dict(rank=rank, offset=i * MIB, size=MIB,
+                 dur_ns=int(chance.uniform(0.5, 1.5) * (1 + rank / 8) * 1e6))
+            | ({key: value(i) for key, value in slow.items()} if rank == slow_rank else {})
+            for i in range(100) for rank in range(4)]
+
+
+PLANS = {
+    "even": (even_run(), []),
+    "slow-requests": (even_run(1, dur_ns=lambda i: 20_000_000), ["straggler"]),
+    "slow-process": (even_run(1, ts_us=lambda i: EPOCH_US + i * 30_000), ["straggler"]),
+    "stall": ([*transfers(range(0, 99 * MIB, MIB), MIB), dict(dur_ns=3 * 10**9)], ["stall"]),
+    "lock-wait": ([dict(op="flock")] * 9 + [dict(op="flock", wait=True, dur_ns=10**10)], []),
+    "small": (transfers(range(0, 2000 * 4096, 4096), 4096), ["small_io"]),
+    "few-small": (transfers(range(0, 500 * 4096, 4096), 4096), []),
+    "misaligned": (transfers(range(100, 200 * MIB, MIB), MIB), ["misaligned_io"]),
+    "strided": (transfers(range(0, 800 * MIB, 4 * MIB), MIB), []),
+    "random": (transfers(random.Random(1).sample(range(0, 200 * MIB, MIB), 200), MIB),
+               ["random_io"]),
+    "metadata": ([dict(op="stat")] * 2000, ["metadata"]),
+    "fsync": ([dict(op="fsync")] * 100, ["fsync"]),
+    "empty": ([], []),
+}
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_findings(flowfs, sandbox, report, plan):
+    requests, expected = PLANS[plan]
+    result = report(planned(sandbox.path / "t", requests))
+    assert kinds(result) == expected and set(stragglers(result)) <= {1}
+    assert all(finding["text"] and finding["advice"] for finding in result["findings"])
+    assert max(map(len, flowfs("report", "t").stdout.splitlines())) <= 80
+
+
+def test_lines_out_of_order_do_not_look_random(sandbox, report):
+    lines = planned(sandbox.path / "t", even_run()).read_text().splitlines(keepends=True)
+    body = random.Random(1).sample(lines[1:-1], len(lines) - 2)
+    (sandbox.path / "t").write_text("".join([lines[0], *body, lines[-1]]))
+    assert report("t")["access"]["write"]["sequential"] == 400
