@@ -1,6 +1,7 @@
 sources += files(
   'compat.c',
   'compat_uring.c',
+  'date.c',
   'describe.c',
   'error.c',
   'fusermount.c',

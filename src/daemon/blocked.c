@@ -86,10 +86,11 @@ static void tell(struct blocked *blocked, const struct record_blocked *record)
 	}
 
 	AUTO_JSON json_t *json = tracer_blocked_to_json(daemon->tracer, record);
-	log_message(daemon->log, "a thread is blocked in the kernel%s %s: %s",
+	log_message(daemon->log, "a thread is blocked in the kernel%s %s: %s%s%s",
 		    record->action ? " past its deadline of" : ", still waiting after",
 		    units_duration(record->action ? record->deadline_ns : record->age_ns).text,
-		    words_blocked(json).text);
+		    words_blocked(json).text, record->action ? ", at " : "",
+		    record->action ? monitor_date(&daemon->monitor).text : "");
 }
 
 static void report(void *context, const struct record_blocked *record, bool first)

@@ -1,5 +1,7 @@
 #include "monitor/monitor.h"
 
+#include "base/clock.h"
+
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
 		 struct log *log, int event_fd)
 {
@@ -8,6 +10,7 @@ int monitor_init(struct monitor *monitor, const struct config *config, struct tr
 		.tracer = tracer,
 		.log = log,
 		.event_fd = event_fd,
+		.zone = zone_at(time(NULL)),
 		.callers = callers_new(),
 	};
 	for (int op = 0; op < OP_COUNT; op++)
@@ -25,6 +28,11 @@ void monitor_destroy(struct monitor *monitor)
 		monitor->span_source->destroy(monitor->span_source->context);
 	activity_destroy(&monitor->activity);
 	callers_free(monitor->callers);
+}
+
+struct date_text monitor_date(const struct monitor *monitor)
+{
+	return date_text(clock_read_ns(CLOCK_REALTIME) / NS_PER_S, &monitor->zone);
 }
 
 void monitor_begin(struct monitor *monitor, struct work *work)

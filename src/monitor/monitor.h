@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/date.h"
 #include "base/log.h"
 #include "config/config.h"
 #include "monitor/activity.h"
@@ -34,6 +35,7 @@ struct monitor {
 	struct log *log;
 	int event_fd; /* an eventfd, written when "aborting" is set */
 	int64_t allowed_ns[OP_COUNT];
+	struct zone zone; /* as at the start, since the watchdog cannot wait to ask */
 	struct callers *callers;
 	struct watch *_Atomic users; /* is told of each caller; or null */
 	struct spans *spans;         /* null if they could not start, as is the next */
@@ -64,6 +66,9 @@ struct work {
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
 		 struct log *log, int event_fd);
 void monitor_destroy(struct monitor *monitor);
+
+/* The date and time, for a message. It never waits. */
+struct date_text monitor_date(const struct monitor *monitor);
 
 /* Gives the work's record a flow ID, and the work the deadline of its operation. */
 void monitor_begin(struct monitor *monitor, struct work *work);

@@ -51,9 +51,9 @@ static void report_trial(struct round *round, const struct snapshot *snapshot, c
 	round->told_trial_ns = now_ns;
 	log_message(
 		round->monitor->log,
-		"operation '%s' timed out after %s: %s (cut short behind flow %llu, as others may be)",
+		"operation '%s' timed out after %s: %s (cut short behind flow %llu, as others may be), at %s",
 		op_table[snapshot->record.op].name, units_duration(snapshot->wait.deadline_ns).text,
-		what, (unsigned long long)snapshot->behind);
+		what, (unsigned long long)snapshot->behind, monitor_date(round->monitor).text);
 }
 
 static void report(struct round *round, enum verdict verdict, const struct snapshot *snapshot)
@@ -73,10 +73,11 @@ static void report(struct round *round, enum verdict verdict, const struct snaps
 		report_trial(round, snapshot, what.text);
 	} else if (verdict == VERDICT_TIMEOUT) {
 		trace_timeout(round->feed, record, &snapshot->wait);
-		log_message(log, "operation '%s' timed out after %s: %s%s", name,
+		log_message(log, "operation '%s' timed out after %s: %s%s, at %s", name,
 			    units_duration(snapshot->wait.deadline_ns).text, what.text,
 			    record->writeback ? " (writeback: still waiting, to keep its data)"
-					      : "");
+					      : "",
+			    monitor_date(round->monitor).text);
 	} else {
 		log_message(log, "operation '%s' lost its caller to a signal after %s: %s", name,
 			    units_duration(snapshot->wait.age_ns).text, what.text);

@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 
 #include "base/clock.h"
+#include "base/date.h"
 #include "base/text.h"
 
 static json_t *printable_string(const char *text)
@@ -32,6 +33,8 @@ json_t *header_new(const struct encoder *encoder, const char *host, unsigned cat
 		   json_t *extra)
 {
 	int64_t now_ns = clock_now_ns();
+	int64_t real_ns = clock_read_ns(CLOCK_REALTIME);
+	struct zone zone = zone_at(real_ns / NS_PER_S);
 	struct utsname system = {0};
 	json_t *names = json_array();
 
@@ -41,7 +44,7 @@ json_t *header_new(const struct encoder *encoder, const char *host, unsigned cat
 			json_array_append_new(names, json_string(category_names[category]));
 
 	/* clang-format off */
-	json_t *header = json_pack("{ss ss si ss si sI ss so sI sI so}",
+	json_t *header = json_pack("{ss ss si ss si sI ss so sI sI si ss so}",
 		"type", "header",
 		"format", "flowfs",
 		"version", TRACE_FORMAT_VERSION,
@@ -51,7 +54,9 @@ json_t *header_new(const struct encoder *encoder, const char *host, unsigned cat
 		"flowfs_version", FLOWFS_VERSION,
 		"kernel", printable_string(system.release),
 		"monotonic_us", (json_int_t)(now_ns / NS_PER_US),
-		"realtime_us", (json_int_t)(clock_read_ns(CLOCK_REALTIME) / NS_PER_US),
+		"realtime_us", (json_int_t)(real_ns / NS_PER_US),
+		"utc_offset_s", zone.offset_s,
+		"time_zone", zone.name,
 		"categories", names);
 	/* clang-format on */
 	if (header)

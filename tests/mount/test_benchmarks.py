@@ -144,7 +144,7 @@ def test_a_store_frozen_in_mid_run(flowfs, freezable, benchmark):
     for record in timeouts:
         assert int(record["path"].rpartition(".")[2]) == record["rank"]
         line, = [line for line in run.stderr.splitlines()
-                 if "'write' timed out after 1 s" in line and line.endswith(f" {record['flow']}")]
+                 if "'write' timed out after 1 s" in line and f"flow {record['flow']}, at " in line]
         assert record["path"] in line and f"rank {record['rank']}," in line
 
 

@@ -40,7 +40,8 @@ def test_a_hung_write_is_failed_reported_and_followed_up(flowfs, sandbox, freeza
     trace = m.unmount()
 
     assert re.search(rf"operation 'write' timed out after .*: /f, offset 5, size 4, "
-                     rf"pid {os.getpid()}, host \S+, flow {flow}$", m.log, re.M)
+                     rf"pid {os.getpid()}, host \S+, flow {flow}, at \d+-\d\d-\d\d "
+                     r"\d\d:\d\d:\d\d .*UTC\S*$", m.log, re.M)
     assert m.log.count("timed out") == trace.footer["timeouts"] == 1
     assert timeout["age_ns"] >= DEADLINE * 1e9
     assert trace.op("write", flow=flow)["error"] == "ETIMEDOUT"

@@ -22,7 +22,7 @@ def test_a_deadline_passes_while_an_inner_span_is_open(flowfs, store, spanner, a
         "pause end end end }"), "--on-timeout", action)
     line = read_until(run.process.stderr, "'main'\n")
     assert re.search(r"flowfs: operation 'connect' timed out after 200 ms: span, rank 2, pid \d+, "
-                     r"host \S+, flow \d+, in 'setup' in 'main'\n", line)
+                     r"host \S+, flow \d+, in 'setup' in 'main', at .*UTC\S*\n", line)
     if action == "abort":
         run.process.wait()
     trace = run.finish(status, "\n").trace
