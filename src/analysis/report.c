@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "analysis/findings.h"
+#include "analysis/incidents.h"
 #include "analysis/phases.h"
 #include "base/clock.h"
 #include "base/json.h"
@@ -204,6 +205,7 @@ static json_t *summary_to_json(struct summary *summary)
 		pattern_to_json(&patterns[1]), "timeline", draw_timeline(summary, &total), "marks",
 		sort_by_member(summary->marks, "ts_us", ASCENDING));
 	if (json_object_update_new(report, rest) == 0 &&
+	    incidents_report(&summary->trouble, report) == 0 &&
 	    span_sums_report(&summary->spans, report) == 0 &&
 	    scheduling_report(&summary->scheduling, report) == 0 &&
 	    json_object_set_new(report, "findings", findings_of(summary, report)) == 0)

@@ -9,17 +9,7 @@
 
 #define MAX_WATCHED 10000
 #define MAX_ERROR_KINDS 1000
-
-struct watched {
-	json_t *record; /* its timeout, or else its slow record */
-	bool is_span;
-	bool timed_out;
-	bool given_up; /* it was answered while its call went on */
-	bool returned;
-	bool op_expected;
-	int64_t ret;
-	int64_t dur_ns;
-};
+#define SETTLED_ROUNDS 100 /* of a habit, after which its requests are no longer kept */
 
 struct error_kind {
 	uint64_t count;
@@ -32,17 +22,25 @@ void trouble_init(struct trouble *trouble)
 	trouble->errors = INTERN_OF(struct error_kind);
 	trouble->categories = CATEGORIES_ALL;
 	blocked_waits_init(&trouble->blocked);
+	habits_init(&trouble->habits);
+	sites_init(&trouble->sites);
 }
 
 void trouble_free(struct trouble *trouble)
 {
-	for (size_t i = 0; i < trouble->watched.count; i++)
-		json_decref(((struct watched *)intern_at(&trouble->watched, i))->record);
+	for (size_t i = 0; i < trouble->watched.count; i++) {
+		struct watched *watched = intern_at(&trouble->watched, i);
+
+		json_decref(watched->record);
+		json_decref(watched->answer);
+	}
 	for (size_t i = 0; i < trouble->errors.count; i++)
 		json_decref(((struct error_kind *)intern_at(&trouble->errors, i))->first);
 	intern_free(&trouble->watched);
 	intern_free(&trouble->errors);
 	blocked_waits_free(&trouble->blocked);
+	habits_free(&trouble->habits);
+	sites_free(&trouble->sites);
 }
 
 /* Answers to a question, which every healthy program gets. */
@@ -63,7 +61,9 @@ static bool is_routine(const struct entry *entry)
 		return entry->ret == -ENXIO;
 	case OP_SETLK:
 	case OP_FLOCK:
-		return entry->ret == -EAGAIN && entry->via != VIA_NONE;
+		/* A signal ends a wait, and the kernel or the program then asks again. */
+		return (entry->ret == -EAGAIN && entry->via != VIA_NONE) ||
+		       (entry->ret == -EINTR && entry->wait);
 	default:
 		return false;
 	}
@@ -93,33 +93,87 @@ static int add_error(struct trouble *trouble, const struct entry *entry)
 	return 0;
 }
 
-static void note_answer(struct watched *watched, int64_t ret, int64_t dur_ns)
+static void note_answer(struct watched *watched, const struct answer *answer)
 {
 	/* These are what flowfs says in place of a call that has not returned. */
-	watched->given_up |= ret == -ENOTCONN && !watched->returned;
+	watched->given_up |= answer->ret == -ENOTCONN && !watched->returned;
+	watched->blocked_by = answer->blocked_by;
 	if (!watched->given_up) {
 		watched->returned = true;
-		watched->ret = ret;
-		watched->dur_ns = dur_ns;
+		watched->ret = answer->ret;
+		watched->dur_ns = answer->dur_ns;
 	}
 }
 
-/* Takes an op record, or the record of a span that ended. */
-static int add_answer(struct trouble *trouble, const struct entry *entry)
+/* Leaves *WATCHED null if a new one finds MOST there already. */
+static int watch(struct trouble *trouble, uint64_t mount, uint64_t flow, size_t most,
+		 struct watched **watched)
 {
-	const uint64_t key[] = {entry->mount, entry->flow};
+	const uint64_t key[] = {mount, flow};
+	const struct answer *answer = &trouble->recent[flow % RECENT_ANSWERS];
 
+	*watched = intern_find(&trouble->watched, key, sizeof(key));
+	if (*watched || trouble->watched.count >= most)
+		return 0;
+	*watched = intern_get(&trouble->watched, key, sizeof(key));
+	if (!*watched)
+		return -ENOMEM;
+	(*watched)->mount = mount;
+	if (memcmp(answer->key, key, sizeof(key)) == 0)
+		note_answer(*watched, answer);
+	return 0;
+}
+
+/* Takes an op record, or the record of a span that ended. */
+static void add_answer(struct trouble *trouble, const struct entry *entry)
+{
 	/* The watchdog looks no more often than this. */
-	if (entry->dur_ns >= NS_PER_MS || entry->ret == -ETIMEDOUT || trouble->watched.count > 0) {
-		struct watched *watched = intern_find(&trouble->watched, key, sizeof(key));
+	bool is_notable = entry->dur_ns >= NS_PER_MS || entry->ret == -ETIMEDOUT;
 
-		if (watched)
-			note_answer(watched, entry->ret, entry->dur_ns);
-		else if (entry->dur_ns >= NS_PER_MS || entry->ret == -ETIMEDOUT)
-			trouble->recent[entry->flow % RECENT_ANSWERS] =
-				(struct answer){{key[0], key[1]}, entry->ret, entry->dur_ns};
+	if (!is_notable && trouble->watched.count == 0)
+		return;
+
+	const struct answer answer = {
+		{entry->mount, entry->flow}, entry->ret, entry->dur_ns, entry->blocked_by};
+	struct watched *watched = intern_find(&trouble->watched, answer.key, sizeof(answer.key));
+	if (watched)
+		note_answer(watched, &answer);
+	else if (is_notable)
+		trouble->recent[entry->flow % RECENT_ANSWERS] = answer;
+}
+
+static int keep_long(struct trouble *trouble, const struct entry *entry)
+{
+	struct habit_keys keys = habit_keys_of(entry);
+	bool is_settled = habits_explain(&trouble->habits, &keys, entry->dur_ns, SETTLED_ROUNDS);
+	struct watched *watched;
+	int r = watch(trouble, entry->mount, entry->flow, is_settled ? 0 : MAX_WATCHED, &watched);
+
+	if (watched && !watched->answer) {
+		watched->answer = entry_to_json(entry);
+		watched->habits = keys;
+		watched->injected |= entry->injected;
 	}
-	return entry->ret < 0 && !is_routine(entry) ? add_error(trouble, entry) : 0;
+	return r;
+}
+
+static int add_request(struct trouble *trouble, const struct entry *entry)
+{
+	struct watched *blocker = NULL;
+	int r = 0;
+
+	add_answer(trouble, entry);
+	if (trouble->blocked.waits.count > 0)
+		blocked_waits_resume(&trouble->blocked, entry);
+	if (trouble->habits.ops || entry->dur_ns >= LONG_REQUEST_NS)
+		r = habits_add(&trouble->habits, entry);
+	if (r == 0 && request_is_long(entry))
+		r = keep_long(trouble, entry);
+	if (r == 0 && entry->blocked_by)
+		r = watch(trouble, entry->mount, entry->blocked_by, MAX_WATCHED, &blocker);
+	if (blocker)
+		blocker->held_back++;
+	return r == 0 && entry->ret < 0 && !is_routine(entry) ? add_error(trouble, entry) : r;
 }
 
 static void note_report(struct watched *watched, const struct entry *entry)
@@ -148,30 +202,23 @@ static void note_report(struct watched *watched, const struct entry *entry)
 
 static int add_report(struct trouble *trouble, const struct entry *entry)
 {
-	const uint64_t key[] = {entry->mount, entry->flow};
-	struct watched *watched = intern_find(&trouble->watched, key, sizeof(key));
 	bool is_span = entry_is_of_span(entry);
+	struct watched *watched;
 
 	if (is_span && entry->type == RECORD_SLOW)
 		return 0;
 	trouble->timeout_count += entry->type == RECORD_TIMEOUT;
 	trouble->span_timeout_count += is_span;
-	if (!watched) {
-		/* Slow requests must not crowd out timeouts. */
-		if (trouble->watched.count >= MAX_WATCHED * (entry->type == RECORD_SLOW ? 1 : 2))
-			return 0;
-		watched = intern_get(&trouble->watched, key, sizeof(key));
-		if (!watched)
-			return -ENOMEM;
 
-		const struct answer *answer = &trouble->recent[entry->flow % RECENT_ANSWERS];
-		if (memcmp(answer->key, key, sizeof(key)) == 0)
-			note_answer(watched, answer->ret, answer->dur_ns);
-		watched->is_span = is_span;
-		watched->op_expected =
-			entry->op < 0 ||
-			trouble->categories & CATEGORY_BIT(op_table[entry->op].category);
-	}
+	/* Slow requests must not crowd out timeouts. */
+	int r = watch(trouble, entry->mount, entry->flow,
+		      (size_t)MAX_WATCHED * (entry->type == RECORD_SLOW ? 1 : 2), &watched);
+	if (!watched)
+		return r;
+	watched->is_span = is_span;
+	watched->injected |= entry->injected;
+	watched->op_expected =
+		entry->op < 0 || trouble->categories & CATEGORY_BIT(op_table[entry->op].category);
 	note_report(watched, entry);
 	return 0;
 }
@@ -194,11 +241,17 @@ static unsigned recorded_categories(const json_t *header)
 
 int trouble_add(struct trouble *trouble, const struct entry *entry)
 {
+	int r = sites_add(&trouble->sites, entry);
+	if (r < 0)
+		return r;
+
 	switch (entry->type) {
 	case RECORD_OP:
-		return add_answer(trouble, entry);
+		return add_request(trouble, entry);
 	case RECORD_SPAN:
-		return entry->is_open ? 0 : add_answer(trouble, entry);
+		if (!entry->is_open)
+			add_answer(trouble, entry);
+		return 0;
 	case RECORD_SLOW:
 	case RECORD_TIMEOUT:
 	case RECORD_LATE:
@@ -248,9 +301,14 @@ int trouble_merge(struct trouble *into, const struct trouble *from)
 		if (!watched)
 			return -ENOMEM;
 		json_decref(watched->record);
+		json_decref(watched->answer);
 		*watched = *part;
 		json_incref(watched->record);
+		json_incref(watched->answer);
 	}
+	if (habits_merge(&into->habits, &from->habits) < 0 ||
+	    sites_merge(&into->sites, &from->sites) < 0)
+		return -ENOMEM;
 	return blocked_waits_merge(&into->blocked, &from->blocked) ?: merge_errors(into, from);
 }
 

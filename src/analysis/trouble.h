@@ -2,11 +2,33 @@
 #pragma once
 
 #include "analysis/blocked.h"
+#include "analysis/habits.h"
+#include "analysis/sites.h"
 
 #define RECENT_ANSWERS 4096
 
+/* A request or span with a slow, timeout or late record, or a request that took long. */
+struct watched {
+	uint64_t mount;
+	json_t *record; /* its timeout, or else its slow record */
+	json_t *answer; /* its op record, if that is long */
+	struct habit_keys habits;
+	bool is_span;
+	bool timed_out;
+	bool given_up; /* it was answered while its call went on */
+	bool returned;
+	bool op_expected;
+	bool injected;
+	int64_t ret;
+	int64_t dur_ns;
+	uint64_t blocked_by;
+	uint64_t held_back; /* requests that were refused or cut short because of it */
+};
+
 struct trouble {
-	struct intern watched; /* requests with a slow, timeout or late record */
+	struct intern watched;
+	struct habits habits;
+	struct sites sites;
 	struct intern errors;
 	struct blocked_waits blocked;
 	uint64_t timeout_count;
@@ -18,6 +40,7 @@ struct trouble {
 		uint64_t key[2];
 		int64_t ret;
 		int64_t dur_ns;
+		uint64_t blocked_by;
 	} recent[RECENT_ANSWERS];
 };
 

@@ -1,0 +1,17 @@
+/* One incident for each hang, from whatever records it left on however many hosts. */
+#pragma once
+
+#include "analysis/trouble.h"
+#include "analysis/words.h"
+
+/* Sets "incidents" and "incident_count". REPORT has its totals and "ops" by now. */
+int incidents_report(struct trouble *trouble, json_t *report);
+
+/* A new list of the MOST gravest of INCIDENTS, in their order. */
+json_t *incidents_gravest(const json_t *incidents, size_t most);
+
+/* incident_lines.c: the incident's facts as a list of "label" and "text". */
+json_t *incident_lines(const json_t *incident);
+
+/* "write /scratch/f, offset 0, size 4096, rank 3, pid 42, host n01, flow 9". */
+struct words incident_first(const json_t *incident);
