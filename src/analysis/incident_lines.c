@@ -55,7 +55,7 @@ static bool is_thread(const json_t *record)
 	return strcmp(member_text(record, "type"), "blocked") == 0;
 }
 
-struct words incident_first(const json_t *incident)
+static struct words say_first(const json_t *incident)
 {
 	AUTO_JSON json_t *record = json_copy(json_object_get(incident, "first"));
 
@@ -165,6 +165,26 @@ static struct words say_ending(const json_t *incident)
 	return out;
 }
 
+struct words incident_headline(const json_t *incident)
+{
+	bool only_threads =
+		member_integer(incident, "blocked") > member_integer(incident, "followed");
+	bool is_over = member_is_true(incident, "came_back");
+	struct words out = {""};
+
+	if (member_is_true(incident, "rehearsed"))
+		APPEND(out, "A rehearsed hang held requests for %s",
+		       time_until(incident, "end_us").text);
+	else if (only_threads)
+		APPEND(out, "A thread was blocked in the kernel for %s or more",
+		       words_duration(member_number(json_object_get(incident, "first"), "age_ns"))
+			       .text);
+	else
+		APPEND(out, "The store hung for %s%s", time_until(incident, "end_us").text,
+		       is_over ? "" : " or more");
+	return out;
+}
+
 json_t *incident_lines(const json_t *incident)
 {
 	bool one_host = json_array_size(json_object_get(incident, "hosts")) == 1;
@@ -177,7 +197,7 @@ json_t *incident_lines(const json_t *incident)
 	add_line(lines, one_host ? "Host" : "Hosts", listed(incident, "hosts", name_alone).text);
 	add_line(lines, "Job", say_job(incident).text);
 	add_line(lines, "Store", say_store(incident).text);
-	add_line(lines, "First", incident_first(incident).text);
+	add_line(lines, "First", say_first(incident).text);
 	add_line(lines, "Followed by", say_followers(incident).text);
 	add_line(lines, "Deadlines", say_deadlines(incident).text);
 	add_line(lines, "Waited in", say_places(incident).text);

@@ -193,8 +193,7 @@ static int join_by_cause(struct stalls *stalls)
 
 	for (size_t i = 0; i < stalls->count; i++) {
 		const struct stall *stall = &stalls->list[i];
-		const uint64_t own[] = {stall->site->mount,
-					member_integer(stall->record, "flow")};
+		const uint64_t own[] = {stall->site->mount, member_integer(stall->record, "flow")};
 		const uint64_t cause[] = {
 			stall->site->mount,
 			stall->watched ? stall->watched->blocked_by
@@ -306,8 +305,7 @@ static void add_ending(json_t *incident, const struct hang *hang)
 	} else if (back_us) {
 		json_object_set_new(incident, "came_back", json_true());
 		json_object_set_new(incident, "back_us", json_integer(back_us));
-		json_object_set_new(incident, "back_time",
-				    site_date(hang->first->site, back_us));
+		json_object_set_new(incident, "back_time", site_date(hang->first->site, back_us));
 	}
 }
 
@@ -339,6 +337,7 @@ static json_t *hang_to_json(struct hang *hang)
 		"rehearsed", first->watched && first->watched->injected);
 	/* clang-format on */
 	add_ending(incident, hang);
+	json_object_set_new(incident, "title", json_string(incident_headline(incident).text));
 	json_object_set_new(incident, "lines", incident_lines(incident));
 	return incident;
 }

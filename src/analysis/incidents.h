@@ -13,5 +13,5 @@ json_t *incidents_gravest(const json_t *incidents, size_t most);
 /* incident_lines.c: the incident's facts as a list of "label" and "text". */
 json_t *incident_lines(const json_t *incident);
 
-/* "write /scratch/f, offset 0, size 4096, rank 3, pid 42, host n01, flow 9". */
-struct words incident_first(const json_t *incident);
+/* "The store hung for 35 s". */
+struct words incident_headline(const json_t *incident);

@@ -1,8 +1,41 @@
 /* What went wrong, with which the text opens. */
 #include <string.h>
 
+#include "analysis/incidents.h"
 #include "analysis/sheet.h"
 #include "analysis/spans.h"
+
+#define SHOWN_INCIDENTS 3
+#define ROWS_BELOW_INCIDENTS 3
+
+static void print_incident(const struct sheet *sheet, const json_t *incident)
+{
+	const json_t *line;
+	size_t i;
+
+	fprintf(sheet->out, "%s\n", member_text(incident, "title"));
+	json_array_foreach(json_object_get(incident, "lines"), i, line) {
+		char lead[32];
+
+		snprintf(lead, sizeof(lead), "  %-12s ", member_text(line, "label"));
+		words_wrap(sheet->out, lead, "%s", member_text(line, "text"));
+	}
+	fputc('\n', sheet->out);
+}
+
+static void print_incidents(const struct sheet *sheet)
+{
+	AUTO_JSON json_t *shown = incidents_gravest(part(sheet, "incidents"),
+						    sheet->brief ? SHOWN_INCIDENTS : sheet->most);
+	int64_t others =
+		member_integer(sheet->report, "incident_count") - (int64_t)json_array_size(shown);
+
+	for (size_t i = 0; i < json_array_size(shown); i++)
+		print_incident(sheet, json_array_get(shown, i));
+	if (others > 0)
+		fprintf(sheet->out, "And %s, which flowfs report --json lists.\n\n",
+			words_count(others, "lesser hang").text);
+}
 
 static void print_timeout(const struct sheet *sheet, const json_t *record)
 {
@@ -55,7 +88,7 @@ static void print_unfinished(const struct sheet *sheet)
 	print_rows(sheet, slow, (int64_t)json_array_size(slow), print_timeout);
 }
 
-void print_trouble(const struct sheet *sheet)
+static void print_records(const struct sheet *sheet)
 {
 	FILE *out = sheet->out;
 	int64_t timeouts = member_integer(sheet->report, "timeout_count");
@@ -88,4 +121,14 @@ void print_trouble(const struct sheet *sheet)
 	if (injected)
 		words_wrap(out, "", "Rehearsal: a rule injected a delay or an error into %s.",
 			   words_count(injected, "request").text);
+}
+
+void print_trouble(const struct sheet *sheet)
+{
+	struct sheet below = *sheet;
+
+	print_incidents(sheet);
+	if (member_integer(sheet->report, "incident_count"))
+		below.most = MIN(sheet->most, ROWS_BELOW_INCIDENTS);
+	print_records(&below);
 }

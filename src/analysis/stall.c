@@ -3,33 +3,26 @@
 #include <stdio.h>
 
 #include "analysis/findings.h"
-#include "analysis/words.h"
+#include "analysis/incidents.h"
 #include "base/json.h"
+#include "base/text.h"
 
-static void add_stall(json_t *findings, const json_t *request, const char *what)
-{
-	json_t *finding = finding_add(
-		findings, "stall",
-		"Look at the store at that time; flowfs report --flow ID tells the request's story.",
-		"%s: %s.", what, words_request(request).text);
+#define MOST_STALLS 5
 
-	json_object_set(finding, "flow", json_object_get(request, "flow"));
-}
-
-static const json_t *first_timeout(const json_t *report, bool of_span)
+static const json_t *first_span_timeout(const json_t *report)
 {
 	const json_t *timeout;
 	size_t i;
 
 	json_array_foreach(json_object_get(report, "timeouts"), i, timeout)
-		if (record_is_of_span(timeout) == of_span)
+		if (record_is_of_span(timeout))
 			return timeout;
 	return NULL;
 }
 
 void find_span_timeout(const json_t *report, json_t *findings)
 {
-	const json_t *first = first_timeout(report, true);
+	const json_t *first = first_span_timeout(report);
 
 	if (!first)
 		return;
@@ -44,53 +37,45 @@ void find_span_timeout(const json_t *report, json_t *findings)
 	json_object_set(finding, "name", json_object_get(first, "name"));
 }
 
+static const char *advice_for(const json_t *incident)
+{
+	if (member_is_true(incident, "rehearsed"))
+		return "Nothing is wrong with the store. Leave out --inject to see the job without the hang.";
+	if (!member_integer(json_object_get(incident, "first"), "flow"))
+		return "Look at the filesystems on that path. Only a wait that reaches the mount can be failed, so name a network filesystem by its root.";
+	return "Send the hang at the top of this report to whoever runs the store; flowfs report --flow ID tells a request's story.";
+}
+
+static void add_stall(json_t *findings, const json_t *report, const json_t *incident)
+{
+	const json_t *first = json_object_get(incident, "first");
+	int64_t timeouts = member_integer(incident, "timeouts");
+	char outcome[128] = "";
+
+	if (timeouts)
+		text_append(outcome, sizeof(outcome), " %s timed out.",
+			    words_count(timeouts, "request").text);
+	if (json_is_false(json_object_get(incident, "came_back")))
+		text_append(outcome, sizeof(outcome), " It had not ended when the trace did.");
+
+	json_t *finding = finding_add(
+		findings, "stall", advice_for(incident),
+		"%s, %s into the trace, starting with %s.%s", incident_headline(incident).text,
+		words_since(report, first).text,
+		(json_object_get(first, "flow") ? words_request : words_blocked)(first).text,
+		outcome);
+	json_object_set(finding, "flow", json_object_get(first, "flow"));
+	json_object_set(finding, "start_us", json_object_get(incident, "start_us"));
+}
+
 void find_stall(const struct summary *summary, const json_t *report, json_t *findings)
 {
-	(void)summary;
-	const json_t *first = first_timeout(report, false);
-	const json_t *unfinished = json_array_get(json_object_get(report, "unfinished"), 0);
-	const json_t *blocked = json_array_get(json_object_get(report, "blocked"), 0);
-	const json_t *request;
-	char what[256];
+	AUTO_JSON json_t *incidents =
+		incidents_gravest(json_object_get(report, "incidents"), MOST_STALLS);
+	const json_t *incident;
 	size_t i;
 
-	if (first) {
-		snprintf(what, sizeof(what), "%s timed out, starting %s into the trace with",
-			 words_count(member_integer(report, "timeout_count") -
-					     member_integer(report, "span_timeout_count"),
-				     "request")
-				 .text,
-			 words_since(report, first).text);
-		add_stall(findings, first, what);
-		return;
-	}
-	if (unfinished) {
-		add_stall(findings, unfinished, "A request was still waiting when the trace ended");
-		return;
-	}
-	if (blocked && !json_object_get(blocked, "blocked_by")) {
-		finding_add(
-			findings, "stall",
-			"Look at the filesystems on that path. Only a wait that reaches the mount can be failed, so name a network filesystem by its root.",
-			"A thread waited in the kernel for %s or more with no request in flight, from %s into the trace: %s.",
-			words_duration(member_number(blocked, "age_ns")).text,
-			words_since(report, blocked).text, words_blocked(blocked).text);
-		return;
-	}
-	json_array_foreach(json_object_get(report, "slowest"), i, request) {
-		const json_t *op =
-			json_object_get(json_object_get(report, "ops"), member_text(request, "op"));
-		int64_t dur_ns = member_integer(request, "dur_ns");
-		int64_t usual_ns = member_integer(op, "p50_ns");
-
-		if (dur_ns >= STALL_NS && dur_ns / STALL_FACTOR > usual_ns &&
-		    !member_is_true(request, "wait")) {
-			snprintf(what, sizeof(what),
-				 "A request stalled for %s, where %s is usual, %s into the trace",
-				 units_duration(dur_ns).text, units_duration(usual_ns).text,
-				 words_since(report, request).text);
-			add_stall(findings, request, what);
-			return;
-		}
-	}
+	(void)summary;
+	json_array_foreach(incidents, i, incident)
+		add_stall(findings, report, incident);
 }

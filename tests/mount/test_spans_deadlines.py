@@ -20,9 +20,9 @@ def test_a_deadline_passes_while_an_inner_span_is_open(flowfs, store, spanner, a
     run = flowfs.through("env", "OMPI_COMM_WORLD_RANK=2").start(store, spanner(
         "begin:main fork { begin:setup begin:connect begin:inner end deadline:0.2 begin:inner",
         "pause end end end }"), "--on-timeout", action)
-    line = read_until(run.process.stderr, "'main'\n")
+    line = read_until(run.process.stderr, "UTC")
     assert re.search(r"flowfs: operation 'connect' timed out after 200 ms: span, rank 2, pid \d+, "
-                     r"host \S+, flow \d+, in 'setup' in 'main', at .*UTC\S*\n", line)
+                     r"host \S+, flow \d+, in 'setup' in 'main', at .*UTC", line)
     if action == "abort":
         run.process.wait()
     trace = run.finish(status, "\n").trace
@@ -58,8 +58,8 @@ def test_time_for_which_the_program_is_stopped_does_not_count(flowfs, store, spa
 def test_the_line_of_a_request_names_its_spans(flowfs, store, spanner, options):
     run = flowfs.start(store, spanner(f"begin:main begin:save write:{store}/f pause"), *options,
                        "--timeout", "write=200ms", "--inject", "op=write,hang")
-    assert re.search(r"operation 'write' timed out .*, in 'save' in 'main'\n",
-                     read_until(run.process.stderr, "'main'\n"))
+    assert re.search(r"operation 'write' timed out .*, in 'save' in 'main', at .*UTC",
+                     read_until(run.process.stderr, "UTC"))
     if not options:
         proceed(run.process)
     run.process.wait()
