@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 
+#include "analysis/ior_json.h"
 #include "base/json.h"
 #include "base/text.h"
 
 #define SUMMARY_MAX (16 * MIB)
-#define DEPTH_MAX 16
 #define HOW "have IOR write one with -O summaryFormat=JSON -O summaryFile=FILE"
 
 /* TEXT has room for SUMMARY_MAX + 1 bytes. */
@@ -25,56 +25,6 @@ static long read_file(const char *path, char *text)
 		length += (size_t)got;
 	}
 	return -EFBIG;
-}
-
-/* IOR prints a division by zero as printf does. */
-static void blank_non_number(char *at)
-{
-	if (strncmp(at, "nan", 3) == 0 || strncmp(at, "inf", 3) == 0) {
-		at[0] = '0';
-		at[1] = at[2] = ' ';
-	}
-}
-
-static char *skip_string(char *at)
-{
-	for (at++; *at && *at != '"'; at++)
-		at += at[0] == '\\' && at[1];
-	return at;
-}
-
-/*
- * Ends TEXT after its first object. If that is never closed, returns true, and closes it after the
- * last inner object that is whole. TEXT has DEPTH_MAX bytes to spare.
- */
-static bool mend(char *text)
-{
-	char closers[DEPTH_MAX];
-	char whole_closers[DEPTH_MAX] = "}";
-	size_t depth = 0;
-	size_t whole_depth = 1;
-	char *whole = text + 1;
-
-	for (char *at = text; *at; at += *at != '\0') {
-		blank_non_number(at);
-		if (*at == '"') {
-			at = skip_string(at);
-		} else if (*at == '{' || *at == '[') {
-			if (depth == DEPTH_MAX)
-				return false;
-			closers[depth++] = *at == '{' ? '}' : ']';
-		} else if (*at == '}' || *at == ']') {
-			whole = at + 1;
-			whole_depth = --depth;
-			memcpy(whole_closers, closers, depth);
-			if (depth == 0)
-				break;
-		}
-	}
-	for (size_t i = whole_depth; i > 0; i--)
-		*whole++ = whole_closers[i - 1];
-	*whole = '\0';
-	return whole_depth > 0;
 }
 
 /* IOR copies names as they are, in whatever encoding. */
@@ -98,7 +48,8 @@ static const char *odd_result_key(const json_t *result)
 {
 	const char *access = member_text(result, "access");
 
-	if (strcmp(access, "remove") == 0)
+	/* With summaryAlways, the test's sums follow its results. */
+	if (strcmp(access, "remove") == 0 || json_object_get(result, "operation"))
 		return NULL;
 	if (strcmp(access, "write") != 0 && strcmp(access, "read") != 0)
 		return "access";
@@ -145,27 +96,44 @@ static int validate(const json_t *summary, const char *name, struct error *error
 	return 0;
 }
 
-static int parse(char *text, const char *name, json_t **summary, bool *cut, struct error *error)
+static int line_of(const char *text, const char *place)
+{
+	int line = 1;
+
+	for (; text < place; text++)
+		line += *text == '\n';
+	return line;
+}
+
+static const char *object_around(const char *text, const char *place)
+{
+	for (int depth = 1; place > text;) {
+		place--;
+		depth += (*place == '}') - (*place == '{');
+		if (depth == 0)
+			return place;
+	}
+	return NULL;
+}
+
+static int parse(const char *text, const char *name, json_t **summary, bool *cut,
+		 struct error *error)
 {
 	/* What precedes it is a byte order mark, or the rest of a job's output. */
-	char *start = strchr(text, '{');
-	json_error_t problem;
-	int lines_before = 0;
+	const char *version = strstr(text, "\"Version\"");
+	const char *start = version ? object_around(text, version) : NULL;
 
-	if (!start || !strstr(start, "\"Version\""))
+	if (!start)
 		return error_set(error, -EINVAL, "'%s' is not a JSON summary of IOR; " HOW, name);
-	for (const char *at = text; at < start; at++)
-		lines_before += *at == '\n';
-	*cut = mend(start);
-	if (!*cut && strstr(start + strlen(start) + 1, "\"Version\""))
-		return error_set(error, -EINVAL, "'%s' holds several summaries; give one", name);
 
-	AUTO_JSON json_t *json = json_loads(start, 0, &problem);
-	char reason[200];
+	struct ior_json read = ior_json_read(start);
+	AUTO_JSON json_t *json = read.root;
+	*cut = read.cut;
+	if (strstr(version + 1, "\"Version\""))
+		return error_set(error, -EINVAL, "'%s' holds several summaries; give one", name);
 	if (!json)
 		return error_set(error, -EINVAL, "IOR's summary '%s' is damaged at line %d: %s",
-				 name, lines_before + problem.line,
-				 text_printable(reason, sizeof(reason), problem.text));
+				 name, line_of(text, read.end), read.problem);
 	if (!has_tests(json) && *cut)
 		return error_set(error, -EINVAL,
 				 "IOR's summary '%s' is cut short before its first test", name);
@@ -180,7 +148,7 @@ static int parse(char *text, const char *name, json_t **summary, bool *cut, stru
 
 int ior_summary_load(const char *path, json_t **summary, bool *cut, struct error *error)
 {
-	AUTO_FREE char *text = calloc(1, SUMMARY_MAX + DEPTH_MAX + 2);
+	AUTO_FREE char *text = calloc(1, SUMMARY_MAX + 2);
 	long length = text ? read_file(path, text) : -ENOMEM;
 	char name[400];
 
@@ -196,8 +164,10 @@ int ior_summary_load(const char *path, json_t **summary, bool *cut, struct error
 			error, -EINVAL,
 			"IOR's summary '%s' is empty; IOR may have ended before writing it", name);
 	if (memchr(text, '\0', (size_t)length))
-		return error_set(error, -EINVAL,
-				 "'%s' is binary or UTF-16; IOR's summary is plain UTF-8", name);
+		return error_set(
+			error, -EINVAL,
+			"'%s' has a NUL byte in line %d, so it is damaged, binary or UTF-16; IOR's summary is plain UTF-8",
+			name, line_of(text, text + strlen(text)));
 	replace_stray_bytes(text, (size_t)length);
 	return parse(text, name, summary, cut, error);
 }

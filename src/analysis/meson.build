@@ -11,6 +11,7 @@ sources += files(
   'incident_lines.c',
   'incidents.c',
   'ior.c',
+  'ior_json.c',
   'ior_phases.c',
   'ior_summary.c',
   'overhead.c',

@@ -53,6 +53,15 @@ void member_set_name(json_t *object, const char *key, const char *name)
 	json_object_set_new(object, hex_key, hex_json(name));
 }
 
+const char *json_objection(const json_error_t *problem)
+{
+	enum json_error_code code = json_error_code(problem);
+
+	if (code == json_error_null_character || code == json_error_null_byte_in_key)
+		return "a string has a NUL character (\\u0000)";
+	return problem->text;
+}
+
 void print_json(const json_t *json)
 {
 	json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));

@@ -35,5 +35,8 @@ void member_set_name(json_t *object, const char *key, const char *name);
 /* The bytes of TEXT as a hexadecimal string. */
 json_t *hex_json(const char *text);
 
+/* Why jansson refused a text, without the names of its own flags. */
+const char *json_objection(const json_error_t *problem);
+
 /* Prints it on standard output, indented. */
 void print_json(const json_t *json);

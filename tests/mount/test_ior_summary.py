@@ -63,6 +63,15 @@ def test_the_stored_run_agrees(flowfs):
     assert filtered["trace_bytes"] == 128 * KIB and "filter" in filtered["explanations"][0]
 
 
+@pytest.mark.parametrize("name", ["3.3.0", "4.0.0-verbose", "4.0.0-stdout"])
+def test_what_the_releases_write(flowfs, name):
+    """Each is of the stored run's command; the last has IOR's log in it."""
+    comparison = compare(flowfs, SUMMARY.with_name(f"ior-summary-{name}.json"), TRACE)
+    assert moved(comparison) == STORED and agrees(comparison) and not comparison["cut_short"]
+    assert all(("ior_bytes_per_s" in phase) == (phase["access"] != "check")
+               for phase in comparison["phases"])
+
+
 def copy_of_trace(sandbox, host, shift_us, ranks):
     records = [json.loads(line) for line in TRACE.read_text().splitlines()]
     path = sandbox.name("copy.jsonl")
@@ -89,7 +98,11 @@ def test_another_run_on_the_same_files_is_left_out(flowfs, sandbox):
 def test_a_summary_as_it_may_come(flowfs, sandbox):
     text, path = SUMMARY.read_bytes(), sandbox.name("summary.json")
     for variant in (b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
-                    b"job 7 starts\n" + text + b"job 7 ends\n",
+                    b'{"job": 7} starts\n' + text + b"job 7 ends\n",
+                    json.dumps(dict(reversed(json.loads(text, parse_int=float).items()))).encode(),
+                    text.replace(b'"Machine"', b'"a": "x\\y", "b": "say "it"", \n"Machine"'),
+                    text.replace(b'"tests"', b"STARTING ENVIRON LOOP\nf=() {\n}\n"
+                                 b'ENDING ENVIRON LOOP\n"tests"'),
                     text.replace(b'"OPsSD"', b'"a": -nan, "b": inf, "c": "\xe9", "OPsSD"')):
         path.write_bytes(variant)
         assert compare(flowfs, path, TRACE) == compare(flowfs, SUMMARY, TRACE)
@@ -120,6 +133,9 @@ def test_a_summary_cut_anywhere(flowfs, sandbox):
                  '"access" is missing or not', id="unknown-access"),
     (b'{"Version": "4",\n "tests": oops}', "line 2"),
     (b'{"Version": "4"}\n{"Version": "4"}', "several summaries"),
+    (b'{"Version": "4",\n "a": "b\\u0000"}', "line 2: a string has a NUL character"),
+    (b'{"Version": "4",\n "a": "b\0"}', "a NUL byte in line 2"),
+    (b'{"Version": "4", "bwMiB": 721,5}', "number is not as IOR writes it"),
     ('{"Version": "4"}'.encode("utf-16"), "UTF-16"),
 ])
 def test_what_is_no_summary_is_refused(flowfs, sandbox, content, message):
