@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "config/layer.h"
 
@@ -70,6 +71,11 @@ static int parse_text(const char *path, const char *text, size_t length, json_t 
 	if (memchr(text, '\0', length))
 		return error_set(error, -EINVAL, "%s: this is UTF-16 or binary; save it as UTF-8",
 				 path);
+	if (strspn(text, " \t\r\n") >= length)
+		return error_set(
+			error, -EINVAL,
+			"%s is empty; write {} for no settings, or such as {\"timeout\": \"30s\"}",
+			path);
 
 	int line = find_deep_line(text, length);
 	if (line)
@@ -82,7 +88,7 @@ static int parse_text(const char *path, const char *text, size_t length, json_t 
 		return error_set(
 			error, -EINVAL,
 			"%s, line %d, column %d: %s; use strict JSON in UTF-8, without comments or trailing commas",
-			path, syntax.line, syntax.column, syntax.text);
+			path, syntax.line, syntax.column, json_objection(&syntax));
 	if (!json_is_object(*root))
 		return error_set(error, -EINVAL,
 				 "%s: expected one JSON object, such as {\"timeout\": \"30s\"}",

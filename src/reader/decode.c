@@ -145,7 +145,7 @@ int decode_line(struct decoder *decoder, const char *line, size_t length, struct
 	if (!decoder->json && json_error_code(&problem) == json_error_numeric_overflow)
 		decoder->json = json_loadb(line, length, JSON_DECODE_INT_AS_REAL, &problem);
 	if (!decoder->json)
-		return error_set(why, -EBADMSG, "%s", problem.text);
+		return error_set(why, -EBADMSG, "%s", json_objection(&problem));
 
 	const char *type = member_text(decoder->json, "type");
 	if (!*type)
