@@ -175,29 +175,42 @@ static bool is_rescued(const struct piece *piece)
 	return *member_text(piece->header, "continues");
 }
 
-/* Files get renamed, so the first half is the mount's latest earlier trace that has no footer. */
-static void join_rescued(struct check *check, struct piece *rest)
+static int by_mount_and_start(const void *left, const void *right)
 {
-	int64_t first_us = INT64_MIN;
-	struct piece *first = NULL;
+	const struct piece *a = *(struct piece *const *)left, *b = *(struct piece *const *)right;
 
-	for (size_t i = 0; i < check->pieces.count; i++) {
-		struct piece *piece = intern_at(&check->pieces, i);
-		int64_t start_us = member_integer(piece->header, "ts_us");
+	return COMPARE(a->mount, b->mount) ?: COMPARE(member_integer(a->header, "ts_us"), member_integer(b->header, "ts_us")) ?: COMPARE(is_rescued(a), is_rescued(b)) ?: COMPARE(intern_number(a), intern_number(b));
+}
 
-		if (piece->mount != rest->mount || piece->footer || piece->continued ||
-		    is_rescued(piece) || start_us < first_us ||
-		    start_us > member_integer(rest->header, "ts_us"))
-			continue;
-		first = piece;
-		first_us = start_us;
-	}
-	if (!first)
-		return;
+static void join(struct piece *first, struct piece *rest)
+{
 	first->continued = rest->joined = true;
 	rest->seen.ops += first->seen.ops;
 	rest->seen.lost += first->seen.lost;
 	rest->seen.timeouts += first->seen.timeouts;
+}
+
+/* Files get renamed, so a first half is the mount's latest earlier trace that has no footer. */
+static int join_rescued(struct check *check)
+{
+	size_t count = check->pieces.count, waiting = 0;
+	AUTO_FREE struct piece **pieces = calloc(count + 1, sizeof(void *));
+
+	if (!pieces)
+		return -ENOMEM;
+	for (size_t i = 0; i < count; i++)
+		pieces[i] = intern_at(&check->pieces, i);
+	qsort(pieces, count, sizeof(void *), by_mount_and_start);
+
+	/* The front of the list is a stack of first halves. */
+	for (size_t i = 0; i < count; i++) {
+		if (is_rescued(pieces[i]) && waiting &&
+		    pieces[waiting - 1]->mount == pieces[i]->mount)
+			join(pieces[--waiting], pieces[i]);
+		else if (!is_rescued(pieces[i]) && !pieces[i]->footer)
+			pieces[waiting++] = pieces[i];
+	}
+	return 0;
 }
 
 static uint64_t footer_count(const struct piece *piece, const char *key)
@@ -283,9 +296,6 @@ static void judge(struct check *check, const json_t *warnings)
 	if (check->pieces.count == 0)
 		find(check, "no_header", "there is no header, nor any other record");
 	for (size_t i = 0; i < check->pieces.count; i++)
-		if (is_rescued(intern_at(&check->pieces, i)))
-			join_rescued(check, intern_at(&check->pieces, i));
-	for (size_t i = 0; i < check->pieces.count; i++)
 		judge_piece(check, intern_at(&check->pieces, i));
 	for (size_t i = 0; i < check->hangs.count; i++)
 		judge_hang(check, intern_at(&check->hangs, i));
@@ -343,6 +353,8 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 	int r = traces_read(traces, NULL, visit, &check, error);
 	if (r < 0)
 		return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
+	if (join_rescued(&check) < 0)
+		return error_set(error, -ENOMEM, "out of memory");
 
 	judge(&check, traces_warnings(traces));
 	*verdict = json_pack(

@@ -270,14 +270,18 @@ static void add_handle(struct ior_phase *phase, const struct phase_file *handle)
 static void assign(struct ior_run *run, const struct phase_process *process)
 {
 	size_t next = 0;
+	bool fits_none[16] = {false}; /* of the phases that are left, by all that fits() asks */
 
 	for (size_t i = 0; i < process->count; i++) {
 		const struct phase_file *handle = &process->handles[i];
-		size_t at = next;
+		int kind = handle->wrote | handle->read << 1 | handle->read_only << 2 |
+			   handle->created << 3;
+		size_t at = fits_none[kind] ? run->phases.count : next;
 
 		while (at < run->phases.count && !fits(handle, intern_at(&run->phases, at)))
 			at++;
 		if (at == run->phases.count) {
+			fits_none[kind] = true;
 			run->other_bytes += handle->reads.bytes + handle->writes.bytes;
 			continue;
 		}

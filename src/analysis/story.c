@@ -15,7 +15,6 @@
 #define LINE_SIZE 9000
 
 struct story {
-	uint64_t mount;
 	uint64_t flow;
 	uint64_t handle; /* the flow of its open, or its own if it has none */
 	uint64_t blocked_by;
@@ -24,7 +23,27 @@ struct story {
 	int32_t pid;
 	int64_t answered_us;
 	json_t *json;
+	struct story *next; /* of the same mount */
 };
+
+struct story_search {
+	struct intern stories;
+	struct intern mounts; /* of the first story of each */
+	bool takes_timeout;
+};
+
+static void search_free(struct story_search *search)
+{
+	intern_free(&search->stories);
+	intern_free(&search->mounts);
+}
+
+static struct story *stories_of(struct story_search *search, const struct entry *entry)
+{
+	struct story **first = intern_find(&search->mounts, &entry->mount, sizeof(entry->mount));
+
+	return first ? *first : NULL;
+}
 
 static const char *part_name(enum record_type type)
 {
@@ -60,16 +79,21 @@ static int find_request(void *context, const struct entry *entry)
 	if (!part_name(entry->type) || !entry->flow)
 		return 0;
 
+	struct story_search *search = context;
 	uint64_t key[] = {entry->mount, entry->flow};
-	struct story *story = intern_get(context, key, sizeof(key));
+	struct story **first = intern_get(&search->mounts, key, sizeof(*key));
+	struct story *story = first ? intern_get(&search->stories, key, sizeof(key)) : NULL;
 	if (!story)
 		return -ENOMEM;
+	if (!story->flow) {
+		story->next = *first;
+		*first = story;
+	}
 	if (!story->json)
 		story->json = json_pack(
 			"{s:I,s:o,s:o,s:I,s:[],s:i,s:[]}", "flow", (json_int_t)entry->flow, "host",
 			printable_json(entry->host), "op", printable_json(entry->op_name ?: "span"),
 			"ts_us", (json_int_t)entry->ts_us, "blocked", "blocked_count", 0, "spans");
-	story->mount = entry->mount;
 	story->flow = entry->flow;
 	story->handle = entry->open_flow ? entry->open_flow : entry->flow;
 	story->blocked_by = MAX(story->blocked_by, entry->blocked_by);
@@ -105,7 +129,7 @@ static int add_span(struct story *story, const struct entry *entry, bool takes_t
 {
 	json_t *spans = json_object_get(story->json, "spans");
 
-	if (!story->next_span || entry->flow != story->next_span || entry->mount != story->mount ||
+	if (!story->next_span || entry->flow != story->next_span ||
 	    !(entry->type == RECORD_SPAN || (takes_timeout && entry_is_of_span(entry))))
 		return 0;
 	if (json_array_append_new(spans, record_of(entry)) < 0)
@@ -115,25 +139,20 @@ static int add_span(struct story *story, const struct entry *entry, bool takes_t
 	return 0;
 }
 
-struct span_search {
-	const struct intern *stories;
-	bool takes_timeout;
-};
-
 static int find_spans(void *context, const struct entry *entry)
 {
-	const struct span_search *search = context;
+	struct story_search *search = context;
 	int r = 0;
 
-	for (size_t i = 0; i < search->stories->count && r == 0; i++)
-		r = add_span(intern_at(search->stories, i), entry, search->takes_timeout);
+	for (struct story *story = stories_of(search, entry); story && r == 0; story = story->next)
+		r = add_span(story, entry, search->takes_timeout);
 	return r;
 }
 
 /* One reading does, unless a span ended before one within it, or has no record. */
-static int climb(struct traces *traces, const struct intern *stories, struct error *error)
+static int climb(struct traces *traces, struct story_search *search, struct error *error)
 {
-	struct span_search search = {stories, false};
+	const struct intern *stories = &search->stories;
 
 	for (bool is_first = true;; is_first = false) {
 		bool is_wanted = false, has_advanced = is_first;
@@ -145,11 +164,11 @@ static int climb(struct traces *traces, const struct intern *stories, struct err
 			has_advanced |= story->has_advanced;
 			story->has_advanced = false;
 		}
-		if (!is_wanted || (!has_advanced && search.takes_timeout))
+		if (!is_wanted || (!has_advanced && search->takes_timeout))
 			return 0;
-		search.takes_timeout = !has_advanced;
+		search->takes_timeout = !has_advanced;
 
-		int r = traces_read(traces, NULL, find_spans, &search, error);
+		int r = traces_read(traces, NULL, find_spans, search, error);
 		if (r < 0)
 			return r;
 	}
@@ -179,36 +198,32 @@ static int add_part(struct story *story, const struct entry *entry)
 
 static int find_parts(void *context, const struct entry *entry)
 {
-	const struct intern *stories = context;
 	int r = 0;
 
-	for (size_t i = 0; i < stories->count && r == 0; i++) {
-		struct story *story = intern_at(stories, i);
-
-		if (story->mount == entry->mount)
-			r = add_part(story, entry);
-	}
+	for (struct story *story = stories_of(context, entry); story && r == 0; story = story->next)
+		r = add_part(story, entry);
 	return r;
 }
 
 int story_build(struct traces *traces, const struct filter *filter, json_t **stories,
 		struct error *error)
 {
-	CLEANUP(intern_free) struct intern found = INTERN_OF(struct story);
+	CLEANUP(search_free)
+	struct story_search found = {INTERN_OF(struct story), INTERN_OF(struct story *), false};
 	AUTO_JSON json_t *list = json_array();
 
 	/* The reader replaces this text, unless it is a visitor that fails. */
 	error_set(error, -ENOMEM, "out of memory");
 	int r = traces_read(traces, filter, find_request, &found, error);
-	if (r == 0 && found.count == 0)
+	if (r == 0 && found.stories.count == 0)
 		return error_set(error, -ENOENT, "the trace has no such request");
 	if (r == 0)
 		r = traces_read(traces, NULL, find_parts, &found, error);
 	if (r == 0)
 		r = climb(traces, &found, error);
 
-	for (size_t i = 0; i < found.count; i++) {
-		struct story *story = intern_at(&found, i);
+	for (size_t i = 0; i < found.stories.count; i++) {
+		struct story *story = intern_at(&found.stories, i);
 
 		if (json_array_append_new(list, story->json) < 0 && r == 0)
 			r = -ENOMEM;

@@ -46,6 +46,13 @@ void *intern_find(struct intern *table, const void *key, size_t length)
 	return NULL;
 }
 
+bool intern_has(const struct intern *table, const void *key, size_t length)
+{
+	struct intern head = *table;
+
+	return intern_find(&head, key, length);
+}
+
 /* The list doubles whenever its length is a power of two. */
 static int make_room(struct intern *table)
 {

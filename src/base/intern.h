@@ -1,6 +1,8 @@
 /* A table of items by key, numbered in the order in which their keys were first seen. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/hash.h"
 
 struct intern {
@@ -20,6 +22,9 @@ void *intern_get(struct intern *table, const void *key, size_t length);
 
 /* Null if the key is new. */
 void *intern_find(struct intern *table, const void *key, size_t length);
+
+/* Unlike the others it leaves the table as it is, so threads may ask at once. */
+bool intern_has(const struct intern *table, const void *key, size_t length);
 
 /* As intern_get(), with the key of item NUMBER of OTHER. */
 void *intern_counterpart(struct intern *table, const struct intern *other, size_t number);

@@ -208,21 +208,37 @@ static int by_track_and_start(const void *left, const void *right)
 	       COMPARE(a->start_ns, b->start_ns);
 }
 
-/* Takes the first free lane of those from FIRST on, which are the track's. */
-static int take_lane(struct export_timeline *timeline, size_t first, struct slice *slice)
+/*
+ * Gives each slice of one track the first lane that is free. ENDS is a binary tree with a leaf for
+ * each lane, in which a node has the earliest end below it.
+ */
+static int fill_lanes(struct export_timeline *timeline, struct slice **slices, size_t count)
 {
-	struct lane *lanes = timeline->lanes.items;
-	size_t at = first;
+	size_t first = timeline->lanes.count, leaves = 1;
+	struct lane lane = {timeline_thread(timeline, slices[0]->track),
+			    slices[0]->track % TRACK_KINDS, 0};
 
-	while (at < timeline->lanes.count && lanes[at].end_ns + TIMELINE_GAP_NS > slice->start_ns)
-		at++;
+	while (leaves < count)
+		leaves *= 2;
 
-	struct lane lane = {timeline_thread(timeline, slice->track), slice->track % TRACK_KINDS,
-			    (uint32_t)(at - first), slice->end_ns};
-	slice->track = (uint32_t)at;
-	if (at == timeline->lanes.count)
-		return list_add(&timeline->lanes, &lane, sizeof(lane)) ? 0 : -ENOMEM;
-	lanes[at] = lane;
+	AUTO_FREE int64_t *ends = calloc(2 * leaves, sizeof(*ends));
+	if (!ends)
+		return -ENOMEM;
+	for (size_t i = 0; i < 2 * leaves; i++)
+		ends[i] = INT64_MIN;
+	for (size_t i = 0; i < count; i++) {
+		size_t at = 1;
+
+		while (at < leaves)
+			at = 2 * at + (ends[2 * at] > slices[i]->start_ns);
+		lane.ordinal = (uint32_t)(at - leaves);
+		slices[i]->track = (uint32_t)(first + lane.ordinal);
+		if (slices[i]->track == timeline->lanes.count &&
+		    !list_add(&timeline->lanes, &lane, sizeof(lane)))
+			return -ENOMEM;
+		for (ends[at] = slices[i]->end_ns + TIMELINE_GAP_NS; at > 1; at /= 2)
+			ends[at / 2] = MIN(ends[at], ends[at ^ 1]);
+	}
 	return 0;
 }
 
@@ -230,8 +246,7 @@ static int settle_lanes(struct export_timeline *timeline)
 {
 	AUTO_FREE struct slice **slices =
 		calloc(2 * timeline->placements.count + 1, sizeof(void *));
-	size_t count = 0, first = 0;
-	uint32_t track = 0;
+	size_t count = 0;
 
 	if (!slices)
 		return -ENOMEM;
@@ -244,11 +259,10 @@ static int settle_lanes(struct export_timeline *timeline)
 			slices[count++] = &placed->backing;
 	}
 	qsort(slices, count, sizeof(void *), by_track_and_start);
-	for (size_t i = 0; i < count; i++) {
-		if (slices[i]->track != track)
-			first = timeline->lanes.count;
-		track = slices[i]->track;
-		if (take_lane(timeline, first, slices[i]) < 0)
+	for (size_t first = 0, end = 0; first < count; first = end) {
+		while (end < count && slices[end]->track == slices[first]->track)
+			end++;
+		if (fill_lanes(timeline, &slices[first], end - first) < 0)
 			return -ENOMEM;
 	}
 	for (size_t i = 0; i < timeline->placements.count; i++) {

@@ -38,7 +38,6 @@ struct lane {
 	const struct thread *thread;
 	enum track_kind kind;
 	uint32_t ordinal; /* within its track */
-	int64_t end_ns;
 };
 
 /* A request with a slow, timeout or late record. */

@@ -26,22 +26,24 @@ static void write_label(FILE *out, const char *kind, size_t pid, size_t tid, con
 		kind, pid, tid, position);
 }
 
-static bool shares_host(const struct export_timeline *timeline, const struct origin *origin)
+static int count_origins_by_host(const struct export_timeline *timeline, struct intern *hosts)
 {
 	for (size_t i = 0; i < timeline->origins.count; i++) {
-		const struct origin *other = intern_at(&timeline->origins, i);
+		const struct origin *origin = intern_at(&timeline->origins, i);
+		size_t *count = intern_get(hosts, origin->host, strlen(origin->host));
 
-		if (other != origin && strcmp(other->host, origin->host) == 0)
-			return true;
+		if (!count)
+			return -ENOMEM;
+		++*count;
 	}
-	return false;
+	return 0;
 }
 
-static void name_process(FILE *out, const struct export_timeline *timeline,
-			 const struct process *process, size_t position)
+static void name_process(FILE *out, struct intern *hosts, const struct process *process,
+			 size_t position)
 {
 	const struct origin *origin = process->origin;
-	bool shared = shares_host(timeline, origin);
+	bool shared = *(size_t *)intern_find(hosts, origin->host, strlen(origin->host)) > 1;
 	char name[1024] = "";
 
 	text_append(name, sizeof(name), "%s%s", origin->host, origin->host[0] ? " " : "");
@@ -99,15 +101,16 @@ int tracks_write_names(FILE *out, struct export_timeline *timeline)
 {
 	size_t count = timeline->processes.count;
 	AUTO_FREE struct process **sorted = calloc(count + 1, sizeof(void *));
+	CLEANUP(intern_free) struct intern hosts = INTERN_OF(size_t);
 
-	if (!sorted)
+	if (!sorted || count_origins_by_host(timeline, &hosts) < 0)
 		return -ENOMEM;
 	for (size_t i = 0; i < count; i++)
 		sorted[i] = intern_at(&timeline->processes, i);
 	qsort(sorted, count, sizeof(void *), by_precedence);
 	for (size_t i = 0; i < count; i++)
 		if (sorted[i]->shown)
-			name_process(out, timeline, sorted[i], i);
+			name_process(out, &hosts, sorted[i], i);
 	for (size_t i = 0; i < timeline->lanes.count; i++)
 		name_lane(out, timeline, i);
 	return 0;

@@ -29,6 +29,7 @@ struct census {
 	struct warnings *warnings;
 	struct intern hosts;
 	struct intern mounts;
+	struct intern idle_hosts; /* with a mount that no rank used */
 	bool is_whole;
 	bool is_one_run;
 };
@@ -65,6 +66,15 @@ static int count_hosts(struct census *census)
 		if (trace->end_us)
 			host->end_us = MAX(host->end_us, trace->end_us - ahead_us);
 		census->is_whole &= trace->is_whole;
+	}
+
+	/* Each step has its own mounts, so a host may be idle in one step and busy in the next. */
+	for (size_t i = 0; i < census->mounts.count; i++) {
+		const struct counted_mount *mount = intern_at(&census->mounts, i);
+
+		if (!mount->has_ranks &&
+		    !intern_get(&census->idle_hosts, &mount->host, sizeof(mount->host)))
+			return -ENOMEM;
 	}
 	return 0;
 }
@@ -141,14 +151,11 @@ static int count_ranks(struct census *census, struct launch *launch)
 	launch->hosts = hosts.count;
 	launch->mounts = mounts.count;
 
-	/* Each step has its own mounts, so a host may be idle in one step and busy in the next. */
-	for (size_t i = 0; i < census->mounts.count; i++) {
-		const struct counted_mount *mount = intern_at(&census->mounts, i);
-
-		if (!mount->has_ranks && !intern_get(&hosts, &mount->host, sizeof(mount->host)))
-			return -ENOMEM;
-	}
-	launch->idle_hosts = hosts.count - launch->hosts;
+	launch->idle_hosts = census->idle_hosts.count;
+	for (size_t i = 0; i < hosts.count; i++)
+		launch->idle_hosts -= intern_has(&census->idle_hosts,
+						 intern_key(&hosts, intern_at(&hosts, i), NULL),
+						 sizeof(uint64_t));
 	return 0;
 }
 
@@ -356,5 +363,6 @@ int census_take(const struct outline *outline, const json_t *ahead_us, struct wa
 		r = check_clocks(&census);
 	intern_free(&census.hosts);
 	intern_free(&census.mounts);
+	intern_free(&census.idle_hosts);
 	return r;
 }

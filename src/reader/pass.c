@@ -70,6 +70,29 @@ static int refuse_as_no_trace(struct pass *pass)
 			 text_printable(objection, sizeof(objection), pass->first_objection));
 }
 
+/* What jq and its like make of a trace unless told otherwise. LINE is the first with any text. */
+static int refuse_other_layout(struct pass *pass, struct line line)
+{
+	if (starts_with(&line, BYTE_ORDER_MARK))
+		drop_front(&line, strlen(BYTE_ORDER_MARK));
+	line.length = text_trim(&line.text, line.length);
+	if (text_equals(line.text, line.length, "{"))
+		return error_set(
+			pass->error, -EMEDIUMTYPE,
+			"%s is not a flowfs trace, which has a JSON record on each line: it is indented. If it was one, jq -c . FILE restores it",
+			pass->source->name);
+	if (!starts_with(&line, "["))
+		return 0;
+	drop_front(&line, 1);
+	line.length = text_trim(&line.text, line.length);
+	if (line.length && !starts_with(&line, "{"))
+		return 0;
+	return error_set(
+		pass->error, -EMEDIUMTYPE,
+		"%s is not a flowfs trace, which has a JSON record on each line: it is one JSON array. If it was one, jq -c '.[]' FILE restores it",
+		pass->source->name);
+}
+
 static void end_stretch(struct pass *pass)
 {
 	const struct stretch *stretch = &pass->stretch;
@@ -100,10 +123,11 @@ static void begin_stretch(struct pass *pass, struct entry *header)
 		.mount = hash_bytes(hash_mix(0, header->pid), host, strlen(host)),
 	};
 	header->mount = stretch->mount;
-	if (json_object_get(header->json, "continues"))
-		return;
-	for (size_t i = 0; i < pass->plan->rescued_count; i++)
-		stretch->is_finished |= pass->plan->rescued[i] == header_identity(header);
+	if (pass->plan->rescued && !json_object_get(header->json, "continues")) {
+		uint64_t identity = header_identity(header);
+
+		stretch->is_finished = intern_has(pass->plan->rescued, &identity, sizeof(identity));
+	}
 }
 
 static void correct_clock(struct pass *pass, struct entry *entry)
@@ -267,6 +291,9 @@ static int take_line(struct pass *pass, struct line line)
 	if (scan_line(&pass->scanner, line.text, line.length, &entry))
 		return deliver(pass, &line, &entry);
 
+	if (!pass->is_trace && !pass->strange_lines && refuse_other_layout(pass, line) < 0)
+		return -EMEDIUMTYPE;
+
 	const char *header = find_joined_header(&line);
 	if (header) {
 		int r = take_piece(pass, (struct line){line.text, header - line.text, true}, true);
@@ -292,6 +319,9 @@ static int explain_failure(struct pass *pass, int r)
 
 	if (r != -EMSGSIZE)
 		return error_set(pass->error, r, "cannot read %s: %s", name, strerror(-r));
+	if (!pass->is_trace && !pass->strange_lines &&
+	    refuse_other_layout(pass, (struct line){pass->lines.buffer, KIB, false}) < 0)
+		return -EMEDIUMTYPE;
 	return error_set(pass->error, pass->is_trace ? r : -EMEDIUMTYPE,
 			 "%s:%" PRIu64 ": the line is longer than the limit of %s%s", name,
 			 pass->lines.number + 1, units_size(LINE_LENGTH_MAX).text,

@@ -13,8 +13,9 @@ struct source {
 	ino_t inode;
 	off_t start;
 	off_t end;
-	uint32_t number; /* its place in the set */
-	bool is_tied;    /* a mount has traces both before it, and in it or after it */
+	uint32_t number;     /* its place in the set */
+	bool is_tied;        /* a mount has traces both before it, and in it or after it */
+	uint32_t tied_until; /* the files from this one up to that number are tied */
 };
 
 enum pass_depth {
@@ -32,8 +33,7 @@ struct pass_plan {
 	void *context;
 
 	/* The traces whose footer is in a rescued file, as header_identity() names them. */
-	const uint64_t *rescued;
-	size_t rescued_count;
+	const struct intern *rescued; /* may be null */
 
 	/* Told now and then how many more of the file's bytes are done. May be null. */
 	void (*advance)(void *context, uint64_t bytes);

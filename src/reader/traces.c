@@ -12,32 +12,21 @@ struct traces {
 	struct intern sources;
 	struct outline *outline;
 	json_t *ahead_us; /* by host; null if no clock is corrected */
-	uint64_t *rescued;
-	size_t rescued_count;
+	struct intern rescued;
 
 	struct warnings from_opening;
 	json_t *warnings;
 	bool was_read;
 };
 
-static int note_rescued(struct traces *traces, uint64_t identity)
-{
-	uint64_t *rescued =
-		reallocarray(traces->rescued, traces->rescued_count + 1, sizeof(*rescued));
-
-	if (!rescued)
-		return -ENOMEM;
-	rescued[traces->rescued_count++] = identity;
-	traces->rescued = rescued;
-	return 0;
-}
-
 /* Two files with one header may be copies or different extracts, so both are read. */
 static int note_header(struct traces *traces, struct intern *headers,
 		       const struct outline_trace *trace)
 {
 	if (trace->is_rescued)
-		return note_rescued(traces, trace->identity);
+		return intern_get(&traces->rescued, &trace->identity, sizeof(trace->identity))
+			       ? 0
+			       : -ENOMEM;
 
 	const char **first = intern_get(headers, &trace->identity, sizeof(trace->identity));
 	if (!first)
@@ -60,8 +49,9 @@ static int tie_mount(struct traces *traces, struct intern *mounts,
 
 	if (!after_latest)
 		return -ENOMEM;
-	for (uint32_t i = *after_latest; i > 0 && i <= trace->source; i++)
-		((struct source *)intern_at(&traces->sources, i))->is_tied = true;
+	if (*after_latest > 0 && *after_latest <= trace->source)
+		((struct source *)intern_at(&traces->sources, *after_latest))->tied_until =
+			trace->source + 1;
 	*after_latest = trace->source + 1;
 	return 0;
 }
@@ -81,6 +71,12 @@ static int take_outline(struct traces *traces, struct error *error)
 		r = tie_mount(traces, &mounts, trace);
 		if (r == 0 && trace->file)
 			r = note_header(traces, &headers, trace);
+	}
+	for (uint32_t i = 0, until = 0; i < traces->sources.count; i++) {
+		struct source *source = intern_at(&traces->sources, i);
+
+		until = MAX(until, source->tied_until);
+		source->is_tied = i < until;
 	}
 	return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
 }
@@ -128,7 +124,7 @@ void traces_close(struct traces *traces)
 	json_decref(traces->warnings);
 	json_decref(traces->ahead_us);
 	outline_free(traces->outline);
-	free(traces->rescued);
+	intern_free(&traces->rescued);
 	free(traces);
 }
 
@@ -179,8 +175,7 @@ int traces_read_shared(struct traces *traces, const struct filter *filter, entry
 		.ahead_us = traces->ahead_us,
 		.visit = visit,
 		.context = context,
-		.rescued = traces->rescued,
-		.rescued_count = traces->rescued_count,
+		.rescued = &traces->rescued,
 	};
 
 	warnings_merge(&warnings, &traces->from_opening);

@@ -11,6 +11,7 @@
 #include "reader/sources.h"
 
 #define EDGES_AT_ONCE 2048
+#define MOST_SWEEPS 4 /* enough for spans in the order in which they are written */
 
 struct edge {
 	uint64_t mount;
@@ -57,6 +58,16 @@ static int take_edge(struct search *search, const struct edge *edge)
 	return flows_add(search->within, edge->mount, edge->flow);
 }
 
+static int read_edges(struct search *search, struct edge *edges, size_t first, size_t count)
+{
+	ssize_t got = pread(fileno(search->edges), edges, count * sizeof(*edges),
+			    (off_t)(first * sizeof(*edges)));
+
+	if (got == (ssize_t)(count * sizeof(*edges)))
+		return 0;
+	return got < 0 ? -errno : -EIO;
+}
+
 /* Returns whether it found more. */
 static int sweep(struct search *search, bool backwards)
 {
@@ -66,19 +77,71 @@ static int sweep(struct search *search, bool backwards)
 	for (size_t done = 0; done < search->count; done += EDGES_AT_ONCE) {
 		size_t count = MIN(search->count - done, EDGES_AT_ONCE);
 		size_t first = backwards ? search->count - done - count : done;
-		ssize_t got = pread(fileno(search->edges), edges, count * sizeof(*edges),
-				    (off_t)(first * sizeof(*edges)));
+		int r = read_edges(search, edges, first, count);
 
-		if (got != (ssize_t)(count * sizeof(*edges)))
-			return got < 0 ? -errno : -EIO;
+		if (r < 0)
+			return r;
 		for (size_t i = 0; i < count; i++) {
-			int r = take_edge(search, &edges[backwards ? count - 1 - i : i]);
+			r = take_edge(search, &edges[backwards ? count - 1 - i : i]);
 			if (r < 0)
 				return r;
 			found |= r;
 		}
 	}
 	return found;
+}
+
+static int by_outer(const void *left, const void *right)
+{
+	const struct edge *a = left, *b = right;
+
+	return COMPARE(a->mount, b->mount) ?: COMPARE(a->outer, b->outer);
+}
+
+static size_t first_within(const struct edge *edges, size_t count, const struct edge *key)
+{
+	size_t low = 0;
+
+	for (size_t high = count; low < high;) {
+		size_t middle = (low + high) / 2;
+
+		if (by_outer(&edges[middle], key) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* For a trace whose lines were shuffled: a sweep for each level would take too long. */
+static int descend(struct search *search)
+{
+	size_t count = search->count, waiting = 0;
+	AUTO_FREE struct edge *edges = calloc(count, sizeof(*edges));
+	AUTO_FREE size_t *found = calloc(count, sizeof(*found));
+	int r = 0;
+
+	if (!edges || !found)
+		return -ENOMEM;
+	for (size_t done = 0; done < count; done += EDGES_AT_ONCE) {
+		r = read_edges(search, &edges[done], done, MIN(count - done, EDGES_AT_ONCE));
+		if (r < 0)
+			return r;
+	}
+	qsort(edges, count, sizeof(*edges), by_outer);
+	for (size_t i = 0; i < count && r >= 0; i++)
+		if ((r = take_edge(search, &edges[i])) > 0)
+			found[waiting++] = i;
+	while (waiting > 0 && r >= 0) {
+		const struct edge *outer = &edges[found[--waiting]];
+		const struct edge key = {.mount = outer->mount, .outer = outer->flow};
+
+		for (size_t i = first_within(edges, count, &key);
+		     i < count && by_outer(&edges[i], &key) == 0 && r >= 0; i++)
+			if ((r = take_edge(search, &edges[i])) > 0)
+				found[waiting++] = i;
+	}
+	return MIN(r, 0);
 }
 
 static int fail_to_keep(struct error *error, int r)
@@ -110,7 +173,8 @@ int within_find(struct filter *filter, struct traces *traces, struct error *erro
 		return fail_to_keep(error, errno ? -errno : -EIO);
 
 	/* The spans of another process may end after the one around them. */
-	for (bool backwards = true; (r = sweep(&search, backwards)) > 0;)
-		backwards = !backwards;
+	r = 1;
+	for (int sweeps = 0; r > 0; sweeps++)
+		r = sweeps < MOST_SWEEPS ? sweep(&search, sweeps % 2 == 0) : descend(&search);
 	return r < 0 ? fail_to_keep(error, r) : 0;
 }

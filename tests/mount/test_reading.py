@@ -184,7 +184,7 @@ REFUSED = {
     "empty": (b"", "is empty"),
     "text": (b"hello\n" * 5000, "not a flowfs trace"),
     "json": (b'{"type":"process","name":"x"}\n[1]\n', "not a flowfs trace"),
-    "array": (json.dumps(RECORDS).encode(), 'line 1: "type" is missing'),
+    "array": (json.dumps(RECORDS).encode(), "one JSON array"),
     "other format": (b'{"type":"header","format":"other"}\n', "not a flowfs trace"),
     "binary": (random.Random(1).randbytes(1 << 16), "not a flowfs trace"),
     "newer": (SAMPLE + dump([dict(RECORDS[0], version=2)]), "version 2"),
@@ -196,6 +196,18 @@ REFUSED = {
 def test_refusals_name_the_cause(reader, case):
     data, cause = REFUSED[case]
     assert cause in reader.refusal(reader.write(data))
+
+
+@pytest.mark.parametrize("indent, copies", [(None, 1), (2, 1), (None, 200)])
+def test_a_trace_saved_as_an_array_is_told_so(reader, indent, copies):
+    array = json.dumps([json.loads(line) for line in LINES] * copies, indent=indent).encode()
+    assert "jq -c '.[]'" in reader.refusal(reader.write(array))
+
+
+def test_an_empty_configuration_is_told_so(flowfs, store):
+    (store / "c.json").write_text(" \n")
+    assert "is empty" in flowfs("run", "--config", store / "c.json", store, "--", "true",
+                                status=125).stderr
 
 
 def test_an_endless_pipe_of_something_else_is_refused(reader):
