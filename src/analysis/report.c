@@ -9,7 +9,6 @@
 #include "base/json.h"
 #include "base/sort.h"
 
-#define LISTED_FILES 10000
 #define TIMELINE_POINTS 256
 
 static json_int_t whole(double value)
@@ -46,18 +45,6 @@ static int ops_by_time(const void *left, const void *right)
 	return (a->dur_ns < b->dur_ns) - (a->dur_ns > b->dur_ns) ?: a->op - b->op;
 }
 
-static int files_by_load(const void *left, const void *right)
-{
-	const struct file_sum *a = *(const struct file_sum *const *)left;
-	const struct file_sum *b = *(const struct file_sum *const *)right;
-	uint64_t a_bytes = a->bytes_read + a->bytes_written;
-	uint64_t b_bytes = b->bytes_read + b->bytes_written;
-
-	if (a_bytes != b_bytes)
-		return a_bytes < b_bytes ? 1 : -1;
-	return (a->dur_ns < b->dur_ns) - (a->dur_ns > b->dur_ns);
-}
-
 /* The table's items in a new array. */
 static void **sorted(const struct intern *table, int (*compare)(const void *, const void *))
 {
@@ -83,36 +70,21 @@ static json_t *list_ops(const struct summary *summary, double *io_ns)
 	return ops;
 }
 
-static json_t *list_files(const struct summary *summary)
-{
-	AUTO_FREE void **files = sorted(&summary->files, files_by_load);
-	json_t *list = files ? json_array() : NULL;
-
-	for (size_t i = 0; list && i < MIN(summary->files.count, LISTED_FILES); i++) {
-		const struct file_sum *file = files[i];
-		json_t *item = json_object();
-
-		member_set_name(item, "path", intern_key(&summary->files, file, NULL));
-		json_object_update_new(item, json_pack("{s:I,s:I,s:I,s:I}", "requests",
-						       amount(file->requests), "bytes_read",
-						       amount(file->bytes_read), "bytes_written",
-						       amount(file->bytes_written), "dur_ns",
-						       whole(file->dur_ns)));
-		json_array_append_new(list, item);
-	}
-	return list;
-}
-
 static json_t *party_totals(const struct party *party)
 {
 	const struct tally *kinds = party->kinds;
 	struct tally total = party_total(party);
 
-	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:I}", "requests", amount(total.count),
-			 "bytes_read", amount(kinds[KIND_READ].bytes), "bytes_written",
-			 amount(kinds[KIND_WRITE].bytes), "dur_ns", whole(total.dur_ns), "data_ns",
-			 whole(kinds[KIND_READ].dur_ns + kinds[KIND_WRITE].dur_ns), "sync_ns",
-			 whole(kinds[KIND_SYNC].dur_ns), "meta_ns", whole(kinds[KIND_META].dur_ns));
+	return totals_put(json_object(),
+			  &(struct totals){
+				  .requests = total.count,
+				  .bytes_read = kinds[KIND_READ].bytes + party->bytes_copied,
+				  .bytes_written = kinds[KIND_WRITE].bytes,
+				  .dur_ns = total.dur_ns,
+				  .data_ns = kinds[KIND_READ].dur_ns + kinds[KIND_WRITE].dur_ns,
+				  .sync_ns = kinds[KIND_SYNC].dur_ns,
+				  .meta_ns = kinds[KIND_META].dur_ns,
+			  });
 }
 
 static json_t *list_parties(const struct summary *summary, const struct intern *parties)
@@ -144,41 +116,53 @@ static json_t *list_hosts(const struct summary *summary)
 	return sort_by_member(hosts, "dur_ns", DESCENDING);
 }
 
-static double bytes_between(const struct op_sum *sum, int64_t from_ns, int64_t to_ns)
+enum series {
+	SERIES_READ,
+	SERIES_WRITE,
+	SERIES_DATA,
+	SERIES_SYNC,
+	SERIES_META,
+	SERIES_COUNT
+};
+
+static void sum_step(const struct summary *summary, int64_t from_ns, int64_t to_ns, double *values)
 {
-	return sum ? timeline_bytes(&sum->timeline, from_ns, to_ns) : 0;
-}
+	for (size_t i = 0; i < summary->ops.count; i++) {
+		const struct op_sum *sum = intern_at(&summary->ops, i);
+		struct timeline_slot slot = timeline_between(&sum->timeline, from_ns, to_ns);
+		bool is_data = op_reads(sum->op) || sum->op == OP_WRITE;
 
-static json_t *draw_timeline(const struct summary *summary, const struct tally *total)
-{
-	struct op_sum *const *ops = summary->known_ops;
-	json_t *read = json_array();
-	json_t *written = json_array();
-	int64_t step_ns = timeline_step_ns(&(struct timeline){0});
-
-	for (size_t i = 0; i < summary->ops.count; i++)
-		step_ns = MAX(step_ns,
-			      timeline_step_ns(
-				      &((struct op_sum *)intern_at(&summary->ops, i))->timeline));
-	while ((total->last_ns - total->first_ns) / step_ns >= TIMELINE_POINTS)
-		step_ns *= 2;
-
-	int64_t start_ns = total->first_ns / step_ns * step_ns;
-	for (int64_t at = start_ns; at < total->last_ns; at += step_ns) {
-		double copied = bytes_between(ops[OP_COPY_FILE_RANGE], at, at + step_ns);
-
-		json_array_append_new(
-			read, json_integer(whole(bytes_between(ops[OP_READ], at, at + step_ns))));
-		json_array_append_new(
-			written, json_integer(whole(bytes_between(ops[OP_WRITE], at, at + step_ns) +
-						    copied)));
+		values[SERIES_READ] += op_reads(sum->op) ? slot.bytes : 0;
+		values[SERIES_WRITE] += sum->op != OP_READ ? slot.bytes : 0;
+		values[is_data             ? SERIES_DATA
+		       : op_syncs(sum->op) ? SERIES_SYNC
+					   : SERIES_META] += (double)slot.requests;
 	}
-	return json_pack("{s:I,s:I,s:o,s:o}", "start_us",
-			 (json_int_t)summary->origin_us + (start_ns / NS_PER_US), "step_us",
-			 (json_int_t)(step_ns / NS_PER_US), "read", read, "write", written);
 }
 
-static json_t *summary_to_json(struct summary *summary)
+static json_t *draw_timeline(const struct summary *summary)
+{
+	int64_t start_ns, step_ns;
+	size_t count = summary_steps(summary, TIMELINE_POINTS, &start_ns, &step_ns);
+	json_t *lists[SERIES_COUNT];
+
+	for (enum series series = 0; series < SERIES_COUNT; series++)
+		lists[series] = json_array();
+	for (int64_t at_ns = start_ns; count-- > 0; at_ns += step_ns) {
+		double values[SERIES_COUNT] = {0};
+
+		sum_step(summary, at_ns, at_ns + step_ns, values);
+		for (enum series series = 0; series < SERIES_COUNT; series++)
+			json_array_append_new(lists[series], whole_json(values[series]));
+	}
+	return json_pack("{s:I,s:I,s:o,s:o,s:{s:o,s:o,s:o}}", "start_us",
+			 (json_int_t)summary->origin_us + (start_ns / NS_PER_US), "step_us",
+			 (json_int_t)(step_ns / NS_PER_US), "read", lists[SERIES_READ], "write",
+			 lists[SERIES_WRITE], "requests", "data", lists[SERIES_DATA], "sync",
+			 lists[SERIES_SYNC], "meta", lists[SERIES_META]);
+}
+
+static json_t *summary_to_json(struct summary *summary, enum sort_measure measure)
 {
 	const struct pattern *patterns = access_finish(summary->access);
 	struct party all = summary_everybody(summary);
@@ -189,23 +173,27 @@ static json_t *summary_to_json(struct summary *summary)
 
 	trouble_report(&summary->trouble, report);
 	json_object_update_new(report, party_totals(&all));
+	processes_finish(&summary->processes);
 	overhead_report(summary, report);
 
 	json_t *rest = json_pack(
-		"{s:I,s:I,s:I,s:I,s:I,s:I,s:O,s:o,s:O,s:o,s:I,s:o,s:o,s:{s:o,s:o},s:o,s:O}",
-		"io_ns", whole(io_ns), "origin_us", (json_int_t)summary->origin_us, "start_us",
+		"{s:I,s:I,s:I,s:I,s:I,s:I,s:O,s:o,s:O,s:s,s:o,s:o,s:{s:o,s:o},s:o,s:O}", "io_ns",
+		whole(io_ns), "origin_us", (json_int_t)summary->origin_us, "start_us",
 		(json_int_t)summary->origin_us + (total.first_ns / NS_PER_US), "end_us",
 		(json_int_t)summary->origin_us + (howmany(total.last_ns, NS_PER_US)), "dropped",
 		amount(summary->dropped), "injected", amount(summary->injected), "traces",
 		summary->traces, "ops", ops, "slowest",
-		sort_by_member(summary->slowest, "dur_ns", DESCENDING), "files",
-		list_files(summary), "file_count", amount(summary->files.count), "ranks",
-		sort_by_member(list_parties(summary, &summary->ranks), "rank", ASCENDING), "hosts",
-		list_hosts(summary), "access", "read", pattern_to_json(&patterns[0]), "write",
-		pattern_to_json(&patterns[1]), "timeline", draw_timeline(summary, &total), "marks",
+		sort_by_member(summary->slowest, "dur_ns", DESCENDING), "sort", sort_names[measure],
+		"ranks", sort_by_member(list_parties(summary, &summary->ranks), "rank", ASCENDING),
+		"hosts", list_hosts(summary), "access", "read", pattern_to_json(&patterns[0]),
+		"write", pattern_to_json(&patterns[1]), "timeline", draw_timeline(summary), "marks",
 		sort_by_member(summary->marks, "ts_us", ASCENDING));
 	if (json_object_update_new(report, rest) == 0 &&
 	    incidents_report(&summary->trouble, report) == 0 &&
+	    processes_report(summary, measure, report) == 0 &&
+	    files_report(&summary->files, measure, report) == 0 &&
+	    directories_report(&summary->files, &summary->lookups, measure, report) == 0 &&
+	    lookups_report(&summary->lookups, report) == 0 &&
 	    span_sums_report(&summary->spans, report) == 0 &&
 	    scheduling_report(&summary->scheduling, report) == 0 &&
 	    json_object_set_new(report, "findings", findings_of(summary, report)) == 0)
@@ -214,8 +202,8 @@ static json_t *summary_to_json(struct summary *summary)
 	return NULL;
 }
 
-int report_build(struct traces *traces, const struct filter *filter, json_t **report,
-		 struct error *error)
+int report_build(struct traces *traces, const struct filter *filter, enum sort_measure measure,
+		 json_t **report, struct error *error)
 {
 	struct summary *summary = summary_new(traces_origin_us(traces));
 	int r = error_set(error, -ENOMEM, "out of memory for the report");
@@ -223,10 +211,11 @@ int report_build(struct traces *traces, const struct filter *filter, json_t **re
 	if (!summary)
 		return r;
 	r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing, error);
-	*report = r < 0 ? NULL : summary_to_json(summary);
+	*report = r < 0 ? NULL : summary_to_json(summary, measure);
+	if (*report) {
+		json_object_set_new(*report, "warnings", json_deep_copy(traces_warnings(traces)));
+		r = phases_add(*report, summary, traces, filter, error);
+	}
 	summary_free(summary);
-	if (!*report)
-		return r < 0 ? r : -ENOMEM;
-	json_object_set_new(*report, "warnings", json_deep_copy(traces_warnings(traces)));
-	return phases_add(*report, traces, filter, error);
+	return r < 0 || *report ? r : -ENOMEM;
 }

@@ -5,6 +5,7 @@
  */
 #include "analysis/span_tree.h"
 
+#include "analysis/totals.h"
 #include "base/clock.h"
 
 #define MOST_HELD (1 << 17)    /* more than a daemon writes while a request's record waits */
@@ -251,9 +252,9 @@ static int add_request(struct span_sums *spans, const struct entry *entry)
 	span_sums_pin(&spans->slowest, entry, entry->dur_ns, node);
 	node->totals.requests++;
 	node->totals.request_ns += is_waited_for ? (double)entry->dur_ns : 0;
-	if (entry_moves(entry) == MOVES_READ)
+	if (op_reads(entry->op))
 		node->totals.bytes_read += (double)entry_bytes(entry);
-	else
+	if (entry->op != OP_READ)
 		node->totals.bytes_written += (double)entry_bytes(entry);
 	return 0;
 }

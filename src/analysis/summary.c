@@ -20,6 +20,8 @@ struct summary *summary_new(int64_t origin_us)
 	summary->origin_us = origin_us;
 	summary->ops = INTERN_OF(struct op_sum);
 	summary->files = INTERN_OF(struct file_sum);
+	summary->lookups = INTERN_OF(struct failed_lookup);
+	processes_init(&summary->processes);
 	summary->ranks = INTERN_OF(struct party);
 	summary->hosts = INTERN_OF(struct party);
 	summary->access = access_new();
@@ -44,7 +46,9 @@ void summary_free(struct summary *summary)
 	if (!summary)
 		return;
 	intern_free(&summary->ops);
-	intern_free(&summary->files);
+	files_free(&summary->files);
+	intern_free(&summary->lookups);
+	processes_free(&summary->processes);
 	intern_free(&summary->ranks);
 	intern_free(&summary->hosts);
 	access_free(summary->access);
@@ -86,7 +90,7 @@ static enum kind kind_of(const struct entry *entry)
 		return KIND_READ;
 	if (entry_moves(entry) == MOVES_WRITTEN)
 		return KIND_WRITE;
-	if (entry->op == OP_FSYNC || entry->op == OP_FSYNCDIR)
+	if (op_syncs(entry->op))
 		return KIND_SYNC;
 	return entry->wait ? KIND_LOCK_WAIT : KIND_META;
 }
@@ -145,62 +149,63 @@ static int add_to_op(struct summary *summary, const struct entry *entry, const s
 	return 0;
 }
 
-static int add_to_parties(struct summary *summary, const struct entry *entry,
-			  const struct tally *one)
+static void add_to_party(struct party *party, const struct entry *entry, const struct tally *one)
+{
+	tally_merge(&party->kinds[kind_of(entry)], one);
+	party->bytes_copied += entry->op == OP_COPY_FILE_RANGE ? one->bytes : 0;
+}
+
+static int add_to_callers(struct summary *summary, const struct entry *entry,
+			  const struct tally *one, const struct totals *totals)
 {
 	struct party *host = summary_host(summary, entry->host);
 	if (!host)
 		return -ENOMEM;
-	tally_merge(&host->kinds[kind_of(entry)], one);
-	if (entry->rank < 0)
+	add_to_party(host, entry, one);
+	if (entry->rank >= 0) {
+		struct party *rank = summary_rank(summary, host, entry->rank);
+
+		if (!rank)
+			return -ENOMEM;
+		add_to_party(rank, entry, one);
+	}
+	if (!entry->pid)
 		return 0;
-
-	struct party *rank = summary_rank(summary, host, entry->rank);
-	if (!rank)
-		return -ENOMEM;
-	tally_merge(&rank->kinds[kind_of(entry)], one);
-	return 0;
+	return processes_add_request(&summary->processes, entry, one->first_ns, totals);
 }
 
-static int add_to_file(struct summary *summary, const char *path, size_t length, bool written,
-		       const struct tally *one)
+static int add_writer(struct summary *summary, struct file_sum *file, const struct entry *entry,
+		      int64_t start_ns)
 {
-	struct file_sum *file = intern_get(&summary->files, path, length);
-	if (!file)
-		return -ENOMEM;
-
-	file->requests++;
-	*(written ? &file->bytes_written : &file->bytes_read) += one->bytes;
-	file->dur_ns += one->dur_ns;
-	return 0;
-}
-
-static int add_writer(struct summary *summary, const struct entry *entry, const struct tally *one)
-{
-	struct file_sum *file = intern_find(&summary->files, entry->path, entry->path_length);
-
 	if (!file->writer)
 		file->writer = entry->tid;
 	file->shared |= file->writer != entry->tid;
 	if (!file->shared)
 		return 0;
 	return queueing_add(&summary->queueing, entry, intern_key(&summary->files, file, NULL),
-			    one->first_ns, &summary->overhead.mount);
+			    start_ns, &summary->overhead.mount);
 }
 
-static int add_to_files(struct summary *summary, const struct entry *entry, const struct tally *one)
+static int add_to_files(struct summary *summary, const struct entry *entry, int64_t start_ns,
+			const struct totals *one)
 {
+	if (!entry->path)
+		return 0;
+	if (entry_moves(entry) == MOVES_NOTHING &&
+	    lookups_add(&summary->lookups, entry, one->dur_ns, summary->files.count) < 0)
+		return -ENOMEM;
+
 	/* A name that was looked for in vain is not a file. */
-	if (!entry->path || entry->ret == -ENOENT)
+	if (entry->ret == -ENOENT)
 		return 0;
 
-	int r = add_to_file(summary, entry->path, entry->path_length, entry->op == OP_WRITE, one);
-	if (r == 0 && entry->op == OP_WRITE && entry->ret > 0 && !entry->writeback &&
+	struct file_sum *file = files_add(&summary->files, entry, one);
+	if (!file)
+		return -ENOMEM;
+	if (entry->op == OP_WRITE && entry->ret > 0 && !entry->writeback &&
 	    entry->via != VIA_SHORTCUT)
-		r = add_writer(summary, entry, one);
-	if (r == 0 && entry->op == OP_COPY_FILE_RANGE && entry->new_path)
-		r = add_to_file(summary, entry->new_path, strlen(entry->new_path), true, one);
-	return r;
+		return add_writer(summary, file, entry, start_ns);
+	return 0;
 }
 
 static void consider_slowest(struct summary *summary, const struct entry *entry)
@@ -218,11 +223,21 @@ static void consider_slowest(struct summary *summary, const struct entry *entry)
 		member_integer(json_array_get(summary->slowest, SLOWEST - 1), "dur_ns");
 }
 
+static int64_t start_of(const struct summary *summary, const struct entry *entry)
+{
+	return MIN(MAX(entry->ts_us - summary->origin_us, 0), LONGEST_NS >> 10) * NS_PER_US;
+}
+
+static int64_t duration_of(const struct entry *entry)
+{
+	return MIN(MAX(entry->dur_ns, 0), LONGEST_NS);
+}
+
 static int add_request(struct summary *summary, const struct entry *entry)
 {
-	double since_us = (double)entry->ts_us - (double)summary->origin_us;
-	int64_t start_ns = (int64_t)MIN(MAX(since_us, 0), (double)(LONGEST_NS >> 10)) * NS_PER_US;
-	int64_t dur_ns = MIN(MAX(entry->dur_ns, 0), LONGEST_NS);
+	int64_t start_ns = start_of(summary, entry);
+	int64_t dur_ns = duration_of(entry);
+	const struct totals totals = totals_of_request(entry, (double)dur_ns);
 	struct tally one = {
 		.count = 1,
 		.bytes = entry_bytes(entry),
@@ -232,6 +247,7 @@ static int add_request(struct summary *summary, const struct entry *entry)
 		.last_ns = start_ns + dur_ns,
 	};
 
+	summary->end_ns = MAX(summary->end_ns, one.last_ns);
 	summary->injected += entry->injected;
 	overhead_add(&summary->overhead, entry, start_ns);
 	consider_slowest(summary, entry);
@@ -241,8 +257,17 @@ static int add_request(struct summary *summary, const struct entry *entry)
 
 	int r = add_to_op(summary, entry, &one);
 	if (r == 0)
-		r = add_to_parties(summary, entry, &one);
-	return r < 0 ? r : add_to_files(summary, entry, &one);
+		r = add_to_callers(summary, entry, &one, &totals);
+	return r < 0 ? r : add_to_files(summary, entry, start_ns, &totals);
+}
+
+static int add_sign_of_life(struct summary *summary, const struct entry *entry)
+{
+	if (entry->type == RECORD_PROCESS)
+		return processes_announce(&summary->processes, entry, start_of(summary, entry));
+	summary->end_ns = MAX(summary->end_ns, start_of(summary, entry) + duration_of(entry));
+	return processes_add_stretch(&summary->processes, entry, start_of(summary, entry),
+				     duration_of(entry));
 }
 
 static void add_header(struct summary *summary, const struct entry *entry)
@@ -276,8 +301,13 @@ int summary_add(void *context, const struct entry *entry)
 	if (r < 0 || entry->type == RECORD_OP)
 		return r < 0 ? r : add_request(summary, entry);
 
+	if (entry->pid && (entry->type == RECORD_PROCESS || entry->type == RECORD_SPAN ||
+			   entry->type == RECORD_THREAD))
+		return add_sign_of_life(summary, entry);
 	if (entry->type == RECORD_HEADER)
 		add_header(summary, entry);
+	else if (entry->type == RECORD_FOOTER)
+		summary->end_ns = MAX(summary->end_ns, start_of(summary, entry));
 	else if (entry->type == RECORD_DROPPED)
 		summary->dropped += MAX(member_integer(entry->json, "count"), 0);
 	else if (entry->type == RECORD_MARK && json_array_size(summary->marks) < MAX_MARKS)
@@ -294,6 +324,7 @@ struct party summary_everybody(const struct summary *summary)
 
 		for (int kind = 0; kind < KIND_COUNT; kind++)
 			tally_merge(&all.kinds[kind], &host->kinds[kind]);
+		all.bytes_copied += host->bytes_copied;
 	}
 	return all;
 }
@@ -301,4 +332,26 @@ struct party summary_everybody(const struct summary *summary)
 const char *summary_host_name(const struct summary *summary, const struct party *party)
 {
 	return intern_key(&summary->hosts, intern_at(&summary->hosts, party->host), NULL);
+}
+
+size_t summary_steps(const struct summary *summary, size_t most, int64_t *start_ns,
+		     int64_t *step_ns)
+{
+	int64_t first_ns = INT64_MAX, last_ns = 0;
+
+	*start_ns = 0;
+	*step_ns = timeline_step_ns(&(struct timeline){0});
+	for (size_t i = 0; i < summary->ops.count; i++) {
+		const struct op_sum *sum = intern_at(&summary->ops, i);
+
+		first_ns = MIN(first_ns, sum->timeline.first_ns);
+		last_ns = MAX(last_ns, sum->timeline.last_ns);
+		*step_ns = MAX(*step_ns, timeline_step_ns(&sum->timeline));
+	}
+	if (last_ns == 0)
+		return 0;
+	while ((last_ns - 1) / *step_ns - first_ns / *step_ns >= (int64_t)most)
+		*step_ns *= 2;
+	*start_ns = first_ns / *step_ns * *step_ns;
+	return howmany(last_ns - *start_ns, *step_ns);
 }

@@ -1,10 +1,12 @@
-/* The sums that one pass over a set of traces makes. They grow with files, ranks and names. */
+/* The sums that one pass over a set of traces makes. They grow with files, ranks and processes. */
 #pragma once
 
 #include "analysis/access.h"
+#include "analysis/files.h"
 #include "analysis/histogram.h"
 #include "analysis/overhead.h"
 #include "analysis/peers.h"
+#include "analysis/processes.h"
 #include "analysis/queueing.h"
 #include "analysis/scheduling.h"
 #include "analysis/spans.h"
@@ -39,15 +41,7 @@ struct party {
 	int32_t rank;
 	uint32_t host;
 	struct tally kinds[KIND_COUNT];
-};
-
-struct file_sum {
-	uint64_t requests;
-	uint64_t bytes_read;
-	uint64_t bytes_written;
-	double dur_ns;
-	int32_t writer; /* the first thread to write through FUSE */
-	bool shared;    /* another has followed */
+	uint64_t bytes_copied; /* which are among those of KIND_WRITE, and were read too */
 };
 
 struct op_sum {
@@ -64,7 +58,9 @@ struct summary {
 	int64_t origin_us;
 	struct intern ops; /* by name, so that those of a later release count too */
 	struct op_sum *known_ops[OP_COUNT];
-	struct intern files;
+	struct intern files;   /* of struct file_sum */
+	struct intern lookups; /* of struct failed_lookup */
+	struct processes processes;
 	struct intern ranks;
 	struct intern hosts;
 	struct file_access *access;
@@ -77,6 +73,7 @@ struct summary {
 
 	uint64_t trace; /* the current one */
 	bool cached;    /* the current trace's reads are the kernel's, and not the application's */
+	int64_t end_ns; /* of the last request or footer */
 	uint64_t dropped;
 	uint64_t injected;
 	json_t *traces;
@@ -103,3 +100,7 @@ struct tally party_total(const struct party *party);
 /* All hosts as one party. */
 struct party summary_everybody(const struct summary *summary);
 const char *summary_host_name(const struct summary *summary, const struct party *party);
+
+/* Lays at most MOST equal steps over all requests, that suit every timeline. Returns how many. */
+size_t summary_steps(const struct summary *summary, size_t most, int64_t *start_ns,
+		     int64_t *step_ns);

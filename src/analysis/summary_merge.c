@@ -22,22 +22,6 @@ static int merge_ops(struct summary *into, struct summary *from)
 	return 0;
 }
 
-static int merge_files(struct summary *into, const struct summary *from)
-{
-	for (size_t i = 0; i < from->files.count; i++) {
-		const struct file_sum *part = intern_at(&from->files, i);
-		struct file_sum *file = intern_counterpart(&into->files, &from->files, i);
-
-		if (!file)
-			return -ENOMEM;
-		file->requests += part->requests;
-		file->bytes_read += part->bytes_read;
-		file->bytes_written += part->bytes_written;
-		file->dur_ns += part->dur_ns;
-	}
-	return 0;
-}
-
 static int merge_parties(struct summary *into, const struct summary *from,
 			 const struct intern *parties)
 {
@@ -51,6 +35,7 @@ static int merge_parties(struct summary *into, const struct summary *from,
 			return -ENOMEM;
 		for (int kind = 0; kind < KIND_COUNT; kind++)
 			tally_merge(&party->kinds[kind], &part->kinds[kind]);
+		party->bytes_copied += part->bytes_copied;
 	}
 	return 0;
 }
@@ -65,6 +50,7 @@ static int merge_part(void *whole, void *part)
 {
 	struct summary *into = whole, *from = part;
 
+	into->end_ns = MAX(into->end_ns, from->end_ns);
 	into->dropped += from->dropped;
 	into->injected += from->injected;
 	overhead_merge(&into->overhead, &from->overhead);
@@ -74,8 +60,11 @@ static int merge_part(void *whole, void *part)
 	    json_array_extend(into->marks, from->marks) < 0 ||
 	    json_array_extend(into->slowest, from->slowest) < 0 ||
 	    trouble_merge(&into->trouble, &from->trouble) < 0 || merge_ops(into, from) < 0 ||
-	    merge_files(into, from) < 0 || merge_parties(into, from, &from->hosts) < 0 ||
+	    files_merge(&into->files, &from->files) < 0 ||
+	    lookups_merge(&into->lookups, &from->lookups, into->files.count) < 0 ||
+	    merge_parties(into, from, &from->hosts) < 0 ||
 	    merge_parties(into, from, &from->ranks) < 0 ||
+	    processes_merge(&into->processes, &from->processes) < 0 ||
 	    peers_merge(into->peers, from->peers) < 0 ||
 	    span_sums_merge(&into->spans, &from->spans) < 0 ||
 	    scheduling_merge(&into->scheduling, &from->scheduling) < 0)

@@ -12,49 +12,82 @@ int64_t timeline_step_ns(const struct timeline *timeline)
 	return FIRST_STEP_NS << timeline->widenings;
 }
 
-static void pour(struct timeline_slot *into, struct timeline_slot from)
+/* Which step a time lies in. */
+static uint64_t step_at(const struct timeline *timeline, int64_t ns)
+{
+	return (uint64_t)ns / FIRST_STEP_NS >> timeline->widenings;
+}
+
+static uint64_t end_step(const struct timeline *timeline)
+{
+	return timeline->last_ns ? step_at(timeline, timeline->last_ns - 1) + 1 : 0;
+}
+
+void timeline_pour(struct timeline_slot *into, struct timeline_slot from)
 {
 	if (from.last_ns == 0)
 		return;
 	into->first_ns = into->last_ns ? MIN(into->first_ns, from.first_ns) : from.first_ns;
 	into->last_ns = MAX(into->last_ns, from.last_ns);
 	into->bytes += from.bytes;
+	into->dur_ns += from.dur_ns;
+	into->requests += from.requests;
 }
 
-static void widen(struct timeline *timeline)
+/* FROM's steps must be no wider than INTO's. */
+static void pour_all(struct timeline *into, const struct timeline *from)
 {
-	for (size_t i = 1; i < TIMELINE_SLOTS; i++) {
-		pour(&timeline->slots[i / 2], timeline->slots[i]);
-		timeline->slots[i] = (struct timeline_slot){0};
-	}
-	timeline->widenings++;
+	for (size_t i = 0; i < TIMELINE_SLOTS; i++)
+		timeline_pour(&into->slots[step_at(into, from->slots[i].first_ns) % TIMELINE_SLOTS],
+			      from->slots[i]);
+}
+
+/* Not inlined, for its large frame. */
+static __attribute__((noinline)) void widen(struct timeline *timeline, unsigned widenings)
+{
+	struct timeline wider = {widenings, .first_ns = timeline->first_ns,
+				 .last_ns = timeline->last_ns};
+
+	pour_all(&wider, timeline);
+	*timeline = wider;
+}
+
+static void make_room(struct timeline *timeline, int64_t first_ns, int64_t last_ns)
+{
+	timeline->first_ns = timeline->last_ns ? MIN(timeline->first_ns, first_ns) : first_ns;
+	timeline->last_ns = MAX(timeline->last_ns, last_ns);
+	while (end_step(timeline) - step_at(timeline, timeline->first_ns) > TIMELINE_SLOTS)
+		widen(timeline, timeline->widenings + 1);
 }
 
 void timeline_add(struct timeline *timeline, int64_t start_ns, int64_t dur_ns, uint64_t bytes)
 {
 	int64_t end_ns = start_ns + MAX(dur_ns, 1);
+	double length_ns = (double)(end_ns - start_ns);
+	uint64_t requests = 1;
 
-	while (end_ns / TIMELINE_SLOTS >= timeline_step_ns(timeline))
-		widen(timeline);
+	if (start_ns < timeline->first_ns || end_ns > timeline->last_ns)
+		make_room(timeline, start_ns, end_ns);
+	for (uint64_t step = step_at(timeline, start_ns); start_ns < end_ns; step++) {
+		int64_t until_ns = MIN(end_ns, (int64_t)(step + 1) * timeline_step_ns(timeline));
+		double part = (double)(until_ns - start_ns) / length_ns;
 
-	int64_t step_ns = timeline_step_ns(timeline);
-	double rate = (double)bytes / (double)(end_ns - start_ns);
-	for (int64_t slot = start_ns / step_ns; start_ns < end_ns; slot++) {
-		int64_t until_ns = MIN(end_ns, (slot + 1) * step_ns);
-
-		pour(&timeline->slots[slot],
-		     (struct timeline_slot){rate * (double)(until_ns - start_ns), start_ns,
-					    until_ns});
+		timeline_pour(&timeline->slots[step % TIMELINE_SLOTS],
+			      (struct timeline_slot){part * (double)bytes, part * (double)dur_ns,
+						     requests, start_ns, until_ns});
 		start_ns = until_ns;
+		requests = 0;
 	}
 }
 
-void timeline_merge(struct timeline *into, struct timeline *from)
+void timeline_merge(struct timeline *into, const struct timeline *from)
 {
-	while (into->widenings != from->widenings)
-		widen(into->widenings < from->widenings ? into : from);
-	for (size_t i = 0; i < TIMELINE_SLOTS; i++)
-		pour(&into->slots[i], from->slots[i]);
+	if (from->last_ns == 0)
+		return;
+	if (into->widenings < from->widenings)
+		widen(into, from->widenings);
+	make_room(into, from->first_ns, from->last_ns);
+	pour_all(into, from);
 }
 
 int64_t timeline_active_ns(const struct timeline *timeline)
@@ -62,8 +95,8 @@ int64_t timeline_active_ns(const struct timeline *timeline)
 	int64_t active_ns = 0;
 	int64_t last_ns = 0;
 
-	for (size_t i = 0; i < TIMELINE_SLOTS; i++) {
-		const struct timeline_slot *slot = &timeline->slots[i];
+	for (uint64_t i = step_at(timeline, timeline->first_ns); i < end_step(timeline); i++) {
+		const struct timeline_slot *slot = &timeline->slots[i % TIMELINE_SLOTS];
 
 		if (slot->last_ns == 0)
 			continue;
@@ -75,12 +108,13 @@ int64_t timeline_active_ns(const struct timeline *timeline)
 	return active_ns;
 }
 
-double timeline_bytes(const struct timeline *timeline, int64_t from_ns, int64_t to_ns)
+struct timeline_slot timeline_between(const struct timeline *timeline, int64_t from_ns,
+				      int64_t to_ns)
 {
-	int64_t step_ns = timeline_step_ns(timeline);
-	double bytes = 0;
+	uint64_t end = MIN(step_at(timeline, to_ns), end_step(timeline));
+	struct timeline_slot sum = {0};
 
-	for (int64_t i = from_ns / step_ns; i < MIN(to_ns / step_ns, TIMELINE_SLOTS); i++)
-		bytes += timeline->slots[i].bytes;
-	return bytes;
+	for (uint64_t i = step_at(timeline, MAX(from_ns, timeline->first_ns)); i < end; i++)
+		timeline_pour(&sum, timeline->slots[i % TIMELINE_SLOTS]);
+	return sum;
 }

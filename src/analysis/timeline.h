@@ -8,12 +8,17 @@
 /* Times are nanoseconds since the start of the set. */
 struct timeline_slot {
 	double bytes;
-	int64_t first_ns; /* the part of the slot in which something ran */
-	int64_t last_ns;  /* 0 if nothing did */
+	double dur_ns;
+	uint64_t requests; /* that start in it */
+	int64_t first_ns;  /* the part of the slot in which something ran */
+	int64_t last_ns;   /* 0 if nothing did */
 };
 
+/* The slots are a ring, so that idle time before the first request takes none. */
 struct timeline {
 	unsigned widenings;
+	int64_t first_ns;
+	int64_t last_ns; /* 0 while it is empty */
 	struct timeline_slot slots[TIMELINE_SLOTS];
 };
 
@@ -21,12 +26,13 @@ int64_t timeline_step_ns(const struct timeline *timeline);
 
 /* The bytes are spread evenly over the request's time. */
 void timeline_add(struct timeline *timeline, int64_t start_ns, int64_t dur_ns, uint64_t bytes);
-
-/* Widens the finer of the two first. */
-void timeline_merge(struct timeline *into, struct timeline *from);
+void timeline_merge(struct timeline *into, const struct timeline *from);
 
 /* From the first start to the last end, less the pauses between phases. */
 int64_t timeline_active_ns(const struct timeline *timeline);
 
-/* The bytes in a stretch whose ends are multiples of the step. */
-double timeline_bytes(const struct timeline *timeline, int64_t from_ns, int64_t to_ns);
+/* The sum of a stretch whose ends are multiples of the step. */
+struct timeline_slot timeline_between(const struct timeline *timeline, int64_t from_ns,
+				      int64_t to_ns);
+
+void timeline_pour(struct timeline_slot *into, struct timeline_slot from);

@@ -27,7 +27,7 @@ static int read_side(struct reading *reading, int side, json_t **report, struct 
 	int r = reading_open(reading, side, 1, error);
 
 	if (r == 0)
-		r = report_build(reading->traces, reading->filter, report, error);
+		r = report_build(reading->traces, reading->filter, SORT_TIME, report, error);
 	if (r < 0)
 		return r;
 

@@ -11,13 +11,25 @@
 #include "cli/reading.h"
 #include "export/output.h"
 
-static int gather(const struct reading *reading, const char *ior, json_t **report,
-		  struct error *error)
+static int take_measure(void *context, const char *name, const char *value, struct error *error)
+{
+	for (enum sort_measure measure = 0; measure < SORT_COUNT; measure++) {
+		if (strcmp(value, sort_names[measure]) == 0) {
+			*(enum sort_measure *)context = measure;
+			return 0;
+		}
+	}
+	return error_set(error, -EINVAL, "--%s takes time, bytes or requests, not '%s'", name,
+			 value);
+}
+
+static int gather(const struct reading *reading, enum sort_measure measure, const char *ior,
+		  json_t **report, struct error *error)
 {
 	json_t *comparison = NULL;
 	json_t *stories = NULL;
 
-	int r = report_build(reading->traces, reading->filter, report, error);
+	int r = report_build(reading->traces, reading->filter, measure, report, error);
 	if (r == 0 && ior)
 		r = ior_compare(ior, reading->traces, reading->filter, &comparison, error);
 	if (comparison)
@@ -46,10 +58,13 @@ int cli_report(int argc, char **argv)
 	bool json = false;
 	const char *html = NULL;
 	const char *ior = NULL;
+	enum sort_measure measure = SORT_TIME;
 	const struct flag flags[] = {
 		{"json", NULL, "print one JSON object", .set = &json},
 		{"html", "FILE", "write one page that works offline", .value = &html},
 		{"ior", "SUMMARY.json", "set IOR's own figures beside the trace's", .value = &ior},
+		{"sort", "MEASURE", "rank lists by time (the default), bytes or requests",
+		 .take = take_measure, .context = &measure},
 		{0},
 	};
 	int status = reading_parse(&reading, argc, argv, flags, 1, INT_MAX);
@@ -61,7 +76,7 @@ int cli_report(int argc, char **argv)
 	AUTO_JSON json_t *report = NULL;
 	struct error error;
 	if (reading_open(&reading, 0, reading.operands.count, &error) < 0 ||
-	    gather(&reading, ior, &report, &error) < 0 ||
+	    gather(&reading, measure, ior, &report, &error) < 0 ||
 	    (html && write_page(&reading, html, report, &error) < 0))
 		return cli_fail(EXIT_FAILURE, "%s", error.text);
 

@@ -96,7 +96,7 @@ static void check_timeline(const struct timeline *timeline, const struct sample 
 {
 	int64_t step_ns = timeline_step_ns(timeline);
 
-	for (int64_t from = 0; from < TIMELINE_SLOTS * step_ns; from += step_ns) {
+	for (int64_t from = 0; from <= timeline->last_ns + step_ns; from += step_ns) {
 		double bytes = 0;
 
 		for (const struct sample *at = samples; at < samples + count; at++) {
@@ -106,7 +106,8 @@ static void check_timeline(const struct timeline *timeline, const struct sample 
 			bytes +=
 				(double)(MAX(at->ret, 0) * MAX(overlap_ns, 0)) / (double)at->dur_ns;
 		}
-		assert_true(fabs(timeline_bytes(timeline, from, from + step_ns) - bytes) < 0.001);
+		assert_true(fabs(timeline_between(timeline, from, from + step_ns).bytes - bytes) <
+			    0.001);
 	}
 }
 
@@ -146,9 +147,9 @@ static void check_rank(struct summary *summary, int rank, const struct sample *s
 	assert_int_equal(tally.dur_ns, expected.dur_ns);
 	assert_int_equal(tally.first_ns, expected.first_ns);
 	assert_int_equal(tally.last_ns, expected.last_ns);
-	assert_int_equal(file->requests, expected.count);
-	assert_int_equal(file->bytes_written, expected.bytes);
-	assert_int_equal(file->dur_ns, expected.dur_ns);
+	assert_int_equal(file->totals.requests, expected.count);
+	assert_int_equal(file->totals.bytes_written, expected.bytes);
+	assert_int_equal(file->totals.dur_ns, expected.dur_ns);
 }
 
 static void check_summary(struct summary *summary, const struct sample *samples, size_t count)
