@@ -1,5 +1,5 @@
 /* An incident in words, for somebody who runs the store and has never heard of flowfs. */
-#include "analysis/incidents.h"
+#include "analysis/incident.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -175,6 +175,9 @@ struct words incident_headline(const json_t *incident)
 	if (member_is_true(incident, "rehearsed"))
 		APPEND(out, "A rehearsed hang held requests for %s",
 		       time_until(incident, "end_us").text);
+	else if (member_is_true(incident, "suspended"))
+		APPEND(out, "Requests stalled for %s, probably while the job was suspended",
+		       time_until(incident, "end_us").text);
 	else if (only_threads)
 		APPEND(out, "A thread was blocked in the kernel for %s or more",
 		       words_duration(member_number(json_object_get(incident, "first"), "age_ns"))
@@ -194,6 +197,9 @@ json_t *incident_lines(const json_t *incident)
 	if (member_is_true(incident, "rehearsed"))
 		add_line(lines, "Rehearsed",
 			 "flowfs injected this hang; the store is not at fault");
+	if (member_is_true(incident, "suspended"))
+		add_line(lines, "Suspended",
+			 "flowfs itself did not run meanwhile, so the store need not be at fault");
 	add_line(lines, one_host ? "Host" : "Hosts", listed(incident, "hosts", name_alone).text);
 	add_line(lines, "Job", say_job(incident).text);
 	add_line(lines, "Store", say_store(incident).text);

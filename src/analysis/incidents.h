@@ -2,16 +2,9 @@
 #pragma once
 
 #include "analysis/trouble.h"
-#include "analysis/words.h"
 
 /* Sets "incidents" and "incident_count". REPORT has its totals and "ops" by now. */
 int incidents_report(struct trouble *trouble, json_t *report);
 
 /* A new list of the MOST gravest of INCIDENTS, in their order. */
 json_t *incidents_gravest(const json_t *incidents, size_t most);
-
-/* incident_lines.c: the incident's facts as a list of "label" and "text". */
-json_t *incident_lines(const json_t *incident);
-
-/* "The store hung for 35 s". */
-struct words incident_headline(const json_t *incident);

@@ -17,12 +17,12 @@
 #define ENVIRONMENT_START "STARTING ENVIRON LOOP"
 #define ENVIRONMENT_END "ENDING ENVIRON LOOP"
 
-struct reader {
+struct ior_reader {
 	const char *at;
 	const char *end;
 	const char *problem;
 	size_t depth;
-	struct level {
+	struct open_value {
 		json_t *value;
 		json_t *key; /* in the level above; null in a list */
 	} open[DEPTH_MAX];
@@ -33,15 +33,15 @@ static bool starts_with(const char *text, const char *word)
 	return strncmp(text, word, strlen(word)) == 0;
 }
 
-static json_t *innermost(const struct reader *reader)
+static json_t *innermost(const struct ior_reader *reader)
 {
 	return reader->open[reader->depth - 1].value;
 }
 
-static void begin(struct reader *reader, json_t *key, json_t *value)
+static void begin(struct ior_reader *reader, json_t *key, json_t *value)
 {
 	if (reader->depth < DEPTH_MAX) {
-		reader->open[reader->depth++] = (struct level){value, json_incref(key)};
+		reader->open[reader->depth++] = (struct open_value){value, json_incref(key)};
 		reader->at++;
 	} else {
 		reader->problem = "it is nested too deeply";
@@ -49,9 +49,9 @@ static void begin(struct reader *reader, json_t *key, json_t *value)
 	}
 }
 
-static void end_level(struct reader *reader, bool keep)
+static void end_level(struct ior_reader *reader, bool keep)
 {
-	struct level *level = &reader->open[--reader->depth];
+	struct open_value *level = &reader->open[--reader->depth];
 
 	if (keep && level->key)
 		json_object_set(innermost(reader), json_string_value(level->key), level->value);
@@ -61,13 +61,13 @@ static void end_level(struct reader *reader, bool keep)
 	json_decref(level->value);
 }
 
-static void end_list(struct reader *reader)
+static void end_list(struct ior_reader *reader)
 {
 	if (json_is_array(innermost(reader)))
 		end_level(reader, true);
 }
 
-static void skip_log(struct reader *reader)
+static void skip_log(struct ior_reader *reader)
 {
 	/* A shell's exported functions have braces of their own. */
 	if (starts_with(reader->at, ENVIRONMENT_START))
@@ -76,7 +76,7 @@ static void skip_log(struct reader *reader)
 }
 
 /* Null, with nothing taken, unless a string, number or word of JSON is next. */
-static json_t *take_scalar(struct reader *reader)
+static json_t *take_scalar(struct ior_reader *reader)
 {
 	json_error_t problem;
 	json_t *value = json_loadb(reader->at, (size_t)(reader->end - reader->at),
@@ -99,7 +99,7 @@ static size_t non_number_length(const char *text)
 	return quotes && text[lead + 3] != '"' ? 0 : lead + 3 + quotes;
 }
 
-static json_t *take_value(struct reader *reader, bool is_figure)
+static json_t *take_value(struct ior_reader *reader, bool is_figure)
 {
 	const char *start = reader->at;
 	size_t length = is_figure || *start != '"' ? non_number_length(start) : 0;
@@ -137,7 +137,7 @@ static json_t *take_value(struct reader *reader, bool is_figure)
 	return NULL;
 }
 
-static void take_member(struct reader *reader)
+static void take_member(struct ior_reader *reader)
 {
 	AUTO_JSON json_t *key = take_scalar(reader);
 	const char *colon = reader->at + strspn(reader->at, " \t");
@@ -160,7 +160,7 @@ static void take_member(struct reader *reader)
 }
 
 /* Returns whether the outermost object has ended. */
-static bool take_next(struct reader *reader)
+static bool take_next(struct ior_reader *reader)
 {
 	if (strchr(BLANK ",[]", *reader->at)) {
 		reader->at++;
@@ -184,7 +184,7 @@ static bool take_next(struct reader *reader)
 
 struct ior_json ior_json_read(const char *text)
 {
-	struct reader reader = {.at = text, .end = text + strlen(text)};
+	struct ior_reader reader = {.at = text, .end = text + strlen(text)};
 	bool whole = false;
 
 	begin(&reader, NULL, json_object());

@@ -11,6 +11,7 @@ sources += files(
   'findings.c',
   'habits.c',
   'histogram.c',
+  'incident.c',
   'incident_lines.c',
   'incidents.c',
   'ior.c',

@@ -6,6 +6,7 @@
 #include "base/date.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/units.h"
 
 #define GREATEST_OFFSET_S 86400
 
@@ -67,8 +68,9 @@ static int add_job(struct sites *sites, const struct entry *process)
 
 int sites_add(struct sites *sites, const struct entry *entry)
 {
-	static const char *const keys[] = {"source",   "mount",        "fs_type",   "mounts",
-					   "fs_types", "utc_offset_s", "time_zone", NULL};
+	static const char *const keys[] = {"source",    "mount",         "fs_type",
+					   "mounts",    "fs_types",      "utc_offset_s",
+					   "time_zone", "settings_slow", NULL};
 	struct site *site = sites->latest;
 
 	if (!site || site->mount != entry->mount) {
@@ -175,6 +177,14 @@ json_t *site_locate(const struct site *site, json_t *record)
 			rest = NULL;
 	}
 	return place_in(record, source, member_text(header, "fs_type"), rest);
+}
+
+bool site_would_report(const struct site *site, int64_t dur_ns)
+{
+	int64_t slow_ns;
+
+	return units_parse_duration(member_text(site->header, "settings_slow"), &slow_ns) == 0 &&
+	       slow_ns > 0 && dur_ns - NS_PER_S > slow_ns;
 }
 
 json_t *site_date(const struct site *site, int64_t time_us)

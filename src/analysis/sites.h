@@ -6,7 +6,7 @@
 
 struct site {
 	uint64_t mount;
-	json_t *header; /* only the keys of its stores and zone; or null */
+	json_t *header; /* only the keys that are needed here; or null */
 	json_t *job;    /* "job" and "step" of its latest process that had one; or null */
 	int64_t end_us; /* the last that was heard of it */
 };
@@ -35,6 +35,9 @@ const json_t *sites_job(struct sites *sites, uint64_t mount, int64_t pid);
  * null if it is unknown, or not a traced one. Sets the record's "store_path".
  */
 json_t *site_locate(const struct site *site, json_t *record);
+
+/* Whether a daemon that ran all the time would have called a request of this length slow. */
+bool site_would_report(const struct site *site, int64_t dur_ns);
 
 /* The date and time in the mount's zone, or in ours if its trace does not say. */
 json_t *site_date(const struct site *site, int64_t time_us);

@@ -4,6 +4,7 @@
 
 #include "analysis/findings.h"
 #include "analysis/incidents.h"
+#include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -41,6 +42,8 @@ static const char *advice_for(const json_t *incident)
 {
 	if (member_is_true(incident, "rehearsed"))
 		return "Nothing is wrong with the store. Leave out --inject to see the job without the hang.";
+	if (member_is_true(incident, "suspended"))
+		return "Ask the scheduler whether the job was suspended then. That time is in the figures of this report.";
 	if (!member_integer(json_object_get(incident, "first"), "flow"))
 		return "Look at the filesystems on that path. Only a wait that reaches the mount can be failed, so name a network filesystem by its root.";
 	return "Send the hang at the top of this report to whoever runs the store; flowfs report --flow ID tells a request's story.";
@@ -60,7 +63,7 @@ static void add_stall(json_t *findings, const json_t *report, const json_t *inci
 
 	json_t *finding = finding_add(
 		findings, "stall", advice_for(incident),
-		"%s, %s into the trace, starting with %s.%s", incident_headline(incident).text,
+		"%s, %s into the trace, starting with %s.%s", member_text(incident, "title"),
 		words_since(report, first).text,
 		(json_object_get(first, "flow") ? words_request : words_blocked)(first).text,
 		outcome);

@@ -81,6 +81,17 @@ def test_an_injected_hang_is_a_rehearsal(flowfs, store, report):
     assert "The store hung" not in run.stderr
 
 
+def test_a_suspended_daemon_is_not_the_stores_hang(flowfs, store, report):
+    m = flowfs.mount(store, "--slow", "1h")
+    with open(m / "f", "wb", buffering=0) as file:
+        file.write(b"x")
+    records = m.unmount().records
+    next(r for r in records if r.get("op") == "write")["dur_ns"] = 7200 * 10**9
+    m.trace_path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    [incident] = report(m.trace_path)["incidents"]
+    assert incident["suspended"] and "The store hung" not in incident["title"]
+
+
 def test_a_restarted_wait_for_a_lock_is_no_error(flowfs, store, report):
     m = flowfs.mount(store)
     program = system.python("""
