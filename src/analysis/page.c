@@ -4,18 +4,39 @@
 
 #include "analysis/page_parts.h"
 
-/* Leaves 200 kB of the promised 5 MB for markup, style and script. The charts take under 4 MB. */
+/* Leaves 200 kB of the promised 5 MB for markup, style and script. */
 #define DATA_ROOM 4800000
+
+/* Each holds its chart at its coarsest. The report gets what they leave. */
+#define TOTALS_ROOM 700000
+#define HEATMAP_ROOM 1500000
+#define OFFSETS_ROOM 700000
+#define SPANS_ROOM 800000
+
+#define SHORTEST_AXIS_US 160
+
+enum total {
+	TOTAL_READ,
+	TOTAL_WRITTEN,
+	TOTAL_DATA,
+	TOTAL_SYNC,
+	TOTAL_META,
+	/* For the time axes, when the report's lists are too long to include. */
+	TOTAL_TIMEOUTS,
+	TOTAL_BLOCKED,
+	TOTAL_MARKS,
+	TOTAL_COUNT
+};
+
+static const char *const total_names[TOTAL_COUNT] = {"read", "write",    "data",    "sync",
+						     "meta", "timeouts", "blocked", "marks"};
 
 struct charts {
 	struct page_axis axis;
 	struct heatmap *heatmap;
 	struct offsets *offsets;
 	struct span_rows *spans;
-	/* For the time axes, when the report's lists are too long to include. */
-	json_int_t timeouts[PAGE_COLUMNS];
-	json_int_t blocked[PAGE_COLUMNS];
-	json_int_t marks[PAGE_COLUMNS];
+	uint64_t (*totals)[PAGE_COLUMNS + 1];
 };
 
 static void charts_free(struct charts *charts)
@@ -23,27 +44,48 @@ static void charts_free(struct charts *charts)
 	heatmap_free(charts->heatmap);
 	offsets_free(charts->offsets);
 	span_rows_free(charts->spans);
+	free(charts->totals);
+}
+
+static enum total total_of(const struct entry *entry)
+{
+	if (entry_moves(entry) != MOVES_NOTHING)
+		return TOTAL_DATA;
+	return entry->op == OP_FSYNC || entry->op == OP_FSYNCDIR ? TOTAL_SYNC : TOTAL_META;
+}
+
+static int add_request(struct charts *charts, const struct entry *entry)
+{
+	struct stretch stretch = page_stretch(&charts->axis, entry->ts_us, entry->dur_ns);
+
+	series_add(charts->totals[total_of(entry)], PAGE_COLUMNS, stretch.from, 1);
+	series_spread(charts->totals[TOTAL_READ], PAGE_COLUMNS, stretch, page_bytes_read(entry));
+	series_spread(charts->totals[TOTAL_WRITTEN], PAGE_COLUMNS, stretch,
+		      page_bytes_written(entry));
+	offsets_add(charts->offsets, entry);
+	return heatmap_add(charts->heatmap, entry);
 }
 
 static int visit(void *context, const struct entry *entry)
 {
 	struct charts *charts = context;
 
-	if (entry->type == RECORD_OP) {
-		offsets_add(charts->offsets, entry);
-		return heatmap_add(charts->heatmap, entry);
-	}
+	if (entry->type == RECORD_OP)
+		return add_request(charts, entry);
+	if (entry->type == RECORD_PROCESS)
+		return heatmap_name_process(charts->heatmap, entry);
 	if (entry->type == RECORD_SPAN)
 		span_rows_add(charts->spans, entry);
 
-	int64_t age_ns = member_integer(entry->json, "age_ns");
-	double position = page_position(&charts->axis, entry->ts_us, age_ns);
-	size_t column = page_column(position);
+	double at =
+		page_stretch(&charts->axis, entry->ts_us, member_integer(entry->json, "age_ns")).to;
 
-	charts->timeouts[column] += entry->type == RECORD_TIMEOUT;
-	charts->blocked[column] += entry->type == RECORD_BLOCKED;
-	charts->marks[column] +=
-		entry->type == RECORD_MARK && position > 0 && position < PAGE_COLUMNS;
+	if (entry->type == RECORD_TIMEOUT)
+		series_add(charts->totals[TOTAL_TIMEOUTS], PAGE_COLUMNS, at, 1);
+	else if (entry->type == RECORD_BLOCKED)
+		series_add(charts->totals[TOTAL_BLOCKED], PAGE_COLUMNS, at, 1);
+	else if (entry->type == RECORD_MARK && at > 0 && at < 1)
+		series_add(charts->totals[TOTAL_MARKS], PAGE_COLUMNS, at, 1);
 	return 0;
 }
 
@@ -61,16 +103,16 @@ static void cover(const json_t *events, double *start_us, double *end_us)
 	}
 }
 
-static void cover_spans(const json_t *names, double *start_us, double *end_us)
+static void cover_stretches(const json_t *list, double *start_us, double *end_us)
 {
-	for (size_t i = 0; i < json_array_size(names); i++) {
-		const json_t *name = json_array_get(names, i);
+	for (size_t i = 0; i < json_array_size(list); i++) {
+		const json_t *item = json_array_get(list, i);
 
-		if (member_number(name, "start_us") <= 0)
+		if (member_number(item, "start_us") <= 0)
 			continue;
 		*start_us =
-			MIN(*start_us > 0 ? *start_us : 0x1p53, member_number(name, "start_us"));
-		*end_us = MAX(*end_us, member_number(name, "end_us"));
+			MIN(*start_us > 0 ? *start_us : 0x1p53, member_number(item, "start_us"));
+		*end_us = MAX(*end_us, member_number(item, "end_us"));
 	}
 }
 
@@ -81,34 +123,41 @@ static struct page_axis axis_of(const json_t *report, const struct filter *filte
 
 	if (member_integer(report, "requests") == 0 && member_integer(report, "span_name_count"))
 		start_us = end_us = 0;
-	cover_spans(json_object_get(report, "spans"), &start_us, &end_us);
+	cover_stretches(json_object_get(report, "spans"), &start_us, &end_us);
 	cover(json_object_get(report, "timeouts"), &start_us, &end_us);
 	cover(json_object_get(report, "blocked"), &start_us, &end_us);
 	cover(json_object_get(report, "unfinished"), &start_us, &end_us);
-	/* Marks pass every filter, and would undo the zoom of --from and --to. */
+	cover_stretches(json_object_get(report, "incidents"), &start_us, &end_us);
+
+	/* Marks pass every filter, and would undo --to. One ahead of all else marks idle time. */
+	double first_mark_us = start_us;
 	if (!filter || filter_is_empty(filter))
-		cover(json_object_get(report, "marks"), &start_us, &end_us);
-	return (struct page_axis){(int64_t)start_us, MAX((end_us - start_us) / PAGE_COLUMNS, 1)};
+		cover(json_object_get(report, "marks"), start_us > 0 ? &first_mark_us : &start_us,
+		      &end_us);
+	return (struct page_axis){(int64_t)start_us, MAX(end_us - start_us, SHORTEST_AXIS_US)};
 }
 
-static json_t *counts_json(const json_int_t counts[PAGE_COLUMNS])
+static json_t *totals_json(const void *chart, size_t joined)
 {
-	json_t *list = json_array();
+	const struct charts *charts = chart;
+	json_t *totals = json_object();
 
-	for (size_t i = 0; i < PAGE_COLUMNS; i++)
-		json_array_append_new(list, json_integer(counts[i]));
-	return list;
+	for (size_t i = 0; i < TOTAL_COUNT; i++)
+		json_object_set_new(totals, total_names[i],
+				    series_json(charts->totals[i], PAGE_COLUMNS, joined));
+	return totals;
 }
 
 static json_t *data_json(const struct charts *charts, const json_t *report)
 {
-	AUTO_JSON json_t *data = json_pack(
-		"{s:s, s:{s:I, s:f, s:i, s:o, s:o, s:o}, s:o, s:o, s:o}", "version", FLOWFS_VERSION,
-		"axis", "start_us", (json_int_t)charts->axis.start_us, "step_us",
-		charts->axis.step_us, "columns", PAGE_COLUMNS, "timeouts",
-		counts_json(charts->timeouts), "blocked", counts_json(charts->blocked), "marks",
-		counts_json(charts->marks), "heatmap", heatmap_json(charts->heatmap), "offsets",
-		offsets_json(charts->offsets), "spans", span_rows_json(charts->spans));
+	AUTO_JSON json_t *data =
+		json_pack("{s:s, s:{s:I, s:f, s:i}, s:o, s:o, s:o, s:o}", "version", FLOWFS_VERSION,
+			  "axis", "start_us", (json_int_t)charts->axis.start_us, "length_us",
+			  charts->axis.length_us, "columns", PAGE_FEWEST_COLUMNS, "series",
+			  page_finest(totals_json, charts, PAGE_COLUMNS, TOTALS_ROOM), "heatmap",
+			  heatmap_json(charts->heatmap, HEATMAP_ROOM), "offsets",
+			  offsets_json(charts->offsets, OFFSETS_ROOM), "spans",
+			  span_rows_json(charts->spans, SPANS_ROOM));
 	ssize_t used = page_print_json(NULL, data);
 
 	if (used < 0 ||
@@ -140,7 +189,8 @@ int page_write(FILE *out, struct traces *traces, const struct filter *filter, co
 	charts.heatmap = heatmap_new(report, &charts.axis);
 	charts.offsets = offsets_new(report, &charts.axis);
 	charts.spans = span_rows_new(report, &charts.axis);
-	if (!charts.heatmap || !charts.offsets || !charts.spans)
+	charts.totals = calloc(TOTAL_COUNT, sizeof(*charts.totals));
+	if (!charts.heatmap || !charts.offsets || !charts.spans || !charts.totals)
 		return -ENOMEM;
 
 	int r = traces_read(traces, filter, visit, &charts, error);

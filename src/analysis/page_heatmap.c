@@ -1,11 +1,12 @@
-#include <math.h>
 #include <string.h>
 
 #include "analysis/page_parts.h"
 #include "base/intern.h"
 
 #define ROWS 128
-#define LABEL_SIZE 96
+#define MOST_CELLS (16 * PAGE_COLUMNS) /* for each measure */
+#define KEY_SIZE 96
+#define COMM_SIZE 32
 
 enum measure {
 	MEASURE_READ,
@@ -17,19 +18,28 @@ enum measure {
 
 static const char *const measure_names[MEASURE_COUNT] = {"read", "written", "requests", "busy_ns"};
 
-struct row {
-	bool used;
-	double cells[MEASURE_COUNT][PAGE_COLUMNS];
+struct process {
+	char comm[COMM_SIZE];
+	size_t place; /* from 1, in the order of first requests; 0 before that */
 };
 
 struct heatmap {
 	struct page_axis axis;
 	int32_t *ranks; /* sorted, each once */
 	size_t rank_count;
-	struct intern processes;   /* by label; only where there are no ranks */
-	size_t per_row;            /* ranks or processes */
-	struct row rows[ROWS + 1]; /* the last is for callers without a rank */
+	struct intern processes; /* by "PID on HOST"; only where there are no ranks */
+	size_t process_count;    /* those with a place */
+	size_t per_row;          /* ranks or processes */
+	size_t rows;             /* there is one more, for callers without a rank */
+	size_t columns;
+	uint64_t *cells; /* a series for each row and measure */
+	bool has_rankless;
 };
+
+static uint64_t *series_of(const struct heatmap *map, size_t row, enum measure measure)
+{
+	return &map->cells[((row * MEASURE_COUNT) + measure) * (map->columns + 1)];
+}
 
 static int compare_ranks(const void *a, const void *b)
 {
@@ -55,10 +65,19 @@ struct heatmap *heatmap_new(const json_t *report, const struct page_axis *axis)
 		if (i == 0 || map->ranks[i] != map->ranks[map->rank_count - 1])
 			map->ranks[map->rank_count++] = map->ranks[i];
 
+	size_t callers = map->rank_count ?: (size_t)member_integer(report, "process_count") ?: ROWS;
+
 	map->axis = *axis;
-	map->processes = INTERN_OF(char);
-	map->per_row = MAX(howmany(map->rank_count, ROWS), 1);
-	return map;
+	map->processes = INTERN_OF(struct process);
+	map->per_row = howmany(callers, ROWS);
+	map->rows = howmany(callers, map->per_row);
+	for (map->columns = PAGE_COLUMNS; map->rows * map->columns > (size_t)MOST_CELLS;)
+		map->columns /= 2;
+	map->cells = calloc((map->rows + 1) * MEASURE_COUNT * (map->columns + 1), sizeof(uint64_t));
+	if (map->cells)
+		return map;
+	heatmap_free(map);
+	return NULL;
 }
 
 void heatmap_free(struct heatmap *map)
@@ -66,109 +85,148 @@ void heatmap_free(struct heatmap *map)
 	if (!map)
 		return;
 	intern_free(&map->processes);
+	free(map->cells);
 	free(map->ranks);
 	free(map);
 }
 
-/* Joins neighbours, which frees half of the rows. */
+static struct process *process_of(struct heatmap *map, const struct entry *entry)
+{
+	char key[KEY_SIZE];
+
+	snprintf(key, sizeof(key), "%d on %s", entry->pid, entry->host);
+	return intern_get(&map->processes, key, strlen(key));
+}
+
+int heatmap_name_process(struct heatmap *map, const struct entry *entry)
+{
+	if (map->rank_count)
+		return 0;
+
+	struct process *process = process_of(map, entry);
+	if (!process)
+		return -ENOMEM;
+	snprintf(process->comm, sizeof(process->comm), "%s", member_text(entry->json, "comm"));
+	return 0;
+}
+
+/* Joins neighbours, which frees half of the rows: for callers that the report did not count. */
 static void fold(struct heatmap *map)
 {
-	for (size_t from = 1; from < ROWS; from++) {
-		struct row *source = &map->rows[from], *target = &map->rows[from / 2];
+	for (size_t row = 1; row < map->rows; row++) {
+		uint64_t *source = series_of(map, row, 0), *target = series_of(map, row / 2, 0);
 
-		for (size_t measure = 0; measure < MEASURE_COUNT; measure++)
-			for (size_t column = 0; column < PAGE_COLUMNS; column++)
-				target->cells[measure][column] += source->cells[measure][column];
-		target->used |= source->used;
-		memset(source, 0, sizeof(*source));
+		for (size_t i = 0; i < MEASURE_COUNT * (map->columns + 1); i++) {
+			target[i] += source[i];
+			source[i] = 0;
+		}
 	}
 	map->per_row *= 2;
 }
 
-static struct row *process_row(struct heatmap *map, const struct entry *entry)
+static ssize_t process_row(struct heatmap *map, const struct entry *entry)
 {
-	char label[LABEL_SIZE];
+	struct process *process = process_of(map, entry);
 
-	snprintf(label, sizeof(label), "%d on %s", entry->pid, entry->host);
-	const void *process = intern_get(&map->processes, label, strlen(label));
 	if (!process)
-		return NULL;
-	if (intern_number(process) / map->per_row >= ROWS)
+		return -ENOMEM;
+	process->place = process->place ?: ++map->process_count;
+	if ((process->place - 1) / map->per_row >= map->rows)
 		fold(map);
-	return &map->rows[intern_number(process) / map->per_row];
+	return (ssize_t)((process->place - 1) / map->per_row);
 }
 
-static struct row *rank_row(struct heatmap *map, const struct entry *entry)
+static ssize_t rank_row(struct heatmap *map, const struct entry *entry)
 {
 	const int32_t *rank = bsearch(&entry->rank, map->ranks, map->rank_count,
 				      sizeof(*map->ranks), compare_ranks);
 
-	return &map->rows[rank ? (size_t)(rank - map->ranks) / map->per_row : ROWS];
+	map->has_rankless |= !rank;
+	return (ssize_t)(rank ? (size_t)(rank - map->ranks) / map->per_row : map->rows);
 }
 
 int heatmap_add(struct heatmap *map, const struct entry *entry)
 {
-	struct row *row = map->rank_count ? rank_row(map, entry) : process_row(map, entry);
-	if (!row)
-		return -ENOMEM;
+	ssize_t row = map->rank_count ? rank_row(map, entry) : process_row(map, entry);
+	if (row < 0)
+		return (int)row;
 
-	int64_t dur_ns = MAX(entry->dur_ns, 0);
-	double start = page_position(&map->axis, entry->ts_us, 0);
-	double end = page_position(&map->axis, entry->ts_us, dur_ns);
-	double *bytes = row->cells[entry->op == OP_READ ? MEASURE_READ : MEASURE_WRITTEN];
+	struct stretch stretch = page_stretch(&map->axis, entry->ts_us, entry->dur_ns);
+	size_t columns = map->columns;
 
-	row->used = true;
-	row->cells[MEASURE_REQUESTS][page_column(start)]++;
+	series_add(series_of(map, row, MEASURE_REQUESTS), columns, stretch.from, 1);
 	/* A long request is spread over its time, so that a hang shows as a bar. */
-	for (size_t column = page_column(start); column <= page_column(end); column++) {
-		double overlap = MIN(end, (double)column + 1) - MAX(start, (double)column);
-		double share = end > start ? overlap / (end - start) : 1;
-
-		bytes[column] += share * (double)entry_bytes(entry);
-		row->cells[MEASURE_BUSY][column] += share * (double)dur_ns;
-	}
+	series_spread(series_of(map, row, MEASURE_BUSY), columns, stretch, MAX(entry->dur_ns, 0));
+	series_spread(series_of(map, row, MEASURE_READ), columns, stretch, page_bytes_read(entry));
+	series_spread(series_of(map, row, MEASURE_WRITTEN), columns, stretch,
+		      page_bytes_written(entry));
 	return 0;
 }
 
-static json_t *label_json(const struct heatmap *map, size_t first, size_t members)
-{
-	if (map->rank_count && members > 1)
-		return json_sprintf("%d–%d", map->ranks[first], map->ranks[first + members - 1]);
-	if (map->rank_count)
-		return json_sprintf("%d", map->ranks[first]);
-	return page_text(intern_key(&map->processes, intern_at(&map->processes, first), NULL));
-}
-
-static json_t *row_json(const struct row *row, json_t *label, size_t members)
+static json_t *row_json(const struct heatmap *map, size_t row, json_t *label, size_t members,
+			size_t joined)
 {
 	json_t *object = json_pack("{s:o, s:I}", "label", label, "members", (json_int_t)members);
 
-	for (size_t measure = 0; measure < MEASURE_COUNT; measure++) {
-		json_t *cells = json_array();
-
-		for (size_t column = 0; column < PAGE_COLUMNS; column++) {
-			double value = MIN(row->cells[measure][column], 0x1p53);
-
-			json_array_append_new(cells, json_integer(llround(value)));
-		}
-		json_object_set_new(object, measure_names[measure], cells);
-	}
+	for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
+		json_object_set_new(
+			object, measure_names[measure],
+			series_json(series_of(map, row, measure), map->columns, joined));
 	return object;
 }
 
-json_t *heatmap_json(const struct heatmap *map)
+static json_t *rank_rows(const struct heatmap *map, size_t joined)
 {
-	size_t count = map->rank_count ? map->rank_count : map->processes.count;
 	json_t *rows = json_array();
 
-	for (size_t first = 0; first < count; first += map->per_row) {
-		size_t members = MIN(map->per_row, count - first);
+	for (size_t first = 0; first < map->rank_count; first += map->per_row) {
+		size_t members = MIN(map->per_row, map->rank_count - first);
+		const int32_t *ranks = &map->ranks[first];
+		json_t *label = members > 1 ? json_sprintf("%d–%d", ranks[0], ranks[members - 1])
+					    : json_sprintf("%d", ranks[0]);
 
-		json_array_append_new(rows, row_json(&map->rows[first / map->per_row],
-						     label_json(map, first, members), members));
+		json_array_append_new(rows,
+				      row_json(map, first / map->per_row, label, members, joined));
 	}
-	if (map->rows[ROWS].used)
-		json_array_append_new(rows, row_json(&map->rows[ROWS], json_string("none"), 1));
+	if (map->has_rankless)
+		json_array_append_new(rows,
+				      row_json(map, map->rows, json_string("none"), 1, joined));
+	return rows;
+}
+
+/* A row is named after its first process. */
+static json_t *process_rows(const struct heatmap *map, size_t joined)
+{
+	json_t *rows = json_array();
+
+	for (size_t first = 0; first < map->process_count; first += map->per_row)
+		json_array_append_new(rows, json_null());
+	for (size_t i = 0; i < map->processes.count; i++) {
+		const struct process *process = intern_at(&map->processes, i);
+		size_t first = process->place - 1;
+
+		if (!process->place || first % map->per_row)
+			continue;
+
+		json_t *row = row_json(map, first / map->per_row,
+				       page_text(intern_key(&map->processes, process, NULL)),
+				       MIN(map->per_row, map->process_count - first), joined);
+		json_object_set_new(row, "comm", page_text(process->comm));
+		json_array_set_new(rows, first / map->per_row, row);
+	}
+	return rows;
+}
+
+static json_t *joined_json(const void *chart, size_t joined)
+{
+	const struct heatmap *map = chart;
+
 	return json_pack("{s:s, s:I, s:o}", "by", map->rank_count ? "rank" : "process", "per_row",
-			 (json_int_t)map->per_row, "rows", rows);
+			 (json_int_t)map->per_row, "rows",
+			 map->rank_count ? rank_rows(map, joined) : process_rows(map, joined));
+}
+
+json_t *heatmap_json(const struct heatmap *map, size_t room)
+{
+	return page_finest(joined_json, map, map->columns, room);
 }

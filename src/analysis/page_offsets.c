@@ -3,7 +3,9 @@
 #include "analysis/page_parts.h"
 
 #define FILES 6
-#define BANDS 256
+#define COLUMNS (PAGE_COLUMNS / 4)
+#define BANDS 1024
+#define FEWEST_BANDS 128
 
 enum {
 	TOUCH_READ = 1,
@@ -14,8 +16,10 @@ struct plot {
 	const json_t *file; /* in the report */
 	const char *path;
 	bool has_hex;
-	unsigned shift; /* a band is 2^shift bytes high */
-	uint8_t cells[BANDS][PAGE_COLUMNS];
+	unsigned shift;   /* a band is 2^shift bytes high */
+	bool has_offsets; /* a transfer began elsewhere than at the start */
+	bool used[COLUMNS];
+	uint8_t cells[COLUMNS][BANDS];
 };
 
 struct offsets {
@@ -29,34 +33,19 @@ static double bytes_of(const json_t *file)
 	return member_number(file, "bytes_read") + member_number(file, "bytes_written");
 }
 
-/* The file that moved the most among those without a plot; null if none moved anything. */
-static const json_t *next_file(const struct offsets *offsets, const json_t *files)
-{
-	const json_t *best = NULL;
-
-	for (size_t i = 0; i < json_array_size(files); i++) {
-		const json_t *file = json_array_get(files, i);
-		bool taken = false;
-
-		for (size_t plot = 0; plot < offsets->count; plot++)
-			taken |= offsets->plots[plot].file == file;
-		if (!taken && bytes_of(file) > bytes_of(best))
-			best = file;
-	}
-	return best;
-}
-
 struct offsets *offsets_new(const json_t *report, const struct page_axis *axis)
 {
 	struct offsets *offsets = calloc(1, sizeof(*offsets));
 	if (!offsets)
 		return NULL;
 
+	const json_t *files = json_object_get(report, "files");
+
 	offsets->axis = *axis;
-	while (offsets->count < FILES) {
-		const json_t *file = next_file(offsets, json_object_get(report, "files"));
-		if (!file)
-			break;
+	for (size_t i = 0; i < json_array_size(files) && offsets->count < FILES; i++) {
+		const json_t *file = json_array_get(files, i);
+		if (bytes_of(file) <= 0)
+			continue;
 
 		struct plot *plot = &offsets->plots[offsets->count++];
 		plot->file = file;
@@ -85,10 +74,13 @@ static bool is_about(const struct plot *plot, const struct entry *entry)
 /* Doubles the height of the bands. */
 static void zoom_out(struct plot *plot)
 {
-	for (size_t band = 1; band < BANDS; band++) {
-		for (size_t column = 0; column < PAGE_COLUMNS; column++)
-			plot->cells[band / 2][column] |= plot->cells[band][column];
-		memset(plot->cells[band], 0, sizeof(plot->cells[band]));
+	for (size_t column = 0; column < COLUMNS; column++) {
+		uint8_t *cells = plot->cells[column];
+
+		for (size_t band = 1; plot->used[column] && band < BANDS; band++) {
+			cells[band / 2] |= cells[band];
+			cells[band] = 0;
+		}
 	}
 	plot->shift++;
 }
@@ -101,7 +93,9 @@ static void plot_add(struct plot *plot, size_t column, const struct entry *entry
 	while (last >> plot->shift >= BANDS)
 		zoom_out(plot);
 	for (uint64_t band = first >> plot->shift; band <= last >> plot->shift; band++)
-		plot->cells[band][column] |= entry->op == OP_READ ? TOUCH_READ : TOUCH_WRITE;
+		plot->cells[column][band] |= entry->op == OP_READ ? TOUCH_READ : TOUCH_WRITE;
+	plot->used[column] = true;
+	plot->has_offsets |= first > 0;
 }
 
 void offsets_add(struct offsets *offsets, const struct entry *entry)
@@ -110,42 +104,47 @@ void offsets_add(struct offsets *offsets, const struct entry *entry)
 	    entry->op == OP_COPY_FILE_RANGE)
 		return;
 
-	size_t column = page_column(page_position(&offsets->axis, entry->ts_us, 0));
+	size_t column = page_column(page_stretch(&offsets->axis, entry->ts_us, 0).from, COLUMNS);
 	for (size_t i = 0; i < offsets->count; i++)
 		if (is_about(&offsets->plots[i], entry))
 			plot_add(&offsets->plots[i], column, entry);
 }
 
-/* A string for each band up to the highest in use, with a digit of TOUCH bits for each column. */
-static json_t *bands_json(const struct plot *plot)
+/* Runs of TOUCH bits, column after column. Bands are joined along with columns, up to a point. */
+static json_t *plot_json(const void *chart, size_t joined)
 {
-	static const uint8_t untouched[PAGE_COLUMNS];
-	json_t *bands = json_array();
-	size_t count = BANDS;
+	const struct plot *plot = chart;
+	unsigned joined_shift = __builtin_ctz(MIN(joined, BANDS / FEWEST_BANDS));
+	size_t bands = BANDS >> joined_shift;
+	struct runs runs;
 
-	while (count > 0 && memcmp(plot->cells[count - 1], untouched, PAGE_COLUMNS) == 0)
-		count--;
-	for (size_t band = 0; band < count; band++) {
-		char digits[PAGE_COLUMNS];
+	runs_begin(&runs);
+	for (size_t first = 0; first < COLUMNS; first += joined) {
+		uint8_t cells[BANDS] = {0};
 
-		for (size_t column = 0; column < PAGE_COLUMNS; column++)
-			digits[column] = (char)('0' + plot->cells[band][column]);
-		json_array_append_new(bands, json_stringn(digits, PAGE_COLUMNS));
+		if (!memchr(&plot->used[first], true, joined)) {
+			runs_add(&runs, 0, bands);
+			continue;
+		}
+		for (size_t column = first; column < first + joined; column++)
+			for (size_t band = 0; plot->used[column] && band < BANDS; band++)
+				cells[band >> joined_shift] |= plot->cells[column][band];
+		for (size_t band = 0; band < bands; band++)
+			runs_add(&runs, cells[band], 1);
 	}
-	return bands;
+	return json_pack("{s:o, s:I, s:I, s:I, s:o}", "path",
+			 page_text(member_text(plot->file, "path")), "band_bytes",
+			 (json_int_t)1 << (plot->shift + joined_shift), "bands", (json_int_t)bands,
+			 "columns", (json_int_t)(COLUMNS / joined), "cells", runs_end(&runs));
 }
 
-json_t *offsets_json(const struct offsets *offsets)
+json_t *offsets_json(const struct offsets *offsets, size_t room)
 {
 	json_t *list = json_array();
 
-	for (size_t i = 0; i < offsets->count; i++) {
-		const struct plot *plot = &offsets->plots[i];
-
-		json_array_append_new(list, json_pack("{s:o, s:I, s:o}", "path",
-						      page_text(member_text(plot->file, "path")),
-						      "band_bytes", (json_int_t)1 << plot->shift,
-						      "bands", bands_json(plot)));
-	}
+	for (size_t i = 0; i < offsets->count; i++)
+		if (offsets->plots[i].has_offsets)
+			json_array_append_new(list, page_finest(plot_json, &offsets->plots[i],
+								COLUMNS, room / offsets->count));
 	return list;
 }

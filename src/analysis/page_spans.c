@@ -5,11 +5,11 @@
 
 #define OWN_ROWS 10
 #define ROWS 16
-#define MOST_BARS 150 /* a name with more has its time by column instead */
+#define MOST_BARS 3000 /* a name with more has only its time by column */
 
 struct span_row {
 	json_t *json; /* with "bars" if there are few */
-	double open[PAGE_COLUMNS];
+	uint64_t open_ns[PAGE_COLUMNS + 1];
 };
 
 struct span_rows {
@@ -89,26 +89,37 @@ void span_rows_add(struct span_rows *rows, const struct entry *entry)
 		return;
 
 	json_t *bars = json_object_get(row->json, "bars");
-	double from = page_position(rows->axis, entry->ts_us, 0);
-	double to = page_position(rows->axis, entry->ts_us, entry->dur_ns);
 
 	if (bars && json_array_size(bars) < MOST_BARS)
 		json_array_append_new(bars, bar_json(entry));
-	for (size_t column = page_column(from); (double)column < to; column++)
-		row->open[column] += MIN(to, (double)column + 1) - MAX(from, (double)column);
+	series_spread(row->open_ns, PAGE_COLUMNS,
+		      page_stretch(rows->axis, entry->ts_us, entry->dur_ns), MAX(entry->dur_ns, 0));
 }
 
-json_t *span_rows_json(const struct span_rows *rows)
+static json_t *joined_json(const void *chart, size_t joined)
+{
+	const struct span_row *row = chart;
+
+	return series_json(row->open_ns, PAGE_COLUMNS, joined);
+}
+
+/* The names that come first have the first claim on the room for bars. */
+json_t *span_rows_json(const struct span_rows *rows, size_t room)
 {
 	json_t *list = json_array();
+	size_t bars_room = room / 2;
 
 	for (size_t i = 0; i < rows->rows.count; i++) {
 		const struct span_row *row = intern_at(&rows->rows, i);
-		json_t *open = json_array();
+		size_t size = (size_t)page_print_json(NULL, json_object_get(row->json, "bars"));
 
-		for (size_t column = 0; column < PAGE_COLUMNS; column++)
-			json_array_append_new(open, json_real(row->open[column]));
-		json_object_set_new(row->json, "open", open);
+		if (size <= bars_room)
+			bars_room -= size;
+		else
+			json_object_del(row->json, "bars");
+		json_object_set_new(
+			row->json, "open_ns",
+			page_finest(joined_json, row, PAGE_COLUMNS, room / 2 / rows->rows.count));
 		json_array_append(list, row->json);
 	}
 	return list;

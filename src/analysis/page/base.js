@@ -10,9 +10,14 @@ const totals = {
   timeouts: report.timeout_count ?? report.totals.timeouts,
   blocked: report.blocked_count ?? report.totals.blocked,
   spans: report.span_name_count,
+  incidents: report.incident_count,
   unfinished: report.unfinished_count ?? report.totals.unfinished,
 };
 const total = key => totals[key] ?? 0;
+const RANKED = {
+  time: "that took the most time", bytes: "that moved the most bytes",
+  requests: "that had the most requests",
+};
 const sum = values => values.reduce((a, b) => a + b, 0);
 const largest = values => values.reduce((a, b) => Math.max(a, b), 0);
 const cut = (text, length) => text.length > length ? text.slice(0, length - 1) + "…" : text;
@@ -29,17 +34,56 @@ const bytes = value => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "Pi
 const rate = value => bytes(value) + "/s";
 const duration = ns => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
 const percent = (part, whole) => `${whole ? +(100 * part / whole).toFixed(1) : 0}%`;
+const share = value => percent(value, 1);
+const rounded = value => scaled(value, 1000, ["", "k", "M", "G"]).replace(" ", "");
+const perSecond = value => `${value >= 100 ? count(Math.round(value)) : +value.toPrecision(2)}/s`;
 const plural = (number, one, many = one + "s") => `${count(number)} ${number === 1 ? one : many}`;
 
 // Times count from the start of the traces, as --from and --to do.
 const since = us => us - report.origin_us;
 const FIRST_US = since(data.axis.start_us);
-const columnTime = column => FIRST_US + column * data.axis.step_us;
+const LAST_US = FIRST_US + data.axis.length_us;
 
-// Enough digits to tell neighbouring steps of a chart apart.
-function moment(us) {
-  const digits = Math.max(0, Math.ceil(6 - Math.log10(data.axis.step_us)));
-  return `${(us / 1e6).toFixed(digits)} s`;
+const digitsFor = stepUs => Math.min(Math.max(Math.ceil(6 - Math.log10(stepUs) - 1e-9), 0), 6);
+
+// With enough digits to tell moments that are STEP apart.
+const moment = (us, stepUs = data.axis.length_us / data.axis.columns) =>
+  `${(us / 1e6).toFixed(digitsFor(stepUs))} s`;
+
+// The time of day is in the zone that an incident is dated in, wherever the page is opened.
+const zone = (([incident]) => {
+  const [, day, time, name] = incident?.time?.match(/^(\S+) (\d\d:\d\d:\d\d)\S* (.+)/) ?? [];
+  const aheadMs = Date.parse(`${day}T${time}Z`) - incident?.start_us / 1000;
+  return isNaN(aheadMs) ? {name: "UTC", aheadUs: 0}
+    : {name, aheadUs: Math.round(aheadMs / 6e4) * 6e7};
+})(list("incidents"));
+
+// "2026-03-01 14:05:09.250000", or nothing for the time of a damaged trace.
+function date(us) {
+  const local = Math.round(report.origin_us + us + zone.aheadUs);
+  const [, day, time] = new Date(Math.floor(local / 1000)).toJSON()?.match(/(.*)T(.{8})/) ?? [];
+  return day ? `${day} ${time}.${`${local % 1e6}`.padStart(6, "0")}` : "";
+}
+
+const timeOfDay = (us, stepUs) => date(us).slice(11, 20 + digitsFor(stepUs)).replace(/\.$/, "");
+
+// Calls EACH(value, start, length) for the runs of a string that runs_add() made.
+function unpack(text, each) {
+  const numbers = text.split(",").map(Number);
+  for (let i = 0, start = 0; i < numbers.length; i++) {
+    const value = numbers[i], length = numbers[i + 1] < 0 ? 1 - numbers[++i] : 1;
+    each(value, start, length);
+    start += length;
+  }
+}
+
+function series(text) {
+  const values = [];
+  unpack(text, (value, _, length) => {
+    while (length--)
+      values.push(value);
+  });
+  return values;
 }
 
 function fill(node, attributes, children) {
@@ -62,6 +106,12 @@ const legend = (...keys) => html("div", {class: "legend"}, keys);
 function section(id, title, remark, controls, ...body) {
   const head = html("div", {class: "head"}, html("h2", {}, title), note(remark), controls);
   return html("section", {id}, head, body);
+}
+
+function button(text, pressed, attributes = {}) {
+  const node = html("button", {class: "control", type: "button", ...attributes}, text);
+  node.onclick = pressed;
+  return node;
 }
 
 function choice(label, names, changed) {

@@ -1,11 +1,10 @@
-// The charts. Each function gives a section, or nothing if the trace has nothing to show in it.
+// The charts over time. Each function gives a section, or nothing if it has nothing to show.
 
-const COLUMNS = data.axis.columns;
 const DIRECTIONS = ["write", "read"];
-const TIME_MARGIN = data.spans.length && innerWidth > 600 ? 124 : 84;
+const HAS_NAMES = data.spans.length || data.heatmap.by === "process";
+const timeMargin = width => HAS_NAMES && width > 560 ? 132 : 76;
 
 const directionKeys = () => legend(DIRECTIONS.map(name => key(name, name)));
-const columnPeriod = column => `${moment(columnTime(column))} to ${moment(columnTime(column + 1))}`;
 
 // Calls EACH(value, start, length) for every stretch of equal values other than 0.
 function runs(values, each) {
@@ -18,84 +17,106 @@ function runs(values, each) {
   }
 }
 
-// From the heatmap's cells, so that the two charts line up column by column.
-function bandwidthSection() {
-  const series = ["written", "read"].map(measure => Array.from({length: COLUMNS}, (_, column) =>
-    sum(data.heatmap.rows.map(row => row[measure][column])) / data.axis.step_us * 1e6));
-  const peak = largest(series.flat());
-  if (!peak)
+// LINES gives the label of each series to draw, by its name.
+function rateSection(id, title, lines, format, axisFormat, binary) {
+  const names = Object.keys(lines).filter(name => totalSeries[name].some(Boolean));
+  if (!names.length)
     return null;
 
-  const title = "Bandwidth";
-  const remark = `peak ${rate(peak)}, in steps of ${duration(data.axis.step_us * 1000)}`;
-  return section("bandwidth", title, remark, directionKeys(), chart(width => {
-    const plot = new Plot(title, width, 160, TIME_MARGIN), top = peak * 1.05;
-    plot.valueAxis(top, rate, true);
-    series.forEach((values, i) => {
-      if (!largest(values))
-        return;
-      const points = values.map((value, column) =>
-        `${plot.x((column + 0.5) / COLUMNS)},${plot.y(1 - value / top)}`).join(" ");
-      const floor = column => `${plot.x(column / COLUMNS)},${plot.y(1)}`;
-      plot.add("polygon", {
-        class: `area ${DIRECTIONS[i]}`, points: `${floor(0.5)} ${points} ${floor(COLUMNS - 0.5)}`,
+  const keys = legend(names.map(name => key(name, lines[name])));
+  const card = section(id, title, "", keys, chart(width => {
+    const steps = new Steps(totalSeries.data.length);
+    const rates = names.map(name => steps.sums(totalSeries[name]).map(each => each / steps.us * 1e6));
+    const peak = largest(rates.flat()), top = Math.max(peak * 1.05, 1);
+    const plot = new Plot(title, width, 130, timeMargin(width));
+
+    card.querySelector(".note").textContent = !peak ? "none in this stretch"
+      : `peak ${format(peak)}, in steps of ${duration(steps.us * 1000)}`;
+    plot.valueAxis(top, axisFormat, binary);
+    rates.forEach((values, n) => {
+      // A line along the floor would hide the others there.
+      let d = "";
+      runs(values.map(Boolean), (_, start, length) => {
+        d += `M${plot.time(steps.time(start))} ${plot.y(1)}`;
+        for (let i = start; i < start + length; i++)
+          d += `V${plot.y(1 - values[i] / top)}H${plot.time(steps.time(i + 1))}`;
+        d += `V${plot.y(1)}`;
       });
-      plot.add("polyline", {class: `line ${DIRECTIONS[i]}`, points});
+      plot.add("path", {class: `area ${names[n]}`, d});
     });
     plot.timeAxis();
     return plot.hover(x => {
-      const column = Math.floor(x * COLUMNS);
+      const i = steps.at(x);
       return {
-        area: [column / COLUMNS, 0, 1 / COLUMNS, 1],
-        lines: [columnPeriod(column),
-          ...DIRECTIONS.map((name, i) => key(name, `${name} ${rate(series[i][column])}`))],
+        area: steps.area(i),
+        lines: [steps.period(i),
+          ...names.map((name, n) => key(name, `${lines[name]} ${format(rates[n][i])}`))],
       };
     });
   }));
+  return card;
 }
 
+const bandwidthSection = () =>
+  rateSection("bandwidth", "Bandwidth", {write: "write", read: "read"}, rate, rate, true);
+const requestsSection = () =>
+  rateSection("requests", "Requests a second", {data: "data", sync: "sync", meta: "metadata"},
+    perSecond, value => `${rounded(value)}/s`, false);
+
+const CELLS = ["read", "written", "requests", "busy_ns"];
 const MEASURES = [
+  {name: "time in requests", format: duration, of: (row, i) => row.busy_ns[i], tone: () => "busy"},
+  {name: "requests", format: count, of: (row, i) => row.requests[i], tone: () => "busy"},
   {name: "bytes moved", format: bytes, of: (row, i) => row.read[i] + row.written[i],
    tone: (row, i) => row.read[i] > row.written[i] ? "read" : "write"},
-  {name: "requests", format: count, of: (row, i) => row.requests[i], tone: () => "busy"},
-  {name: "time in requests", format: duration, of: (row, i) => row.busy_ns[i], tone: () => "busy"},
 ];
 
+for (const row of data.heatmap.rows)
+  for (const name of CELLS)
+    row[name] = series(row[name]);
+
 function rowName(row) {
-  const {by} = data.heatmap;
-  if (by === "process")
-    return `process ${row.label}` + (row.members > 1 ? ` and ${row.members - 1} more` : "");
+  if (data.heatmap.by === "process")
+    return `${row.comm || "process"} ${row.label}` +
+      (row.members > 1 ? ` and ${row.members - 1} more` : "");
   return row.label === "none" ? "no rank" : `${row.members > 1 ? "ranks" : "rank"} ${row.label}`;
+}
+
+function rowLabel(row, margin) {
+  if (data.heatmap.by !== "process")
+    return row.members > 1 ? row.label : rowName(row);
+  const pid = `${parseInt(row.label)}`, room = Math.floor((margin - 8) / 6.8) - pid.length - 1;
+  return room < 3 ? pid : `${cut(row.comm || "pid", room)} ${pid}`;
 }
 
 function drawHeatmap(width, measure, scale) {
   const {rows, by} = data.heatmap;
-  const height = Math.min(rows.length * 22, Math.max(176, rows.length * 3));
-  const plot = new Plot(`${measure.name} by ${by}`, width, height, TIME_MARGIN);
-  const values = rows.map(row => row.requests.map((_, i) => measure.of(row, i)));
+  const height = Math.min(rows.length * 20, Math.max(rows.length * 3, Math.min(rows.length * 14, 336)));
+  const plot = new Plot(`${measure.name} by ${by}`, width, height, timeMargin(width));
+  const steps = new Steps(rows[0].requests.length);
+  const cells = rows.map(row => Object.fromEntries(CELLS.map(name => [name, steps.sums(row[name])])));
+  const values = cells.map(row => row.requests.map((_, i) => measure.of(row, i)));
   const peak = largest(values.flat());
   const pitch = height / rows.length, thickness = (pitch > 8 ? 1 - 2 / pitch : 1) / rows.length;
 
   rows.forEach((row, r) => {
     plot.box("ground", [0, r / rows.length, 1, thickness]);
-    values[r].forEach((value, i) => value && plot.box(`cell ${measure.tone(row, i)}`,
-      [i / COLUMNS, r / rows.length, 1 / COLUMNS, thickness],
-      {"fill-opacity": 0.15 + 0.85 * value / peak}));
-    if (r % Math.ceil(15 / pitch) === 0)
-      plot.yLabel((r + 0.5) / rows.length, by === "process" ? `pid ${parseInt(row.label)}`
-        : row.members > 1 ? row.label : rowName(row));
+    values[r].forEach((value, i) => value && plot.box(`cell ${measure.tone(cells[r], i)}`,
+      steps.area(i, r / rows.length, thickness), {"fill-opacity": 0.15 + 0.85 * value / peak}));
+    if (r % Math.ceil(14 / pitch) === 0)
+      plot.yLabel((r + 0.5) / rows.length, rowLabel(row, plot.left));
   });
-  const tones = measure === MEASURES[0] ? DIRECTIONS : ["busy"];
-  scale.replaceChildren(html("span", {}, "0",
-    tones.map(tone => html("span", {class: `ramp ${tone}`})), measure.format(peak)));
+  const tones = measure === MEASURES[2] ? DIRECTIONS : ["busy"];
+  scale.replaceChildren(html("span", {}, "0", tones.map(tone => html("span", {class: `ramp ${tone}`})),
+    `${measure.format(peak)} in ${duration(steps.us * 1000)}`));
 
   plot.timeAxis();
   return plot.hover((x, y) => {
-    const i = Math.floor(x * COLUMNS), r = Math.floor(y * rows.length), row = rows[r];
+    const i = steps.at(x), r = Math.floor(y * rows.length), row = cells[r];
     return {
       area: [0, r / rows.length, 1, thickness],
-      lines: [`${rowName(row)}, ${columnPeriod(i)}`, key("write", `${bytes(row.written[i])} written`),
-        key("read", `${bytes(row.read[i])} read`),
+      lines: [`${rowName(rows[r])}, ${steps.period(i)}`,
+        key("write", `${bytes(row.written[i])} written`), key("read", `${bytes(row.read[i])} read`),
         key("busy", `${count(row.requests[i])} started, ${duration(row.busy_ns[i])} in requests`)],
     };
   });
@@ -106,128 +127,92 @@ function heatmapSection() {
   if (!rows.length)
     return null;
 
-  const measures = MEASURES.slice(report.bytes_read || report.bytes_written ? 0 : 1);
-  let measure = measures[0];
+  // Bytes alone would leave a hang or a phase of metadata blank.
+  const measures = MEASURES.slice(0, report.bytes_read || report.bytes_written ? 3 : 2);
+  const first = report.data_ns > 0.9 * report.dur_ns && !waits.length ? measures.length - 1 : 0;
+  let measure = measures[first];
   const scale = legend();
   const holder = chart(width => drawHeatmap(width, measure, scale));
   const select = choice("Measure", measures.map(each => each.name), i => {
     measure = measures[i];
     holder.redraw();
   });
-  return section("heatmap", `Activity by ${by}`, perRow > 1 ? `${count(perRow)} to a row` : "",
-    [scale, select], holder);
+  select.selectedIndex = first;
+  const order = by === "process" ? ", in the order of their first requests" : "";
+  return section("heatmap", `Activity by ${by}`,
+    perRow > 1 ? `${count(perRow)} to a row${order}` : "", [scale, select], holder);
 }
 
-// SERIES is a list of {tone, name, counts}, where COUNTS maps a bucket's upper limit to its count.
-function drawHistogram(title, width, series, format, relation) {
-  const limits = [...new Set(series.flatMap(each => [...each.counts.keys()]))];
-  // Buckets that nothing fell into keep their place on the logarithmic axis.
-  const positive = limits.filter(limit => limit > 0).sort((a, b) => a - b);
-  positive.slice(1).forEach((next, i) => {
-    for (let limit = positive[i] * 2; limit * 1.5 < next; limit *= 2)
-      limits.push(limit);
-  });
-  limits.sort((a, b) => a - b);
+const OFFSETS_HEIGHT = 120;
 
-  const plot = new Plot(title, width, 140, 56);
-  const top = Math.max(largest(series.flatMap(each => [...each.counts.values()])), 1) * 1.05;
-  const slot = 1 / limits.length, bar = Math.min(slot * 0.8 / series.length, 48 / plot.width);
-  plot.valueAxis(top, value => scaled(value, 1000, ["", "k", "M", "G"]).replace(" ", ""));
-  limits.forEach((limit, i) => {
-    series.forEach(({tone, counts}, s) => {
-      // One slow request among millions must still show.
-      const height = Math.max(counts.get(limit) / top, 2 / plot.height);
-      if (counts.get(limit))
-        plot.box(`fill ${tone}`,
-          [(i + 0.5) * slot + (s - series.length / 2) * bar, 1 - height, bar, height], {rx: 2});
-    });
-    if (i % Math.ceil(58 / (slot * plot.width)) === 0)
-      plot.xLabel((i + 0.5) * slot, format(limit));
+// For each step, the stretches of the file's bands that were touched: [first, end, TOUCH bits].
+function touchesOf({cells, bands}, steps) {
+  const touches = Array.from({length: steps.count}, () => []);
+  unpack(cells, (bits, start, length) => {
+    for (let at = start; bits && at < start + length;) {
+      const column = Math.floor(at / bands), end = Math.min(start + length, (column + 1) * bands);
+      touches[Math.floor(column / steps.joined) - steps.first]
+        ?.push([at - column * bands, end - column * bands, bits]);
+      at = end;
+    }
   });
-  return plot.hover(x => {
-    const i = Math.floor(x * limits.length);
-    return {
-      area: [i * slot, 0, slot, 1],
-      lines: [`${relation} ${format(limits[i])}`, ...series.map(({tone, name, counts}) => {
-        const number = counts.get(limits[i]) ?? 0;
-        return key(tone, `${name}: ${count(number)} (${percent(number, sum([...counts.values()]))})`);
-      })],
-    };
-  });
+  return touches;
 }
 
-function histogramSeries(name, buckets, limit) {
-  const counts = new Map(buckets.map(bucket => [bucket[limit], bucket.count]));
-  return {name, counts, tone: DIRECTIONS.includes(name) ? name : "busy"};
+// In the unit of its size, with the digits that tell offsets STEP apart.
+function offsetLabel(value, step) {
+  const unit = 1024 ** Math.floor(Math.log2(value) / 10);
+  const digits = Math.max(Math.ceil(Math.log10(unit / step)), 0);
+  return digits > 1 ? `${+(value / unit).toFixed(digits)} ${bytes(unit).slice(2)}` : bytes(value);
 }
 
-function latencySection() {
-  const ops = Object.entries(report.ops ?? {}).filter(([, op]) => op.latency?.length)
-    .sort(([, a], [, b]) => b.dur_ns - a.dur_ns);
-  if (!ops.length)
-    return null;
+function drawOffsets(width, file) {
+  const plot = new Plot(`Offsets in ${file.path}`, width, OFFSETS_HEIGHT, 76);
+  const steps = new Steps(file.columns), touches = touchesOf(file, steps), all = touches.flat();
+  const top = largest(all.map(([, end]) => end));
+  const bottom = isZoomed() ? all.reduce((least, [first]) => Math.min(least, first), top) : 0;
+  const pixel = band => (band - bottom) / (top - bottom) * OFFSETS_HEIGHT;
 
-  let shown = ops[0];
-  const holder = chart(width => {
-    const [name, op] = shown;
-    card.querySelector(".note").textContent =
-      `p50 ${duration(op.p50_ns)}, p99 ${duration(op.p99_ns)}, max ${duration(op.max_ns)}`;
-    return drawHistogram("Latency", width, [histogramSeries(name, op.latency, "below_ns")],
-      duration, "below");
-  });
-  const select = choice("Operation", ops.map(([name]) => name), i => {
-    shown = ops[i];
-    holder.redraw();
-  });
-  const card = section("latency", "Latency", "", select, holder);
-  return card;
-}
-
-function sizesSection() {
-  const used = DIRECTIONS.filter(name => report.access?.[name]?.sizes?.length);
-  if (!used.length)
-    return null;
-
-  const series = used.map(name => histogramSeries(name, report.access[name].sizes, "up_to"));
-  const share = kind => percent(sum(used.map(name => report.access[name][kind])),
-    sum(used.map(name => report.access[name].transfers)));
-  return section("sizes", "Transfer sizes", `${share("sequential")} sequential`, directionKeys(),
-    chart(width => drawHistogram("Transfer sizes", width, series, bytes, "up to")));
-}
-
-function drawOffsets(width, {path, bands, band_bytes: bandBytes}) {
-  const plot = new Plot(`Offsets in ${path}`, width, 120, 62);
-  const thickness = Math.max(1 / bands.length, 1.5 / plot.height);
-
-  plot.valueAxis(bands.length * bandBytes, bytes, true);
-  DIRECTIONS.forEach((name, i) => {
+  if (all.length)
+    plot.valueAxis(top * file.band_bytes, offsetLabel, true, bottom * file.band_bytes);
+  else
+    plot.add("text", {x: plot.x(0.5), y: plot.y(0.5), "text-anchor": "middle"}, "none in this stretch");
+  DIRECTIONS.forEach((name, n) => {
     let d = "";
-    bands.forEach((band, b) => runs([...band].map(touch => touch & (2 - i)), (_, start, length) => {
-      const at = plot.place([start / COLUMNS, 1 - (b + 1) / bands.length, length / COLUMNS, thickness]);
-      d += `M${at.x} ${at.y}h${at.width}v${at.height}h${-at.width}z`;
-    }));
+    touches.forEach((stretches, i) => {
+      const pixels = new Uint8Array(OFFSETS_HEIGHT);
+      for (const [first, end, bits] of stretches)
+        if (bits & (2 - n))
+          pixels.fill(1, Math.floor(pixel(first)), Math.ceil(pixel(end)));
+      runs(pixels, (_, start, length) => {
+        const at = plot.place(steps.area(i, 1 - (start + length) / OFFSETS_HEIGHT));
+        const wide = Math.max(at.width, 1.5);
+        d += `M${at.x} ${at.y}h${wide}v${Math.max(length, 1.5)}h${-wide}z`;
+      });
+    });
     plot.add("path", {class: `fill ${name}`, d, "fill-opacity": 0.85});
   });
   plot.timeAxis();
   return plot.hover(x => {
-    const column = Math.floor(x * COLUMNS);
-    const ranges = DIRECTIONS.map((name, i) => {
-      const touched = bands.flatMap((band, b) => band[column] & (2 - i) ? [b] : []);
-      return touched.length && key(name,
-        `${name}s between ${bytes(touched[0] * bandBytes)} and ${bytes((touched.at(-1) + 1) * bandBytes)}`);
+    const i = steps.at(x);
+    const ranges = DIRECTIONS.map((name, n) => {
+      const own = touches[i].filter(([, , bits]) => bits & (2 - n));
+      const from = own.reduce((least, [first]) => Math.min(least, first), top) * file.band_bytes;
+      const to = largest(own.map(([, end]) => end)) * file.band_bytes;
+      return own.length && key(name, `${name}s between ${bytes(from)} and ${bytes(to)}`);
     });
-    return {area: [column / COLUMNS, 0, 1 / COLUMNS, 1], lines: [columnPeriod(column), ...ranges]};
+    return {area: steps.area(i), lines: [steps.period(i), ...ranges]};
   });
 }
 
 function offsetsSection() {
-  const files = data.offsets.filter(file => file.bands.length);
+  const files = data.offsets;
   if (!files.length)
     return null;
 
   const plots = files.map(file => html("div", {}, html("h3", {title: file.path}, file.path),
     chart(width => drawOffsets(width, file))));
   const columns = files.length === 4 ? "multiples pairs" : "multiples";
-  return section("offsets", "Offsets", "in the files that moved the most", directionKeys(),
-    html("div", {class: columns}, plots));
+  return section("offsets", "Offsets", `in the files ${RANKED[report.sort ?? "bytes"]}`,
+    directionKeys(), html("div", {class: columns}, plots));
 }

@@ -1,15 +1,13 @@
 // Puts the page together.
 
-const distributions = [latencySection(), sizesSection()];
-if (distributions.every(Boolean))
-  distributions.forEach(card => card.classList.add("half"));
-
 document.getElementById("subject").textContent = subject();
 document.title = `flowfs report: ${cut(subject(), 100)}`;
 document.querySelector("footer").textContent = `Made by flowfs ${data.version}`;
 fill(document.querySelector("main"), {}, [
-  summarySection(), report.requests && tiles(), spansSection(), bandwidthSection(),
-  heatmapSection(), distributions, offsetsSection(), spanTables(), tableSections(),
+  summarySection(), report.requests && tiles(),
+  timeSections(spansSection(), bandwidthSection(), requestsSection(), heatmapSection(),
+    offsetsSection()),
+  phasesSection(), spanTables(), tableSections(),
 ]);
 
 drawCharts();

@@ -1,4 +1,11 @@
-sources += files('../page.c', '../page_fit.c', '../page_heatmap.c', '../page_offsets.c', '../page_spans.c')
+sources += files(
+  '../page.c',
+  '../page_fit.c',
+  '../page_heatmap.c',
+  '../page_offsets.c',
+  '../page_series.c',
+  '../page_spans.c',
+)
 
 embed = find_program(meson.project_source_root() / 'tools/embed')
 foreach name, parts : {
@@ -7,8 +14,10 @@ foreach name, parts : {
   'page_body_html': ['body.html'],
   'page_script_js': [
     'base.js',
+    'zoom.js',
     'plot.js',
     'charts.js',
+    'histograms.js',
     'tables.js',
     'spans.js',
     'summary.js',

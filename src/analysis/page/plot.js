@@ -1,6 +1,7 @@
 // What all charts share: a frame, axes, timeouts and marks, and the tooltip.
 
-const SPAN_US = data.axis.step_us * data.axis.columns;
+const HAS_CLOCK = total("incidents") + total("timeouts") + total("blocked") > 0 ||
+  data.axis.length_us > 600e6;
 const tip = document.getElementById("tip");
 
 function showTip(pointer, lines) {
@@ -24,8 +25,8 @@ function ticks(top, wanted, binary) {
 // Where the report's list was cut, the counts by column stand in for it.
 function eventsOf(name, tone, noun, label, text) {
   if (total(name) > list(name).length)
-    return data.axis[name].flatMap((number, column) => number ? [{
-      tone, us: columnTime(column + 0.5), label: noun, text: plural(number, noun),
+    return totalSeries[name].flatMap((number, column) => number ? [{
+      tone, us: FIRST_US + (column + 0.5) * FINEST_US, label: noun, text: plural(number, noun),
     }] : []);
   return list(name).map(record => ({
     tone, us: since(record.ts_us) + (record.age_ns ?? 0) / 1000, began: since(record.ts_us),
@@ -37,19 +38,42 @@ const events = [
   ...eventsOf("timeouts", "bad", "timeout", () => "timeout", describe),
   ...eventsOf("blocked", "bad", "blocked thread", () => "blocked", describeBlocked),
   ...eventsOf("marks", "mark", "mark", mark => cut(`${mark.text}`, 24), mark => mark.text),
-].filter(event => event.us >= FIRST_US - 1 && event.us <= FIRST_US + SPAN_US + 1);
+];
+
+// When requests hung, as pairs of times.
+const waits = [...list("incidents").map(({start_us, end_us}) => [since(start_us), since(end_us)]),
+  ...events.filter(event => event.began < event.us).map(event => [event.began, event.us])];
+
+// Round times within the view, counted from ZERO.
+function timeTicks(wanted, zero) {
+  const rough = viewLength() / wanted;
+  const [, round = viewLength()] = ticks(viewLength(), Math.max(wanted, 2.5));
+  const step = HAS_CLOCK && rough > 10e6 &&
+    [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600].find(s => s * 1e6 >= rough) * 1e6 ||
+    round;
+  const first = view.from + ((zero - view.from) % step + step) % step;
+  const length = Math.min(Math.floor((view.to - first) / step) + 1, 50);
+  return [step, Array.from({length}, (_, i) => first + i * step)];
+}
 
 // Positions are fractions of the plotting area: x from the left, y from the top.
 class Plot {
   constructor(title, width, height, left) {
     Object.assign(this, {left, top: 20, width: Math.max(width - left - 14, 1), height});
-    this.root = svg("svg", {width, height: height + 42, role: "img", "aria-label": title});
+    this.root = svg("svg", {width, role: "img", "aria-label": title});
     this.events = [];
+    this.setFoot(22);
+  }
+
+  // With a view box, it shrinks to fit paper.
+  setFoot(foot) {
+    const height = this.top + this.height + foot;
+    fill(this.root, {height, viewBox: `0 0 ${this.root.getAttribute("width")} ${height}`}, []);
   }
 
   x(fraction) { return this.left + Math.min(Math.max(fraction, 0), 1) * this.width; }
   y(fraction) { return this.top + fraction * this.height; }
-  time(us) { return this.x((us - FIRST_US) / SPAN_US); }
+  time(us) { return this.x(fractionOf(us)); }
   add(tag, attributes, ...text) { return this.root.appendChild(svg(tag, attributes, text)); }
 
   place([x, y, width, height]) {
@@ -62,36 +86,54 @@ class Plot {
     this.add("text", {x: this.left - 8, y: this.y(fraction) + 4, "text-anchor": "end"}, text);
   }
 
-  xLabel(fraction, text) {
-    const anchor = (1 - fraction) * this.width < 12 ? "end" : "middle";
-    this.add("text", {x: this.x(fraction), y: this.y(1) + 17, "text-anchor": anchor}, text);
+  xLabel(fraction, text, line = 0) {
+    const anchor = (1 - fraction) * this.width + 14 < 3.5 * text.length ? "end" : "middle";
+    const x = anchor === "end" ? this.x(1) + 14 : this.x(fraction);
+    this.add("text", {class: line ? "clock" : "tick", x, y: this.y(1) + 17 + 14 * line,
+      "text-anchor": anchor}, text);
   }
 
-  valueAxis(top, format, binary) {
-    for (const value of ticks(top, this.height / 30, binary)) {
-      const y = this.y(1 - value / top);
+  valueAxis(top, format, binary, bottom = 0) {
+    const [, step = top] = ticks(top - bottom, this.height / 30, binary);
+    for (let value = Math.ceil(bottom / step) * step; value <= top; value += step) {
+      const fraction = (top - value) / (top - bottom), y = this.y(fraction);
       this.add("line", {class: "grid", x1: this.x(0), x2: this.x(1), y1: y, y2: y});
-      this.yLabel(1 - value / top, value ? format(value) : "0");
+      this.yLabel(fraction, value ? format(value, step) : "0");
     }
   }
 
+  timeLabels() {
+    const extra = 7 * digitsFor(viewLength() / 8);
+    const [step, times] = timeTicks(this.width / (60 + extra), 0);
+    for (const us of times)
+      this.xLabel(fractionOf(us), moment(us, step));
+    if (!HAS_CLOCK)
+      return;
+
+    const [clockStep, clockTimes] =
+      timeTicks(this.width / (84 + extra), -report.origin_us - zone.aheadUs);
+    for (const us of clockTimes)
+      this.xLabel(fractionOf(us), timeOfDay(us, clockStep), 1);
+    this.setFoot(36);
+  }
+
   timeAxis(hasStrip = true) {
-    this.hasStrip = hasStrip;
+    Object.assign(this, {hasStrip, isOverTime: true});
     if (hasStrip)
       drawSpanStrip(this);
-    const [, step = SPAN_US] = ticks(SPAN_US, this.width / 64);
-    const digits = Math.max(0, 6 - Math.floor(Math.log10(step)));
-    for (let i = Math.ceil(FIRST_US / step); i * step <= FIRST_US + SPAN_US; i++)
-      this.xLabel((i * step - FIRST_US) / SPAN_US, `${(i * step / 1e6).toFixed(digits)} s`);
+    this.timeLabels();
 
-    this.events = events.map(event => ({...event, x: this.time(event.us)}));
+    // One path, so that waits which overlap are no darker than one.
+    this.add("path", {class: "wait", d: waits.map(([from, to]) =>
+      `M${this.time(to)} ${this.y(0)}v${this.height}H${this.time(from)}V${this.y(0)}z`).join("")});
+
+    this.events = events.filter(event => event.us >= view.from - 1 && event.us <= view.to + 1)
+      .map(event => ({...event, x: this.time(event.us)}));
     const drawn = [], labelled = [];
-    let waits = "";
-    for (const {tone, x, label, us, began = us} of this.events) {
+    for (const {tone, x, label} of this.events) {
       if (drawn.some(other => other.tone === tone && Math.abs(other.x - x) < 4))
         continue;
       drawn.push({tone, x});
-      waits += `M${x} ${this.y(0)}v${this.height}H${this.time(began)}V${this.y(0)}z`;
       const width = 7 * label.length + 8;
       const from = x + width > this.x(1) ? x - width : x;
       const free = labelled.every(([start, end]) => from > end + 6 || from + width + 6 < start);
@@ -103,37 +145,88 @@ class Plot {
         free && svg("text", from < x ? {x: x - 8, y: 13, "text-anchor": "end"} : {x: x + 8, y: 13},
           label));
     }
-    // One path, so that waits which overlap are no darker than one.
-    this.add("path", {class: "wait", d: waits});
+
+    // The phase that was under way when the view begins.
+    const earlier = list("marks").findLast(mark => since(mark.ts_us) < view.from - 1);
+    const room = Math.min(this.x(1), ...labelled.map(([start]) => start - 8),
+      ...drawn.map(({x}) => x - 8)) - this.left;
+    if (earlier && total("marks") === list("marks").length && room > 45)
+      this.add("text", {class: "phase mark", x: this.left, y: 13},
+        cut(`${earlier.text}`, Math.min(Math.floor(room / 7), 24)));
+  }
+
+  position(pointer) {
+    const frame = this.root.getBoundingClientRect();
+    const inside = fraction => Math.min(Math.max(fraction, 0), 0.999999);
+    return [inside((pointer.clientX - frame.left - this.left) / this.width),
+      inside((pointer.clientY - frame.top - this.top) / this.height)];
   }
 
   // PROBE takes a position and gives {area, lines}: what to highlight, and what to say.
   hover(probe) {
     const cursor = this.box("cursor", [0, 0, 0, 0]);
-    const inside = fraction => Math.min(Math.max(fraction, 0), 0.999999);
     this.root.onpointermove = pointer => {
-      const frame = this.root.getBoundingClientRect();
-      const x = pointer.clientX - frame.left, y = pointer.clientY - frame.top;
-      const {area, lines} = probe(inside((x - this.left) / this.width),
-        inside((y - this.top) / this.height));
-      const near = this.events.filter(event => Math.abs(event.x - x) < 6);
+      const [x, y] = this.position(pointer);
+      if (this.anchor !== undefined)
+        return this.dragTo(pointer, x);
+
+      const {area, lines} = probe(x, y);
+      const near = this.events.filter(event => Math.abs(event.x - this.x(x)) < 6);
       fill(cursor, this.place(area), []);
-      const spans = this.hasStrip ? stripLines(inside((x - this.left) / this.width)) : [];
-      showTip(pointer, [...lines, ...spans,
+      showTip(pointer, [...lines, ...this.hasStrip ? stripLines(x) : [],
         ...near.slice(0, 3).map(event => key(event.tone, event.text)),
-        near.length > 3 && `and ${count(near.length - 3)} more`]);
+        near.length > 3 && `and ${count(near.length - 3)} more`,
+        this.isOverTime && note(`${timeOfDay(timeAt(x), viewLength() / 100)} ${zone.name}`)]);
     };
     this.root.onpointerleave = () => {
       tip.hidden = true;
       cursor.setAttribute("width", 0);
     };
+    if (this.isOverTime)
+      this.allowDragging();
     return this.root;
   }
+
+  allowDragging() {
+    this.selection = this.box("selection", [0, 0, 0, 0]);
+    this.root.plot = this;
+    this.root.onpointerdown = pointer => {
+      if (pointer.button !== 0)
+        return;
+      [this.anchor] = this.position(pointer);
+      this.root.setPointerCapture(pointer.pointerId);
+    };
+    this.root.onpointercancel = () => this.endDrag();
+    this.root.onpointerup = pointer => {
+      const [x] = this.position(pointer), anchor = this.anchor ?? x;
+      this.endDrag();
+      if (Math.abs(x - anchor) * this.width > 4)
+        zoomTo(timeAt(Math.min(anchor, x)), timeAt(Math.max(anchor, x)));
+    };
+  }
+
+  dragTo(pointer, x) {
+    const from = Math.min(this.anchor, x), to = Math.max(this.anchor, x), step = viewLength() / 100;
+    shadeSelection(from, to);
+    showTip(pointer, [`${moment(timeAt(from), step)} to ${moment(timeAt(to), step)}`,
+      duration((to - from) * viewLength() * 1000)]);
+  }
+
+  endDrag() {
+    this.anchor = undefined;
+    tip.hidden = true;
+    shadeSelection(0, 0);
+  }
+}
+
+function shadeSelection(from, to) {
+  for (const {plot} of document.querySelectorAll("#time svg"))
+    fill(plot.selection, plot.place([from, 0, to - from, 1]), []);
 }
 
 // An element that shows DRAW(width), and draws again when its width changes or on redraw().
 function chart(draw) {
-  const holder = html("div", {class: "chart"});
+  const holder = html("div", {class: "chart", tabindex: -1});
   holder.redraw = () => {
     holder.drawnWidth = holder.clientWidth;
     holder.replaceChildren(draw(holder.drawnWidth));

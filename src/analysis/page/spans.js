@@ -1,7 +1,7 @@
 // The program's spans: a chart and tables of their own, and a strip on every other time axis.
 
 const spanTone = row => row.is_function ? "function" : "span";
-const share = value => percent(value, 1);
+const MOST_BARS = 200; // in view; more are shaded by how many were open
 
 function spanName(span) {
   const values = Object.entries(span).filter(([name]) => /^(int|text)_/.test(name));
@@ -18,12 +18,13 @@ function describeSpan(span) {
   return [spanPlace(span), ...details].join(", ");
 }
 
-// Gives each bar its ends as fractions of the axis, and a lane that no other has at that time.
+// Gives each bar its ends, and a lane that no other has at that time.
 for (const row of data.spans) {
   const lanes = [];
+  row.open_ns = series(row.open_ns);
   for (const bar of row.bars?.sort((a, b) => a.ts_us - b.ts_us) ?? []) {
-    bar.from = Math.min(Math.max((since(bar.ts_us) - FIRST_US) / SPAN_US, 0), 1);
-    bar.to = Math.min(Math.max((since(bar.ts_us) + bar.dur_ns / 1000 - FIRST_US) / SPAN_US, 0), 1);
+    bar.from = since(bar.ts_us);
+    bar.to = bar.from + bar.dur_ns / 1000;
     const free = lanes.findIndex(end => end <= bar.ts_us + 1);
     bar.lane = free < 0 ? lanes.length : free;
     lanes[bar.lane] = bar.ts_us + bar.dur_ns / 1000;
@@ -37,26 +38,36 @@ function barLine(row, bar) {
     (bar.rank >= 0 ? `rank ${bar.rank}, ` : "") + `pid ${bar.pid}`;
 }
 
+const barsInView = row => row.bars?.filter(bar => bar.to >= view.from && bar.from <= view.to);
+
+// How many were open on average, in each step.
+function openSpans(row) {
+  const steps = new Steps(row.open_ns.length);
+  return [steps, steps.sums(row.open_ns).map(ns => ns / 1000 / steps.us)];
+}
+
 function spanLines(row, x, most) {
-  const open = row.open[Math.floor(x * data.axis.columns)];
-  if (!row.bars)
+  if (!row.bars) {
+    const [steps, averages] = openSpans(row), open = averages[steps.at(x)];
     return open ? [key(spanTone(row), `${row.name}: ${+open.toPrecision(2)} open on average`)] : [];
-  const bars = row.bars.filter(bar => bar.from - 0.002 <= x && x <= bar.to + 0.002);
+  }
+  const bars = row.bars.filter(bar => bar.from <= timeAt(x + 0.002) && timeAt(x - 0.002) <= bar.to);
   return [...bars.slice(0, most).map(bar => key(spanTone(row), barLine(row, bar))),
     ...bars.length > most ? [`and ${count(bars.length - most)} more`] : []];
 }
 
 // A span that repeats, such as an epoch or a checkpoint, divides a run best.
 const ownRows = data.spans.filter(row => !row.is_function && row.bars);
-const repeating = data.spans.filter(row => row.bars?.length > row.lanes);
+const repeating = data.spans.filter(row => row.bars?.length > row.lanes &&
+  row.bars.length <= MOST_BARS);
 const leadingRow = repeating.find(row => !row.is_function && row.lanes === 1) ?? repeating[0] ??
-  ownRows[0];
+  ownRows.find(row => row.bars.length <= MOST_BARS);
 
 function drawSpanStrip(plot) {
-  for (const {from, to} of leadingRow?.bars ?? [])
+  for (const {from, to} of leadingRow ? barsInView(leadingRow) : [])
     plot.add("rect", {
-      class: `fill strip ${spanTone(leadingRow)}`, x: plot.x(from), y: plot.y(1) + 1, height: 4,
-      width: Math.max((to - from) * plot.width - 1.5, 1),
+      class: `fill strip ${spanTone(leadingRow)}`, x: plot.time(from), y: plot.y(1) + 1, height: 4,
+      width: Math.max(plot.time(to) - plot.time(from) - 1.5, 1),
     });
 }
 
@@ -67,22 +78,25 @@ function drawSpans(width) {
   const heights = data.spans.map(row => Math.min(Math.max(row.lanes * 15, 18), 75) + 4);
   const height = sum(heights);
   const tops = heights.map((_, r) => sum(heights.slice(0, r)));
-  const plot = new Plot("Spans", width, height, TIME_MARGIN);
+  const plot = new Plot("Spans", width, height, timeMargin(width));
 
   data.spans.forEach((row, r) => {
-    const top = tops[r] / height, thickness = (heights[r] - 4) / height, peak = largest(row.open);
+    const top = tops[r] / height, thickness = (heights[r] - 4) / height, bars = barsInView(row);
     const lane = thickness / row.lanes, tone = spanTone(row);
     plot.box("ground", [0, top, 1, thickness]);
-    plot.yLabel(top + thickness / 2, cut(row.name, Math.floor(TIME_MARGIN / 7.2)));
-    if (!row.bars)
-      row.open.forEach((open, i) => open && plot.box(`cell ${tone}`,
-        [i / COLUMNS, top, 1 / COLUMNS, thickness], {"fill-opacity": 0.1 + 0.6 * open / peak}));
-    for (const bar of row.bars ?? []) {
-      const pixels = Math.max((bar.to - bar.from) * plot.width - 1, 1), tall = lane * height;
-      plot.box(`bar ${bar.open ? "warn" : tone}`, [bar.from, top + bar.lane * lane,
+    plot.yLabel(top + thickness / 2, cut(row.name, Math.floor(plot.left / 7.4)));
+    if (!bars || bars.length > MOST_BARS) {
+      const [steps, averages] = openSpans(row), peak = largest(averages);
+      averages.forEach((open, i) => open && plot.box(`cell ${tone}`,
+        steps.area(i, top, thickness), {"fill-opacity": 0.1 + 0.6 * open / peak}));
+      return;
+    }
+    for (const bar of bars) {
+      const pixels = Math.max(plot.time(bar.to) - plot.time(bar.from) - 1, 1), tall = lane * height;
+      plot.box(`bar ${bar.open ? "warn" : tone}`, [fractionOf(bar.from), top + bar.lane * lane,
         pixels / plot.width, tall > 4 ? lane - 1 / height : lane]);
       if (tall >= 14 && pixels > 40 && bar.values)
-        plot.add("text", {class: "inside", x: plot.x(bar.from) + 4,
+        plot.add("text", {class: "inside", x: plot.time(bar.from) + 4,
           y: plot.y(top + (bar.lane + 0.5) * lane) + 3.5},
         cut(bar.values.trim(), Math.floor(pixels / 6.5) - 1));
     }
@@ -100,25 +114,26 @@ function drawSpans(width) {
 function spansSection() {
   const shown = data.spans.length;
   return shown && section("span-chart", "Spans over time",
-    total("spans") > shown ? `${shown} of ${count(total("spans"))} names` : "", null, chart(drawSpans));
+    total("spans") > shown ? `the ${shown} of ${count(total("spans"))} names that took longest` : "", null, chart(drawSpans));
 }
 
 function spanTables() {
   const figures = [["requests", "Requests", count], ["bytes", "Bytes", bytes],
     ["io_share", "In requests", share], TIME];
   const examples = list("spans").filter(name => name.count > 1 && name.comp !== "function")
-    .slice(0, 20).flatMap(name => [...new Map([...name.slowest, ...name.most_waiting]
+    .sort((a, b) => b.dur_ns - a.dur_ns).slice(0, 20).flatMap(name => [...new Map([...name.slowest, ...name.most_waiting]
       .map(span => [`${span.host} ${span.flow}`, span])).values()]);
 
   return [
-    table("spans", "Spans", list("spans"), total("spans"), [["name", "Span", String, "path"],
+    table("spans", "Spans", list("spans"), cutRemark("spans", report.span_name_count), [["name", "Span", String, "path"],
       words("comp", "Kind"), ["count", "Count", count], ["max_ns", "Max", duration],
       ["cpu_ns", "CPU", duration], ...figures], "dur_ns"),
     table("slowest-spans", "The slowest of each span",
-      examples.map(span => ({...span, place: spanPlace(span)})), 0,
+      examples.map(span => ({...span, place: spanPlace(span)})),
+      "those that took longest, and those longest in requests",
       [["place", "Span", String, "path"], RANK, ["pid", "Process", String], HOST,
         instant("ts_us", "Start"), ...figures], "dur_ns"),
-    table("scheduling", "Threads' time", list("scheduling"), total("scheduling"),
+    table("scheduling", "Threads' time", list("scheduling"), cutRemark("scheduling"),
       [RANK, ["pid", "Process", String], HOST, ["running_ns", "Running", duration],
         ["waiting_ns", "Asleep", duration], ["runnable_ns", "For a CPU", duration],
         ["store_ns", "In store", duration], words("waited_for", "Waited for"),

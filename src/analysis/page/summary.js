@@ -1,15 +1,14 @@
 // The top of the page: what went wrong, what was found, and the totals.
 
 const LINES_SHOWN = 3;
+const INCIDENTS_SHOWN = 3;
 
 function alertBox(tone, title, lines = [], all = lines.length, advice = "") {
-  const items = some => html("ul", {}, some.map(line => html("li", {}, line)));
   const shown = all > LINES_SHOWN + 1 ? LINES_SHOWN : all;
-  const more = all > shown && html("details", {},
-    html("summary", {}, `${count(all - shown)} more`), items(lines.slice(shown)),
-    all > lines.length && note(`${count(all - lines.length)} of them are not listed here.`));
   return html("div", {class: `alert ${tone}`}, html("h2", {}, title),
-    items(lines.slice(0, shown)), more, advice && note(advice));
+    html("ul", {}, lines.slice(0, shown).map(line => html("li", {}, line))),
+    all > shown && folded(`${count(all - shown)} more`, lines.slice(shown), all - shown),
+    advice && note(advice));
 }
 
 function hangLine(request) {
@@ -34,34 +33,89 @@ function findingBox({kind, text, advice}) {
   return alertBox("warn", title[0].toUpperCase() + title.slice(1), [text], 1, advice);
 }
 
-// Those that timed out are listed just above it.
-function unfinishedBox() {
-  const title = `${plural(total("unfinished"), "request")} never finished`;
-  if (list("unfinished").length === total("unfinished") &&
-      list("unfinished").every(request => request.type === "timeout"))
-    return alertBox("bad", title, ["Each timed out, and was still waiting when the trace ended."]);
-  return alertBox("bad", title, list("unfinished").map(hangLine), total("unfinished"));
+// What the hangs left in the trace, one record to a line.
+function hangRecords() {
+  const timeouts = total("timeouts") - report.span_timeout_count;
+  const slow = list("unfinished").filter(request => request.type !== "timeout");
+  return [
+    [timeouts, `${plural(timeouts, "request")} timed out`,
+      list("timeouts").filter(record => !isSpan(record)).map(hangLine)],
+    [total("blocked"), `${plural(total("blocked"), "thread")} blocked in the kernel`,
+      list("blocked").map(blockedLine)],
+    [slow.length, `${plural(slow.length, "request")} never finished, short of a deadline`,
+      slow.map(hangLine)],
+  ].filter(([all]) => all > 0);
 }
 
+function folded(title, lines, all = lines.length) {
+  return html("details", {}, html("summary", {}, title),
+    html("ul", {}, lines.map(line => html("li", {}, line))),
+    all > lines.length && note(`${count(all - lines.length)} of them are not listed here.`));
+}
+
+// navigator.clipboard is missing from a page that came by plain HTTP.
+function copyButton(text) {
+  const node = button("Copy as text", () => {
+    addEventListener("copy", copy => {
+      copy.clipboardData.setData("text/plain", text);
+      copy.preventDefault();
+      node.textContent = "Copied";
+    }, {once: true});
+    document.execCommand("copy");
+  }, {class: "control copy"});
+  return node;
+}
+
+const incidentText = ({title, lines}) =>
+  [title, ...lines.map(({label, text}) => `${label}: ${text}`), ""].join("\n");
+
+function incidentBox(incident) {
+  const tone = incident.missed_deadline || incident.unfinished ? "bad" : "warn";
+  return html("div", {class: `alert incident ${tone}`},
+    html("div", {class: "head"}, html("h2", {}, incident.title), note(""),
+      report.requests && button("Zoom to it", () => visit(incident.start_us, incident.end_us, 0.25),
+        {class: "control visit"}),
+      copyButton(incidentText(incident))),
+    html("dl", {}, incident.lines.map(({label, text}) => [html("dt", {}, label), html("dd", {}, text)])));
+}
+
+// The gravest have a box each. The records, and the errors that they caused, are folded under them.
+function incidentBoxes(errors) {
+  const weight = each => (each.missed_deadline || each.unfinished ? 1e15 : 0) + each.end_us - each.start_us;
+  const ranked = [...list("incidents")].sort((a, b) => weight(b) - weight(a));
+  const inOrder = some => some.sort((a, b) => a.start_us - b.start_us);
+  const boxes = inOrder(ranked.slice(0, INCIDENTS_SHOWN)).map(incidentBox);
+  const others = total("incidents") - boxes.length;
+
+  fill(boxes.at(-1), {}, [
+    others > 0 && folded(plural(others, "lesser hang"), inOrder(ranked.slice(INCIDENTS_SHOWN))
+      .map(each => `${each.time}: ${each.title}`), others),
+    hangRecords().map(([all, title, lines]) => folded(title, lines, all)),
+    errors.length && folded(`${plural(failures(errors), "request")} failed with ETIMEDOUT`,
+      errors.map(errorLine)),
+  ]);
+  return boxes;
+}
+
+const failures = errors => sum(errors.map(error => error.count));
+
 function summarySection() {
-  const listed = (name, tone, title, line) =>
-    total(name) && alertBox(tone, title, list(name).map(line), total(name));
   const requests = number => plural(number, "request");
-  const failed = sum(list("errors").map(error => error.count));
-  const timeouts = total("timeouts") - report.span_timeout_count;
+  const hung = list("incidents").length > 0;
+  const isOfHang = error => hung && error.error === "ETIMEDOUT";
+  const errors = list("errors").filter(error => !isOfHang(error));
   const boxes = [
-    timeouts && alertBox("bad", `${requests(timeouts)} timed out`,
-      list("timeouts").filter(record => !isSpan(record)).map(hangLine), timeouts),
+    ...hung ? incidentBoxes(list("errors").filter(isOfHang))
+      : hangRecords().map(([all, title, lines]) => alertBox("bad", title, lines, all)),
     ...spanAlerts(),
-    listed("blocked", "bad", `${plural(total("blocked"), "thread")} blocked in the kernel`, blockedLine),
-    total("unfinished") && unfinishedBox(),
-    listed("errors", "bad", `${requests(failed)} failed`, errorLine),
+    errors.length && alertBox("bad", `${requests(failures(errors))} failed`, errors.map(errorLine)),
     report.dropped && alertBox("bad", `${plural(report.dropped, "record")} lost`,
       ["The figures below are too low. Trace again with a larger --buffer-size."]),
     report.injected && alertBox("warn", `${requests(report.injected)} delayed or failed on purpose`,
       ["An injection rule was in force, so the figures below are not the storage's alone."]),
-    listed("warnings", "warn", "About the input", warning => warning.text),
-    ...list("findings").map(findingBox),
+    total("warnings") && alertBox("warn", "About the input",
+      list("warnings").map(warning => warning.text), total("warnings")),
+    ...list("findings").filter(finding => !hung || finding.kind !== "stall").map(findingBox),
   ].filter(Boolean);
 
   if (!report.requests)
@@ -76,9 +130,12 @@ function summarySection() {
 function tiles() {
   const tile = (tone, title, value, remark) =>
     html("div", {class: `tile ${tone}`}, note(title), html("b", {}, value), note(remark));
-  const moved = (op, title, size) =>
-    tile(op, title, bytes(size), report.ops?.[op]?.bytes_per_s ? `at ${rate(report.ops[op].bytes_per_s)}` : "");
-  const callers = [total("ranks") && plural(total("ranks"), "rank"), plural(total("hosts"), "host")];
+  const moved = (op, title, size, more) => tile(op, title, bytes(size),
+    [report.ops?.[op]?.bytes_per_s && `at ${rate(report.ops[op].bytes_per_s)}`, more]
+      .filter(Boolean).join("; "));
+  const callers = [total("ranks") ? plural(total("ranks"), "rank")
+    : report.process_count && plural(report.process_count, "process", "processes"),
+  plural(total("hosts"), "host")];
   const {job_ns, assumed_round_trip_ns: assumed} = report.overhead ?? {};
 
   return html("div", {class: "tiles"},
@@ -86,7 +143,8 @@ function tiles() {
       callers.filter(Boolean).join(" on ")),
     tile("", "Requests", count(report.requests), `on ${plural(report.file_count, "path")}`),
     moved("write", "Written", report.bytes_written),
-    moved("read", "Read", report.bytes_read),
+    moved("read", "Read", report.bytes_read,
+      report.reread_bytes && `${bytes(report.reread_bytes)} of it again`),
     tile("", "Time in requests", duration(report.dur_ns), `${duration(report.io_ns)} on the store`),
     tile("overhead", "Added by flowfs", duration(report.overhead_ns),
       `about ${percent(report.overhead_ns, job_ns)} of the job's time` +
@@ -95,11 +153,10 @@ function tiles() {
 
 function subject() {
   const [first = {}] = list("traces");
-  const start = new Date(report.start_us / 1000);
   return [
     first.source ?? first.file,
     total("traces") > 1 ? plural(total("traces"), "trace") : first.host,
-    report.start_us > 0 && start.toJSON()?.replace(/T(.{8}).*/, " $1 UTC"),
+    report.start_us > 0 && `${date(since(report.start_us)).slice(0, 19)} ${zone.name}`,
     first.cache && `cache ${first.cache}`,
   ].filter(Boolean).join(" · ");
 }

@@ -9,6 +9,9 @@ const TOTALS = [["requests", "Requests", count], ["bytes_written", "Written", by
   ["bytes_read", "Read", bytes], TIME];
 const SPLIT = [["data_ns", "In data", duration], ["sync_ns", "In sync", duration],
   ["meta_ns", "In metadata", duration]];
+const REREAD = ["reread_bytes", "Read again", bytes];
+const LIFE = [["life_ns", "Life", duration], ["io_share", "In requests", share]];
+const ROWS_PRINTED = 25; // as in style.css
 const instant = (name, title) => [name, title, us => moment(since(us))];
 
 function compare(a, b) {
@@ -19,8 +22,8 @@ function compare(a, b) {
 
 function tableCell(row, [name, , format, kind = ""], peak) {
   const value = row[name] ?? null;
-  const idle = value === 0 && (name === "errors" || name.startsWith("bytes"));
-  const cell = html("td", {class: kind}, value === null || idle ? "–" : format(value));
+  const idle = value === 0 && (name === "errors" || name.includes("bytes"));
+  const cell = html("td", {class: kind}, value === null || idle ? "–" : format(value, row));
   if (typeof value === "number")
     cell.title = count(value) + (name.endsWith("_ns") ? " ns" : name.endsWith("_us") ? " µs" : "");
   if (kind === "share")
@@ -28,11 +31,23 @@ function tableCell(row, [name, , format, kind = ""], peak) {
   return cell;
 }
 
-function table(id, title, rows, all, wanted, first) {
+// Says how a list was cut, if it was: by the report to the top by one measure, and then by the page.
+function cutRemark(name, all = report.totals[name], by = "time") {
+  const shown = list(name).length, listed = report.totals[name];
+  if (!(shown < all))
+    return "";
+  if (shown === listed)
+    return `the ${count(shown)} of ${count(all)} ${RANKED[by]}`;
+  return `${count(shown)} of ${count(all)}: the highest in each column` +
+    (listed < all ? `, among the ${count(listed)} ${RANKED[by]}` : "");
+}
+
+function table(id, title, rows, remark, wanted, first) {
   if (!rows.length)
     return null;
 
-  const columns = wanted.filter(([name]) => rows.some(row => name in row));
+  const columns = wanted.filter(([name]) => rows.some(row =>
+    name in row && (row[name] !== 0 || !name.includes("bytes"))));
   const peak = largest(rows.map(row => row.dur_ns ?? 0));
   const lines = rows.map(row =>
     [row, html("tr", {}, columns.map(column => tableCell(row, column, peak)))]);
@@ -52,30 +67,77 @@ function table(id, title, rows, all, wanted, first) {
   });
   heads[Math.max(columns.findIndex(([name]) => name === first), 0)].onclick();
 
-  const remark = all > rows.length ? `${count(rows.length)} of ${count(all)}` : "";
+  const unprinted = rows.length - ROWS_PRINTED;
   return section(id, title, remark, null, html("div", {class: "scroll"},
-    html("table", {}, html("thead", {}, html("tr", {}, heads)), body)));
+    html("table", {}, html("thead", {}, html("tr", {}, heads)), body)),
+  unprinted > 0 && html("p", {class: "note printed"}, `and ${plural(unprinted, "more row")}`));
+}
+
+function phasesSection() {
+  const name = (text, phase) => phase.requests
+    ? button(text, () => visit(phase.start_us, phase.end_us), {class: "link", title: "Zoom to it"})
+    : text;
+  const rows = list("phases").map(phase =>
+    ({...phase, length_ns: (phase.end_us - phase.start_us) * 1000}));
+
+  return table("phases", "Phases", rows, cutRemark("phases"), [["name", "Phase", name, "path"],
+    instant("start_us", "From"), ["length_ns", "Length", duration], ...TOTALS.slice(0, 3),
+    ["requests_per_s", "Request rate", perSecond], ["write_bytes_per_s", "Writing at", rate],
+    ["read_bytes_per_s", "Reading at", rate], TIME], "start_us");
+}
+
+// Side by side, if both are there.
+function pair(...cards) {
+  if (cards.every(Boolean))
+    cards.forEach(card => card.classList.add("half"));
+  return cards;
+}
+
+function lookupTables() {
+  const {by_name: names = [], by_directory: directories = [], count: all, dur_ns} =
+    report.failed_lookups ?? {};
+  const lookups = (id, title, rows, column) => table(id, title, rows,
+    sum(rows.map(row => row.count)) < all
+      ? `the ${rows.length} that failed most often, of ${count(all)} failures in ${duration(dur_ns)}`
+      : `${count(all)} in ${duration(dur_ns)}`,
+    [column, ["count", "Count", count], TIME], "count");
+
+  return all && pair(
+    lookups("failed-names", "Failed lookups by name", names, ["name", "Name", String, "path"]),
+    lookups("failed-directories", "Failed lookups by directory", directories, PATH));
 }
 
 function tableSections() {
   const ops = Object.entries(report.ops ?? {}).map(([op, figures]) => ({...figures, op}));
-  const listed = (name, title, columns, first) =>
-    table(name, title, list(name), total(name), columns, first);
+  const listed = (name, title, columns, all) =>
+    table(name, title, list(name), cutRemark(name, all), columns, "dur_ns");
+  const by = report.sort ?? "bytes";
+  const sorted = (name, title, columns, all) => table(name, title,
+    list(name).map(row => by === "bytes" ? {...row, bytes: row.bytes_read + row.bytes_written} : row),
+    cutRemark(name, all, by), [PATH, ...columns, ...TOTALS.slice(0, 3), ["bytes", "Moved", bytes],
+      REREAD, TIME], by === "time" ? "dur_ns" : by);
+  const COMMAND = words("comm", "Command");
 
   return [
-    listed("phases", "Phases", [words("name", "Phase"), instant("start_us", "From"),
-      instant("end_us", "To"), ...TOTALS], "start_us"),
-    table("ops", "Operations", ops, 0, [words("op", "Operation"), words("cat", "Category"),
+    report.process_count > 1 && listed("commands", "Commands",
+      [COMMAND, ["processes", "Processes", count], ...TOTALS, ...LIFE], report.command_count),
+    listed("processes", "Processes", [COMMAND, ["pid", "Process", String], RANK,
+      ...total("hosts") > 1 ? [HOST] : [], ...TOTALS, ...LIFE], report.process_count),
+    listed("ranks", "Ranks", [RANK, HOST, ...TOTALS, ...SPLIT]),
+    total("hosts") > 1 &&
+      listed("hosts", "Hosts", [HOST, ["ranks", "Ranks", count], ...TOTALS, ...SPLIT]),
+    sorted("files", "Files", [], report.file_count),
+    report.directory_count > 1 &&
+      sorted("directories", "Directories", [["files", "Files", count]], report.directory_count),
+    lookupTables(),
+    pair(latencySection(), sizesSection()),
+    table("ops", "Operations", ops, "", [words("op", "Operation"), words("cat", "Category"),
       ["count", "Count", count], ["errors", "Errors", count], ["bytes", "Bytes", bytes],
       ["bytes_per_s", "Bandwidth", rate], ["p50_ns", "p50", duration], ["p99_ns", "p99", duration],
       ["max_ns", "Max", duration], TIME], "dur_ns"),
-    listed("slowest", "Slowest requests", [words("op", "Operation"), PATH,
+    table("slowest", "Slowest requests", list("slowest"), "", [words("op", "Operation"), PATH,
       ["offset", "Offset", bytes], ["size", "Size", bytes], RANK, ["pid", "Process", String], HOST,
       ["flow", "Flow", String], ["within", "Within", placeOf, "path"],
       instant("ts_us", "Start"), TIME], "dur_ns"),
-    table("files", "Files", list("files"), report.file_count, [PATH, ...TOTALS], "dur_ns"),
-    listed("ranks", "Ranks", [RANK, HOST, ...TOTALS, ...SPLIT], "dur_ns"),
-    total("hosts") > 1 &&
-      listed("hosts", "Hosts", [HOST, ["ranks", "Ranks", count], ...TOTALS, ...SPLIT], "dur_ns"),
   ];
 }
