@@ -108,3 +108,17 @@ class Browser:
         point = self.hover(selector)
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **point)
+
+    def drag(self, selector: str, start: float, end: float) -> None:
+        """Drags across an element, from and to these fractions of its width."""
+        point = self.hover(selector)
+        width = self.evaluate(
+            f"document.querySelector({json.dumps(selector)}).getBoundingClientRect().width")
+        for kind, at in [("mouseMoved", start), ("mousePressed", start), ("mouseMoved", end),
+                         ("mouseReleased", end)]:
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1,
+                      x=point["x"] + (at - 0.5) * width, y=point["y"])
+
+    def press(self, key: str) -> None:
+        for kind in ("keyDown", "keyUp"):
+            self.call("Input.dispatchKeyEvent", type=kind, key=key)
