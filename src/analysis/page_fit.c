@@ -1,4 +1,5 @@
 /* Makes the report small and harmless enough to stand in a page. */
+#include "analysis/incidents.h"
 #include "analysis/page_parts.h"
 #include "base/intern.h"
 #include "base/sort.h"
@@ -9,6 +10,7 @@
 #define TEXT_TAIL 400
 
 #define TABLE_ROWS 1000
+#define INCIDENTS 30
 
 /* The lists that the page shows as tables, and the figures by which those can be sorted. */
 static const char *const tables[] = {"files", "directories", "processes", "commands",  "ranks",
@@ -145,8 +147,41 @@ static json_t *tops_first(json_t *list)
 	return rows;
 }
 
+/* Without their lists, which their lines sum up and which may name thousands of hosts. */
+static json_t *fit_incidents(const json_t *incidents, size_t *room)
+{
+	AUTO_JSON json_t *gravest = incidents_gravest(incidents, INCIDENTS);
+	AUTO_JSON json_t *brief = json_deep_copy(gravest);
+	json_t *incident, *member;
+	const char *key;
+	void *next;
+	size_t i;
+
+	json_array_foreach(brief, i, incident)
+		json_object_foreach_safe(incident, next, key, member)
+			if (json_is_array(member) && strcmp(key, "lines") != 0)
+				json_object_del(incident, key);
+	return fit_list(brief, INCIDENTS, room);
+}
+
+static json_t *fit_lookups(json_t *lookups, size_t *room)
+{
+	json_t *fitted = json_copy(lookups);
+	size_t share = *room / 2;
+
+	*room -= share;
+	json_object_set_new(fitted, "by_name", fit_list(json_object_get(lookups, "by_name"), TABLE_ROWS, &share));
+	*room += share;
+	json_object_set_new(fitted, "by_directory", fit_list(json_object_get(lookups, "by_directory"), TABLE_ROWS, room));
+	return fitted;
+}
+
 static json_t *fit_member(const char *key, json_t *member, size_t *room)
 {
+	if (strcmp(key, "incidents") == 0)
+		return fit_incidents(member, room);
+	if (strcmp(key, "failed_lookups") == 0)
+		return fit_lookups(member, room);
 	if (!json_is_array(member))
 		return fit_value(member, room);
 	for (size_t i = 0; i < COUNT_OF(tables); i++) {

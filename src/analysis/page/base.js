@@ -50,13 +50,16 @@ const digitsFor = stepUs => Math.min(Math.max(Math.ceil(6 - Math.log10(stepUs) -
 const moment = (us, stepUs = data.axis.length_us / data.axis.columns) =>
   `${(us / 1e6).toFixed(digitsFor(stepUs))} s`;
 
-// The time of day is in the zone that an incident is dated in, wherever the page is opened.
-const zone = (([incident]) => {
-  const [, day, time, name] = incident?.time?.match(/^(\S+) (\d\d:\d\d:\d\d)\S* (.+)/) ?? [];
-  const aheadMs = Date.parse(`${day}T${time}Z`) - incident?.start_us / 1000;
-  return isNaN(aheadMs) ? {name: "UTC", aheadUs: 0}
-    : {name, aheadUs: Math.round(aheadMs / 6e4) * 6e7};
-})(list("incidents"));
+// The time of day is that of the host that hung, or else the first, wherever the page is opened.
+const zone = (() => {
+  const hung = list("traces").find(trace => trace.host === list("incidents")[0]?.first.host);
+  const {utc_offset_s: given, time_zone: name} = hung ?? list("traces")[0] ?? {};
+  const aheadS = Math.abs(given) < 86400 ? Math.round(given) : 0;
+  const offset = (aheadS < 0 ? "UTC-" : "UTC+") + new Date(Math.abs(aheadS) * 1000).toJSON().slice(11, 16);
+  const isNamed = /^[A-Za-z]{1,8}$/.test(name ?? "") && name !== "UTC";
+  return {aheadUs: aheadS * 1e6, name: isNamed ? name : aheadS ? offset : "UTC",
+    inFull: isNamed ? `${name} (${offset})` : aheadS ? offset : "UTC"};
+})();
 
 // "2026-03-01 14:05:09.250000", or nothing for the time of a damaged trace.
 function date(us) {

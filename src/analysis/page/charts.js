@@ -64,10 +64,12 @@ const requestsSection = () =>
     perSecond, value => `${rounded(value)}/s`, false);
 
 const CELLS = ["read", "written", "requests", "busy_ns"];
+// FORMAT takes the amount for one second.
 const MEASURES = [
-  {name: "time in requests", format: duration, of: (row, i) => row.busy_ns[i], tone: () => "busy"},
-  {name: "requests", format: count, of: (row, i) => row.requests[i], tone: () => "busy"},
-  {name: "bytes moved", format: bytes, of: (row, i) => row.read[i] + row.written[i],
+  {name: "time in requests", format: ns => percent(ns, 1e9), of: (row, i) => row.busy_ns[i],
+   tone: () => "busy"},
+  {name: "requests", format: perSecond, of: (row, i) => row.requests[i], tone: () => "busy"},
+  {name: "bytes moved", format: rate, of: (row, i) => row.read[i] + row.written[i],
    tone: (row, i) => row.read[i] > row.written[i] ? "read" : "write"},
 ];
 
@@ -91,7 +93,7 @@ function rowLabel(row, margin) {
 
 function drawHeatmap(width, measure, scale) {
   const {rows, by} = data.heatmap;
-  const height = Math.min(rows.length * 20, Math.max(rows.length * 3, Math.min(rows.length * 14, 336)));
+  const height = Math.min(rows.length * 20, Math.max(200, Math.min(rows.length * 14, 390)));
   const plot = new Plot(`${measure.name} by ${by}`, width, height, timeMargin(width));
   const steps = new Steps(rows[0].requests.length);
   const cells = rows.map(row => Object.fromEntries(CELLS.map(name => [name, steps.sums(row[name])])));
@@ -108,7 +110,7 @@ function drawHeatmap(width, measure, scale) {
   });
   const tones = measure === MEASURES[2] ? DIRECTIONS : ["busy"];
   scale.replaceChildren(html("span", {}, "0", tones.map(tone => html("span", {class: `ramp ${tone}`})),
-    `${measure.format(peak)} in ${duration(steps.us * 1000)}`));
+    measure.format(peak / steps.us * 1e6)));
 
   plot.timeAxis();
   return plot.hover((x, y) => {

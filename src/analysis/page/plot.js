@@ -38,7 +38,11 @@ const events = [
   ...eventsOf("timeouts", "bad", "timeout", () => "timeout", describe),
   ...eventsOf("blocked", "bad", "blocked thread", () => "blocked", describeBlocked),
   ...eventsOf("marks", "mark", "mark", mark => cut(`${mark.text}`, 24), mark => mark.text),
-];
+  ...(report.phases_by === "activity" ? list("phases") : []).map(phase => ({
+    tone: "mark", us: since(phase.start_us), until: since(phase.end_us), label: cut(phase.name, 24),
+    text: `phase: ${phase.name}`,
+  })),
+].sort((a, b) => a.us - b.us);
 
 // When requests hung, as pairs of times.
 const waits = [...list("incidents").map(({start_us, end_us}) => [since(start_us), since(end_us)]),
@@ -114,6 +118,8 @@ class Plot {
       timeTicks(this.width / (84 + extra), -report.origin_us - zone.aheadUs);
     for (const us of clockTimes)
       this.xLabel(fractionOf(us), timeOfDay(us, clockStep), 1);
+    if (clockTimes.every(us => this.time(us) > this.left + 24 + extra / 2))
+      this.add("text", {x: this.left - 8, y: this.y(1) + 31, "text-anchor": "end"}, zone.name);
     this.setFoot(36);
   }
 
@@ -127,32 +133,36 @@ class Plot {
     this.add("path", {class: "wait", d: waits.map(([from, to]) =>
       `M${this.time(to)} ${this.y(0)}v${this.height}H${this.time(from)}V${this.y(0)}z`).join("")});
 
+    this.drawEvents();
+  }
+
+  drawEvents() {
     this.events = events.filter(event => event.us >= view.from - 1 && event.us <= view.to + 1)
       .map(event => ({...event, x: this.time(event.us)}));
-    const drawn = [], labelled = [];
-    for (const {tone, x, label} of this.events) {
-      if (drawn.some(other => other.tone === tone && Math.abs(other.x - x) < 4))
-        continue;
-      drawn.push({tone, x});
-      const width = 7 * label.length + 8;
-      const from = x + width > this.x(1) ? x - width : x;
-      const free = labelled.every(([start, end]) => from > end + 6 || from + width + 6 < start);
-      if (free)
-        labelled.push([from, from + width]);
+    const lastX = {};
+    const drawn = this.events.filter(({tone, x}) => !(x - lastX[tone] < 4) && (lastX[tone] = x));
+    // A label stands right of its line, and ends before the next.
+    const fitted = (label, pixels) => pixels >= Math.min(7 * label.length, 42) &&
+      cut(label, Math.floor(pixels / 7));
+
+    drawn.forEach(({tone, x, label}, i) => {
+      const right = fitted(label, (drawn[i + 1]?.x ?? this.x(1) + 28) - x - 14);
+      // Trouble at the very end is named on its left, if no other label is there.
+      const left = !right && tone === "bad" && !drawn.slice(0, i).some(other => x - other.x < 170) &&
+        drawn.slice(i + 1).every(other => other.x > this.x(1) - 60);
       this.add("g", {class: `event ${tone}`},
         svg("line", {x1: x, x2: x, y1: 14, y2: this.y(1)}),
         svg("path", {class: "fill", d: `M${x - 4.5} 6h9l-4.5 8z`}),
-        free && svg("text", from < x ? {x: x - 8, y: 13, "text-anchor": "end"} : {x: x + 8, y: 13},
-          label));
-    }
+        right && svg("text", {x: x + 8, y: 13}, right),
+        left && svg("text", {x: x - 8, y: 13, "text-anchor": "end"}, label));
+    });
 
     // The phase that was under way when the view begins.
-    const earlier = list("marks").findLast(mark => since(mark.ts_us) < view.from - 1);
-    const room = Math.min(this.x(1), ...labelled.map(([start]) => start - 8),
-      ...drawn.map(({x}) => x - 8)) - this.left;
-    if (earlier && total("marks") === list("marks").length && room > 45)
-      this.add("text", {class: "phase mark", x: this.left, y: 13},
-        cut(`${earlier.text}`, Math.min(Math.floor(room / 7), 24)));
+    const earlier = events.findLast(event => event.tone === "mark" && event.us < view.from - 1);
+    const name = earlier && !(earlier.until < view.from) && total("marks") === list("marks").length &&
+      fitted(earlier.label, (drawn[0]?.x ?? this.x(1)) - this.left - (drawn[0]?.tone === "bad" ? 70 : 8));
+    if (name)
+      this.add("text", {class: "phase mark", x: this.left, y: 13}, name);
   }
 
   position(pointer) {

@@ -28,9 +28,18 @@ function errorLine({op, error, count: number, path}) {
   return `${op}: ${error}, ${plural(number, "time")}` + (path ? `, such as on ${path}` : "");
 }
 
-function findingBox({kind, text, advice}) {
-  const title = kind.replaceAll("_", " ").replace(/\bio\b/, "I/O");
-  return alertBox("warn", title[0].toUpperCase() + title.slice(1), [text], 1, advice);
+// Findings with the same kind and advice, as for reads and for writes, share a box.
+function findingBoxes(findings) {
+  const groups = new Map();
+  for (const finding of findings) {
+    const name = `${finding.kind} ${finding.advice}`;
+    groups.set(name, [...groups.get(name) ?? [], finding]);
+  }
+  return [...groups.values()].map(group => {
+    const title = group[0].kind.replaceAll("_", " ").replace(/\bio\b/, "I/O");
+    return alertBox("warn", title[0].toUpperCase() + title.slice(1), group.map(each => each.text),
+      group.length, group[0].advice);
+  });
 }
 
 // What the hangs left in the trace, one record to a line.
@@ -91,8 +100,8 @@ function incidentBoxes(errors) {
     others > 0 && folded(plural(others, "lesser hang"), inOrder(ranked.slice(INCIDENTS_SHOWN))
       .map(each => `${each.time}: ${each.title}`), others),
     hangRecords().map(([all, title, lines]) => folded(title, lines, all)),
-    errors.length && folded(`${plural(failures(errors), "request")} failed with ETIMEDOUT`,
-      errors.map(errorLine)),
+    errors.length && folded(`${plural(failures(errors), "request")} failed with ` +
+      [...new Set(errors.map(error => error.error))].join(" or "), errors.map(errorLine)),
   ]);
   return boxes;
 }
@@ -102,7 +111,8 @@ const failures = errors => sum(errors.map(error => error.count));
 function summarySection() {
   const requests = number => plural(number, "request");
   const hung = list("incidents").length > 0;
-  const isOfHang = error => hung && error.error === "ETIMEDOUT";
+  // Callers that are ended while they hang get EINTR.
+  const isOfHang = error => hung && ["ETIMEDOUT", "EINTR"].includes(error.error);
   const errors = list("errors").filter(error => !isOfHang(error));
   const boxes = [
     ...hung ? incidentBoxes(list("errors").filter(isOfHang))
@@ -115,7 +125,7 @@ function summarySection() {
       ["An injection rule was in force, so the figures below are not the storage's alone."]),
     total("warnings") && alertBox("warn", "About the input",
       list("warnings").map(warning => warning.text), total("warnings")),
-    ...list("findings").filter(finding => !hung || finding.kind !== "stall").map(findingBox),
+    ...findingBoxes(list("findings").filter(finding => !hung || finding.kind !== "stall")),
   ].filter(Boolean);
 
   if (!report.requests)
@@ -144,8 +154,10 @@ function tiles() {
     tile("", "Requests", count(report.requests), `on ${plural(report.file_count, "path")}`),
     moved("write", "Written", report.bytes_written),
     moved("read", "Read", report.bytes_read,
-      report.reread_bytes && `${bytes(report.reread_bytes)} of it again`),
+      report.reread_bytes && `${reread(report.reread_bytes, report)} of it again`),
     tile("", "Time in requests", duration(report.dur_ns), `${duration(report.io_ns)} on the store`),
+    report.job && tile("bound", "Bound by I/O", report.job.io_bound,
+      `${cut(report.job.commands.join(", "), 32)}: ${share(report.job.io_share)} of life in requests`),
     tile("overhead", "Added by flowfs", duration(report.overhead_ns),
       `about ${percent(report.overhead_ns, job_ns)} of the job's time` +
       (assumed ? `, assuming ${duration(assumed)} a trip` : "")));
@@ -156,7 +168,7 @@ function subject() {
   return [
     first.source ?? first.file,
     total("traces") > 1 ? plural(total("traces"), "trace") : first.host,
-    report.start_us > 0 && `${date(since(report.start_us)).slice(0, 19)} ${zone.name}`,
+    report.start_us > 0 && `${date(since(report.start_us)).slice(0, 19)} ${zone.inFull}`,
     first.cache && `cache ${first.cache}`,
   ].filter(Boolean).join(" · ");
 }

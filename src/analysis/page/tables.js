@@ -9,7 +9,7 @@ const TOTALS = [["requests", "Requests", count], ["bytes_written", "Written", by
   ["bytes_read", "Read", bytes], TIME];
 const SPLIT = [["data_ns", "In data", duration], ["sync_ns", "In sync", duration],
   ["meta_ns", "In metadata", duration]];
-const REREAD = ["reread_bytes", "Read again", bytes];
+const reread = (size, {reread_is_estimate}) => (reread_is_estimate ? "about " : "") + bytes(size);
 const LIFE = [["life_ns", "Life", duration], ["io_share", "In requests", share]];
 const ROWS_PRINTED = 25; // as in style.css
 const instant = (name, title) => [name, title, us => moment(since(us))];
@@ -79,8 +79,11 @@ function phasesSection() {
     : text;
   const rows = list("phases").map(phase =>
     ({...phase, length_ns: (phase.end_us - phase.start_us) * 1000}));
+  const source = report.phases_by === "activity" ? "told apart by what the job did"
+    : "from each mark to the next; rates are for the time from its first request to its last";
+  const remark = [source, cutRemark("phases")].filter(Boolean).join("; ");
 
-  return table("phases", "Phases", rows, cutRemark("phases"), [["name", "Phase", name, "path"],
+  return table("phases", "Phases", rows, remark, [["name", "Phase", name, "path"],
     instant("start_us", "From"), ["length_ns", "Length", duration], ...TOTALS.slice(0, 3),
     ["requests_per_s", "Request rate", perSecond], ["write_bytes_per_s", "Writing at", rate],
     ["read_bytes_per_s", "Reading at", rate], TIME], "start_us");
@@ -94,41 +97,42 @@ function pair(...cards) {
 }
 
 function lookupTables() {
-  const {by_name: names = [], by_directory: directories = [], count: all, dur_ns} =
+  const {by_name: names, by_directory: directories, count: all, dur_ns, name_count, directory_count} =
     report.failed_lookups ?? {};
-  const lookups = (id, title, rows, column) => table(id, title, rows,
-    sum(rows.map(row => row.count)) < all
-      ? `the ${rows.length} that failed most often, of ${count(all)} failures in ${duration(dur_ns)}`
-      : `${count(all)} in ${duration(dur_ns)}`,
+  const lookups = (id, title, rows, number, column) => table(id, title, rows,
+    `${count(all)} in ${duration(dur_ns)}` +
+      (rows.length < number ? `; the ${rows.length} of ${count(number)} that failed most often` : ""),
     [column, ["count", "Count", count], TIME], "count");
 
   return all && pair(
-    lookups("failed-names", "Failed lookups by name", names, ["name", "Name", String, "path"]),
-    lookups("failed-directories", "Failed lookups by directory", directories, PATH));
+    lookups("failed-names", "Failed lookups by name", names, name_count, ["name", "Name", String, "path"]),
+    lookups("failed-directories", "Failed lookups by directory", directories, directory_count, PATH));
 }
 
 function tableSections() {
   const ops = Object.entries(report.ops ?? {}).map(([op, figures]) => ({...figures, op}));
-  const listed = (name, title, columns, all) =>
-    table(name, title, list(name), cutRemark(name, all), columns, "dur_ns");
-  const by = report.sort ?? "bytes";
-  const sorted = (name, title, columns, all) => table(name, title,
+  const listed = (name, title, columns) =>
+    table(name, title, list(name), cutRemark(name), columns, "dur_ns");
+  // The report ranks these by --sort.
+  const by = report.sort;
+  const ranked = (name, title, all, before, after, remark) => table(name, title,
     list(name).map(row => by === "bytes" ? {...row, bytes: row.bytes_read + row.bytes_written} : row),
-    cutRemark(name, all, by), [PATH, ...columns, ...TOTALS.slice(0, 3), ["bytes", "Moved", bytes],
-      REREAD, TIME], by === "time" ? "dur_ns" : by);
+    [remark, cutRemark(name, all, by)].filter(Boolean).join("; "),
+    [...before, ...TOTALS.slice(0, 3), ["bytes", "Moved", bytes], ...after, TIME],
+    by === "bytes" || by === "requests" ? by : "dur_ns");
   const COMMAND = words("comm", "Command");
 
   return [
-    report.process_count > 1 && listed("commands", "Commands",
-      [COMMAND, ["processes", "Processes", count], ...TOTALS, ...LIFE], report.command_count),
-    listed("processes", "Processes", [COMMAND, ["pid", "Process", String], RANK,
-      ...total("hosts") > 1 ? [HOST] : [], ...TOTALS, ...LIFE], report.process_count),
+    report.process_count > 1 && ranked("commands", "Commands", report.command_count,
+      [COMMAND, ["processes", "Processes", count]], LIFE),
+    ranked("processes", "Processes", report.process_count,
+      [COMMAND, ["pid", "Process", String], RANK, ...total("hosts") > 1 ? [HOST] : []], LIFE),
     listed("ranks", "Ranks", [RANK, HOST, ...TOTALS, ...SPLIT]),
     total("hosts") > 1 &&
       listed("hosts", "Hosts", [HOST, ["ranks", "Ranks", count], ...TOTALS, ...SPLIT]),
-    sorted("files", "Files", [], report.file_count),
-    report.directory_count > 1 &&
-      sorted("directories", "Directories", [["files", "Files", count]], report.directory_count),
+    ranked("files", "Files", report.file_count, [PATH], [["reread_bytes", "Read again", reread]]),
+    report.directory_count > 1 && ranked("directories", "Directories", report.directory_count,
+      [PATH, ["files", "Files", count]], [], "each with all that lies below it"),
     lookupTables(),
     pair(latencySection(), sizesSection()),
     table("ops", "Operations", ops, "", [words("op", "Operation"), words("cat", "Category"),
