@@ -25,11 +25,11 @@ def browser(tmp_path_factory):
 @pytest.fixture
 def show(browser, build_binary, tmp_path):
     """Opens the page of a trace with these records. It must load alone, and without an error."""
-    def show(records, *options):
+    def show(records, *options, **settings):
         trace, page = tmp_path / "trace.jsonl", tmp_path / "page.html"
         ops = sum(record["type"] == "op" for record in records)
         header = {"type": "header", "format": "flowfs", "version": 1, "host": "n01", "pid": 9,
-                  "ts_us": START_US}
+                  "ts_us": START_US, **settings}
         footer = {"type": "footer", "ts_us": START_US, "requests": ops, "ops": ops, "dropped": 0}
         trace.write_text("".join(json.dumps(line) + "\n" for line in [header, *records, footer]))
         system.run(build_binary, "report", "--html", page, *options, trace)
@@ -77,7 +77,8 @@ def test_every_chart_is_drawn_and_answers_the_mouse(show):
     assert page.texts(".tile.write b") == ["320 MiB"]
     assert re.search(r"Added by flowfs.*\d ms.*of the job's time, assuming 15",
                      page.texts(".tile.overhead")[0], re.S)
-    for selector, expected in [("#bandwidth .area.write", r"(write|read) 3\.9\d GiB/s"),
+    for selector, expected in [("#bandwidth .area.write", r"write 3\.9\d GiB/s"),
+                               ("#requests .area.data", r"data 4,0\d\d/s"),
                                ("#heatmap .cell.read", r"rank 0,.* read"),
                                ("#latency .fill", r": 320 \(100%\)"),
                                ("#sizes .fill.read", r"up to 1 MiB.*read: 320"),
@@ -96,14 +97,120 @@ def test_the_charts_follow_the_filter(show):
     assert page.texts("#heatmap .cell.write") == []
 
 
-def test_a_timeout_leads_and_stands_on_every_time_axis(show):
-    page = show([*job(), mark(40, "halfway"), timeout(999, 100, rank=2, path="/f.2")])
-    assert page.texts("main > section:first-of-type h2")[0] == "1 request timed out"
-    for name, charts in [("bandwidth", 1), ("heatmap", 1), ("offsets", 4)]:
-        assert page.texts(f"#{name} .event.bad") == ["timeout"] * charts
+def view_ms(page):
+    return page.evaluate("[view.from / 1000, view.to / 1000]")
+
+
+def axis_ends(page):
+    """The first and last label, in seconds, of each chart over time."""
+    return page.evaluate("""[...document.querySelectorAll("#time svg")].map(chart =>
+        [0, -1].map(i => parseFloat([...chart.querySelectorAll(".tick")].at(i).textContent)))""")
+
+
+def test_dragging_over_one_chart_zooms_them_all(show):
+    """Two bursts, 40 ms apart in a run of 100 s, are one step of the whole run's charts."""
+    times = [*range(0, 100_001, 5000), *range(52_000, 52_020), *range(52_060, 52_080)]
+    page = show([*(op(i + 1, ms, offset=i * MIB, span=900) for i, ms in enumerate(sorted(times))),
+                 span(900, 0, "run", 100_001), mark(0, "first"), mark(50_000, "second")])
+
+    def humps():
+        return page.evaluate("document.querySelector('#bandwidth .area').getAttribute('d')"
+                             ".split('M').length - 1")
+
+    whole = view_ms(page)
+    assert len(axis_ends(page)) == 5 and humps() == 22
+    page.click("#bandwidth svg")
+    assert view_ms(page) == whole
+
+    left, width = page.evaluate("""{const {plot} = document.querySelector("#requests svg");
+        [plot.left, plot.width].map(x => x / plot.root.getBoundingClientRect().width)}""")
+    page.drag("#requests svg", left + 0.53 * width, left + 0.51 * width)
+    zoomed = view_ms(page)
+    assert zoomed == pytest.approx([51_000, 53_000], abs=150)
+    assert all(50.8 <= first < last <= 53.2 for first, last in axis_ends(page))
+    assert humps() == 2 and page.texts("#heatmap .phase") == ["second"]
+    assert re.match(r"Showing 5[01]\.\d+ s to", page.texts("#zoom-state")[0])
+
+    page.drag("#offsets svg", 0.5, 0.6)
+    assert view_ms(page)[1] - view_ms(page)[0] < 400
+    page.click("#zoom-back")
+    assert view_ms(page) == pytest.approx(zoomed)
+    for key, change in [("ArrowRight", [500, 500]), ("ArrowLeft", [0, 0]), ("+", [500, -500]),
+                        ("-", [0, 0])]:
+        page.press(key)
+        assert [a - b for a, b in zip(view_ms(page), zoomed)] == pytest.approx(change, abs=50), key
+    page.press("Escape")
+    assert view_ms(page) == whole
+    page.click("#phases tbody tr:last-child button")
+    assert view_ms(page) == pytest.approx([50_000, 100_001], abs=1)
+    page.click("#zoom-all")
+    assert view_ms(page) == whole and page.problems == []
+
+
+def test_metadata_after_an_idle_start(show):
+    def call(flow, ms, name, pid, path, ret=0):
+        return op(flow, ms, name, cat="meta", pid=pid, path=path, ret=ret)
+
+    page = show([mark(0, "start"), call(1, 30_000, "stat", 7, "/"),
+                 *({"type": "process", "ts_us": START_US + 60_000_000, "host": "n01", "pid": pid,
+                    "comm": comm} for pid, comm in [(100, "cc1"), (101, "ld")]),
+                 *(call(2 + i, 60_000 + i, "lookup", 100, f"/inc{i % 2}/a.h", -2)
+                   for i in range(200)),
+                 *(call(300 + i, 60_200 + i, "stat", 101, f"/obj/{i}") for i in range(100))])
+    assert page.evaluate("[...document.querySelectorAll('#time section')].map(e => e.id)") == [
+        "requests", "heatmap"]
+    assert 59_900 < view_ms(page)[0] <= 60_000
+    assert {"cc1 100", "ld 101"} < set(page.texts("#heatmap text"))
+    assert page.texts("#commands td.text")[:2] == ["cc1", "ld"]
+    assert "90%" in page.texts("#processes tbody tr:first-child td")
+    assert page.texts("#failed-names td")[:2] == ["a.h", "200"]
+    assert sorted(page.texts("#failed-directories td.path")) == ["/inc0", "/inc1"]
+    assert "/obj" in page.texts("#directories td.path")
+    page.click("#zoom-all")
+    assert view_ms(page)[0] == 30_000
+
+
+def test_a_hang_is_one_box_and_stands_on_every_time_axis(show):
+    page = show([*job(), mark(40, "halfway"), timeout(999, 100, rank=2, path="/f.2"),
+                 op(999, 100, rank=2, path="/f.2", ret=-110, dur_ns=20_000_000)],
+                source="/scratch/run", fs_type="lustre", utc_offset_s=19800, time_zone="IST")
+    assert page.texts("#summary .alert") == page.texts(".incident") and page.texts(".incident")
+    for name, charts in [("bandwidth", 1), ("requests", 1), ("heatmap", 1), ("offsets", 4)]:
+        assert len(page.texts(f"#{name} .event.bad")) == charts
         assert page.texts(f"#{name} .event.mark") == ["halfway"] * charts
+        assert page.texts(f"#{name} .clock")[0].startswith("13:30:00.")
         page.hover(f"#{name} .event.bad path")
-        assert re.search("timeout: write /f.2.*flow 999", page.texts("#tip")[0])
+        assert re.search(r"timeout: write /f.2.*flow 999.*13:30:00\.1\d+ IST", page.texts("#tip")[0])
+
+    page.evaluate("""document.body.prepend(document.createElement("textarea"))""")
+    page.click(".incident .copy")
+    page.click("textarea")
+    page.call("Input.dispatchKeyEvent", type="keyDown", commands=["paste"])
+    pasted = page.evaluate("document.querySelector('textarea').value")
+    assert re.match(r"The store hung.*\nWhen: 2027-01-15 13:30:00 IST", pasted)
+    assert "/scratch/run (lustre)" in pasted and "write /scratch/run/f.2" in pasted
+    page.click(".incident .visit")
+    assert 80 < view_ms(page)[0] < 100
+
+    page.resize(380, 800)
+    try:
+        page.evaluate("drawCharts()")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    finally:
+        page.resize(1200, 900)
+
+
+def test_a_cut_table_has_the_top_of_each_column(show):
+    def quick(flow, path, name="read", **fields):
+        return op(flow, flow, name, path=path, dur_ns=1000, io_ns=900, **fields)
+
+    page = show([*(op(i, i, path=f"/slow{i}", size=9, ret=9) for i in range(1, 1101)),
+                 quick(2000, "/large", "write", offset=MIB),
+                 *(quick(2001 + i, "/often", size=1, ret=1) for i in range(50))])
+    assert page.texts("#files .head .note") == ["1,000 of 1,102: the highest in each column"]
+    for title, first in [("Written", "/large"), ("Requests", "/often"), ("Read again", "/often")]:
+        page.click(f"#files th:nth-child({page.texts('#files th').index(title) + 1})")
+        assert page.texts("#files tr:first-child td.path") == [first]
 
 
 def test_tables_sort_by_value_not_by_text(show):
@@ -116,12 +223,17 @@ def test_tables_sort_by_value_not_by_text(show):
 
 
 def test_names_stay_text(show):
-    records = [op(1, 0, path="/\ufffd", path_hex="2fff")]
+    records = [op(1, 0, path="/\ufffd", path_hex="2fff", offset=MIB)]
     for i, name in enumerate(HOSTILE, 1):
-        records += [op(10 + i, i, path=name, host=name), timeout(20 + i, i, path=name),
-                    mark(i, name)]
-    page = show(records)
+        records += [{"type": "process", "ts_us": START_US, "host": name, "pid": 100, "comm": name,
+                     "job": name},
+                    op(10 + i, i, path=name, host=name, offset=MIB), timeout(20 + i, i, path=name),
+                    op(30 + i, i, "lookup", path=f"{name}/<b onload=1>", ret=-2), mark(i, name)]
+    page = show(records, source=HOSTILE[1], time_zone=HOSTILE[1])
     page.hover("#heatmap .event.bad path")
+    assert set(HOSTILE) < set(page.texts("#phases td.path"))
+    assert "<b onload=1>" in page.texts("#failed-names td.path")
+    assert HOSTILE[1] in page.texts(".incident dl")[0]
     assert set(HOSTILE) < set(page.texts("#files td.path"))
     assert len(page.texts("#offsets h3")) == len(HOSTILE) + 1
     assert page.evaluate("window.hit") is None
@@ -136,18 +248,17 @@ def test_thousands_of_callers_and_long_names_fit(show, by):
         records += [op(2 * i + 1, i, **fields), timeout(2 * i + 2, i, **fields),
                     mark(i, "<" * 900)]
     page = show(records)
-    rows = page.evaluate("data.heatmap.rows")
+    rows = page.evaluate("data.heatmap.rows.map(row => [row.members, sum(row.written)])")
     assert 64 <= len(rows) <= 128
-    assert sum(row["members"] for row in rows) == 3000
-    assert sum(sum(row["written"]) for row in rows) == pytest.approx(3000 * MIB, rel=1e-5)
-    assert page.texts("#summary h2")[0] == "3,000 requests timed out"
+    assert [sum(column) for column in zip(*rows)] == [3000, 3000 * MIB]
+    assert "3,000 requests timed out" in page.texts(".incident summary")
     assert len(page.texts("#heatmap .event.bad")) > 150
 
 
 def test_a_late_window_keeps_the_times_of_the_trace(show):
     page = show([*job(), mark(5, "early"), mark(120, "late")], "--from", "100ms")
-    assert page.texts("#heatmap .event") == ["late"]
-    ticks = [float(text[:-2]) for text in page.texts("#heatmap text") if text.endswith(" s")]
+    assert page.texts("#heatmap .event") == ["late"] and page.texts("#heatmap .phase") == ["early"]
+    ticks = [float(text[:-2]) for text in page.texts("#heatmap .tick")]
     assert 0.1 <= min(ticks) < max(ticks) <= 0.16
 
 
@@ -160,7 +271,7 @@ def test_an_empty_trace_says_so(show):
 def test_a_stored_trace_in_light_and_dark(show):
     lines = (ROOT / "tests/data/trace-v1.jsonl").read_text().splitlines()
     page = show([json.loads(line) for line in lines])
-    assert "timed out" in page.texts("#summary h2")[0]
+    assert "The store hung" in page.texts("#summary h2")[0]
     for scheme, is_dark in [("dark", True), ("light", False)]:
         page.prefer(scheme)
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
