@@ -158,9 +158,9 @@ static json_t *fit_incidents(const json_t *incidents, size_t *room)
 	size_t i;
 
 	json_array_foreach(brief, i, incident)
-		json_object_foreach_safe(incident, next, key, member)
-			if (json_is_array(member) && strcmp(key, "lines") != 0)
-				json_object_del(incident, key);
+		json_object_foreach_safe(incident, next, key, member) if (json_is_array(member) &&
+									  strcmp(key, "lines") != 0)
+			json_object_del(incident, key);
 	return fit_list(brief, INCIDENTS, room);
 }
 
@@ -170,9 +170,11 @@ static json_t *fit_lookups(json_t *lookups, size_t *room)
 	size_t share = *room / 2;
 
 	*room -= share;
-	json_object_set_new(fitted, "by_name", fit_list(json_object_get(lookups, "by_name"), TABLE_ROWS, &share));
+	json_object_set_new(fitted, "by_name",
+			    fit_list(json_object_get(lookups, "by_name"), TABLE_ROWS, &share));
 	*room += share;
-	json_object_set_new(fitted, "by_directory", fit_list(json_object_get(lookups, "by_directory"), TABLE_ROWS, room));
+	json_object_set_new(fitted, "by_directory",
+			    fit_list(json_object_get(lookups, "by_directory"), TABLE_ROWS, room));
 	return fitted;
 }
 

@@ -172,7 +172,7 @@ def test_metadata_after_an_idle_start(show):
 
 def test_a_hang_is_one_box_and_stands_on_every_time_axis(show):
     page = show([*job(), mark(40, "halfway"), timeout(999, 100, rank=2, path="/f.2"),
-                 op(999, 100, rank=2, path="/f.2", ret=-110, dur_ns=20_000_000)],
+                 op(999, 100, rank=2, path="/f.2", ret=-110, error="ETIMEDOUT", dur_ns=20_000_000)],
                 source="/scratch/run", fs_type="lustre", utc_offset_s=19800, time_zone="IST")
     assert page.texts("#summary .alert") == page.texts(".incident") and page.texts(".incident")
     for name, charts in [("bandwidth", 1), ("requests", 1), ("heatmap", 1), ("offsets", 4)]:
