@@ -14,6 +14,7 @@ _flowfs_words() {
 	--transport) echo auto device ring ;;
 	--namespace) echo auto private host prefer-private ;;
 	--on-timeout) echo fail warn abort ;;
+	--sort) echo time bytes requests ;;
 	--format) echo perfetto dftracer csv fio ;;
 	--categories) echo default all data sync file meta dir xattr lock app cpu sched vm store ;;
 	*)

@@ -44,7 +44,7 @@ report() {
 	local files=($pattern)
 
 	echo "== flowfs: job $SLURM_JOB_ID $1"
-	flowfs report "${files[@]}" | sed '/^Operation  /,/^Findings/{/^Findings/!d}'
+	flowfs report "${files[@]}" | sed '/^Operation  /,$d'
 	echo "For the tables: flowfs report $pattern"
 }
 

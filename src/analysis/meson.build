@@ -25,6 +25,8 @@ sources += files(
   'phases.c',
   'phases_inferred.c',
   'print.c',
+  'print_tables.c',
+  'print_time.c',
   'print_trouble.c',
   'processes.c',
   'processes_report.c',

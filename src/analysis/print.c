@@ -2,29 +2,27 @@
 #include <string.h>
 
 #include "analysis/ior.h"
+#include "analysis/print_tables.h"
 #include "analysis/report.h"
 #include "analysis/scheduling.h"
-#include "analysis/sheet.h"
 #include "analysis/spans.h"
-#include "analysis/words.h"
-#include "base/json.h"
-#include "base/sort.h"
 #include "base/text.h"
 
-#define BAR_WIDTH 22
-#define TIMELINE_ROWS 16
+#define TWO_SCREENS 58
+#define LEAST_TABLE_LINES 20 /* however much went wrong */
+#define NAMED_COMMANDS 3
 
 static void print_overhead(const struct sheet *sheet)
 {
 	const json_t *parts = part(sheet, "overhead");
 	char details[512] = "";
 
-	if (!sheet->brief)
+	if (sheet->all)
 		text_append(details, sizeof(details),
 			    ": %s in trips through FUSE, %s of its own and %s in extra lookups",
 			    time_of(parts, "trips_ns").text, time_of(parts, "own_ns").text,
 			    time_of(parts, "lookups_ns").text);
-	if (!sheet->brief && member_integer(parts, "serialised_ns"))
+	if (sheet->all && member_integer(parts, "serialised_ns"))
 		text_append(details, sizeof(details), ", and writes waited %s for their turn",
 			    time_of(parts, "serialised_ns").text);
 	if (json_object_get(parts, "assumed_round_trip_ns"))
@@ -38,210 +36,96 @@ static void print_overhead(const struct sheet *sheet)
 		   details);
 }
 
+static struct words main_commands(const json_t *job)
+{
+	const json_t *names = json_object_get(job, "commands");
+	size_t count = json_array_size(names), named = MIN(count, NAMED_COMMANDS);
+	struct words out = {""};
+
+	for (size_t i = 0; i < named; i++) {
+		const char *name = json_string_value(json_array_get(names, i));
+
+		text_append(out.text, sizeof(out.text), "%s%s",
+			    i == 0          ? ""
+			    : i + 1 < count ? ", "
+					    : " and ",
+			    name && *name ? words_fit(name, 32, false).text : "unnamed processes");
+	}
+	if (named < count)
+		text_append(out.text, sizeof(out.text), " and others");
+	return out;
+}
+
+static void print_verdict(const struct sheet *sheet)
+{
+	const json_t *job = part(sheet, "job");
+	const char *bound = member_text(job, "io_bound");
+	bool is_bound = strcmp(bound, "no") != 0;
+	char when[128] = "", trips[64] = "";
+
+	if (!job)
+		return;
+	if (is_bound && member_number(job, "active_ns") < member_number(job, "trace_ns") / 2)
+		snprintf(when, sizeof(when), " for %s of the trace's %s",
+			 time_of(job, "active_ns").text, time_of(job, "trace_ns").text);
+	if (member_number(job, "trip_share") >= 0.05)
+		snprintf(trips, sizeof(trips), ", and about %.0f%% in trips through FUSE",
+			 100 * member_number(job, "trip_share"));
+	words_wrap(sheet->out, "", "%s by I/O%s: %s spent %.0f%% of %s in requests%s.",
+		   !is_bound                   ? "Not bound"
+		   : strcmp(bound, "yes") == 0 ? "Bound"
+					       : "Partly bound",
+		   when, main_commands(job).text, 100 * member_number(job, "io_share"),
+		   *when                                   ? "that time"
+		   : member_integer(job, "processes") == 1 ? "its life"
+							   : "their lives",
+		   trips);
+}
+
+static struct words callers_of(const struct sheet *sheet)
+{
+	int64_t processes = member_integer(sheet->report, "process_count");
+	int64_t ranks = (int64_t)json_array_size(part(sheet, "ranks"));
+	int64_t hosts = (int64_t)json_array_size(part(sheet, "hosts"));
+	struct words out = {""};
+
+	if (ranks)
+		text_append(out.text, sizeof(out.text), ", from %s",
+			    words_count(ranks, "rank").text);
+	else if (processes)
+		text_append(out.text, sizeof(out.text), ", from %lld process%s",
+			    (long long)processes, processes == 1 ? "" : "es");
+	if (hosts > 1)
+		text_append(out.text, sizeof(out.text), " on %s", words_count(hosts, "host").text);
+	return out;
+}
+
 static void print_overview(const struct sheet *sheet)
 {
 	const json_t *report = sheet->report;
+	const json_t *failed = part(sheet, "failed_lookups");
+	char more[256] = "";
 
+	if (member_number(report, "reread_bytes") > member_number(report, "bytes_read") / 100)
+		text_append(more, sizeof(more), ", of which %s%s had been read before",
+			    member_is_true(report, "reread_is_estimate") ? "about " : "",
+			    size_of(report, "reread_bytes").text);
+	if (has_many_failed_lookups(sheet))
+		text_append(more, sizeof(more), ". %s failed, in %s",
+			    words_count(member_integer(failed, "count"), "lookup").text,
+			    time_of(failed, "dur_ns").text);
 	fputc('\n', sheet->out);
-	words_wrap(sheet->out, "", "%s in %s, on %s, from %s and %s: %s written, %s read.",
+	print_verdict(sheet);
+	words_wrap(sheet->out, "", "%s in %s, on %s%s: %s written, %s read%s.",
 		   words_count(member_integer(report, "requests"), "request").text,
 		   words_duration(1e3 * (member_number(report, "end_us") -
 					 member_number(report, "start_us")))
 			   .text,
 		   words_count(member_integer(report, "file_count"), "file").text,
-		   words_count((int64_t)json_array_size(part(sheet, "ranks")), "rank").text,
-		   words_count((int64_t)json_array_size(part(sheet, "hosts")), "host").text,
-		   size_of(report, "bytes_written").text, size_of(report, "bytes_read").text);
+		   callers_of(sheet).text, size_of(report, "bytes_written").text,
+		   size_of(report, "bytes_read").text, more);
 	if (member_integer(report, "requests") > 0)
 		print_overhead(sheet);
-}
-
-static void print_ops(const struct sheet *sheet)
-{
-	const char *name;
-	json_t *op;
-	size_t rows = 0;
-
-	fprintf(sheet->out, "\n%-15s %9s %6s %9s %11s %8s %8s %7s\n", "Operation", "count",
-		"errors", "bytes", "bandwidth", "p50", "p99", "max");
-	json_object_foreach((json_t *)part(sheet, "ops"), name, op) {
-		bool moves = member_integer(op, "bytes") > 0;
-
-		if (sheet->brief && rows++ >= sheet->most && !moves)
-			continue;
-
-		words_row(sheet->out, "%-15s %9lld %6lld %9s %11s %8s %8s %7s",
-			  words_fit(name, 15, false).text, (long long)member_integer(op, "count"),
-			  (long long)member_integer(op, "errors"),
-			  moves ? size_of(op, "bytes").text : "",
-			  moves ? words_rate(member_number(op, "bytes_per_s")).text : "",
-			  time_of(op, "p50_ns").text, time_of(op, "p99_ns").text,
-			  time_of(op, "max_ns").text);
-	}
-}
-
-static void print_slow_request(const struct sheet *sheet, const json_t *record)
-{
-	char rank[24] = "";
-
-	if (json_object_get(record, "rank"))
-		snprintf(rank, sizeof(rank), "%lld", (long long)member_integer(record, "rank"));
-	words_row(sheet->out, "  %9s %9s %10lld %6s  %-10s %s%s", time_of(record, "dur_ns").text,
-		  words_since(sheet->report, record).text,
-		  (long long)member_integer(record, "flow"), rank,
-		  words_fit(member_text(record, "op"), 15, false).text,
-		  words_fit(member_text(record, "path"),
-			    member_is_true(record, "injected") ? 16 : 27, false)
-			  .text,
-		  member_is_true(record, "injected") ? " (injected)" : "");
-	if (json_object_get(record, "within"))
-		words_wrap(sheet->out, "             ", "%s", words_within(record).text + 1);
-}
-
-static void print_totals(const struct sheet *sheet, const char *name, const json_t *totals)
-{
-	words_row(sheet->out, "  %s %10lld %10s %10s %9s", words_fit(name, 35, true).text,
-		  (long long)member_integer(totals, "requests"),
-		  size_of(totals, "bytes_written").text, size_of(totals, "bytes_read").text,
-		  time_of(totals, "dur_ns").text);
-}
-
-static void print_file(const struct sheet *sheet, const json_t *file)
-{
-	print_totals(sheet, member_text(file, "path"), file);
-}
-
-static void print_party(const struct sheet *sheet, const json_t *party)
-{
-	char name[256];
-
-	if (json_object_get(party, "rank"))
-		snprintf(name, sizeof(name), "%lld on %s", (long long)member_integer(party, "rank"),
-			 member_text(party, "host"));
-	else
-		snprintf(name, sizeof(name), "%s (%s)", member_text(party, "host"),
-			 words_count(member_integer(party, "ranks"), "rank").text);
-	print_totals(sheet, name, party);
-}
-
-static void print_table(const struct sheet *sheet, const char *title, const json_t *list,
-			int64_t total, void (*print_row)(const struct sheet *, const json_t *))
-{
-	if (total == 0)
-		return;
-	fprintf(sheet->out, "\n%-37s %10s %10s %10s %9s\n", title, "requests", "written", "read",
-		"time");
-	print_rows(sheet, list, total, print_row);
-}
-
-static void print_parties(const struct sheet *sheet)
-{
-	AUTO_JSON json_t *ranks = json_copy((json_t *)part(sheet, "ranks"));
-	size_t hosts = json_array_size(part(sheet, "hosts"));
-	bool all = json_array_size(ranks) <= sheet->most;
-
-	if (hosts > 1)
-		print_table(sheet, "Hosts, slowest first", part(sheet, "hosts"), (int64_t)hosts,
-			    print_party);
-	print_table(sheet, all ? "Ranks" : "Ranks, slowest first",
-		    all ? ranks : sort_by_member(ranks, "dur_ns", DESCENDING),
-		    (int64_t)json_array_size(ranks), print_party);
-}
-
-static void print_phase(const struct sheet *sheet, const json_t *phase)
-{
-	double length_us = member_number(phase, "end_us") - member_number(phase, "start_us");
-	char name[256];
-
-	snprintf(name, sizeof(name), "%s (%s)",
-		 words_fit(member_text(phase, "name"), 24, false).text,
-		 words_duration(1e3 * length_us).text);
-	print_totals(sheet, name, phase);
-}
-
-static void print_phases(const struct sheet *sheet)
-{
-	struct sheet longer = *sheet;
-
-	longer.most = 100;
-	print_table(&longer, "Phases, by marks", part(sheet, "phases"),
-		    (int64_t)json_array_size(part(sheet, "phases")), print_phase);
-}
-
-static struct words bar(double value, double largest)
-{
-	struct words out = {""};
-
-	if (value > 0)
-		memset(out.text, '#', MAX((size_t)(value / largest * BAR_WIDTH), 1));
-	return out;
-}
-
-static void print_access(const struct sheet *sheet, const char *op, const char *title)
-{
-	const json_t *pattern = json_object_get(part(sheet, "access"), op);
-	double transfers = member_number(pattern, "transfers");
-	const json_t *size;
-	size_t i;
-
-	if (transfers == 0)
-		return;
-	fputc('\n', sheet->out);
-	words_wrap(sheet->out, "", "%s: %s, %.0f%% sequential, %.0f%% strided, %.0f%% misaligned",
-		   title, words_count((int64_t)transfers, "transfer").text,
-		   percent(member_number(pattern, "sequential"), transfers),
-		   percent(member_number(pattern, "strided"), transfers),
-		   percent(member_number(pattern, "misaligned"), transfers));
-	json_array_foreach(json_object_get(pattern, "sizes"), i, size)
-		fprintf(sheet->out, "  up to %9s %12lld  %s\n", size_of(size, "up_to").text,
-			(long long)member_integer(size, "count"),
-			bar(member_number(size, "count"), transfers).text);
-}
-
-static void print_timeline(const struct sheet *sheet)
-{
-	const json_t *timeline = part(sheet, "timeline");
-	const json_t *series[] = {json_object_get(timeline, "write"),
-				  json_object_get(timeline, "read")};
-	size_t points = json_array_size(series[0]);
-	size_t each = MAX(howmany(points, TIMELINE_ROWS), 1);
-	double row_ns = 1e3 * member_number(timeline, "step_us") * (double)each;
-	double start_ns = 1e3 * (member_number(timeline, "start_us") -
-				 member_number(sheet->report, "origin_us"));
-	double bytes[TIMELINE_ROWS][2] = {{0}};
-	double largest = 0;
-
-	for (size_t i = 0; i < 2 * points; i++) {
-		double *cell = &bytes[i / 2 / each][i % 2];
-
-		*cell += json_number_value(json_array_get(series[i % 2], i / 2));
-		largest = MAX(largest, *cell);
-	}
-	if (largest == 0)
-		return;
-
-	fprintf(sheet->out, "\n%-11s %11s %*s %11s\n", "Bandwidth", "write", BAR_WIDTH, "", "read");
-	for (size_t row = 0; row * each < points; row++)
-		words_row(sheet->out, "  %9s %11s %-*s %11s %.21s",
-			  words_duration(start_ns + row_ns * (double)row).text,
-			  words_rate(bytes[row][0] * 1e9 / row_ns).text, BAR_WIDTH,
-			  bar(bytes[row][0], largest).text,
-			  words_rate(bytes[row][1] * 1e9 / row_ns).text,
-			  bar(bytes[row][1], largest).text);
-}
-
-static void print_details(const struct sheet *sheet)
-{
-	fprintf(sheet->out, "\n%-11s %9s %10s %6s  %-10s %s\n", "Slowest", "at", "flow", "rank",
-		"operation", "path");
-	print_rows(sheet, part(sheet, "slowest"), 0, print_slow_request);
-	print_table(sheet, "Files, busiest first", part(sheet, "files"),
-		    member_integer(sheet->report, "file_count"), print_file);
-	print_parties(sheet);
-	print_phases(sheet);
-	print_access(sheet, "write", "Writes");
-	print_access(sheet, "read", "Reads");
-	print_timeline(sheet);
 }
 
 static void print_finding(const struct sheet *sheet, const json_t *finding)
@@ -263,20 +147,127 @@ static void print_findings(const struct sheet *sheet)
 	print_rows(&all, part(sheet, "findings"), (int64_t)count, print_finding);
 }
 
-void report_print(FILE *out, const json_t *report, bool brief)
+static void print_head(const struct sheet *sheet)
 {
-	const struct sheet sheet = {out, report, brief ? 3 : 10, brief};
+	print_trouble(sheet);
+	print_overview(sheet);
+	print_findings(sheet);
+}
 
-	print_trouble(&sheet);
-	print_overview(&sheet);
-	if (member_integer(report, "requests") > 0)
-		print_ops(&sheet);
-	spans_print(out, report, brief);
-	if (member_integer(report, "requests") > 0 && !brief)
-		print_details(&sheet);
-	if (!brief)
-		scheduling_print(out, report, sheet.most);
+static void print_spans(const struct sheet *sheet)
+{
+	spans_print(sheet->out, sheet->report, sheet->most);
+}
+
+static void print_slowest_spans(const struct sheet *sheet)
+{
+	spans_print_slowest(sheet->out, sheet->report, sheet->most);
+}
+
+static void print_scheduling(const struct sheet *sheet)
+{
+	scheduling_print(sheet->out, sheet->report, sheet->most);
+}
+
+/*
+ * In the order in which they are printed; conf/flowfs-job.sbatch cuts the report at the first.
+ * Where room is short, the tables get their LEAST rows by TURN, and then grow towards WANTED.
+ */
+static const struct section {
+	void (*print)(const struct sheet *sheet);
+	size_t turn, least, wanted, brief, all;
+} sections[] = {
+	{print_ops, 0, 3, 6, 4, SIZE_MAX},    {print_spans, 1, 4, 12, 5, 100},
+	{print_slowest_spans, 3, 1, 3, 0, 8}, {print_scheduling, 2, 2, 5, 0, 25},
+	{print_phases, 3, 4, 24, 0, 1000},    {print_commands, 4, 2, 4, 0, 25},
+	{print_processes, 5, 2, 4, 0, 25},    {print_hosts, 7, 2, 4, 0, 25},
+	{print_ranks, 9, 2, 4, 0, 25},        {print_directories, 6, 2, 4, 0, 25},
+	{print_files, 4, 3, 5, 0, 25},        {print_lookups, 5, 2, 4, 0, 25},
+	{print_slowest, 8, 2, 3, 0, 20},      {print_access, 0, 0, 0, 0, 1},
+	{print_timeline, 7, 4, 8, 0, 32},
+};
+#define SECTIONS COUNT_OF(sections)
+
+static size_t lines_of(void (*print)(const struct sheet *), struct sheet sheet, size_t most)
+{
+	AUTO_FREE char *text = NULL;
+	size_t length = 0, lines = 0;
+
+	sheet.most = most;
+	sheet.out = most ? open_memstream(&text, &length) : NULL;
+	if (!sheet.out)
+		return 0;
+	print(&sheet);
+	fclose(sheet.out);
+	for (size_t i = 0; i < length; i++)
+		lines += text[i] == '\n';
+	return lines;
+}
+
+struct plan {
+	size_t room; /* lines */
+	size_t rows[SECTIONS];
+	size_t lines[SECTIONS];
+};
+
+static bool grant(struct plan *plan, const struct sheet *sheet, size_t section, size_t rows)
+{
+	size_t lines = lines_of(sections[section].print, *sheet, rows);
+
+	if (lines > plan->room + plan->lines[section])
+		return false;
+	plan->room = plan->room + plan->lines[section] - lines;
+	plan->lines[section] = lines;
+	plan->rows[section] = rows;
+	return true;
+}
+
+static void share_out(struct plan *plan, const struct sheet *sheet)
+{
+	for (size_t turn = 0; turn < SECTIONS; turn++) {
+		for (size_t i = 0; i < SECTIONS; i++) {
+			if (sections[i].turn != turn)
+				continue;
+			grant(plan, sheet, i, sections[i].least);
+
+			/* A sweep's phases are its result, and worth more than the lesser tables.
+			 */
+			if (sections[i].print == print_phases && plan->room > LEAST_TABLE_LINES / 2)
+				grant(plan, sheet, i,
+				      MIN(plan->rows[i] + plan->room - LEAST_TABLE_LINES / 2,
+					  sections[i].wanted));
+		}
+	}
+	for (bool grew = true; grew;) {
+		grew = false;
+		for (size_t i = 0; i < SECTIONS; i++)
+			if (plan->lines[i] > 0 && plan->rows[i] < sections[i].wanted)
+				grew |= grant(plan, sheet, i, plan->rows[i] + 1);
+	}
+}
+
+void report_print(FILE *out, const json_t *report, enum report_length length)
+{
+	struct sheet sheet = {out, report, length == REPORT_BRIEF ? 3 : 10, length == REPORT_BRIEF,
+			      length == REPORT_ALL};
+	struct plan plan = {0};
+
+	print_head(&sheet);
 	if (part(&sheet, "ior"))
 		ior_print(out, part(&sheet, "ior"));
-	print_findings(&sheet);
+	if (length == REPORT_NORMAL) {
+		size_t used = lines_of(print_head, sheet, sheet.most) + 2;
+
+		plan.room = TWO_SCREENS - MIN(used, TWO_SCREENS - LEAST_TABLE_LINES);
+		share_out(&plan, &sheet);
+	}
+	for (size_t i = 0; i < SECTIONS; i++) {
+		sheet.most = sheet.all     ? sections[i].all
+			     : sheet.brief ? sections[i].brief
+					   : plan.rows[i];
+		if (sheet.most > 0)
+			sections[i].print(&sheet);
+	}
+	if (length == REPORT_NORMAL && member_integer(report, "requests") > 0)
+		fputs("\nFor all tables and more rows, add --all.\n", out);
 }

@@ -8,5 +8,11 @@
 int report_build(struct traces *traces, const struct filter *filter, enum sort_measure measure,
 		 json_t **report, struct error *error);
 
-/* Prints it within 80 columns; if BRIEF, only what matters most. */
-void report_print(FILE *out, const json_t *report, bool brief);
+enum report_length {
+	REPORT_BRIEF,  /* for the end of a run */
+	REPORT_NORMAL, /* two screens, unless much went wrong */
+	REPORT_ALL,
+};
+
+/* Prints it within 80 columns. */
+void report_print(FILE *out, const json_t *report, enum report_length length);

@@ -12,6 +12,7 @@ struct sheet {
 	const json_t *report;
 	size_t most; /* rows in a list */
 	bool brief;
+	bool all; /* even what says little */
 };
 
 static inline struct units_text time_of(const json_t *object, const char *key)

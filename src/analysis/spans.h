@@ -126,4 +126,5 @@ struct words words_span(const json_t *record);
 
 void span_print_timeout(FILE *out, const json_t *record);
 void spans_print_open(FILE *out, const json_t *report, size_t most);
-void spans_print(FILE *out, const json_t *report, bool brief);
+void spans_print(FILE *out, const json_t *report, size_t most);
+void spans_print_slowest(FILE *out, const json_t *report, size_t names);

@@ -3,9 +3,6 @@
 #include "base/json.h"
 #include "base/text.h"
 
-#define TABLE_ROWS 25
-#define BRIEF_ROWS 5
-#define NAMES_WITH_EXAMPLES 8
 #define EXAMPLES 2
 #define VALUES_SHOWN 6
 
@@ -155,17 +152,20 @@ static void print_examples(FILE *out, const json_t *report, const json_t *name)
 		print_example(out, report, waiting);
 }
 
-void spans_print(FILE *out, const json_t *report, bool brief)
+void spans_print(FILE *out, const json_t *report, size_t most)
+{
+	print_table(out, json_object_get(report, "spans"), false, most);
+	print_table(out, json_object_get(report, "spans"), true, most);
+}
+
+void spans_print_slowest(FILE *out, const json_t *report, size_t names)
 {
 	const json_t *spans = json_object_get(report, "spans");
 	const json_t *name;
 	size_t shown = 0, i;
 
-	print_table(out, spans, false, brief ? BRIEF_ROWS : TABLE_ROWS);
-	print_table(out, spans, true, brief ? BRIEF_ROWS : TABLE_ROWS);
 	json_array_foreach(spans, i, name) {
-		if (brief || is_function(name) || member_integer(name, "count") < 2 ||
-		    shown++ >= NAMES_WITH_EXAMPLES)
+		if (is_function(name) || member_integer(name, "count") < 2 || shown++ >= names)
 			continue;
 		if (shown == 1)
 			fputs("\nThe slowest of each span\n", out);

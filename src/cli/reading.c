@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "cli/cli.h"
+#include "reader/commands.h"
 #include "reader/within.h"
 
 struct clock_offset {
@@ -73,6 +74,8 @@ int reading_parse(struct reading *reading, int argc, char **argv, const struct f
 		{"to", "T", .help = "only requests that start before T"},
 		{"op", "LIST", .help = "only these operations or categories"},
 		{"rank", "LIST", .help = "only these ranks, such as 0,4-7"},
+		{"pid", "LIST", .help = "only these processes"},
+		{"comm", "NAME", .help = "only the processes of this command"},
 		{"path", "GLOB", .help = "only these files"},
 		{"host", "GLOB", .help = "only these hosts"},
 		{"span", "NAME", .help = "only what lies within a span of this name"},
@@ -100,7 +103,10 @@ int reading_open(struct reading *reading, int first, int count, struct error *er
 	int r = traces_open(&reading->traces, reading->operands.words + first, count, error);
 	if (r == 0)
 		r = correct_clocks(reading, first + count == reading->operands.count, error);
-	return r < 0 || !reading->filter ? r : within_find(reading->filter, reading->traces, error);
+	if (r < 0 || !reading->filter)
+		return r;
+	return commands_find(reading->filter, reading->traces, error)
+		       ?: within_find(reading->filter, reading->traces, error);
 }
 
 void reading_warn(const struct reading *reading)

@@ -55,11 +55,12 @@ static int write_page(const struct reading *reading, const char *path, const jso
 int cli_report(int argc, char **argv)
 {
 	AUTO_READING struct reading reading = {0};
-	bool json = false;
+	bool json = false, all = false;
 	const char *html = NULL;
 	const char *ior = NULL;
 	enum sort_measure measure = SORT_TIME;
 	const struct flag flags[] = {
+		{"all", NULL, "print every table, with more rows", .set = &all},
 		{"json", NULL, "print one JSON object", .set = &json},
 		{"html", "FILE", "write one page that works offline", .value = &html},
 		{"ior", "SUMMARY.json", "set IOR's own figures beside the trace's", .value = &ior},
@@ -86,6 +87,6 @@ int cli_report(int argc, char **argv)
 	else if (!html && json_object_get(report, "flows"))
 		story_print(stdout, json_object_get(report, "flows"));
 	else if (!html)
-		report_print(stdout, report, false);
+		report_print(stdout, report, all ? REPORT_ALL : REPORT_NORMAL);
 	return EXIT_SUCCESS;
 }

@@ -27,7 +27,7 @@ static _Noreturn void write_report(char *trace, int fd)
 	if (stat(trace, &file) == 0 && S_ISREG(file.st_mode) &&
 	    traces_open(&traces, &trace, 1, &error) == 0 &&
 	    report_build(traces, NULL, SORT_TIME, &report, &error) == 0)
-		report_print(stdout, report, true);
+		report_print(stdout, report, REPORT_BRIEF);
 	_exit(fflush(stdout) != 0);
 }
 

@@ -6,8 +6,11 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "reader/commands.h"
 #include "reader/fields.h"
 #include "reader/flows.h"
+
+#define COMM_LENGTH 15
 
 /* A range of numbers, or a glob. */
 struct choice {
@@ -27,11 +30,14 @@ struct filter {
 	int64_t to_us;
 	uint64_t ops;
 	struct choices ranks;
+	struct choices pids;
+	struct choices commands;
 	struct choices flows;
 	struct choices paths;
 	struct choices hosts;
 	struct choices spans;
 	struct intern within; /* the flows of those spans, and of all within them */
+	struct commands named;
 };
 
 struct filter *filter_new(void)
@@ -58,6 +64,9 @@ void filter_free(struct filter *filter)
 	if (!filter)
 		return;
 	choices_free(&filter->ranks);
+	choices_free(&filter->pids);
+	choices_free(&filter->commands);
+	commands_free(&filter->named);
 	choices_free(&filter->flows);
 	choices_free(&filter->paths);
 	choices_free(&filter->hosts);
@@ -168,6 +177,10 @@ int filter_add(struct filter *filter, const char *name, const char *value, struc
 		return add_ops(filter, value, error);
 	if (strcmp(name, "rank") == 0)
 		return add_ranges(&filter->ranks, value, error);
+	if (strcmp(name, "pid") == 0)
+		return add_ranges(&filter->pids, value, error);
+	if (strcmp(name, "comm") == 0)
+		return add_glob(&filter->commands, value, error);
 	if (strcmp(name, "flow") == 0)
 		return add_ranges(&filter->flows, value, error);
 	if (strcmp(name, "path") == 0)
@@ -220,6 +233,28 @@ bool filter_names_span(const struct filter *filter, const char *name)
 	return false;
 }
 
+struct commands *filter_commands(struct filter *filter)
+{
+	return filter->commands.count ? &filter->named : NULL;
+}
+
+/* The kernel keeps only the start of a long name. */
+bool filter_names_command(const struct filter *filter, const char *name)
+{
+	for (size_t i = 0; i < filter->commands.count; i++)
+		if (strncmp(filter->commands.items[i].glob, name, COMM_LENGTH) == 0 ||
+		    fnmatch(filter->commands.items[i].glob, name, 0) == 0)
+			return true;
+	return false;
+}
+
+static bool allows_caller(const struct filter *filter, const struct entry *entry)
+{
+	return allows_number(&filter->ranks, entry->rank) &&
+	       allows_number(&filter->pids, entry->pid) &&
+	       (!filter->commands.count || commands_include(&filter->named, entry));
+}
+
 static bool is_stretch(const struct entry *entry)
 {
 	return entry->type == RECORD_SPAN || entry->type == RECORD_THREAD;
@@ -263,7 +298,7 @@ bool filter_passes(const struct filter *filter, const struct entry *entry, int64
 		return true;
 
 	return passes && allows_time(filter, entry, origin_us) &&
-	       (entry->type == RECORD_COUNTER || allows_number(&filter->ranks, entry->rank)) &&
+	       (entry->type == RECORD_COUNTER || allows_caller(filter, entry)) &&
 	       allows_number(&filter->flows, (int64_t)entry->flow) &&
 	       allows_name(&filter->hosts, entry->host);
 }

@@ -16,6 +16,8 @@ void filter_free(struct filter *filter);
  *   from, to  a time since the start of the set, such as 1.5s
  *   op        operations or categories, with commas
  *   rank      numbers and ranges: 0,4-7
+ *   pid       the same
+ *   comm      a command's name, or a glob; commands_find() must follow
  *   path      a glob; one without a slash is tried on the last component too
  *   host      a glob
  *   flow      numbers, with commas
@@ -33,3 +35,7 @@ void filter_clip(const struct filter *filter, struct entry *entry, int64_t origi
 /* For within_find(): the set of flows that it fills, or null if no span is named. */
 struct intern *filter_within(struct filter *filter);
 bool filter_names_span(const struct filter *filter, const char *name);
+
+/* The same for commands_find(). */
+struct commands *filter_commands(struct filter *filter);
+bool filter_names_command(const struct filter *filter, const char *name);

@@ -1,6 +1,7 @@
 sources += files(
   'batches.c',
   'census.c',
+  'commands.c',
   'decode.c',
   'filter.c',
   'flows.c',

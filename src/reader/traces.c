@@ -191,6 +191,16 @@ int traces_read_shared(struct traces *traces, const struct filter *filter, entry
 	return r;
 }
 
+int traces_skim(struct traces *traces, entry_visitor *visit, void *context, struct error *error)
+{
+	const struct pass_plan plan = {.depth = PASS_OUTLINE,
+				       .ahead_us = traces->ahead_us,
+				       .visit = visit,
+				       .context = context};
+
+	return batches_run(&traces->sources, &plan, NULL, NULL, error);
+}
+
 const json_t *traces_warnings(const struct traces *traces)
 {
 	return traces->warnings;

@@ -45,6 +45,9 @@ int traces_read(struct traces *traces, const struct filter *filter, entry_visito
 int traces_read_shared(struct traces *traces, const struct filter *filter, entry_visitor *visit,
 		       void *context, const struct sharing *sharing, struct error *error);
 
+/* As traces_read() with no filter, but quick: it may leave out op, span and thread records. */
+int traces_skim(struct traces *traces, entry_visitor *visit, void *context, struct error *error);
+
 /*
  * What the first reading found wrong or missing: a list of objects with "kind" and a printable
  * "text". docs/reading-traces.md has the kinds.
