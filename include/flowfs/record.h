@@ -111,6 +111,7 @@ struct record_request {
 	bool wait; /* a lock request that may block */
 	bool deleted;
 	bool writeback;
+	bool mapped; /* a read for a mapping or a splice */
 	bool injected;
 };
 

@@ -11,12 +11,20 @@
 
 #define LARGEST_PIECE ((int64_t)MIB)
 
+/* A splice is written a pipeful at a time. */
+#define PIPEFUL (64 * (int64_t)KIB)
+#define SPLICERS 1024 /* direct-mapped */
+
+#define FEW_TRANSFERS 4
+
 struct access_piece {
 	uint64_t stream; /* a hash of handle and thread, with "is a write" in bit 0; 0 if none */
 	int64_t offset;
-	int64_t size;
-	int64_t moved;
+	int32_t size;
+	int32_t moved;
+	int32_t tid;
 	bool whole; /* it did not pass through FUSE */
+	bool mapped;
 };
 
 struct stream {
@@ -25,9 +33,19 @@ struct stream {
 	int64_t last_piece;
 	int64_t end;
 	int64_t skip;
+	uint64_t transfers;
+	uint64_t small;
+	bool from_start; /* it began at offset 0, and has skipped nothing */
+	bool spliced;    /* its latest piece was a pipeful */
 	bool whole;
 	bool unaligned; /* that transfer began with a piece that only an unaligned buffer explains
 			 */
+};
+
+/* What the kernel has read for a thread, and not yet written for it. */
+struct splicer {
+	int32_t tid;
+	int64_t bytes;
 };
 
 struct file_access {
@@ -39,6 +57,7 @@ struct file_access {
 	size_t used_count;
 	uint32_t used[STREAMS];
 	struct stream streams[STREAMS];
+	struct splicer splicers[SPLICERS];
 };
 
 struct file_access *access_new(void)
@@ -60,7 +79,16 @@ static void end_transfer(struct file_access *access, struct stream *stream)
 	pattern->transfers++;
 	pattern->small += stream->transfer < SMALL_TRANSFER;
 	pattern->sizes[stream->transfer > 1 ? 64 - __builtin_clzll(stream->transfer - 1) : 0]++;
+	stream->transfers++;
+	stream->small += stream->transfer < SMALL_TRANSFER;
 	stream->transfer = 0;
+}
+
+static void end_stream(struct file_access *access, struct stream *stream)
+{
+	end_transfer(access, stream);
+	if (stream->from_start && stream->transfers <= FEW_TRANSFERS)
+		access->patterns[stream->key & 1].whole_files += stream->small;
 }
 
 /* A request holds 256 pages, of which an unaligned buffer fills the first only in part. */
@@ -92,22 +120,59 @@ static void begin_transfer(struct pattern *pattern, struct stream *stream,
 		pattern->strided++;
 	else
 		pattern->random++;
-	if (skip != 0)
+	if (skip != 0) {
 		stream->skip = skip;
+		stream->from_start = false;
+	}
 	pattern->misaligned += piece->offset % ALIGNMENT != 0;
 	stream->unaligned = is_unaligned_head(piece->size);
 }
 
+static void note_mapped(struct file_access *access, const struct access_piece *piece)
+{
+	struct splicer *splicer = &access->splicers[piece->tid % SPLICERS];
+
+	if (splicer->tid != piece->tid)
+		*splicer = (struct splicer){.tid = piece->tid};
+	splicer->bytes += piece->moved;
+}
+
+/* The writes of sendfile() bear no mark, but they follow its reads, in pipefuls and a rest. */
+static bool is_spliced(struct file_access *access, struct stream *stream,
+		       const struct access_piece *piece)
+{
+	if (piece->size != PIPEFUL && !(stream->spliced && piece->size < PIPEFUL))
+		return false;
+
+	struct splicer *splicer = &access->splicers[piece->tid % SPLICERS];
+	bool spliced = piece->stream & 1 && !piece->whole && splicer->tid == piece->tid &&
+		       splicer->bytes >= piece->size;
+
+	if (spliced)
+		splicer->bytes -= piece->size;
+	stream->spliced = spliced && piece->size == PIPEFUL;
+	return spliced;
+}
+
 static void follow(struct file_access *access, const struct access_piece *piece)
 {
+	if (piece->mapped) {
+		note_mapped(access, piece);
+		return;
+	}
+
 	uint32_t slot = (piece->stream >> 2) % STREAMS;
 	struct stream *stream = &access->streams[slot];
 
 	if (stream->key != piece->stream) {
 		if (stream->key == 0)
 			access->used[access->used_count++] = slot;
-		end_transfer(access, stream);
-		*stream = (struct stream){.key = piece->stream};
+		end_stream(access, stream);
+		*stream = (struct stream){.key = piece->stream, .from_start = piece->offset == 0};
+	}
+	if (is_spliced(access, stream, piece)) {
+		stream->end = piece->offset + piece->moved;
+		return;
 	}
 	if (!continues(stream, piece)) {
 		end_transfer(access, stream);
@@ -138,8 +203,8 @@ const struct pattern *access_finish(struct file_access *access)
 	while (access->used_count > 0) {
 		struct stream *stream = &access->streams[access->used[--access->used_count]];
 
-		end_transfer(access, stream);
-		stream->key = 0;
+		end_stream(access, stream);
+		*stream = (struct stream){0};
 	}
 	return access->patterns;
 }
@@ -156,6 +221,7 @@ void access_merge(struct file_access *into, struct file_access *from)
 		pattern->strided += part->strided;
 		pattern->random += part->random;
 		pattern->small += part->small;
+		pattern->whole_files += part->whole_files;
 		pattern->misaligned += part->misaligned;
 		for (size_t power = 0; power < COUNT_OF(pattern->sizes); power++)
 			pattern->sizes[power] += part->sizes[power];
@@ -177,8 +243,10 @@ void access_add(struct file_access *access, const struct entry *entry)
 	struct access_piece piece = {
 		.stream = (stream & ~UINT64_C(1)) | (entry->op == OP_WRITE),
 		.offset = entry->offset,
-		.size = MIN(MAX(entry->size, entry->ret), INT32_MAX),
-		.moved = MIN(entry->ret, INT32_MAX),
+		.size = (int32_t)MIN(MAX(entry->size, entry->ret), INT32_MAX),
+		.moved = (int32_t)MIN(entry->ret, INT32_MAX),
+		.tid = entry->tid,
+		.mapped = entry->mapped,
 		.whole = entry->via == VIA_SHORTCUT,
 	};
 	if (entry->flow >= access->low + MOST_HELD)
@@ -202,9 +270,10 @@ json_t *pattern_to_json(const struct pattern *pattern)
 			json_array_append_new(sizes, json_pack("{s:I,s:I}", "up_to",
 							       (json_int_t)1 << power, "count",
 							       (json_int_t)pattern->sizes[power]));
-	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:o}", "transfers",
+	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:o}", "transfers",
 			 (json_int_t)pattern->transfers, "sequential",
 			 (json_int_t)pattern->sequential, "strided", (json_int_t)pattern->strided,
 			 "random", (json_int_t)pattern->random, "small", (json_int_t)pattern->small,
-			 "misaligned", (json_int_t)pattern->misaligned, "sizes", sizes);
+			 "whole_files", (json_int_t)pattern->whole_files, "misaligned",
+			 (json_int_t)pattern->misaligned, "sizes", sizes);
 }

@@ -16,6 +16,8 @@ struct pattern {
 	uint64_t strided;    /* skips forward as far as the last skip did */
 	uint64_t random;
 	uint64_t small;
+	uint64_t
+		whole_files; /* those of the small that took a file from its start in a few steps */
 	uint64_t misaligned;
 	uint64_t sizes[64]; /* up to each power of two */
 };
@@ -25,7 +27,7 @@ struct file_access;
 struct file_access *access_new(void);
 void access_free(struct file_access *access);
 
-/* Takes a read or a write. */
+/* Takes a read or a write. What the kernel sized is left out. */
 void access_add(struct file_access *access, const struct entry *entry);
 
 /* Counts what is still held back, and returns the patterns of reads and of writes. */

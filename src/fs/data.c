@@ -162,6 +162,7 @@ void on_read(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t offset,
 	/* The kernel names a lock owner only for transfers to and from the caller's own memory. */
 	if (!file->lock_owner)
 		access_describe(&req, ACCESS_PAGE_READ, offset, size);
+	req.rq.record.mapped = !file->lock_owner && req.at.handle->direct_io;
 	req.rq.overlaps = !req.at.handle->direct_io || file->flags & O_DIRECT;
 	req_serve(&req, handle_read);
 }
