@@ -4,6 +4,7 @@ sources += files(
   'check_coverage.c',
   'check_functions.c',
   'access.c',
+  'culprits.c',
   'diff.c',
   'directories.c',
   'extents.c',
@@ -18,6 +19,7 @@ sources += files(
   'ior_json.c',
   'ior_phases.c',
   'ior_summary.c',
+  'lag.c',
   'launches.c',
   'lookups.c',
   'overhead.c',
@@ -46,6 +48,7 @@ sources += files(
   'timeline.c',
   'totals.c',
   'trouble.c',
+  'usage.c',
   'words.c',
 )
 subdir('page')

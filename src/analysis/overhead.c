@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "analysis/findings.h"
+#include "analysis/stall.h"
 #include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -14,9 +15,6 @@
 #define SHORTEST_PAUSE 0.25
 #define LONGEST_PAUSE 10
 #define DEAREST_TRIP 3
-
-/* A lookup that takes longer has asked a disk or a server, as the bare call would have. */
-#define CACHED_LOOKUP_NS 20000
 
 #define LARGE_SHARE 0.25
 #define NOTICEABLE_NS 100e6
@@ -97,7 +95,8 @@ void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t 
 	double io_ns = (double)MIN(entry->io_ns, entry->dur_ns);
 
 	/* A wait for a lock, or behind a hung call, is not of flowfs's making. */
-	bool held_up = entry->wait || entry->blocked_by || entry->ret == -ETIMEDOUT;
+	bool held_up = entry->wait || entry->blocked_by || entry->ret == -ETIMEDOUT ||
+		       entry->dur_ns - entry->io_ns >= STALL_NS;
 	double own_ns = held_up ? 0 : (double)entry->dur_ns - io_ns;
 	double lookup_ns = group == COST_LOOKUPS ? MIN(io_ns, CACHED_LOOKUP_NS) : 0;
 	double trip_ns = 0;
@@ -204,6 +203,7 @@ static void find_serialised(const struct summary *summary, double queued_ns, jso
 		words_duration(queued_ns).text, words_fit(queueing->worst_path, 160, false).text);
 
 	member_set_name(finding, "path", queueing->worst_path);
+	finding_weigh(finding, queued_ns);
 }
 
 bool find_overhead(const struct summary *summary, const json_t *report, json_t *findings)
@@ -228,7 +228,7 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 			    "Use --cache paths, which spares the lookups of directories. ");
 	text_append(advice, sizeof(advice), "%s",
 		    "Take the store's speed from a run without flowfs.");
-	finding_add(
+	json_t *finding = finding_add(
 		findings, "overhead", advice,
 		"flowfs added about %s, %.0f%% of the job's time, so the job's own timings understate the store. Reads and writes account for %s, and lookups for %s.",
 		words_duration(added_ns + queued_ns).text, 100 * (added_ns + queued_ns) / job_ns,
@@ -236,5 +236,6 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 			       overhead->groups[COST_SHORTCUTS].added_ns + queued_ns)
 			.text,
 		words_duration(overhead->groups[COST_LOOKUPS].added_ns).text);
+	finding_weigh(finding, added_ns);
 	return true;
 }

@@ -5,6 +5,9 @@
 
 #define ASSUMED_TRIP_NS 15000
 
+/* A lookup that takes longer has asked a disk or a server, as the bare call would have. */
+#define CACHED_LOOKUP_NS 20000
+
 /* Of some requests. */
 struct cost {
 	uint64_t requests;

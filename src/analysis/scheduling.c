@@ -227,7 +227,7 @@ void scheduling_explain(const json_t *report, json_t *findings)
 	size_t f, r;
 
 	json_array_foreach(findings, f, finding) {
-		if (strcmp(member_text(finding, "kind"), "straggler") != 0)
+		if (!json_object_get(finding, "rank") || json_object_get(finding, "pid"))
 			continue;
 		json_array_foreach(json_object_get(report, "ranks"), r, rank)
 			if (member_integer(rank, "rank") == member_integer(finding, "rank") &&

@@ -1,173 +1,406 @@
 /*
- * Ranks that share cores differ by a half or more in a healthy run. So a straggler has to be far
- * behind the median of its peers, and either steadily so or by a long time.
+ * A slow file makes its callers look slow, and a slow caller its files, its host and its
+ * processes. This settles which of them is the cause: hosts are tried first, then ranks, then
+ * processes, and the files that none of them explains are left.
  */
-#include <math.h>
-#include <stdio.h>
+#include "analysis/culprits.h"
 
-#include "analysis/findings.h"
-#include "analysis/words.h"
-#include "base/json.h"
+#define MOST_CALLERS 16 /* of each kind, that are named */
+#define MOST_FILES 3
+#define MOST_TRIED 64
+#define LEAST_FILES 3
+#define LEAST_QUICK 3
 
-#define MOST_NAMED 16
-#define LEAST_REQUESTS 3
-#define STEADY_LOSS_NS 100e6
-#define LONG_LOSS_NS 1e9
+/* A loss matters from the smaller of these on. */
+#define NOTABLE_SHARE 0.02
+#define NOTABLE_NS 1e9
 
-enum measure {
-	MEASURE_COST,    /* time in requests for each byte, or else for each request */
-	MEASURE_TYPICAL, /* the logarithm of a request's usual duration */
-	MEASURE_PACE,    /* as the cost, but of the time from the first start to the last end */
-	MEASURE_WORK,
-	MEASURE_COUNT,
+#define REQUESTS (1U << WORK_WRITE | 1U << WORK_READ | 1U << WORK_SYNC | 1U << WORK_META)
+
+struct suspect {
+	struct culprit culprit; /* without a loss if it is not suspected */
+	uint32_t number;
+	struct caller *callers;
+	struct suspect *next; /* of a caller's files */
+	int64_t first_ns;
+	int64_t last_ns;
 };
 
-/* One kind of request, over all parties that make it. */
-struct peer_group {
-	enum kind kind;
-	bool queued; /* the kernel set their pace */
+/* A process. */
+struct caller {
+	const struct peer_process *process;
+	struct caller *next;   /* of the suspect that is being tried */
+	struct suspect *files; /* the slow ones that it waited for */
+	bool settled;          /* its host or rank was blamed, or excused */
+};
+
+/* All the members of one kind. */
+struct lineup {
+	struct comparison comparison;
+	struct suspect *suspects;
 	size_t count;
-	double *sorted[MEASURE_COUNT];
 };
 
-static const char *const kind_names[] = {"reads", "writes", "fsyncs", "metadata operations"};
+struct inquiry {
+	struct peers *peers;
+	struct caller *callers;
+	struct lineup files;
+	bool serialised;
+	struct blame *blame;
+};
 
-static double work_of(const struct tally *tally, enum kind kind)
+static void lineup_free(struct lineup *lineup)
 {
-	return (double)(kind == KIND_READ || kind == KIND_WRITE ? tally->bytes : tally->count);
+	comparison_free(&lineup->comparison);
+	free(lineup->suspects);
 }
 
-static double measure(const struct tally *tally, enum kind kind, enum measure which)
+static void add_life(struct suspect *suspect, const struct lots *lots)
 {
-	if (which == MEASURE_WORK)
-		return work_of(tally, kind);
-	if (which == MEASURE_TYPICAL)
-		return (double)tally->log_sum / (double)tally->count / HISTOGRAM_OCTAVE;
-	return (which == MEASURE_COST ? tally->dur_ns
-				      : (double)(tally->last_ns - tally->first_ns)) /
-	       work_of(tally, kind);
-}
-
-static int ascending(const void *left, const void *right)
-{
-	return (*(const double *)left > *(const double *)right) -
-	       (*(const double *)left < *(const double *)right);
-}
-
-/* The median of the others, as a party in the slower half sees it. */
-static double usual(const struct peer_group *field, enum measure which)
-{
-	return field->sorted[which][(field->count - 1) / 2];
-}
-
-static bool explain(const struct peer_group *field, const struct tally *tally, char *text,
-		    size_t size)
-{
-	enum kind kind = field->kind;
-	double work = work_of(tally, kind);
-	double expected_ns = usual(field, MEASURE_COST) * work;
-	double lost_ns = tally->dur_ns - expected_ns;
-	double typical =
-		exp2(measure(tally, kind, MEASURE_TYPICAL) - usual(field, MEASURE_TYPICAL));
-
-	bool steady = typical >= 3 && tally->count >= LEAST_REQUESTS && lost_ns >= STEADY_LOSS_NS &&
-		      lost_ns >= expected_ns;
-	bool long_behind = lost_ns >= LONG_LOSS_NS && lost_ns >= 2 * expected_ns;
-
-	/* Whose fsync writes out everybody's data is chance, so there it takes both. */
-	if (kind == KIND_SYNC ? steady && long_behind : steady || long_behind) {
-		snprintf(text, size, "its %s took %s, where its peers need %s for as much",
-			 kind_names[kind], words_duration(tally->dur_ns).text,
-			 words_duration(expected_ns).text);
-		return true;
+	for (uint32_t i = 0; i < lots->count; i++) {
+		suspect->first_ns = MIN(suspect->first_ns, lots->at[i].first_ns);
+		suspect->last_ns = MAX(suspect->last_ns, lots->at[i].last_ns);
 	}
-
-	/*
-	 * A party that is itself held up, by a busy or throttled node, has quick requests. Only one
-	 * with the same work as its peers can be judged so: another may just be keeping the log.
-	 */
-	double span_ns = (double)(tally->last_ns - tally->first_ns);
-	expected_ns = usual(field, MEASURE_PACE) * work;
-	if (kind > KIND_WRITE || field->queued || span_ns < 3 * expected_ns ||
-	    span_ns - expected_ns < LONG_LOSS_NS / 2 || work != usual(field, MEASURE_WORK))
-		return false;
-	snprintf(
-		text, size,
-		"it needed %s from the first of its %s to the last, and its peers %s; it spent %s of that in them",
-		words_duration(span_ns).text, kind_names[kind], words_duration(expected_ns).text,
-		words_duration(tally->dur_ns).text);
-	return true;
 }
 
-static void name(const struct summary *summary, const struct party *party, const char *evidence,
-		 json_t *findings)
+static bool is_notable(const struct lag *lag, int64_t life_ns)
 {
-	const char *host = summary_host_name(summary, party);
-	json_t *finding;
+	return lag->lost_ns > 0 && lag->lost_ns >= MIN(NOTABLE_SHARE * (double)life_ns, NOTABLE_NS);
+}
 
-	if (party->rank < 0) {
-		finding = finding_add(
-			findings, "slow_host",
-			"Check that host's load, its network and its client of the filesystem; report --host shows its requests.",
-			"Host %s is the slowest: %s.", host, evidence);
-	} else {
-		finding = finding_add(
-			findings, "straggler",
-			"Check its host, and the disk or server that holds its file; report --rank shows its requests.",
-			"Rank %d on %s is a straggler: %s.", party->rank, host, evidence);
-		json_object_set_new(finding, "rank", json_integer(party->rank));
+/*
+ * What was slow together with most of what ran beside it met a slow time, or a step of the job
+ * with other settings. Returns by how many those that were quick then outnumber the others.
+ */
+static long quick_beside(const struct lineup *lineup, const struct suspect *suspect)
+{
+	const struct lag_row *worst = &suspect->culprit.lag.worst;
+	long lead = 0;
+
+	for (size_t i = 0; i < lineup->comparison.count; i++) {
+		const struct lag_row *row = &lineup->comparison.rows[i];
+		const struct suspect *other = &lineup->suspects[row->member];
+
+		if (row->lot.likeness.all == worst->lot.likeness.all && other != suspect &&
+		    other->first_ns < suspect->last_ns && suspect->first_ns < other->last_ns)
+			lead += 3 * row->lot.ns / (double)row->lot.count <
+						worst->lot.ns / (double)worst->lot.count
+					? 1
+					: -1;
 	}
-	member_set_name(finding, "host", host);
+	return lead;
 }
 
-static void survey(struct peer_group *field, const struct intern *parties)
+static const struct peer_waiters *waiters_of(const struct inquiry *inquiry,
+					     const struct suspect *suspect)
 {
-	for (size_t i = 0; i < parties->count; i++) {
-		const struct tally *tally =
-			&((struct party *)intern_at(parties, i))->kinds[field->kind];
+	const struct peer_file *file = intern_at(&inquiry->peers->files, suspect->number);
 
-		if (work_of(tally, field->kind) == 0)
+	return &file->waiters[suspect->culprit.lag.work];
+}
+
+static void suspect_files(struct inquiry *inquiry)
+{
+	const struct intern *files = &inquiry->peers->files;
+	struct lineup *lineup = &inquiry->files;
+	int64_t run_ns = 0;
+
+	for (uint32_t i = 0; i < files->count; i++) {
+		const struct peer_file *file = intern_at(files, i);
+		struct suspect *suspect = &lineup->suspects[lineup->count++];
+
+		*suspect = (struct suspect){.number = i, .first_ns = INT64_MAX};
+		add_life(suspect, &file->lots);
+		run_ns = MAX(run_ns, suspect->last_ns);
+		comparison_add(&lineup->comparison, i, 0, &file->lots, file->partial);
+	}
+	comparison_compare(&lineup->comparison);
+
+	for (uint32_t i = 0; i < files->count; i++) {
+		struct suspect *suspect = &lineup->suspects[i];
+		size_t count;
+		const struct lag_row *rows = comparison_rows(&lineup->comparison, i, &count);
+		struct lag lag = lag_of(rows, count, LEAST_FILES, REQUESTS);
+
+		/* A directory takes as long to list as it is large. */
+		if (!lag.steady || !is_notable(&lag, run_ns) ||
+		    lag.worst.lot.likeness.op == OP_READDIR)
 			continue;
-		for (int which = 0; which < MEASURE_COUNT; which++)
-			field->sorted[which][field->count] = measure(tally, field->kind, which);
-		field->count++;
-	}
-	for (int which = 0; which < MEASURE_COUNT; which++)
-		qsort(field->sorted[which], field->count, sizeof(double), ascending);
-}
+		suspect->culprit = (struct culprit){
+			.kind = CULPRIT_FILE,
+			.lag = lag,
+			.path = intern_key(files, intern_at(files, i), NULL),
+		};
 
-void find_stragglers(const struct summary *summary, const struct intern *parties, bool serialised,
-		     json_t *findings)
-{
-	struct peer_group fields[] = {{.kind = KIND_WRITE, .queued = serialised},
-				      {.kind = KIND_READ},
-				      {.kind = KIND_SYNC},
-				      {.kind = KIND_META}};
-	AUTO_FREE double *room =
-		calloc(parties->count + 1, COUNT_OF(fields) * MEASURE_COUNT * sizeof(double));
-	if (!room)
-		return;
-
-	for (size_t f = 0; f < COUNT_OF(fields); f++) {
-		for (size_t which = 0; which < MEASURE_COUNT; which++)
-			fields[f].sorted[which] =
-				room + (f * MEASURE_COUNT + which) * parties->count;
-		survey(&fields[f], parties);
-	}
-
-	for (size_t i = 0, named = 0; i < parties->count && named < MOST_NAMED; i++) {
-		const struct party *party = intern_at(parties, i);
-		char evidence[256];
-
-		for (size_t f = 0; f < COUNT_OF(fields); f++) {
-			const struct tally *tally = &party->kinds[fields[f].kind];
-
-			if (fields[f].count > 1 && work_of(tally, fields[f].kind) > 0 &&
-			    explain(&fields[f], tally, evidence, sizeof(evidence))) {
-				name(summary, party, evidence, findings);
-				named++;
-				break;
-			}
+		const struct peer_process *waiter = waiters_of(inquiry, suspect)->one;
+		if (waiter) {
+			suspect->next = inquiry->callers[intern_number(waiter)].files;
+			inquiry->callers[intern_number(waiter)].files = suspect;
 		}
 	}
+}
+
+/* Whether FILE, one of its callers', was slow for nobody but SUSPECT. */
+static bool is_own(const struct inquiry *inquiry, const struct suspect *suspect,
+		   const struct suspect *file)
+{
+	return (int)waiters_of(inquiry, file)->circle <= (int)suspect->culprit.kind;
+}
+
+/* Whether it lost its time on a file that was slow for others as well. Notes any one such file. */
+static bool shares_slow_file(const struct inquiry *inquiry, struct suspect *suspect)
+{
+	struct culprit *culprit = &suspect->culprit;
+	double shared_ns = 0;
+
+	for (const struct caller *caller = suspect->callers; caller; caller = caller->next) {
+		const struct peer_process *process = caller->process;
+
+		if (!process->main_file)
+			continue;
+
+		const struct suspect *file =
+			&inquiry->files.suspects[intern_number(process->main_file)];
+		if (file->culprit.lag.lost_ns > 0 && file->culprit.lag.work == culprit->lag.work &&
+		    !is_own(inquiry, suspect, file))
+			shared_ns += process->main_lead_ns;
+		if (process->main_lead_ns >= 0.8 * culprit->lag.lost_ns)
+			culprit->path =
+				intern_key(&inquiry->peers->files, process->main_file, NULL);
+	}
+	return shared_ns >= culprit->lag.lost_ns / 2;
+}
+
+/* Whether it is as quick as its peers once its own slow files are left out. */
+static bool is_quick_elsewhere(const struct inquiry *inquiry, const struct lineup *lineup,
+			       const struct suspect *suspect)
+{
+	size_t count, file_count;
+	const struct lag_row *rows = comparison_rows(&lineup->comparison, suspect->number, &count);
+	AUTO_FREE struct lag_row *rest = calloc(count, sizeof(*rest));
+	uint64_t quick = 0, slow = 0;
+
+	if (!rest)
+		return false;
+	memcpy(rest, rows, count * sizeof(*rest));
+	for (const struct caller *caller = suspect->callers; caller; caller = caller->next) {
+		for (const struct suspect *file = caller->files; file; file = file->next) {
+			rows = comparison_rows(&inquiry->files.comparison, file->number,
+					       &file_count);
+			if (is_own(inquiry, suspect, file))
+				rows_subtract(rest, count, rows, file_count);
+		}
+	}
+	for (size_t i = 0; i < count; i++)
+		if (rest[i].lot.likeness.op == suspect->culprit.lag.worst.lot.likeness.op &&
+		    !rest[i].lot.likeness.pause && rest[i].peers > 1 && rest[i].lot.count > 0)
+			*(row_is_steadily_slow(&rest[i]) ? &slow : &quick) += rest[i].lot.count;
+	return quick >= LEAST_QUICK && quick > slow &&
+	       lag_of(rest, count, 2, REQUESTS).lost_ns == 0;
+}
+
+/* A host is not slow because one of its ranks is. */
+static bool most_callers_are_slow(const struct suspect *host)
+{
+	const struct lag_row *worst = &host->culprit.lag.worst;
+	long lead = 0;
+
+	for (const struct caller *caller = host->callers; caller; caller = caller->next) {
+		const struct peer_process *process = caller->process;
+		const struct lots *lots =
+			worst->lot.likeness.pause ? &process->pauses : &process->lots;
+		struct lot sum = {0};
+
+		for (uint32_t i = 0; i < lots->count; i++)
+			if (lots_are_alike(&lots->at[i], &worst->lot))
+				lot_merge(&sum, &lots->at[i]);
+		if (sum.count == 0)
+			continue;
+
+		/* Nearer to the host's mean than to what is usual. */
+		double mean_ns = sum.ns / (double)sum.count;
+		double excess_ns = worst->lot.ns / (double)worst->lot.count - worst->usual.mean_ns;
+		lead += mean_ns - worst->usual.mean_ns >= excess_ns / 2 ? 1 : -1;
+	}
+	return lead > 0;
+}
+
+static bool has_one_rank(const struct suspect *host)
+{
+	int32_t rank = ENTRY_ABSENT;
+
+	for (const struct caller *caller = host->callers; caller; caller = caller->next) {
+		if (rank >= 0 && caller->process->key.rank >= 0 &&
+		    caller->process->key.rank != rank)
+			return false;
+		rank = MAX(rank, caller->process->key.rank);
+	}
+	return rank >= 0 && rank == host->culprit.process->key.rank;
+}
+
+static void enlist(struct lineup *lineup, uint32_t number, enum culprit_kind kind,
+		   struct caller *caller)
+{
+	const struct peer_process *process = caller->process;
+	struct suspect *suspect = &lineup->suspects[number];
+	uint64_t group = process->key.step;
+
+	if (number == lineup->count) {
+		*suspect = (struct suspect){.number = number, .first_ns = INT64_MAX};
+		lineup->count++;
+	}
+	if (!suspect->culprit.process || suspect->culprit.process->key.rank < 0)
+		suspect->culprit = (struct culprit){.kind = kind, .process = process};
+	caller->next = suspect->callers;
+	suspect->callers = caller;
+	add_life(suspect, &process->lots);
+
+	if (kind == CULPRIT_PROCESS)
+		group = hash_bytes(group, process->key.comm, strlen(process->key.comm));
+	else
+		comparison_add(&lineup->comparison, number, group, &process->pauses, false);
+	comparison_add(&lineup->comparison, number, group, &process->lots, false);
+}
+
+static bool line_up(const struct inquiry *inquiry, enum culprit_kind kind, struct lineup *lineup)
+{
+	struct intern members = {0};
+	bool whole = true;
+
+	for (size_t i = 0; i < inquiry->peers->processes.count && whole; i++) {
+		const struct peer_process *process = inquiry->callers[i].process;
+		const uint64_t key[] = {(uintptr_t)process->host,
+					kind == CULPRIT_RANK ? process->key.rank : 0,
+					kind == CULPRIT_PROCESS ? i : 0};
+
+		if ((kind == CULPRIT_RANK && process->key.rank < 0) ||
+		    (kind == CULPRIT_PROCESS && !*process->key.comm))
+			continue;
+
+		const void *member = intern_get(&members, key, sizeof(key));
+		if (member)
+			enlist(lineup, (uint32_t)intern_number(member), kind, &inquiry->callers[i]);
+		whole = member;
+	}
+	intern_free(&members);
+	comparison_compare(&lineup->comparison);
+	return whole;
+}
+
+static void settle(const struct inquiry *inquiry, const struct suspect *suspect, bool guilty)
+{
+	for (struct caller *caller = suspect->callers; caller; caller = caller->next) {
+		caller->settled = true;
+		for (struct suspect *file = caller->files; file && guilty; file = file->next)
+			if (is_own(inquiry, suspect, file))
+				file->culprit.lag.lost_ns = 0;
+	}
+}
+
+static void try_caller(const struct inquiry *inquiry, const struct lineup *lineup,
+		       struct suspect *suspect)
+{
+	struct culprit *culprit = &suspect->culprit;
+	size_t count;
+	const struct lag_row *rows = comparison_rows(&lineup->comparison, suspect->number, &count);
+	struct lag *lag = &culprit->lag;
+
+	*lag = lag_of(rows, count, 2, REQUESTS | 1U << WORK_PAUSE);
+	if (inquiry->serialised && lag->work == WORK_PAUSE &&
+	    lag->worst.lot.likeness.op == OP_WRITE)
+		*lag = lag_of(rows, count, 2, REQUESTS);
+
+	if (suspect->callers->settled || !is_notable(lag, suspect->last_ns - suspect->first_ns) ||
+	    !lag->holds_up || (culprit->kind == CULPRIT_HOST && !most_callers_are_slow(suspect))) {
+		lag->lost_ns = 0;
+	} else if (lag->work != WORK_PAUSE && (shares_slow_file(inquiry, suspect) ||
+					       is_quick_elsewhere(inquiry, lineup, suspect))) {
+		lag->lost_ns = 0;
+		settle(inquiry, suspect, false);
+	} else {
+		culprit->one_rank = culprit->kind == CULPRIT_HOST && has_one_rank(suspect);
+	}
+}
+
+static int by_loss(const void *left, const void *right)
+{
+	const struct suspect *a = *(struct suspect *const *)left;
+	const struct suspect *b = *(struct suspect *const *)right;
+
+	return COMPARE(b->culprit.lag.lost_ns, a->culprit.lag.lost_ns)
+		       ?: COMPARE(a->number, b->number);
+}
+
+static bool stands_out(const struct lineup *lineup, const struct suspect *suspect)
+{
+	if (suspect->culprit.kind == CULPRIT_PROCESS)
+		return quick_beside(lineup, suspect) > 0;
+	return suspect->culprit.kind != CULPRIT_FILE || quick_beside(lineup, suspect) >= 0;
+}
+
+/* At most half can be behind the rest, though each may be the slower at something. */
+static void convict(const struct inquiry *inquiry, const struct lineup *lineup, size_t most_named)
+{
+	AUTO_FREE struct suspect **order = calloc(lineup->count + 1, sizeof(struct suspect *));
+	size_t count = 0, guilty = 0;
+
+	if (!order)
+		return;
+	for (size_t i = 0; i < lineup->count; i++)
+		if (lineup->suspects[i].culprit.lag.lost_ns > 0)
+			order[count++] = &lineup->suspects[i];
+	qsort(order, count, sizeof(struct suspect *), by_loss);
+
+	/* Looking beside one takes a pass over all, so the rest share the fate of the first. */
+	for (size_t i = 0; i < count && guilty < lineup->count / 2; i++)
+		if (i < MOST_TRIED ? stands_out(lineup, order[i]) : guilty > MOST_TRIED / 2)
+			order[guilty++] = order[i];
+
+	for (size_t i = 0; i < guilty; i++) {
+		const struct culprit *culprit = &order[i]->culprit;
+
+		settle(inquiry, order[i], true);
+		inquiry->blame->lost_ns[culprit->lag.work] += culprit->lag.lost_ns;
+		if (i < most_named)
+			culprit_name(culprit, i + 1 == most_named ? guilty - most_named : 0,
+				     inquiry->blame->findings);
+	}
+}
+
+static void try_callers(const struct inquiry *inquiry, enum culprit_kind kind)
+{
+	CLEANUP(lineup_free)
+	struct lineup lineup = {
+		.suspects = calloc(inquiry->peers->processes.count + 1, sizeof(struct suspect)),
+	};
+
+	if (!lineup.suspects || !line_up(inquiry, kind, &lineup))
+		return;
+	for (size_t i = 0; i < lineup.count; i++)
+		try_caller(inquiry, &lineup, &lineup.suspects[i]);
+	convict(inquiry, &lineup, MOST_CALLERS);
+}
+
+void find_culprits(struct peers *peers, bool serialised, struct blame *blame)
+{
+	AUTO_FREE struct caller *callers = calloc(peers->processes.count + 1, sizeof(*callers));
+	struct inquiry inquiry = {
+		.peers = peers,
+		.callers = callers,
+		.files.suspects = calloc(peers->files.count + 1, sizeof(struct suspect)),
+		.serialised = serialised,
+		.blame = blame,
+	};
+
+	if (callers && inquiry.files.suspects) {
+		for (size_t i = 0; i < peers->processes.count; i++)
+			callers[i].process = intern_at(&peers->processes, i);
+		suspect_files(&inquiry);
+		if (peers->hosts.count > 1)
+			try_callers(&inquiry, CULPRIT_HOST);
+		try_callers(&inquiry, CULPRIT_RANK);
+		try_callers(&inquiry, CULPRIT_PROCESS);
+		convict(&inquiry, &inquiry.files, MOST_FILES);
+	}
+	lineup_free(&inquiry.files);
 }
