@@ -25,8 +25,8 @@ struct blame {
 	double lost_ns[WORK_COUNT];
 };
 
-/* stragglers.c. With SERIALISED it was the kernel that set the pace of writes. */
+/* With SERIALISED it was the kernel that set the pace of writes. */
 void find_culprits(struct peers *peers, bool serialised, struct blame *blame);
 
-/* Adds the finding. UNNAMED is how many more of its kind will get none. */
+/* culprit_words.c. Adds the finding. UNNAMED is how many more of its kind will get none. */
 void culprit_name(const struct culprit *culprit, size_t unnamed, json_t *findings);

@@ -34,7 +34,7 @@ json_t *findings_of(const struct summary *summary, const json_t *report)
 	bool serialised = member_integer(json_object_get(report, "overhead"), "serialised_ns");
 	size_t i;
 
-	find_stall(summary, report, findings);
+	find_stall(report, findings);
 	find_span_timeout(report, findings);
 
 	bool distorted = find_overhead(summary, report, weighed);
@@ -42,7 +42,8 @@ json_t *findings_of(const struct summary *summary, const json_t *report)
 	scheduling_explain(report, weighed);
 	find_usage(summary, report, &blame, distorted);
 
-	json_array_foreach(sort_by_member(weighed, "weight", DESCENDING), i, finding)
+	sort_by_member(weighed, "weight", DESCENDING);
+	json_array_foreach(weighed, i, finding)
 		json_object_del(finding, "weight");
 	json_array_extend(findings, weighed);
 	return findings;

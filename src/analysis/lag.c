@@ -8,6 +8,7 @@
 #include <math.h>
 
 #include "analysis/stall.h"
+#include "base/util.h"
 
 #define SLOW_FACTOR 3
 #define LEAST_REQUESTS 3

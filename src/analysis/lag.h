@@ -61,6 +61,5 @@ void rows_subtract(struct lag_row *rows, size_t count, const struct lag_row *par
 /* Whether its typical request is much slower than is usual. */
 bool row_is_steadily_slow(const struct lag_row *row);
 
-/* The worst lag in those of one member's ROWS that have LEAST_PEERS and one of WORKS, a set of
- * bits. */
+/* The worst lag in those of one member's ROWS that have LEAST_PEERS and a bit in WORKS. */
 struct lag lag_of(const struct lag_row *rows, size_t count, uint32_t least_peers, unsigned works);

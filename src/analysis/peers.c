@@ -13,8 +13,7 @@
 /* Below this, durations say more about caches and wake-ups than about a store. */
 #define FLOOR_NS 16384
 
-/* So many files show what is usual. Beyond them, only one with a slow request is worth its memory.
- */
+/* So many files show what is usual. Beyond them, one needs a slow request to be followed. */
 #define SAMPLE_FILES 50000
 #define NOTABLE_NS (10 * NS_PER_MS)
 
@@ -299,9 +298,8 @@ static int add_request(struct peers *peers, const struct entry *entry)
 	return r;
 }
 
-int peers_add(struct peers *peers, const struct entry *entry, const struct mount_traits *mount)
+int peers_add(struct peers *peers, const struct entry *entry)
 {
-	(void)mount;
 	if (entry->type == RECORD_OP)
 		return is_left_out(entry) ? 0 : add_request(peers, entry);
 	return entry->type == RECORD_PROCESS ? add_identity(peers, entry) : 0;

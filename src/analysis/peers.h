@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "analysis/overhead.h"
 #include "base/intern.h"
+#include "reader/entry.h"
 
 /* Requests can be compared if all this is the same, but for the length. */
 union likeness {
@@ -82,8 +82,7 @@ struct peer_process {
 	const char *path;
 	size_t path_length;
 
-	/* The file that has most of its time in slow requests, if any has, and by at least how
-	 * much. */
+	/* The file that has most of its time in slow requests, if any has, and its least lead. */
 	struct peer_file *main_file;
 	double main_lead_ns;
 };
@@ -113,7 +112,7 @@ struct peers *peers_new(int64_t origin_us);
 void peers_free(struct peers *peers);
 
 /* Takes records of every type. */
-int peers_add(struct peers *peers, const struct entry *entry, const struct mount_traits *mount);
+int peers_add(struct peers *peers, const struct entry *entry);
 
 /* The two must have seen different mounts. */
 int peers_merge(struct peers *into, struct peers *from);

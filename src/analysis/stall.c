@@ -71,14 +71,13 @@ static void add_stall(json_t *findings, const json_t *report, const json_t *inci
 	json_object_set(finding, "start_us", json_object_get(incident, "start_us"));
 }
 
-void find_stall(const struct summary *summary, const json_t *report, json_t *findings)
+void find_stall(const json_t *report, json_t *findings)
 {
 	AUTO_JSON json_t *incidents =
 		incidents_gravest(json_object_get(report, "incidents"), MOST_STALLS);
 	const json_t *incident;
 	size_t i;
 
-	(void)summary;
 	json_array_foreach(incidents, i, incident)
 		add_stall(findings, report, incident);
 }

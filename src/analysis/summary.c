@@ -72,7 +72,6 @@ void tally_merge(struct tally *into, const struct tally *from)
 	into->count += from->count;
 	into->bytes += from->bytes;
 	into->dur_ns += from->dur_ns;
-	into->log_sum += from->log_sum;
 }
 
 struct tally party_total(const struct party *party)
@@ -242,7 +241,6 @@ static int add_request(struct summary *summary, const struct entry *entry)
 		.count = 1,
 		.bytes = entry_bytes(entry),
 		.dur_ns = (double)dur_ns,
-		.log_sum = histogram_bucket(dur_ns),
 		.first_ns = start_ns,
 		.last_ns = start_ns + dur_ns,
 	};
@@ -295,7 +293,7 @@ int summary_add(void *context, const struct entry *entry)
 
 	int r = trouble_add(&summary->trouble, entry) ?: span_sums_add(&summary->spans, entry);
 	if (r == 0)
-		r = peers_add(summary->peers, entry, &summary->overhead.mount);
+		r = peers_add(summary->peers, entry);
 	if (r == 0 && summary->trouble.categories & CATEGORY_BIT(CATEGORY_SCHED))
 		r = scheduling_add(&summary->scheduling, entry);
 	if (r < 0 || entry->type == RECORD_OP)

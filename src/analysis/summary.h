@@ -31,7 +31,6 @@ struct tally {
 	uint64_t count;
 	uint64_t bytes;
 	double dur_ns;
-	uint64_t log_sum; /* of histogram_bucket(): it gives the typical duration */
 	int64_t first_ns; /* since the start of the set */
 	int64_t last_ns;
 };

@@ -42,9 +42,8 @@ static void add_usage(struct usage *usage, const struct lot *lot)
 		usage->small_count[work] += lot->likeness.size ? count : 0;
 		usage->small_ns[work] += ns;
 	}
-	if (lot->likeness.op == OP_LOOKUP && lot->likeness.failed) {
+	if (lot->likeness.op == OP_LOOKUP && lot->likeness.failed)
 		usage->missed_ns += ns;
-	}
 }
 
 static void make_survey(struct survey *survey, const struct peers *peers)
@@ -97,7 +96,7 @@ static struct maker maker_of(const struct survey *survey, enum work work, bool s
 			return (struct maker){intern_key(&survey->commands, command, NULL),
 					      command->has_ranks};
 	}
-	return (struct maker){""};
+	return (struct maker){.name = ""};
 }
 
 static bool is_named(struct maker maker, const char *name)

@@ -1,5 +1,6 @@
 """Fixtures for tests through real mounts. TEST_BUILD_DIR names the build (default: build)."""
 import functools
+import json
 import os
 import shutil
 import tempfile
@@ -85,6 +86,12 @@ def sandbox(request, workspace, private, monkeypatch):
 def flowfs(sandbox, binary):
     """flowfs("unmount", path), flowfs.mount(directory, ...), flowfs.run(directory, command)."""
     return Flowfs(sandbox)
+
+
+@pytest.fixture
+def report(flowfs):
+    """report(trace, ...) is the JSON of `flowfs report`."""
+    return lambda *args: json.loads(flowfs("report", "--json", *args).stdout)
 
 
 @pytest.fixture

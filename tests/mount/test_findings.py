@@ -1,46 +1,11 @@
 """The findings of `flowfs report`, mostly on traces made to a plan."""
-import json
 import random
 import time
-from collections import defaultdict
 
 import pytest
 
 from harness import MIB, system
-
-EPOCH_US = 1_798_185_600_000_000
-
-
-@pytest.fixture
-def report(flowfs):
-    return lambda *args: json.loads(flowfs("report", "--json", *args).stdout)
-
-
-def kinds(report):
-    return [finding["kind"] for finding in report["findings"]]
-
-
-def planned(path, requests):
-    """Writes a trace of REQUESTS. Each rank makes its own one after another."""
-    clocks = defaultdict(lambda: EPOCH_US)
-    records = [dict(type="header", format="flowfs", version=1, host="n01", pid=1, ts_us=EPOCH_US)]
-    for flow, fields in enumerate(requests, 1):
-        rank = fields.get("rank", 0)
-        record = dict(type="op", op="write", flow=flow, open_flow=10**6 + rank, ts_us=clocks[rank],
-                      dur_ns=500_000, host="n01", pid=100 + rank, tid=100 + rank,
-                      rank=rank, path=f"/f.{rank}", ret=fields.get("size", 0)) | fields
-        record["io_ns"] = record["dur_ns"]
-        clocks[rank] = record["ts_us"] + record["dur_ns"] // 1000 + 1
-        records.append(record)
-    count = len(records) - 1
-    records.append(dict(type="footer", ts_us=max(clocks.values(), default=EPOCH_US), host="n01",
-                        requests=count, ops=count, dropped=0, timeouts=0))
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
-
-
-def transfers(offsets, size, **fields):
-    return [dict(offset=offset, size=size, **fields) for offset in offsets]
+from harness.plans import EPOCH_US, kinds, planned, transfers
 
 
 def stragglers(report):

@@ -180,7 +180,8 @@ def test_a_hang_is_one_box_and_stands_on_every_time_axis(show):
         assert page.texts(f"#{name} .event.mark") == ["halfway"] * charts
         assert page.texts(f"#{name} .clock")[0].startswith("13:30:00.")
         page.hover(f"#{name} .event.bad path")
-        assert re.search(r"timeout: write /f.2.*flow 999.*13:30:00\.1\d+ IST", page.texts("#tip")[0])
+        assert re.search(r"timeout: write /f.2.*flow 999.*13:30:00\.1\d+ IST",
+                         page.texts("#tip")[0])
 
     page.evaluate("""document.body.prepend(document.createElement("textarea"))""")
     page.click(".incident .copy")

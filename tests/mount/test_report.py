@@ -2,45 +2,13 @@
 import json
 import math
 import os
+import re
 from collections import defaultdict
 
 import pytest
 
 from harness import KIB, MIB, ROOT, system
-
-EPOCH_US = 1_798_185_600_000_000
-
-
-@pytest.fixture
-def report(flowfs):
-    return lambda *args: json.loads(flowfs("report", "--json", *args).stdout)
-
-
-def kinds(report):
-    return [finding["kind"] for finding in report["findings"]]
-
-
-def planned(path, requests):
-    """Writes a trace of REQUESTS. Each rank makes its own one after another."""
-    clocks = defaultdict(lambda: EPOCH_US)
-    records = [dict(type="header", format="flowfs", version=1, host="n01", pid=1, ts_us=EPOCH_US)]
-    for flow, fields in enumerate(requests, 1):
-        rank = fields.get("rank", 0)
-        record = dict(type="op", op="write", flow=flow, open_flow=10**6 + rank, ts_us=clocks[rank],
-                      dur_ns=500_000, host="n01", pid=100 + rank, tid=100 + rank,
-                      rank=rank, path=f"/f.{rank}", ret=fields.get("size", 0)) | fields
-        record["io_ns"] = record["dur_ns"]
-        clocks[rank] = record["ts_us"] + record["dur_ns"] // 1000 + 1
-        records.append(record)
-    count = len(records) - 1
-    records.append(dict(type="footer", ts_us=max(clocks.values(), default=EPOCH_US), host="n01",
-                        requests=count, ops=count, dropped=0, timeouts=0))
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
-
-
-def transfers(offsets, size, **fields):
-    return [dict(offset=offset, size=size, **fields) for offset in offsets]
+from harness.plans import kinds, planned, transfers
 
 
 def assert_agrees_with_the_records(report, trace):
@@ -117,7 +85,8 @@ def test_marks_break_a_run_into_phases(flowfs, mount, report, sandbox):
     m.unmount()
     phases = report(m.trace_path)["phases"]
     assert [(p["name"], p["bytes_written"]) for p in phases] == [("small", 10), ("large", 1000)]
-    assert "  large (" in flowfs("report", m.trace_path).stdout
+    assert re.search(r"Phases .* requests/s\n  small .*/s +\d+\n  large ", flowfs(
+        "report", m.trace_path).stdout)
 
 
 def test_diff_is_a_gate(flowfs, sandbox):

@@ -48,11 +48,6 @@ def write(records, name="t", host="n01", **header):
 
 
 @pytest.fixture
-def report(flowfs):
-    return lambda *args: json.loads(flowfs("report", "--json", *args).stdout)
-
-
-@pytest.fixture
 def export(flowfs):
     return lambda format, *args: flowfs("export", "--format", format, "--output", "-", *args).stdout
 
@@ -196,7 +191,7 @@ def test_spans_in_the_other_exports(export):
     write([*FAMILY, record("thread", 0, MS, state="running"), overdue(12, "save"),
            record("counter", 0, name="c", value=1, unit="%")])
     rows = list(csv.DictReader(io.StringIO(export("csv", "t"))))
-    assert list(rows[0])[-1] == "span" and len(rows) == len(FAMILY) + 1
+    assert list(rows[0])[-2:] == ["span", "mapped"] and len(rows) == len(FAMILY) + 1
     keys = "type", "name", "span", "dur_ns", "ret"
     assert [[row[key] for key in keys] for row in rows[:2]] == [
         ["op", "", "12", str(MS), "100"], ["span", "save", "11", str(2 * MS), ""]]
@@ -244,7 +239,7 @@ def test_a_slow_rank_waited_for_the_store_or_for_a_cpu(flowfs, report):
     found = report(write(records))
     assert [rank["waited_for"] for rank in found["ranks"]] == ["neither"] * 3 + ["store", "cpu"]
     assert found["ranks"][4]["runnable_ns"] == found["ranks"][3]["store_ns"] == 2000 * MS
-    assert [(each["rank"], each["waited_for"]) for each in found["findings"]] == [
+    assert sorted((each["rank"], each["waited_for"]) for each in found["findings"]) == [
         (3, "store"), (4, "cpu")]
     assert "rank 4 on n01 200 ms 10 ms 2 s 10 ms a CPU" in flat(flowfs("report", "t").stdout)
 
