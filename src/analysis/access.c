@@ -1,5 +1,6 @@
 #include "analysis/access.h"
 
+#include "analysis/stall.h"
 #include "base/hash.h"
 #include "base/util.h"
 
@@ -23,6 +24,7 @@ struct access_piece {
 	int32_t size;
 	int32_t moved;
 	int32_t tid;
+	int32_t io_ns;
 	bool whole; /* it did not pass through FUSE */
 	bool mapped;
 };
@@ -35,6 +37,9 @@ struct stream {
 	int64_t skip;
 	uint64_t transfers;
 	uint64_t small;
+	uint64_t io_ns; /* of that transfer */
+	bool misaligned;
+	bool random;
 	bool from_start; /* it began at offset 0, and has skipped nothing */
 	bool spliced;    /* its latest piece was a pipeful */
 	bool whole;
@@ -79,6 +84,9 @@ static void end_transfer(struct file_access *access, struct stream *stream)
 	pattern->transfers++;
 	pattern->small += stream->transfer < SMALL_TRANSFER;
 	pattern->sizes[stream->transfer > 1 ? 64 - __builtin_clzll(stream->transfer - 1) : 0]++;
+	pattern->small_ns += stream->transfer < SMALL_TRANSFER ? stream->io_ns : 0;
+	pattern->misaligned_ns += stream->misaligned ? stream->io_ns : 0;
+	pattern->random_ns += stream->random ? stream->io_ns : 0;
 	stream->transfers++;
 	stream->small += stream->transfer < SMALL_TRANSFER;
 	stream->transfer = 0;
@@ -113,18 +121,19 @@ static void begin_transfer(struct pattern *pattern, struct stream *stream,
 			   const struct access_piece *piece)
 {
 	int64_t skip = stream->last_piece ? piece->offset - stream->end : 0;
+	bool strided = skip > 0 && (skip == stream->skip || stream->skip == 0);
 
-	if (skip == 0)
-		pattern->sequential++;
-	else if (skip > 0 && (skip == stream->skip || stream->skip == 0))
-		pattern->strided++;
-	else
-		pattern->random++;
+	stream->random = skip != 0 && !strided;
+	pattern->sequential += skip == 0;
+	pattern->strided += strided;
+	pattern->random += stream->random;
 	if (skip != 0) {
 		stream->skip = skip;
 		stream->from_start = false;
 	}
-	pattern->misaligned += piece->offset % ALIGNMENT != 0;
+	stream->io_ns = 0;
+	stream->misaligned = piece->offset % ALIGNMENT != 0;
+	pattern->misaligned += stream->misaligned;
 	stream->unaligned = is_unaligned_head(piece->size);
 }
 
@@ -179,6 +188,7 @@ static void follow(struct file_access *access, const struct access_piece *piece)
 		begin_transfer(&access->patterns[piece->stream & 1], stream, piece);
 	}
 	stream->transfer = MIN(stream->transfer + piece->size, INT64_MAX / 4);
+	stream->io_ns += piece->io_ns;
 	stream->last_piece = piece->size;
 	stream->whole = piece->whole;
 	stream->end = piece->offset + piece->moved;
@@ -223,6 +233,9 @@ void access_merge(struct file_access *into, struct file_access *from)
 		pattern->small += part->small;
 		pattern->whole_files += part->whole_files;
 		pattern->misaligned += part->misaligned;
+		pattern->small_ns += part->small_ns;
+		pattern->misaligned_ns += part->misaligned_ns;
+		pattern->random_ns += part->random_ns;
 		for (size_t power = 0; power < COUNT_OF(pattern->sizes); power++)
 			pattern->sizes[power] += part->sizes[power];
 	}
@@ -246,6 +259,7 @@ void access_add(struct file_access *access, const struct entry *entry)
 		.size = (int32_t)MIN(MAX(entry->size, entry->ret), INT32_MAX),
 		.moved = (int32_t)MIN(entry->ret, INT32_MAX),
 		.tid = entry->tid,
+		.io_ns = entry->io_ns < STALL_NS ? (int32_t)MAX(entry->io_ns, 0) : 0,
 		.mapped = entry->mapped,
 		.whole = entry->via == VIA_SHORTCUT,
 	};
@@ -270,10 +284,13 @@ json_t *pattern_to_json(const struct pattern *pattern)
 			json_array_append_new(sizes, json_pack("{s:I,s:I}", "up_to",
 							       (json_int_t)1 << power, "count",
 							       (json_int_t)pattern->sizes[power]));
-	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:o}", "transfers",
-			 (json_int_t)pattern->transfers, "sequential",
-			 (json_int_t)pattern->sequential, "strided", (json_int_t)pattern->strided,
-			 "random", (json_int_t)pattern->random, "small", (json_int_t)pattern->small,
-			 "whole_files", (json_int_t)pattern->whole_files, "misaligned",
-			 (json_int_t)pattern->misaligned, "sizes", sizes);
+	return json_pack(
+		"{s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o}", "transfers",
+		amount_json(pattern->transfers), "sequential", amount_json(pattern->sequential),
+		"strided", amount_json(pattern->strided), "random", amount_json(pattern->random),
+		"small", amount_json(pattern->small), "whole_files",
+		amount_json(pattern->whole_files), "misaligned", amount_json(pattern->misaligned),
+		"small_ns", amount_json(pattern->small_ns), "misaligned_ns",
+		amount_json(pattern->misaligned_ns), "random_ns", amount_json(pattern->random_ns),
+		"sizes", sizes);
 }

@@ -16,9 +16,11 @@ struct pattern {
 	uint64_t strided;    /* skips forward as far as the last skip did */
 	uint64_t random;
 	uint64_t small;
-	uint64_t
-		whole_files; /* those of the small that took a file from its start in a few steps */
+	uint64_t whole_files; /* of the small: they took a file from its start in a few steps */
 	uint64_t misaligned;
+	uint64_t small_ns; /* in the store, without stalls */
+	uint64_t misaligned_ns;
+	uint64_t random_ns;
 	uint64_t sizes[64]; /* up to each power of two */
 };
 

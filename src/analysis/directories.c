@@ -72,6 +72,8 @@ static int add_files(struct intern *table, const struct intern *files)
 		const char *path = intern_key(files, file, &length);
 		struct directory *itself = intern_find(table, path, length);
 		struct directory *directory = itself ?: directory_around(table, files, file);
+		if (!directory)
+			return -ENOMEM;
 
 		/* A copy must count once in a directory that has both its ends. */
 		totals.requests -= file->copies_in;

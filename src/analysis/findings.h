@@ -20,4 +20,4 @@ void finding_weigh(json_t *finding, double ns);
 
 /* usage.c. DISTORTED says that there is a finding of overhead. */
 void find_usage(const struct summary *summary, const json_t *report, const struct blame *blame,
-		 bool distorted);
+		bool distorted);

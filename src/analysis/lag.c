@@ -23,6 +23,7 @@
 
 #define LEAST_PAUSE_NS 5e6
 #define LEAST_PAUSES 10
+#define MAIN_SHARE 0.95
 #define SLACK 0.1 /* in when peers end, and in how much they do */
 
 void comparison_add(struct comparison *comparison, uint32_t member, uint64_t group,
@@ -369,6 +370,14 @@ static struct lag lag_at(const struct lag_row *rows, size_t count, uint32_t leas
 
 	lag.steady = steady && steady_ns >= lag.lost_ns / 4;
 	lag.holds_up = ends_last(&lag.worst);
+
+	/* Rows that hardly add to the loss would only blur the evidence. */
+	if (worst_ns >= MAIN_SHARE * lag.lost_ns) {
+		lag.lost_ns = worst_ns;
+		lag.took_ns = lag.worst.lot.ns;
+		lag.count = lag.worst.lot.count;
+		lag.one_op = true;
+	}
 
 	/* Whose fsync writes out everybody's data is chance, so there it takes both. */
 	return (work == WORK_SYNC ? steady && long_behind : steady || long_behind)

@@ -49,7 +49,7 @@ static struct words main_commands(const json_t *job)
 			    i == 0          ? ""
 			    : i + 1 < count ? ", "
 					    : " and ",
-			    name && *name ? words_fit(name, 32, false).text : "unnamed processes");
+			    name && *name ? words_fit(name, 32, false).text : "an unknown command");
 	}
 	if (named < count)
 		text_append(out.text, sizeof(out.text), " and others");
@@ -71,14 +71,16 @@ static void print_verdict(const struct sheet *sheet)
 	if (member_number(job, "trip_share") >= 0.05)
 		snprintf(trips, sizeof(trips), ", and about %.0f%% in trips through FUSE",
 			 100 * member_number(job, "trip_share"));
-	words_wrap(sheet->out, "", "%s by I/O%s: %s spent %.0f%% of %s in requests%s.",
+	words_wrap(sheet->out, "", "%s by I/O%s: %s%s spent %.0f%% of %s in requests%s%s.",
 		   !is_bound                   ? "Not bound"
 		   : strcmp(bound, "yes") == 0 ? "Bound"
 					       : "Partly bound",
-		   when, main_commands(job).text, 100 * member_number(job, "io_share"),
+		   when, member_integer(job, "processes") == 1 ? "" : "the processes of ",
+		   main_commands(job).text, 100 * member_number(job, "io_share"),
 		   *when                                   ? "that time"
 		   : member_integer(job, "processes") == 1 ? "its life"
 							   : "their lives",
+		   member_integer(sheet->report, "incident_count") ? " (hangs included)" : "",
 		   trips);
 }
 
@@ -128,10 +130,21 @@ static void print_overview(const struct sheet *sheet)
 		print_overhead(sheet);
 }
 
+static bool repeats_advice(const struct sheet *sheet, const json_t *finding)
+{
+	const json_t *other;
+	size_t i;
+
+	json_array_foreach(part(sheet, "findings"), i, other)
+		if (strcmp(member_text(other, "advice"), member_text(finding, "advice")) == 0)
+			return other != finding;
+	return false;
+}
+
 static void print_finding(const struct sheet *sheet, const json_t *finding)
 {
 	words_wrap(sheet->out, "  - ", "%s", member_text(finding, "text"));
-	if (!sheet->brief)
+	if (!sheet->brief && !repeats_advice(sheet, finding))
 		words_wrap(sheet->out, "    Try: ", "%s", member_text(finding, "advice"));
 }
 
@@ -230,8 +243,7 @@ static void share_out(struct plan *plan, const struct sheet *sheet)
 				continue;
 			grant(plan, sheet, i, sections[i].least);
 
-			/* A sweep's phases are its result, and worth more than the lesser tables.
-			 */
+			/* A sweep's phases are its result, and come before the lesser tables. */
 			if (sections[i].print == print_phases && plan->room > LEAST_TABLE_LINES / 2)
 				grant(plan, sheet, i,
 				      MIN(plan->rows[i] + plan->room - LEAST_TABLE_LINES / 2,

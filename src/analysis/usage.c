@@ -4,14 +4,15 @@
 #include "base/json.h"
 #include "base/text.h"
 
-#define SMALL_BITS 20 /* of a size below SMALL_TRANSFER */
+#define SMALL_BITS 20      /* of a size below SMALL_TRANSFER */
+#define LEAST_SHARE 0.0025 /* of the job's time */
+#define LEAST_MISSED 100
 
 /* Requests without the time lost in stalls. */
 struct usage {
 	double count[WORK_COUNT];
 	double ns[WORK_COUNT];
 	double small_count[WORK_COUNT];
-	double small_ns[WORK_COUNT];
 	double missed_ns; /* in lookups that failed */
 };
 
@@ -25,6 +26,8 @@ struct command {
 struct survey {
 	struct usage all;
 	struct intern commands;
+	double least_ns;     /* that is worth a finding */
+	double missed_count; /* lookups of names that were never made */
 	json_t *findings;
 };
 
@@ -38,10 +41,8 @@ static void add_usage(struct usage *usage, const struct lot *lot)
 		ns -= MIN(ns, count * MIN(lot_typical_ns(lot), CACHED_LOOKUP_NS));
 	usage->count[work] += count;
 	usage->ns[work] += ns;
-	if (lot->likeness.size <= SMALL_BITS && !lot->likeness.background) {
+	if (lot->likeness.size <= SMALL_BITS && !lot->likeness.background)
 		usage->small_count[work] += lot->likeness.size ? count : 0;
-		usage->small_ns[work] += ns;
-	}
 	if (lot->likeness.op == OP_LOOKUP && lot->likeness.failed)
 		usage->missed_ns += ns;
 }
@@ -146,6 +147,8 @@ static void find_poor_access(const struct survey *survey, const json_t *report, 
 	const json_t *pattern = json_object_get(json_object_get(report, "access"), op);
 	double transfers = member_number(pattern, "transfers");
 	double small = member_number(pattern, "small");
+	double misaligned = member_number(pattern, "misaligned");
+	double random = member_number(pattern, "random");
 	struct maker of_small = maker_of(survey, work, true, 0.5);
 	struct maker of_all = maker_of(survey, work, false, 0.9);
 	const struct {
@@ -159,13 +162,13 @@ static void find_poor_access(const struct survey *survey, const json_t *report, 
 		struct maker maker;
 	} rules[] = {
 		{"small_io", small - member_number(pattern, "whole_files"), 1000, 0.1,
-		 survey->all.small_ns[work] / MAX(small, 1), "are smaller than 1 MiB",
+		 member_number(pattern, "small_ns") / MAX(small, 1), "are smaller than 1 MiB",
 		 small_advice(of_small), of_small},
-		{"misaligned_io", member_number(pattern, "misaligned"), 100, 0.1,
-		 survey->all.ns[work] / MAX(transfers, 1), "start off a 4 KiB boundary",
-		 misaligned_advice(of_all), of_all},
-		{"random_io", member_number(pattern, "random"), 100, 0.2,
-		 survey->all.ns[work] / MAX(transfers, 1),
+		{"misaligned_io", misaligned, 100, 0.1,
+		 member_number(pattern, "misaligned_ns") / MAX(misaligned, 1),
+		 "start off a 4 KiB boundary", misaligned_advice(of_all), of_all},
+		{"random_io", random, 100, 0.2,
+		 member_number(pattern, "random_ns") / MAX(random, 1),
 		 "neither follow the one before nor keep a stride", random_advice(of_all, work),
 		 of_all},
 	};
@@ -173,7 +176,8 @@ static void find_poor_access(const struct survey *survey, const json_t *report, 
 	for (size_t i = 0; i < COUNT_OF(rules); i++) {
 		double count = rules[i].count;
 
-		if (count <= rules[i].least || count <= rules[i].share * transfers)
+		if (count <= rules[i].least || count <= rules[i].share * transfers ||
+		    count * rules[i].each_ns < survey->least_ns)
 			continue;
 
 		json_t *finding = finding_add(
@@ -193,8 +197,9 @@ static const char *metadata_advice(const struct survey *survey, struct maker mak
 
 	if (is_named(maker, "mdtest"))
 		return "That is what mdtest measures; the table of operations shows which of them cost the most.";
-	if (all->missed_ns > all->ns[WORK_META] / 2)
-		return "Most of it goes to names that do not exist. Shorten the search paths, such as -I, PYTHONPATH or LD_LIBRARY_PATH, or put first what is found most.";
+	if (survey->missed_count > all->count[WORK_META] / 4 ||
+	    (survey->missed_count > LEAST_MISSED && all->missed_ns > all->ns[WORK_META] / 2))
+		return "Much of it goes to names that do not exist. Shorten the search paths, such as -I, PYTHONPATH or LD_LIBRARY_PATH, or put first what is found most.";
 	if (all->count[WORK_WRITE] < all->count[WORK_READ] / 10)
 		return "Keep files open, pack small ones into larger ones, or copy them to a local disk first.";
 	return "Use fewer, larger files and keep them open; spread new files over directories, and keep temporary ones on a local disk.";
@@ -239,7 +244,7 @@ static void find_dominance(const struct survey *survey, const struct summary *su
 		double ns = own_ns[rules[i].work], count = survey->all.count[rules[i].work];
 
 		if ((distorted && rules[i].added_ns > ns) || ns <= total_ns / 2 ||
-		    (count <= rules[i].least && ns <= long_ns))
+		    ns < survey->least_ns || (count <= rules[i].least && ns <= long_ns))
 			continue;
 		finding_weigh(finding_add(survey->findings, rules[i].kind, rules[i].advice,
 					  "%s take %.0f%% of the store's time: %s in %s.%s",
@@ -252,9 +257,15 @@ static void find_dominance(const struct survey *survey, const struct summary *su
 }
 
 void find_usage(const struct summary *summary, const json_t *report, const struct blame *blame,
-		 bool distorted)
+		bool distorted)
 {
-	struct survey survey = {.commands = INTERN_OF(struct command), .findings = blame->findings};
+	struct survey survey = {
+		.commands = INTERN_OF(struct command),
+		.least_ns =
+			LEAST_SHARE * member_number(json_object_get(report, "overhead"), "job_ns"),
+		.missed_count = member_number(json_object_get(report, "failed_lookups"), "count"),
+		.findings = blame->findings,
+	};
 
 	make_survey(&survey, summary->peers);
 	find_dominance(&survey, summary, blame, distorted);

@@ -74,6 +74,23 @@ PLANS = {
     "metadata": ([dict(op="stat")] * 2000, ["metadata"]),
     "fsync": ([dict(op="fsync")] * 100, ["fsync"]),
     "empty": ([], []),
+    "stall-in-one-rank": (even_run(1, dur_ns=lambda i: 5 * 10**9 if i == 50 else 10**6), ["stall"]),
+    "time-in-flowfs": (even_run(1, dur_ns=lambda i: 20_000_000, io_ns=lambda i: 10**6),
+                       ["overhead"]),
+    "rank-in-two-steps": (
+        even_run() + transfers(range(0, 100 * MIB, MIB), MIB, rank=0, pid=200, tid=200,
+                               path="/later", dur_ns=10**6)
+        + [dict(op="stat", rank=1, ts_us=EPOCH_US + 60 * 10**6)], []),
+    "rank-with-larger-writes": (
+        even_run(1, size=lambda i: 32 * MIB, offset=lambda i: i * 32 * MIB,
+                 dur_ns=lambda i: 32 * 10**6), []),
+    "slow-rank-that-ends-first": (
+        [*transfers(range(0, 20 * MIB, MIB), MIB, rank=0, dur_ns=20 * 10**6),
+         *[write for rank in (1, 2, 3) for write in transfers(
+             range(0, 3000 * MIB, MIB), MIB, rank=rank, dur_ns=10**6)]], ["slow_file"]),
+    "misaligned-for-no-time": (
+        [*transfers(range(100, 200 * MIB, MIB), MIB, dur_ns=5000),
+         dict(op="close", ts_us=EPOCH_US + 60 * 10**6)], []),
 }
 
 
@@ -91,3 +108,40 @@ def test_lines_out_of_order_do_not_look_random(sandbox, report):
     body = random.Random(1).sample(lines[1:-1], len(lines) - 2)
     (sandbox.path / "t").write_text("".join([lines[0], *body, lines[-1]]))
     assert report("t")["access"]["write"]["sequential"] == 400
+
+
+def test_of_two_hosts_at_most_one_is_the_slower(sandbox, report):
+    """One writes slowly, and the other reads slowly."""
+    found = report(planned(sandbox.path / "t", [
+        transfer for op in ("write", "read") for rank in range(4) for transfer in transfers(
+            range(0, 100 * MIB, MIB), MIB, op=op, rank=rank, host=f"n{rank // 2}",
+            dur_ns=30 * 10**6 if (op == "write") == (rank < 2) else 10**6)]))
+    assert kinds(found).count("slow_host") <= 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_noise_and_one_freeze_blame_nobody(sandbox, report, seed):
+    chance = random.Random(seed)
+    frozen = chance.randrange(200)
+    found = report(planned(sandbox.path / "t", [
+        dict(rank=rank, host=f"n{rank // 2}", offset=i * MIB, size=MIB,
+             dur_ns=int(chance.lognormvariate(14, 1)) + 4 * 10**9 * (i == frozen and rank < 2))
+        for i in range(200) for rank in range(6)]))
+    assert kinds(found) == ["stall"]
+
+
+KERNEL_SIZED = {
+    "mapping": "mmap.mmap(os.open('store/f', os.O_RDWR), 0).find(b'x')",
+    "sendfile": "import shutil; shutil.copyfile('store/f', 'store/g')",
+}
+
+
+@pytest.mark.parametrize("how", KERNEL_SIZED)
+def test_transfers_that_the_kernel_sized_are_not_the_programs(flowfs, store, report, how):
+    with open(store / "f", "wb") as file:
+        file.truncate(16 * MIB)
+    run = flowfs.run(store, system.python(KERNEL_SIZED[how]))
+    assert all(read.get("mapped") for read in run.trace.ops("read") if read["ret"] > 0)
+    found = report(run.trace_path)
+    assert found["bytes_read"] >= 16 * MIB
+    assert [pattern["transfers"] for pattern in found["access"].values()] == [0, 0]

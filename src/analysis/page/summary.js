@@ -157,7 +157,8 @@ function tiles() {
       report.reread_bytes && `${reread(report.reread_bytes, report)} of it again`),
     tile("", "Time in requests", duration(report.dur_ns), `${duration(report.io_ns)} on the store`),
     report.job && tile("bound", "Bound by I/O", report.job.io_bound,
-      `${cut(report.job.commands.join(", "), 32)}: ${share(report.job.io_share)} of life in requests`),
+      `${cut(report.job.commands.join(", "), 32)}: ${share(report.job.io_share)} of life in requests` +
+      (report.incident_count ? ", hangs included" : "")),
     tile("overhead", "Added by flowfs", duration(report.overhead_ns),
       `about ${percent(report.overhead_ns, job_ns)} of the job's time` +
       (assumed ? `, assuming ${duration(assumed)} a trip` : "")));

@@ -17,7 +17,7 @@ def planned(path: Path, requests: Iterable[dict[str, Any]]) -> Path:
         record = dict(type="op", op="write", flow=flow, open_flow=10**6 + rank, ts_us=clocks[rank],
                       dur_ns=500_000, host="n01", pid=100 + rank, tid=100 + rank,
                       rank=rank, path=f"/f.{rank}", ret=fields.get("size", 0)) | fields
-        record["io_ns"] = record["dur_ns"]
+        record.setdefault("io_ns", record["dur_ns"])
         clocks[rank] = record["ts_us"] + record["dur_ns"] // 1000 + 1
         records.append(record)
     count = len(records) - 1
