@@ -23,7 +23,7 @@ static const struct activity {
 	{"write", OP_WRITE, 1},   {"read", OP_READ, 1},       {"copy", OP_COPY_FILE_RANGE, 1},
 	{"create", OP_CREATE, 3}, {"mkdir", OP_MKDIR, 3},     {"stat", OP_STAT, 0.25},
 	{"unlink", OP_UNLINK, 3}, {"rmdir", OP_RMDIR, 3},     {"rename", OP_RENAME, 3},
-	{"create", OP_MKNOD, 3},  {"readdir", OP_READDIR, 1},
+	{"create", OP_MKNOD, 3},  {"readdir", OP_READDIR, 1}, {"open", OP_OPEN, 0.5},
 };
 #define ACTIVITIES COUNT_OF(activities)
 #define WRITING 0
@@ -41,6 +41,7 @@ struct phase {
 	size_t activity;
 	struct timeline_slot all;
 	struct timeline_slot own; /* the requests of its activity */
+	uint64_t outside;         /* requests before or after those */
 	double bytes_read;
 	double bytes_written;
 };
@@ -151,6 +152,18 @@ static void add_op(struct layout *layout, const struct op_sum *sum)
 	}
 }
 
+static void count_outside(struct layout *layout, const struct op_sum *sum)
+{
+	for (size_t i = 0; i < layout->step_count; i++) {
+		struct timeline_slot slot = slot_of(layout, sum, i);
+		struct phase *phase = phase_for(layout, sum->op, i);
+
+		if (phase->own.last_ns &&
+		    (slot.last_ns < phase->own.first_ns || slot.first_ns > phase->own.last_ns))
+			phase->outside += slot.requests;
+	}
+}
+
 static const char *activity_name(const struct phase *phase)
 {
 	if (phase->own.last_ns == 0)
@@ -165,7 +178,7 @@ static json_t *inferred_json(const struct layout *layout, const struct phase *ph
 {
 	const struct timeline_slot *time = phase->own.last_ns ? &phase->own : &phase->all;
 	const struct totals totals = {
-		.requests = phase->all.requests,
+		.requests = phase->all.requests - phase->outside,
 		.bytes_read = (uint64_t)llround(fmin(phase->bytes_read, 0x1p62)),
 		.bytes_written = (uint64_t)llround(fmin(phase->bytes_written, 0x1p62)),
 		.dur_ns = phase->all.dur_ns,
@@ -205,6 +218,8 @@ int phases_infer(const struct summary *summary, json_t *list)
 	}
 	for (size_t i = 0; i < summary->ops.count; i++)
 		add_op(&layout, intern_at(&summary->ops, i));
+	for (size_t i = 0; i < summary->ops.count; i++)
+		count_outside(&layout, intern_at(&summary->ops, i));
 	for (size_t i = 0; i < layout.phase_count; i++)
 		if (phases[i].all.last_ns)
 			json_array_append_new(list, inferred_json(&layout, &phases[i]));

@@ -88,14 +88,15 @@ def test_phases_and_their_rates_after_a_long_idle_time(flowfs, sandbox, report):
         dict(op="stat"), dict(op="stat", ts_us=EPOCH_US + 20 * 10**6),
         *transfers(range(0, 2000 * MIB, MIB), MIB, dur_ns=999_000),
         *transfers(range(0, 4000 * MIB, MIB), MIB, op="read", dur_ns=499_000),
-        *[dict(op="unlink", dur_ns=199_000)] * 10_000])
+        *[dict(op="unlink", dur_ns=199_000)] * 10_000,
+        *[dict(op="getxattr", dur_ns=99_000)] * 5000])
     found = report(trace)
     write, read, unlink = found["phases"]
     assert [write["name"], read["name"], unlink["name"]] == ["write", "read", "unlink"]
     assert write["write_bytes_per_s"] == pytest.approx(1000 * MIB, rel=0.05)
     assert read["read_bytes_per_s"] == pytest.approx(2000 * MIB, rel=0.05)
     assert unlink["requests_per_s"] == pytest.approx(5000, rel=0.05)
-    assert sum(found["timeline"]["requests"]["meta"]) == 10_002
+    assert sum(found["timeline"]["requests"]["meta"]) == 15_002
 
     rows = flowfs("report", "--all", trace).stdout.split("Over time")[1].splitlines()[1:]
     assert float(rows[0].split()[0]) > 19 and all("#" in row for row in rows)
