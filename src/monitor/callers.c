@@ -82,26 +82,12 @@ void callers_expect_spans(struct callers *callers, callers_span_finder *find, co
 	callers->find_span = find;
 }
 
-/* A process has no code while execve() holds its locks, nor once it exits. Asking never waits. */
-static bool has_code(pid_t tid)
-{
-	char line[160];
-	if (proc_read_line(tid, "statm", line, sizeof(line)) < 0)
-		return false;
-
-	char *at = line;
-	unsigned long pages = 0;
-	for (int field = 1; field <= 4; field++)
-		pages = strtoul(at, &at, 10);
-	return pages > 0;
-}
-
 static bool is_current(const struct program *program, bool cautious)
 {
 	char comm[sizeof(program->process.comm) + 1];
 	pid_t pid = program->process.pid;
 
-	if (!cautious || (program->may_exec && has_code(pid)))
+	if (!cautious || (program->may_exec && proc_has_code(pid)))
 		return program->stamp != 0 && program->stamp == launch_read_stamp(pid).program;
 	return proc_read_line(pid, "comm", comm, sizeof(comm)) < 0 ||
 	       strcmp(comm, program->process.comm) == 0;
@@ -218,7 +204,7 @@ static bool find_program(struct callers *callers, pid_t tid, bool cautious,
 		snprintf(finder.socket, sizeof(finder.socket), "%s", callers->span_socket);
 	if (!cautious)
 		describe(tid, program, &finder);
-	else if (has_code(tid))
+	else if (proc_has_code(tid))
 		describe_from_aside(tid, program, &finder);
 	else
 		program->may_exec = true;
