@@ -6,6 +6,7 @@
 
 /* More flows than a mount serves while a record waits in its worker's buffer. */
 #define MOST_HELD (1 << 17)
+#define BLOCK 256 /* of them: an empty one is passed in one step */
 
 /* Direct-mapped. A stream that loses its slot only starts anew. */
 #define STREAMS (1 << 14)
@@ -59,6 +60,7 @@ struct file_access {
 	uint64_t low; /* the flows that are held */
 	uint64_t high;
 	struct access_piece held[MOST_HELD];
+	uint16_t held_in_block[MOST_HELD / BLOCK];
 	size_t used_count;
 	uint32_t used[STREAMS];
 	struct stream streams[STREAMS];
@@ -198,10 +200,15 @@ static void advance_to(struct file_access *access, uint64_t low)
 {
 	for (uint64_t flow = access->low; flow < MIN(low, access->high); flow++) {
 		struct access_piece *piece = &access->held[flow % MOST_HELD];
+		uint16_t *count = &access->held_in_block[flow % MOST_HELD / BLOCK];
 
-		if (piece->stream)
+		if (*count == 0) {
+			flow |= BLOCK - 1;
+		} else if (piece->stream) {
 			follow(access, piece);
-		piece->stream = 0;
+			piece->stream = 0;
+			--*count;
+		}
 	}
 	access->low = low;
 }
@@ -272,6 +279,7 @@ void access_add(struct file_access *access, const struct entry *entry)
 		return;
 	}
 	*place = piece;
+	access->held_in_block[entry->flow % MOST_HELD / BLOCK]++;
 	access->high = MAX(access->high, entry->flow + 1);
 }
 

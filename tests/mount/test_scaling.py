@@ -45,6 +45,7 @@ PERFETTO = "export --format perfetto --output -"
 CASES = [
     (hosts, 15_000, PERFETTO),
     (hosts, 15_000, "report --flow 1"),
+    (hosts, 15_000, "report"),
     (overlapping, 30_000, PERFETTO),
     (rescued, 8_000, "check"),
     (shuffled_spans, 20_000, "report --span outer"),
@@ -74,3 +75,11 @@ def test_ten_times_the_input(flowfs, sandbox, records, count, command):
 def test_shuffled_spans_keep_their_requests(flowfs, sandbox):
     path = write(sandbox.name("t.jsonl"), [*shuffled_spans(500), request(900, span=9999)])
     assert json.loads(flowfs("report", "--json", "--span", "outer", path).stdout)["requests"] == 1
+
+
+@pytest.mark.parametrize("command", ["report", "check", PERFETTO])
+def test_gaps_between_flows_cost_little(flowfs, sandbox, command):
+    dense, sparse = [processor_time(flowfs, command, write(
+        sandbox.name("t.jsonl"), [request(i, flow=1 + i * gap) for i in range(50_000)]))
+        for gap in (1, 100_003)]
+    assert sparse < MOST_FACTOR * max(dense, 0.01)
