@@ -50,10 +50,11 @@ static int add_copy(struct intern *files, struct file_sum *source, const struct 
 	return add_to_file(source, entry, &reading) ?: add_to_file(destination, entry, &writing);
 }
 
-struct file_sum *files_add(struct intern *files, const struct entry *entry,
-			   const struct totals *one)
+struct file_sum *files_add(struct intern *files, struct intern_guesses *guesses,
+			   const struct entry *entry, const struct totals *one)
 {
-	struct file_sum *file = intern_get(files, entry->path, entry->path_length);
+	struct file_sum *file =
+		intern_get_for(files, guesses, entry->tid, entry->path, entry->path_length);
 	if (!file)
 		return NULL;
 

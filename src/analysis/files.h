@@ -19,8 +19,8 @@ struct file_sum {
 void files_free(struct intern *files);
 
 /* Adds a request, whose totals are ONE. Returns the file of its path, or null without memory. */
-struct file_sum *files_add(struct intern *files, const struct entry *entry,
-			   const struct totals *one);
+struct file_sum *files_add(struct intern *files, struct intern_guesses *guesses,
+			   const struct entry *entry, const struct totals *one);
 int files_merge(struct intern *into, const struct intern *from);
 
 /* Sets "files", "file_count", and the keys of bytes read again. */

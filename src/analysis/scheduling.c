@@ -52,7 +52,8 @@ static struct caller_time *caller_of(struct scheduling *scheduling, int32_t rank
 	key.rank = rank;
 	key.pid = rank < 0 ? pid : 0;
 	memcpy(key.host, host, length);
-	return intern_get(&scheduling->callers, &key, offsetof(struct caller_key, host) + length);
+	return intern_get_for(&scheduling->callers, &scheduling->guesses, pid, &key,
+			      offsetof(struct caller_key, host) + length);
 }
 
 static void widen(struct caller_time *caller, int64_t start_us, int64_t end_us)

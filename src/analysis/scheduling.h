@@ -8,6 +8,7 @@
 
 struct scheduling {
 	struct intern callers;
+	struct intern_guesses guesses;
 };
 
 void scheduling_init(struct scheduling *scheduling);

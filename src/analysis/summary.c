@@ -123,7 +123,8 @@ struct party *summary_host(struct summary *summary, const char *name)
 struct party *summary_rank(struct summary *summary, const struct party *host, int32_t number)
 {
 	const uint32_t key[] = {number, host->host};
-	struct party *rank = intern_get(&summary->ranks, key, sizeof(key));
+	struct party *rank =
+		intern_get_for(&summary->ranks, &summary->rank_guesses, number, key, sizeof(key));
 
 	if (rank) {
 		rank->rank = number;
@@ -198,7 +199,7 @@ static int add_to_files(struct summary *summary, const struct entry *entry, int6
 	if (entry->ret == -ENOENT)
 		return 0;
 
-	struct file_sum *file = files_add(&summary->files, entry, one);
+	struct file_sum *file = files_add(&summary->files, &summary->file_guesses, entry, one);
 	if (!file)
 		return -ENOMEM;
 	if (entry->op == OP_WRITE && entry->ret > 0 && !entry->writeback &&

@@ -62,6 +62,8 @@ struct summary {
 	struct processes processes;
 	struct intern ranks;
 	struct intern hosts;
+	struct intern_guesses file_guesses; /* by thread */
+	struct intern_guesses rank_guesses;
 	struct file_access *access;
 	struct peers *peers;
 	struct trouble trouble;

@@ -85,6 +85,19 @@ void *intern_get(struct intern *table, const void *key, size_t length)
 	return member->item;
 }
 
+void *intern_get_for(struct intern *table, struct intern_guesses *guesses, uint32_t asker,
+		     const void *key, size_t length)
+{
+	struct intern_member **latest = &guesses->latest[asker % COUNT_OF(guesses->latest)];
+
+	if (*latest && has_key(table, *latest, key, length))
+		return (*latest)->item;
+
+	void *item = intern_get(table, key, length);
+	*latest = table->latest;
+	return item;
+}
+
 void *intern_counterpart(struct intern *table, const struct intern *other, size_t number)
 {
 	const struct intern_member *member = other->members[number];

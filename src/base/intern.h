@@ -20,6 +20,15 @@ void intern_free(struct intern *table);
 /* The key's item, which starts zeroed and never moves. Null without memory. */
 void *intern_get(struct intern *table, const void *key, size_t length);
 
+/* Each asker's latest key in one table, direct-mapped. It starts zeroed. */
+struct intern_guesses {
+	struct intern_member *latest[1024];
+};
+
+/* As intern_get(), but quicker where askers, such as pids, take turns and each repeats its key. */
+void *intern_get_for(struct intern *table, struct intern_guesses *guesses, uint32_t asker,
+		     const void *key, size_t length);
+
 /* Null if the key is new. */
 void *intern_find(struct intern *table, const void *key, size_t length);
 
