@@ -6,7 +6,6 @@
 #include "analysis/spans.h"
 
 #define SHOWN_INCIDENTS 3
-#define ROWS_BELOW_INCIDENTS 3
 
 static void print_incident(const struct sheet *sheet, const json_t *incident)
 {
@@ -125,10 +124,6 @@ static void print_records(const struct sheet *sheet)
 
 void print_trouble(const struct sheet *sheet)
 {
-	struct sheet below = *sheet;
-
 	print_incidents(sheet);
-	if (member_integer(sheet->report, "incident_count"))
-		below.most = MIN(sheet->most, ROWS_BELOW_INCIDENTS);
-	print_records(&below);
+	print_records(sheet);
 }

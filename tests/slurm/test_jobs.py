@@ -52,7 +52,7 @@ def assert_checkpointed(slurm, job, name, sent=1):
     checkpoints = texts(slurm, "a/checkpoint-*")
     assert len(checkpoints) == 4 and set(checkpoints) <= set(right), checkpoints
     assert len(job.traces()) == 2 and writers(job) == [0, 1, 2, 3]
-    assert "4 ranks and 2 hosts" in job.closing_report()
+    assert "4 ranks on 2 hosts" in job.closing_report()
 
 
 def test_the_forms_of_the_script(slurm):
@@ -65,7 +65,7 @@ def test_the_forms_of_the_script(slurm):
 
     assert [job.wait() for job in (short, long, named, untraced, wrong)] == [0, 0, 0, 3, 2]
     for job, size in (short, 8), (long, 16), (named, 8):
-        assert f"4 ranks and 2 hosts: {size} B written" in " ".join(job.closing_report().split())
+        assert f"4 ranks on 2 hosts: {size} B written" in " ".join(job.closing_report().split())
     for trace in long.traces():
         assert {(r["job"], r["step"], r["world_size"]) for r in trace.select("process")} == {
             (long.id, "0", 4)}
@@ -153,7 +153,7 @@ def test_a_job_that_will_not_end_is_reported_before_it_is_killed(slurm):
     slurm.wait_for("up-*", 4)
     slurm.run("scancel", job.id)
     job.wait(40)
-    assert "4 ranks and 2 hosts" in job.closing_report()
+    assert "4 ranks on 2 hosts" in job.closing_report()
     assert not slurm.fuse_mounts()
 
 
