@@ -82,9 +82,27 @@ static void print_unfinished(const struct sheet *sheet)
 	json_array_foreach(part(sheet, "unfinished"), i, record)
 		if (strcmp(member_text(record, "type"), "slow") == 0)
 			json_array_append(slow, (json_t *)record);
+	if (json_array_size(slow) == 0 && member_integer(sheet->report, "incident_count"))
+		return;
 	fprintf(sheet->out, "Never finished: %zu%s\n", count,
 		json_array_size(slow) < count ? ", counting timeouts above" : "");
 	print_rows(sheet, slow, (int64_t)json_array_size(slow), print_timeout);
+}
+
+/* Errors that are only the timeouts over again tell nothing new. */
+static bool errors_are_timeouts(const struct sheet *sheet)
+{
+	const json_t *error;
+	int64_t count = 0;
+	size_t i;
+
+	json_array_foreach(part(sheet, "errors"), i, error) {
+		if (strcmp(member_text(error, "error"), "ETIMEDOUT") != 0 ||
+		    member_is_true(error, "injected"))
+			return false;
+		count += member_integer(error, "count");
+	}
+	return count == member_integer(sheet->report, "timeout_count");
 }
 
 static void print_records(const struct sheet *sheet)
@@ -107,7 +125,7 @@ static void print_records(const struct sheet *sheet)
 	}
 	if (unfinished)
 		print_unfinished(sheet);
-	if (errors) {
+	if (errors && !errors_are_timeouts(sheet)) {
 		fputs("Errors:\n", out);
 		print_rows(sheet, part(sheet, "errors"), (int64_t)errors, print_error);
 	}

@@ -53,7 +53,10 @@ def test_a_frozen_store_among_several(flowfs, store, freezable, report):
     assert incident["time"] in run.stderr and "77, step 3" in run.stderr
     message = next(line for line in run.stderr.splitlines() if "timed out after" in line)
     assert f", at {when:%Y}-" in message and message.endswith(" IST (UTC+05:30)")
-    assert flowfs("report", run.trace_path).stdout.startswith("The store hung for")
+    text = flowfs("report", run.trace_path).stdout
+    assert text.startswith("The store hung for") and "Never finished" not in text
+    for record in run.trace.select("timeout"):
+        assert f"flow {record['flow']}: timed out" in " ".join(text.split())
 
 
 def test_a_stop_that_ends_before_any_deadline(flowfs, stoppable, report):
