@@ -256,6 +256,8 @@ static void enlist(struct lineup *lineup, uint32_t number, enum culprit_kind kin
 	caller->next = suspect->callers;
 	suspect->callers = caller;
 	add_life(suspect, &process->lots);
+	if (process->since_ns)
+		suspect->first_ns = MIN(suspect->first_ns, process->since_ns);
 
 	if (kind == CULPRIT_PROCESS)
 		group = hash_bytes(group, process->key.comm, strlen(process->key.comm));

@@ -17,6 +17,14 @@
 #define SAMPLE_FILES 50000
 #define NOTABLE_NS (10 * NS_PER_MS)
 
+/* What a pid's latest process record said, and the process of its latest request. */
+struct identity {
+	struct peer_key key;
+	struct peer_process *process;
+	int64_t since_ns;
+	bool is_announced;
+};
+
 struct peers *peers_new(int64_t origin_us)
 {
 	struct peers *peers = calloc(1, sizeof(*peers));
@@ -24,7 +32,7 @@ struct peers *peers_new(int64_t origin_us)
 		return NULL;
 
 	peers->origin_us = origin_us;
-	peers->identities = INTERN_OF(struct peer_key);
+	peers->identities = INTERN_OF(struct identity);
 	peers->processes = INTERN_OF(struct peer_process);
 	peers->files = INTERN_OF(struct peer_file);
 	return peers;
@@ -134,37 +142,72 @@ static struct peer_process *get_process(struct peers *peers, const struct peer_k
 	return process;
 }
 
+static int64_t start_of(const struct peers *peers, const struct entry *entry)
+{
+	int64_t since_us = entry->ts_us - MIN(MAX(peers->origin_us, 0), FIELD_EXACT_MAX);
+
+	return MIN(MAX(since_us, 0), LONGEST_NS >> 10) * NS_PER_US;
+}
+
+static bool is_caller(const struct peer_process *process, const struct entry *entry)
+{
+	return process && process->key.pid == entry->pid && process->key.rank == entry->rank &&
+	       process->key.mount == entry->mount && strcmp(process->host, entry->host) == 0;
+}
+
+static struct identity *identity_of(struct peers *peers, const struct entry *entry)
+{
+	const uint64_t id[] = {entry->mount, entry->pid};
+
+	return intern_get(&peers->identities, id, sizeof(id));
+}
+
 static struct peer_process *process_of(struct peers *peers, const struct entry *entry)
 {
 	struct peer_process **recent = &peers->recent[entry->pid % COUNT_OF(peers->recent)];
-
-	if (*recent && (*recent)->key.pid == entry->pid && (*recent)->key.rank == entry->rank &&
-	    (*recent)->key.mount == entry->mount && strcmp((*recent)->host, entry->host) == 0)
+	if (is_caller(*recent, entry))
 		return *recent;
 
-	const uint64_t id[] = {entry->mount, entry->pid};
-	const struct peer_key *identity = intern_find(&peers->identities, id, sizeof(id));
-	struct peer_key key = identity ? *identity : (struct peer_key){0};
+	struct identity *identity = identity_of(peers, entry);
+	if (!identity)
+		return NULL;
+	if (!is_caller(identity->process, entry)) {
+		struct peer_key key = identity->key;
 
-	key.mount = entry->mount;
-	key.pid = entry->pid;
-	key.rank = entry->rank;
-	return *recent = get_process(peers, &key, entry->host);
+		key.mount = entry->mount;
+		key.pid = entry->pid;
+		key.rank = entry->rank;
+		identity->process = get_process(peers, &key, entry->host);
+		if (identity->process && !identity->process->since_ns)
+			identity->process->since_ns = identity->since_ns;
+	}
+	return *recent = identity->process;
 }
 
 static int add_identity(struct peers *peers, const struct entry *entry)
 {
 	const char *job = member_text(entry->json, "job"), *step = member_text(entry->json, "step");
-	const uint64_t id[] = {entry->mount, entry->pid};
-	struct peer_key *identity = intern_get(&peers->identities, id, sizeof(id));
+	struct identity *identity = identity_of(peers, entry);
 	if (!identity)
 		return -ENOMEM;
 
 	uint64_t hash = hash_mix(0, member_integer(entry->json, "world_size"));
-	*identity = (struct peer_key){
+	struct peer_key key = {
 		.step = hash_bytes(hash_bytes(hash, job, strlen(job)), step, strlen(step)),
 	};
-	snprintf(identity->comm, sizeof(identity->comm), "%s", member_text(entry->json, "comm"));
+	snprintf(key.comm, sizeof(key.comm), "%s", member_text(entry->json, "comm"));
+
+	/* Lines are only roughly in order, so its first requests may have come before the record.
+	 */
+	if (!identity->is_announced && identity->process) {
+		identity->process->key.step = key.step;
+		memcpy(identity->process->key.comm, key.comm, sizeof(key.comm));
+	} else if (key.step != identity->key.step || strcmp(key.comm, identity->key.comm) != 0) {
+		identity->process = NULL;
+	}
+	identity->key = key;
+	identity->since_ns = start_of(peers, entry);
+	identity->is_announced = true;
 	peers->recent[entry->pid % COUNT_OF(peers->recent)] = NULL;
 	return 0;
 }
@@ -198,16 +241,17 @@ static int find_file(struct peers *peers, struct peer_process *process, const st
 /* The smallest circle that holds both. */
 static enum circle circle_of(const struct peer_process *a, const struct peer_process *b)
 {
-	if (a == b)
-		return CIRCLE_PROCESS;
 	if (a->host != b->host)
 		return CIRCLE_ALL;
+	if (a->key.mount == b->key.mount && a->key.pid == b->key.pid)
+		return CIRCLE_PROCESS;
 	return a->key.rank >= 0 && a->key.rank == b->key.rank ? CIRCLE_RANK : CIRCLE_HOST;
 }
 
 static void add_waiter(struct peer_waiters *waiters, struct peer_process *process)
 {
-	if (!waiters->one)
+	/* A program's first requests may be put down to the one that exec replaced. */
+	if (!waiters->one || circle_of(waiters->one, process) == CIRCLE_PROCESS)
 		waiters->one = process;
 	waiters->circle = MAX(waiters->circle, circle_of(waiters->one, process));
 }
@@ -265,8 +309,7 @@ static bool is_left_out(const struct entry *entry)
 
 static int add_request(struct peers *peers, const struct entry *entry)
 {
-	int64_t since_us = entry->ts_us - MIN(MAX(peers->origin_us, 0), FIELD_EXACT_MAX);
-	int64_t start_ns = MIN(MAX(since_us, 0), LONGEST_NS >> 10) * NS_PER_US;
+	int64_t start_ns = start_of(peers, entry);
 	struct peer_process *process = process_of(peers, entry);
 	struct peer_file *file;
 
@@ -347,6 +390,7 @@ int peers_merge(struct peers *into, struct peers *from)
 		if (!process || lots_merge(&process->lots, &part->lots) < 0 ||
 		    lots_merge(&process->pauses, &part->pauses) < 0)
 			return -ENOMEM;
+		process->since_ns = part->since_ns;
 		if (part->main_file)
 			vote(process,
 			     intern_counterpart(&into->files, &from->files,

@@ -75,6 +75,8 @@ struct peer_process {
 	const char *host; /* the same pointer for the same name */
 	struct lots lots;
 	struct lots pauses;
+	int64_t since_ns; /* of its record, or 0; its first requests may count for what it replaced
+			   */
 	int64_t last_ns;
 	uint64_t unsynced; /* bytes */
 
@@ -102,7 +104,7 @@ struct peer_file {
 struct peers {
 	int64_t origin_us;
 	struct intern hosts;
-	struct intern identities; /* by mount and pid: what the latest process record said */
+	struct intern identities; /* by mount and pid */
 	struct intern processes;
 	struct intern files;
 	struct peer_process *recent[1024]; /* direct-mapped */

@@ -1,4 +1,5 @@
 """Real jobs. The first finding names what was wrong with each, and a healthy one blames nobody."""
+import json
 import random
 
 import pytest
@@ -145,6 +146,22 @@ def test_a_slow_worker_is_named_once(flowfs, store, report):
     assert not BLAME & set(kinds(found)[1:])
     assert found["processes"][0]["pid"] == pid and found["processes"][0]["io_share"] > 0.5
     assert found["directories"][1]["path"] == "/class2"
+
+
+@pytest.mark.parametrize("earlier", [None, "bash"])
+def test_a_process_record_may_follow_its_requests(flowfs, store, report, earlier):
+    samples(store, 40)
+    run = flowfs.run(store, system.python(LOADER, "apart"),
+                     "--inject", "op=open,path=/class2/*,delay=30ms")
+    pid = int(dict(map(str.split, run.stdout.splitlines()))["2"])
+    [record] = run.trace.select("process", pid=pid)
+    records = [other for other in run.trace.records if other != record]
+    records.insert(records.index(run.trace.ops("open", pid=pid)[5]), record)
+    if earlier:
+        records.insert(1, record | dict(comm=earlier, ts_us=record["ts_us"] - 1000))
+    run.trace_path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert [(finding["kind"], finding.get("pid")) for finding in report(run.trace_path)["findings"]
+            if finding["kind"] in BLAME] == [("slow_process", pid)]
 
 
 def test_a_slow_host_is_named_and_not_its_ranks(flowfs, sandbox, report):
