@@ -1,4 +1,5 @@
 """The findings of `flowfs report`, mostly on traces made to a plan."""
+import os
 import random
 import time
 
@@ -32,9 +33,11 @@ def test_the_tail_of_a_split_transfer_is_not_small_io(flowfs, tmpfs, report):
 
 
 RANK_WRITER = """
+import time
 fd = os.open(f"{sys.argv[1]}/r{os.environ['OMPI_COMM_WORLD_RANK']}/f", os.O_WRONLY | os.O_CREAT)
 for i in range(20):
     os.write(fd, bytes(65536))
+    time.sleep(0.01)
 """
 
 
@@ -45,8 +48,9 @@ def test_a_rank_on_a_slow_store_is_the_straggler(flowfs, sandbox, store, stoppab
     sandbox.defer(system.detach, store / "r2")
     run = flowfs.start(store, system.mpirun(4, *system.python(RANK_WRITER, store)))
     while run.process.poll() is None:
-        stoppable.stall(0.3)
-        time.sleep(0.0002)
+        stoppable.stall(0.15)
+        os.statvfs(stoppable.path)  # however busy the machine, the store gets a turn
+        time.sleep(0.003)
     assert stragglers(report(run.finish().trace_path)) == [2]
     assert "Rank 2" in run.stderr
 
