@@ -136,8 +136,8 @@ def test_an_ordinary_user_finds_a_hang_of_an_orphan(user_flowfs, user_store, fre
 
 def test_a_mount_watches_its_users_and_rests_without_any(flowfs, store, stoppable):
     mount = flowfs.mount(store, *QUICK)
-    thread, = (task for task in Path(f"/proc/{mount.pid}/task").iterdir()
-               if (task / "comm").read_text() == "flowfs-watch\n")
+    tid, = system.wait_until(lambda: system.threads_named("flowfs-watch", mount.pid), "the watch")
+    thread = Path(f"/proc/{mount.pid}/task/{tid}")
     user = faults.caller(flowfs, f"os.listdir({str(mount.path)!r})" + STAT, stoppable.path / "f")
     stranger = faults.caller(flowfs, STAT, stoppable.path / "f")
     with stoppable.hung():

@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import PATIENCE, system
-from test_transport import threads_named
 
 SLACK = 3.0
 
@@ -222,7 +221,7 @@ IDLE_WORKERS = 8  # on /dev/fuse a listener and a spare, and on the ring two for
 
 
 def workers_left(m):
-    return len(threads_named("flowfs-worker", m.pid))
+    return len(system.threads_named("flowfs-worker", m.pid))
 
 
 def dismiss_ring_workers(m):

@@ -209,10 +209,6 @@ def perf_descriptors(pid):
     return sum("perf_event" in os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
 
 
-def daemon_threads(pid):
-    return system.run("sh", "-c", f"cat /proc/{pid}/task/*/comm", status=None).stdout.split()
-
-
 def test_windows_on_a_mount(user, method, user_store, sandbox):
     sparse(user_store / "f")
     mount = user.mount(user_store, "--no-trace")
@@ -244,8 +240,8 @@ for line in sys.stdin:
         assert {record["pid"] for record in trace.select("thread")} == {caller.pid}
         assert trace.select("fault", major=1, **(
             {"path": "/f", "offset": window * STEP} if method == "perf" else {"sampled": True}))
-        system.wait_until(lambda: {"flowfs-sampler", "flowfs-store"}.isdisjoint(
-            daemon_threads(daemon)), "the threads to end")
+        for name in "flowfs-sampler", "flowfs-store":
+            system.wait_until(lambda: not system.threads_named(name, daemon), f"{name} to end")
     caller.communicate()
 
 

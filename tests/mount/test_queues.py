@@ -153,8 +153,8 @@ def test_signals_do_not_pile_up_at_a_lock_waiter_that_is_stuck(mount, sandbox):
     with pytest.raises(TimeoutError):
         fcntl.flock(sandbox.open(m / "f"), fcntl.LOCK_EX)
     time.sleep(0.3)
-    pending = [int(line.split()[1], 16) for task in Path(f"/proc/{m.pid}/task").iterdir()
-               for line in (task / "status").read_text().splitlines() if line.startswith("SigPnd")]
+    pending = [int(line.split()[1], 16) for status in system.thread_files(m.pid, "status").values()
+               for line in status.splitlines() if line.startswith("SigPnd")]
     assert any(pending) and max(pending) < 1 << 31, "only real-time signals queue"
 
 

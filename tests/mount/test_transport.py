@@ -2,7 +2,6 @@
 import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -24,20 +23,11 @@ def ring_off(sandbox):
         sandbox.defer(system.detach, system.RING_SWITCH)
 
 
-def threads_named(name, pid):
-    tids = set()
-    for comm in Path(f"/proc/{pid}/task").glob("*/comm"):
-        with contextlib.suppress(OSError):
-            if comm.read_text().strip() == name:
-                tids.add(comm.parent.name)
-    return tids
-
-
 def test_auto_takes_the_ring_where_it_is_offered(ring, mount):
     m = mount("--transport", "auto")
     (m / "f").write_text("x")
-    keepers = threads_named("flowfs-keeper", m.pid)
-    assert m.unmount().header["transport"] == "ring" and keepers
+    system.wait_until(lambda: system.threads_named("flowfs-keeper", m.pid), "a keeper")
+    assert m.unmount().header["transport"] == "ring"
 
 
 def test_auto_falls_back_and_ring_says_how_to_turn_it_on(ring_off, flowfs, mount, store):
@@ -86,12 +76,12 @@ def test_a_slow_store_keeps_its_ring_workers_and_a_crowd_does_not(ring, mount, s
     def workers_after(callers):
         with ThreadPoolExecutor(callers) as pool:
             assert set(pool.map(read, range(callers))) == {b"x"}
-        return threads_named("flowfs-worker", m.pid)
+        return system.threads_named("flowfs-worker", m.pid)
 
     with open(m / "f") as file:
         first, second = workers_after(6), workers_after(6)
         workers_after(60)
-        system.wait_until(lambda: len(threads_named("flowfs-worker", m.pid)) < 30,
+        system.wait_until(lambda: len(system.threads_named("flowfs-worker", m.pid)) < 30,
                           "the crowd to leave")
     reads = sorted(m.unmount().select("op", op="read"), key=lambda record: record["flow"])
     if any(record["dur_ns"] > 200e6 for record in reads[:12]):

@@ -1,4 +1,5 @@
 """What it costs to look for blocked threads, in the processor time of the thread that looks."""
+import contextlib
 import json
 import subprocess
 import sys
@@ -22,9 +23,11 @@ os.kill(0, signal.SIGKILL)
 
 
 def watch_seconds(daemon: int) -> float:
-    task, = (task for task in Path(f"/proc/{daemon}/task").iterdir()
-             if (task / "comm").read_text() == "flowfs-watch\n")
-    return int((task / "schedstat").read_text().split()[0]) / 1e9
+    for task in Path(f"/proc/{daemon}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # workers come and go
+            if (task / "comm").read_text() == "flowfs-watch\n":
+                return int((task / "schedstat").read_text().split()[0]) / 1e9
+    raise SystemExit("bench: the daemon has no thread that watches")
 
 
 def share_of_core(command: list[str], binary: str, store: Path, seconds: float) -> float:

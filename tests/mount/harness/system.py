@@ -1,4 +1,5 @@
 """Processes, mounts and namespaces, as Linux offers them."""
+import contextlib
 import ctypes
 import functools
 import os
@@ -94,19 +95,24 @@ def wait_until(condition: Callable[[], T], what: str, patience: float = PATIENCE
     return value
 
 
+def thread_files(pid: int, name: str) -> dict[int, str]:
+    """One file of /proc for each thread of a process, but for threads that end meanwhile."""
+    texts = {}
+    with contextlib.suppress(OSError):
+        for tid in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                texts[int(tid)] = Path(f"/proc/{pid}/task/{tid}/{name}").read_text()
+    return {tid: text for tid, text in texts.items() if text}
+
+
 def thread_states(pid: int) -> set[str]:
     """The state letters of a process's threads; empty once it is gone."""
-    states = set()
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return set()
-    for tid in threads:
-        try:
-            states.add(Path(f"/proc/{pid}/task/{tid}/stat").read_text().rpartition(") ")[2][0])
-        except (OSError, IndexError):
-            continue
-    return states
+    return {line.rpartition(") ")[2][0] for line in thread_files(pid, "stat").values()}
+
+
+def threads_named(name: str, pid: int) -> set[int]:
+    """A thread has its creator's name until it first runs, so wait for one that is new."""
+    return {tid for tid, comm in thread_files(pid, "comm").items() if comm == name + "\n"}
 
 
 def is_running(pid: int) -> bool:
