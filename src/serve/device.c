@@ -356,6 +356,10 @@ static size_t receive(struct worker *worker)
 
 static void serve(struct worker *worker)
 {
+	/* Whoever started us holds the lock until we are counted among the listeners. */
+	pthread_mutex_lock(&worker->server->device->lock);
+	pthread_mutex_unlock(&worker->server->device->lock);
+
 	for (size_t length; (length = receive(worker)) > 0;) {
 		worker->received_ns = clock_now_ns();
 		worker->served_ns = 0;

@@ -79,6 +79,21 @@ def test_callers_get_errors_unlocks_are_served_and_the_mount_recovers(flowfs, fr
     system.wait_until(lambda: flowfs("unmount", m.path, status=None).returncode == 0, "the unmount")
 
 
+def test_a_worker_that_outruns_its_starter_knows_that_it_is_the_last(flowfs, sandbox, freezable,
+                                                                     limit):
+    system.require("strace")
+    m = flowfs.mount(freezable.path, "--timeout", "write=200ms")
+    fds = [sandbox.open(m / f"f{i}") for i in range(CALLERS)]
+    strace = sandbox.spawn("strace", "-f", "-o", os.devnull, "-e", "clone,clone3",
+                           "-e", "inject=clone,clone3:delay_exit=20ms", "-p", m.pid)
+    assert "attached" in strace.stderr.readline()
+    limit(m, 6)
+    with freezable.hung():
+        use_up_workers(fds)
+    strace.terminate()
+    strace.communicate()
+
+
 MAPPER = """
 mapping = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)
 mapping[0]  # if it were dirty already, anybody's sync() could give its writeback a worker
