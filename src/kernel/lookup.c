@@ -6,7 +6,6 @@
 #include "kernel/members.h"
 
 #define MOST_RUNNING 64
-#define PATIENCE_NS (20 * NS_PER_MS)
 
 /* A young process may become another program under the same name, so it is looked up again. */
 #define YOUTH_NS (2 * NS_PER_S)
@@ -128,7 +127,7 @@ static void collect(struct members *members, struct member *member, int64_t unti
 	member->lookup = NULL;
 }
 
-void members_look_up(struct members *members)
+void members_look_up(struct members *members, int64_t patience_ns)
 {
 	int64_t now_ns = clock_now_ns();
 	bool started = false;
@@ -142,5 +141,5 @@ void members_look_up(struct members *members)
 	}
 	EACH_MEMBER(members, member)
 		if (started && member->lookup)
-			collect(members, member, now_ns + PATIENCE_NS);
+			collect(members, member, now_ns + patience_ns);
 }

@@ -102,8 +102,8 @@ void member_rename(struct member *member, const char *comm);
 struct subject members_subject(const struct members *members, const struct member_thread *thread,
 			       enum category category);
 
-/* lookup.c: finds ranks and mappings where they are due, and waits for that only briefly. */
-void members_look_up(struct members *members);
+/* lookup.c: finds ranks and mappings where they are due, and waits no longer than it is told. */
+void members_look_up(struct members *members, int64_t patience_ns);
 void lookup_drop(struct lookup *lookup); /* takes null */
 
 /* sample.c */
