@@ -74,6 +74,12 @@ def sparse_file(store):
         file.truncate(256 * MIB)
 
 
+def cached_file(store):
+    """So that the store costs next to nothing. A hole's first read has to find memory for it."""
+    sparse_file(store)
+    system.run("dd", f"if={store / 'big'}", "of=/dev/null", "bs=1M", "count=120")
+
+
 def search_path(store):
     for number in range(60):
         (store / f"lib{number}").mkdir()
@@ -122,7 +128,7 @@ def cause(name, first, command, *options, prepare=None, advice=""):
     cause("writers-take-turns", dict(kind="serialised", path="/log"), APPENDERS,
           "--inject", "op=write,delay=10ms"),
     cause("flowfs-itself", dict(kind="overhead"),
-          shell("dd if=store/big of=/dev/null bs=4k count=30000"), prepare=sparse_file,
+          shell("dd if=store/big of=/dev/null bs=4k count=30000"), prepare=cached_file,
           advice="--shortcut"),
 ])
 def test_the_first_finding_names_the_cause(flowfs, store, report, first, command, options, prepare,
