@@ -240,8 +240,8 @@ for line in sys.stdin:
         assert {record["pid"] for record in trace.select("thread")} == {caller.pid}
         assert trace.select("fault", major=1, **(
             {"path": "/f", "offset": window * STEP} if method == "perf" else {"sampled": True}))
-        for name in "flowfs-sampler", "flowfs-store":
-            system.wait_until(lambda: not system.threads_named(name, daemon), f"{name} to end")
+        system.wait_until(lambda: {"flowfs-sampler\n", "flowfs-store\n"}.isdisjoint(
+            system.thread_files(daemon, "comm").values()), "the threads to end")
     caller.communicate()
 
 
