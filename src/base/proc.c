@@ -134,6 +134,13 @@ bool proc_has_ended(pid_t pid)
 	return state == 'Z' || state == 'X';
 }
 
+bool proc_is_runnable(pid_t tid)
+{
+	AUTO_FREE char *status = NULL;
+
+	return proc_read(tid, "status", &status) >= 0 && *proc_field(status, "State") == 'R';
+}
+
 bool proc_has_code(pid_t tid)
 {
 	char line[160];

@@ -34,6 +34,9 @@ bool proc_is_killed(pid_t tid, bool was_killed);
 /* Whether the process's main thread has ended. Its other threads may be stuck for ever. */
 bool proc_has_ended(pid_t pid);
 
+/* Whether the thread runs, or waits only for a CPU. Never waits. */
+bool proc_is_runnable(pid_t tid);
+
 /* A process has no code while execve() holds its locks, nor once it exits. Never waits. */
 bool proc_has_code(pid_t tid);
 

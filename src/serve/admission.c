@@ -22,7 +22,7 @@ static void warn_full(struct server *server, const char *what, const char *error
 			    what, error, server->setup.config->max_workers);
 }
 
-static void warn_no_worker(struct server *server)
+void admission_warn_no_thread(struct server *server)
 {
 	if (is_time_to_warn(server))
 		log_message(
@@ -109,7 +109,7 @@ int admission_enter(struct request *rq)
 
 	/* The porter has a copy of an essential one. */
 	if (rq->worker->last) {
-		warn_no_worker(server);
+		admission_warn_no_thread(server);
 		return refusal;
 	}
 	if (rq->essential)

@@ -12,3 +12,6 @@ void admission_leave(struct request *rq);
 /* Counts a wait for a lock, or fails with -ENOLCK. */
 int admission_enter_wait(struct server *server);
 void admission_leave_wait(struct server *server);
+
+/* Tells the user, now and then, why requests fail with EAGAIN. */
+void admission_warn_no_thread(struct server *server);

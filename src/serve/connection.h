@@ -1,6 +1,7 @@
 /*
  * The state of one FUSE connection. Each file of this directory calls only those before it:
- * worker, invalidate, answer, watchdog, wire, reserve, admission, request, the transports, server.
+ * worker, invalidate, peek, answer, watchdog, wire, reserve, admission, request, the transports,
+ * server.
  *
  * The daemon's lock order, whole. A thread takes a lock only while it holds none but earlier ones.
  *
@@ -9,7 +10,8 @@
  *   3. the pool's, then one worker's (serve/worker.h)
  *   4. the node table's (fs/nodes.h), then one file's contents' (fs/contents.h)
  *   5. any one of:
- *      serve/: the fences', the reserve's, the watchdog's, the keeper's or the usher's
+ *      serve/: the fences', the reserve's, the watchdog's, the keeper's, the usher's, the peeks'
+ *      or an invalidation's
  *      monitor/: the injector's, the activity's or a slot of the callers
  *      fs/: the turns', the volumes' or the closer's
  *      the trace's callers' or writer's, or one of watch/ or control/
@@ -24,6 +26,7 @@
 
 #include "base/thread.h"
 #include "serve/old_kernel.h"
+#include "serve/peek.h"
 #include "serve/reserve.h"
 #include "serve/server.h"
 #include "serve/watchdog.h"
@@ -38,6 +41,7 @@ struct server {
 	uint64_t transport_flags; /* what the transports want of those */
 	struct old_kernel old_kernel;
 	struct fences fences;
+	struct peeks peeks;
 	struct pool pool;
 	struct reserve reserve;
 	struct watchdog watchdog;

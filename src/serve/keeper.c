@@ -94,10 +94,14 @@ static void hand_out(struct keeper *keeper, struct ring_entry *entry)
 
 	entry->commit_id = entry->address->commit_id;
 	entry->taken = true;
-	if (opcode == FUSE_NOTIFY_REPLY)
-		answer(keeper, entry, 0);
-	else
+	if (opcode != FUSE_NOTIFY_REPLY) {
 		keeper->filled(keeper->server, entry);
+		return;
+	}
+	peek_receive(keeper->server, &entry->address->in,
+		     (char *)entry->address + keeper->server->page_size +
+			     entry->address->payload_size);
+	answer(keeper, entry, 0);
 }
 
 /* The new spares are registered first, so that the new worker's nudge finds one. */

@@ -6,6 +6,7 @@ sources += files(
   'invalidate.c',
   'keeper.c',
   'old_kernel.c',
+  'peek.c',
   'request.c',
   'reserve.c',
   'ring.c',

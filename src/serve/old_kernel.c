@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 
+#define MINOR_OF_LINUX_5_14 34
 #define MINOR_OF_LINUX_6_2 38
 #define MINOR_OF_LINUX_6_9 40
 
@@ -17,6 +18,7 @@ static atomic_bool told_of_writes;
 void old_kernel_init(struct old_kernel *kernel, uint32_t protocol_minor, uint64_t offered_flags)
 {
 	kernel->cannot_map = !(offered_flags & DIRECT_IO_ALLOW_MMAP);
+	kernel->may_hold_all_pages = protocol_minor < MINOR_OF_LINUX_5_14;
 
 	/* The first kernels that could map such files paid for it with parallel writes. */
 	kernel->serialises =

@@ -18,7 +18,8 @@
 struct old_kernel {
 	bool cannot_map;
 	bool serialises;
-	atomic_bool uncached; /* such a file has been opened */
+	bool may_hold_all_pages; /* of a cached write, locked until its answer */
+	atomic_bool uncached;    /* such a file has been opened */
 
 	/* Who wrote last to each of some files. A race between workers only miscounts. */
 	struct written_file {

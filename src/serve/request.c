@@ -226,6 +226,28 @@ void request_drop_pages(struct request *rq, uint64_t node, off_t offset, off_t l
 	server->invalidations--;
 }
 
+struct invalidation *request_begin_drop(struct request *rq, uint64_t node, off_t offset,
+					off_t length)
+{
+	expect_wait(rq->worker);
+
+	struct invalidation *job = invalidation_begin(rq->worker->server, node, offset, length);
+	if (!job)
+		admission_warn_no_thread(rq->worker->server);
+	return job;
+}
+
+bool request_may_hold_all_pages(const struct request *rq)
+{
+	return rq->worker->server->old_kernel.may_hold_all_pages;
+}
+
+long request_peek(struct request *rq, uint64_t node, void *buffer, size_t size, off_t offset)
+{
+	expect_wait(rq->worker);
+	return peek_read(rq->worker->server, node, buffer, size, offset);
+}
+
 static void mask_wake_signal(int how)
 {
 	sigset_t set;

@@ -7,6 +7,7 @@
 #include "backing/creds.h"
 #include "monitor/monitor.h"
 #include "serve/fence.h"
+#include "serve/invalidate.h"
 
 /* Where pages are large, 1 MiB that is aligned to 4 KiB touches one more of them. */
 #define MAX_TRANSFER (MIB + (getpagesize() > 4096 ? (size_t)getpagesize() : 0))
@@ -73,6 +74,14 @@ static inline void request_write_back(struct request *rq, uint64_t node, off_t o
 {
 	request_drop_pages(rq, node, offset, 0);
 }
+
+/* For a cached write, which may hold a page, and so wait for itself in request_drop_pages(). */
+struct invalidation *request_begin_drop(struct request *rq, uint64_t node, off_t offset,
+					off_t length);
+bool request_may_hold_all_pages(const struct request *rq);
+
+/* Reads from the kernel's pages of a node, as peek_read(). */
+long request_peek(struct request *rq, uint64_t node, void *buffer, size_t size, off_t offset);
 
 /* Its change is on the store. To be said before it waits for writeback, which its fence holds up.
  */

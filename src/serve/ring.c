@@ -134,26 +134,19 @@ static void nudge_queue(const struct worker *worker)
 	if (is_on_regular_file(own(worker)->view->in.opcode))
 		worker->server->ring->regular_node = own(worker)->view->in.nodeid;
 
-	struct {
-		struct fuse_out_header header;
-		struct fuse_notify_retrieve_out body;
-	} notice = {
-		{.len = sizeof(notice), .error = FUSE_NOTIFY_RETRIEVE},
-		{.notify_unique = NUDGE_UNIQUE + entry_of(worker)->commit_id,
-		 .nodeid = worker->server->ring->regular_node},
-	};
+	uint64_t node = worker->server->ring->regular_node;
 	cpu_set_t ours;
 
-	if (notice.body.nodeid == 0)
+	if (node == 0)
 		return;
 
 	/* It goes to the queue of the CPU that we are on. */
 	bool visiting = !own(worker)->queue->allowed &&
 			sched_getaffinity(0, sizeof(ours), &ours) == 0 &&
 			thread_pin(own(worker)->queue->cpu) == 0;
-	if (write(worker->server->fd, &notice, sizeof(notice)) < 0 && errno != ENOENT &&
-	    errno != ENODEV)
-		log_debug(worker->server->setup.log, "cannot nudge a queue: %s", strerror(errno));
+	int r = peek_ask(worker->server, NUDGE_UNIQUE + entry_of(worker)->commit_id, node, 0, 0);
+	if (r < 0 && r != -ENOENT && r != -ENODEV)
+		log_debug(worker->server->setup.log, "cannot nudge a queue: %s", strerror(-r));
 	if (visiting)
 		sched_setaffinity(0, sizeof(ours), &ours);
 }
@@ -209,7 +202,10 @@ static void serve_one(struct worker *worker)
 	entry_of(worker)->taken = true;
 	if (own(worker)->view->in.opcode == FUSE_FLUSH)
 		worker->server->ring->regular_node = own(worker)->view->in.nodeid;
-	if (own(worker)->view->in.opcode != FUSE_NOTIFY_REPLY)
+	if (own(worker)->view->in.opcode == FUSE_NOTIFY_REPLY)
+		peek_receive(worker->server, &own(worker)->view->in,
+			     payload_of(worker) + own(worker)->view->payload_size);
+	else
 		admission_dispatch(worker, assemble(worker));
 
 	/* The watchdog's last word on the entry came before the request was settled. */

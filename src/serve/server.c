@@ -27,6 +27,7 @@ static int start(struct server *server)
 {
 	server->page_size = (size_t)sysconf(_SC_PAGESIZE);
 	fences_init(&server->fences);
+	peeks_init(&server->peeks);
 	pthread_mutex_init(&server->pool.lock, NULL);
 
 	int r = wire_attach(server);

@@ -116,6 +116,10 @@ void wire_dispatch(struct worker *worker, size_t length)
 		watchdog_note_interrupt(&server->watchdog, interrupt->unique);
 		return;
 	}
+	if (opcode == FUSE_NOTIFY_REPLY) {
+		peek_receive(server, message, (char *)message + length);
+		return;
+	}
 	if (opcode == FUSE_INIT)
 		note_greeting(server, (void *)(message + 1));
 	old_kernel_see_request(&server->old_kernel, server->setup.log, message);
