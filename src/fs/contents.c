@@ -55,6 +55,21 @@ static bool is_paging(const struct access *access)
 	return access->kind == ACCESS_PAGE_READ || access->kind == ACCESS_WRITEBACK;
 }
 
+static bool overlap(const struct access *a, const struct access *b)
+{
+	return a->start < b->end && b->start < a->end;
+}
+
+bool access_meets(const struct access *access, enum access_kind kind)
+{
+	const struct access *other;
+
+	TAILQ_FOREACH(other, &access->contents->queue, link)
+		if (other->kind == kind && overlap(other, access) && !access_is_abandoned(other))
+			return true;
+	return false;
+}
+
 static const struct access *find_obstacle(const struct access *access, bool heed_reads)
 {
 	const struct access *earlier = TAILQ_FIRST(&access->contents->queue);
@@ -62,8 +77,8 @@ static const struct access *find_obstacle(const struct access *access, bool heed
 	for (; earlier != access; earlier = TAILQ_NEXT(earlier, link)) {
 		bool reads = earlier->kind == ACCESS_PAGE_READ || access->kind == ACCESS_PAGE_READ;
 
-		if (!earlier->landed && earlier->start < access->end &&
-		    access->start < earlier->end && !(is_paging(earlier) && is_paging(access)) &&
+		if (!earlier->landed && overlap(earlier, access) &&
+		    !(is_paging(earlier) && is_paging(access)) &&
 		    (!reads || (heed_reads && !access_is_abandoned(earlier))))
 			return earlier;
 	}

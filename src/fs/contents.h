@@ -14,9 +14,9 @@
 #include <sys/types.h>
 
 #include "fs/ranges.h"
+#include "fs/reread.h"
 
 #define END_OF_ANY_FILE INT64_MAX
-#define RECENT_READS 8
 
 struct fs_request;
 struct fs;
@@ -40,7 +40,8 @@ struct access {
 
 	/* Under the lock of the contents. */
 	bool queued;
-	bool landed; /* its call on the store has returned */
+	bool landed;         /* its call on the store has returned */
+	struct range reread; /* of a cached write, what the kernel may have an older copy of */
 	TAILQ_ENTRY(access) link;
 };
 
@@ -56,12 +57,7 @@ struct contents {
 	struct ranges stale; /* changed on the store, and perhaps not in the kernel's pages */
 	bool emptied;        /* by O_TRUNC, which the kernel does not order with writeback */
 	bool shrunk;         /* by a truncation that the kernel was told had failed */
-	struct page_read {
-		off_t start;
-		off_t end;
-		uint64_t unique;
-	} reads[RECENT_READS];
-	unsigned read_count;
+	struct page_reads reads;
 };
 
 /* Both need the node table's lock. Null without memory. */
@@ -75,3 +71,6 @@ int access_enter(struct fs_request *req);
 void access_land(struct access *access); /* needs the lock of the contents */
 void access_leave(struct access *access);
 bool access_is_abandoned(const struct access *access);
+
+/* Whether a request of that kind is at work on one of its pages. Needs the lock of the contents. */
+bool access_meets(const struct access *access, enum access_kind kind);

@@ -23,6 +23,7 @@ sources += files(
   'pin.c',
   'ranges.c',
   'remove.c',
+  'reread.c',
   'shortcut.c',
   'stale.c',
   'turns.c',

@@ -26,37 +26,17 @@ int pages_prepare(struct fs_request *req)
 	if (access->kind != ACCESS_WRITEBACK)
 		r = ranges_subtract(&contents->stale, access->start, access->end);
 	if (access->kind == ACCESS_PAGE_READ)
-		contents->reads[contents->read_count++ % RECENT_READS] =
-			(struct page_read){access->start, access->end, req->rq.header->unique};
+		reread_note(req);
+	if (access->kind == ACCESS_CACHED_WRITE)
+		reread_examine(req);
 	pthread_mutex_unlock(&contents->lock);
 	if (access->kind == ACCESS_PAGE_READ)
 		shortcut_recall(req->fs, req->at.node, &req->rq.abandoned);
 	return r;
 }
 
-/*
- * The kernel has put a cached write into its pages, and may keep one locked until the answer. But a
- * page that it asked for afterwards, and that we read first, is a new one with the old bytes.
- */
-static struct range overtaken_part(const struct fs_request *req)
-{
-	const struct access *access = &req->access;
-	struct range part = {.start = access->end, .end = access->start};
-
-	for (size_t i = 0; i < RECENT_READS; i++) {
-		const struct page_read *read = &access->contents->reads[i];
-
-		if (read->unique > req->rq.header->unique && read->start < access->end &&
-		    access->start < read->end) {
-			part.start = MIN(part.start, MAX(read->start, access->start));
-			part.end = MAX(part.end, MIN(read->end, access->end));
-		}
-	}
-	return part;
-}
-
 /* The bytes of which the kernel may have an older copy now. Needs the lock of the contents. */
-static struct range outdated_part(const struct fs_request *req, long result)
+static struct range outdated_part(struct fs_request *req, long result)
 {
 	const struct access *access = &req->access;
 	enum op op = req->rq.record.op;
@@ -65,7 +45,7 @@ static struct range outdated_part(const struct fs_request *req, long result)
 	if (result < 0 || !access->contents->paged)
 		return part;
 	if (access->kind == ACCESS_CACHED_WRITE)
-		part = overtaken_part(req);
+		return reread_conclude(req, result);
 
 	/* The kernel holds writeback up for a truncation, but for O_TRUNC only with its cache. */
 	if (access->kind == ACCESS_CHANGE ||
@@ -85,6 +65,28 @@ static void note_loss(struct fs_request *req, struct contents *contents)
 			req->rq.record.path);
 }
 
+/* Has the kernel drop the stale PART. Returns 0 or a negative errno. */
+static int drop_stale(struct fs_request *req, struct range part)
+{
+	struct access *access = &req->access;
+	int r = 1;
+
+	request_note_landed(&req->rq);
+	if (access->kind == ACCESS_CACHED_WRITE)
+		r = reread_drop(req, part);
+	else
+		request_drop_pages(&req->rq, req->to.id ? req->to.id : req->at.id, part.start,
+				   part.end == END_OF_ANY_FILE ? 0 : part.end - part.start);
+
+	/* A writeback cache fills pages unasked, so we could not tell when they are fresh. */
+	bool lingers = r > 0 && req->fs->config->cache != CACHE_WRITEBACK;
+	pthread_mutex_lock(&access->contents->lock);
+	ranges_release(&access->contents->stale, access,
+		       lingers ? clock_now_ns() + STALE_LINGER_NS : 0);
+	pthread_mutex_unlock(&access->contents->lock);
+	return MIN(r, 0);
+}
+
 long pages_reconcile(struct fs_request *req, long result)
 {
 	struct access *access = &req->access;
@@ -101,19 +103,10 @@ long pages_reconcile(struct fs_request *req, long result)
 		note_loss(req, contents);
 	access_land(access);
 	pthread_mutex_unlock(&contents->lock);
-	if (part.start >= part.end)
-		return result;
 
-	request_note_landed(&req->rq);
-	request_drop_pages(&req->rq, req->to.id ? req->to.id : req->at.id, part.start,
-			   part.end == END_OF_ANY_FILE ? 0 : part.end - part.start);
-
-	/* A writeback cache fills pages without asking, so we could not tell when they are fresh.
-	 */
-	bool lingers = req->fs->config->cache != CACHE_WRITEBACK;
-	pthread_mutex_lock(&contents->lock);
-	ranges_release(&contents->stale, access, lingers ? clock_now_ns() + STALE_LINGER_NS : 0);
-	pthread_mutex_unlock(&contents->lock);
+	int dropped = part.start < part.end ? drop_stale(req, part) : 0;
+	if (dropped < 0)
+		return dropped;
 	return r < 0 ? r : result;
 }
 

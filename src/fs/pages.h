@@ -5,7 +5,7 @@
  * fault them in again before the change lands, and their writeback would then put the old bytes
  * back. So a change to a file that has had pages marks its bytes as stale, has the kernel drop
  * those pages once more, and only then is answered. Writeback leaves stale bytes out. A page that
- * is read again is fresh.
+ * is read again is fresh. A write that goes through the pages can need the same: see reread.h.
  *
  * A change that was given up on marks nothing: what a mapping has stored since must win.
  */

@@ -74,6 +74,10 @@ void on_getxattr(fuse_req_t fuse, fuse_ino_t node, const char *name, size_t size
 	struct fs_request req;
 
 	req_init(&req, fuse, OP_GETXATTR, node, NULL);
+
+	/* The kernel begins the first write after a read() with this: that read came before. */
+	if (config_caches_data(req.fs->config))
+		reread_note_asker(req.fs, node, (pid_t)req.rq.header->pid);
 	serve_xattr(&req, name, size);
 }
 

@@ -18,6 +18,27 @@ if rank == 0:
     os.wait()
 """
 
+# The second write fills a page and then waits for "slow". The third holds its page locked.
+REREAD = """
+import mmap, os, threading, time
+fd = os.open("f", os.O_RDWR)
+page = mmap.mmap(fd, 4096)
+slow = mmap.mmap(os.open("slow", os.O_RDWR), 4096, mmap.MAP_PRIVATE)
+os.pwrite(fd, page[:1], 0)
+writer = threading.Thread(target=os.pwritev, args=(fd, [b"N" * 3584, slow], 512))
+writer.start()
+time.sleep(1)
+os.close(os.open("f", os.O_RDONLY))
+assert page[0] == 0
+writer.join()
+page[0:1] = b"a"
+os.fsync(fd)
+os.close(os.open("f", os.O_RDONLY))
+os.pwrite(fd, b"bb", 1)
+page[2:3] = b"c"
+os.fsync(fd)
+"""
+
 
 def is_5_10(guest):
     """Otherwise it is Debian's 6.1, which has the parallel writes of 6.2."""
@@ -47,3 +68,13 @@ def test_only_a_run_that_may_be_hurt_is_told_and_once(guest, name):
     assert notes("true <>f", "--cache kernel") == (0, 0)
     guest.run(f"cat >/tmp/writers.py <<'END'{SHARED_WRITES}END")
     assert notes("python3 /tmp/writers.py") == (0, is_5_10(guest))
+
+
+def test_a_write_survives_its_page_being_read_again(guest, name):
+    guest.run(f"cat >/tmp/reread.py <<'END'{REREAD}END")
+    output = guest.run(f"""
+        cd /n4/{name}; head -c 8192 /dev/zero | tee f >slow
+        flowfs run --no-trace --cache kernel --inject op=read,path=/slow,delay=3s . -- \\
+            python3 /tmp/reread.py
+        tr -d '\\0' <f | tr -s N""")
+    assert output.endswith("abcN")

@@ -107,30 +107,6 @@ def test_the_first_store_of_a_mapping_survives_a_copy_beside_it(mount, sandbox, 
     assert [name for name in names if (store / name).read_bytes()[0] != 1] == []
 
 
-def test_a_write_survives_its_page_being_read_again_before_it_is_sent(request, flowfs, mount,
-                                                                      sandbox, store, cache):
-    """The write fills its first page, and then waits for the rest of its bytes to be read."""
-    for name in "f", "slow":
-        (store / name).write_bytes(bytes(2 * PAGE))
-    m = mount("--cache", cache, "--inject", "op=read,path=/slow,delay=2s")
-    fd = sandbox.open(m / "f")
-    first = b"N" * (PAGE - 512)
-    with mmap.mmap(fd, PAGE) as page, ThreadPoolExecutor(1) as pool, mmap.mmap(
-            sandbox.open(m / "slow"), PAGE, mmap.MAP_PRIVATE) as slow:
-        os.pwrite(fd, page[:1], 0)  # so that the next open drops the page
-        write = pool.submit(os.pwritev, fd, [first, slow], 512)
-        system.wait_until(lambda: write.done() or '"read"' in flowfs(
-            "status", "--json", m.path).stdout.partition('"in_flight"')[2].partition("]")[0],
-            "the slow read")
-        os.close(os.open(m / "f", os.O_RDONLY))
-        assert page[0] == 0 and write.result() == len(first) + PAGE
-        page[0] = 1
-        os.fsync(fd)
-    if cache == "kernel":
-        request.applymarker(pytest.mark.xfail(reason="see differences.md", strict=True))
-    assert (store / "f").read_bytes()[512:PAGE] == first
-
-
 def test_a_mapping_can_answer_a_write_that_it_has_seen(mount, sandbox, store, cache):
     (store / "f").write_bytes(bytes(PAGE))
     m = mount("--cache", cache, "--no-trace")
