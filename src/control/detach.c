@@ -27,13 +27,6 @@ struct target {
 	const struct mount_entry *entry; /* if set, the job is done once this is gone */
 };
 
-static bool is_runnable(pid_t pid)
-{
-	AUTO_FREE char *status = NULL;
-
-	return proc_read(pid, "status", &status) > 0 && *proc_field(status, "State") == 'R';
-}
-
 /*
  * Runs JOB in a child, and returns its result. The child shares our descriptors: copies would have
  * to be closed again, and closing a file on a hung store hangs.
@@ -57,7 +50,7 @@ static int run_bounded(int (*job)(const struct target *), const struct target *t
 				return 0;
 
 			/* A job that waits for a CPU does not hang. */
-			if (is_runnable(child))
+			if (proc_is_runnable(child))
 				until_ns = MIN(clock_now_ns() + PATIENCE_NS, began_ns + LONGEST_NS);
 			look_ns = clock_now_ns() + LOOK_NS;
 		}

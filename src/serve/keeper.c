@@ -99,8 +99,7 @@ static void hand_out(struct keeper *keeper, struct ring_entry *entry)
 		return;
 	}
 	peek_receive(keeper->server, &entry->address->in,
-		     (char *)entry->address + keeper->server->page_size +
-			     entry->address->payload_size);
+		     ring_payload(entry->address) + entry->address->payload_size);
 	answer(keeper, entry, 0);
 }
 

@@ -71,7 +71,7 @@ static struct ring_entry *entry_of(const struct worker *worker)
 
 static char *payload_of(const struct worker *worker)
 {
-	return (char *)own(worker)->view + worker->server->page_size;
+	return ring_payload(own(worker)->view);
 }
 
 /* Into the entry, from where it is committed later. */

@@ -16,6 +16,11 @@ size_t ring_entry_size(void)
 	return (size_t)getpagesize() + MAX_TRANSFER;
 }
 
+char *ring_payload(struct ring_header *header)
+{
+	return (char *)header + getpagesize();
+}
+
 void *ring_map(void *address, int flags)
 {
 	return mmap(address, ring_entry_size(), PROT_READ | PROT_WRITE,

@@ -39,6 +39,7 @@ enum ring_command {
 };
 
 size_t ring_entry_size(void);
+char *ring_payload(struct ring_header *header);
 
 /* New pages for an entry: anywhere, or at ADDRESS in the way that FLAGS says. */
 void *ring_map(void *address, int flags);
