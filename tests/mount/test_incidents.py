@@ -106,8 +106,7 @@ fcntl.flock(waiting, fcntl.LOCK_EX)
 """, m / "f")
     waiter = flowfs.sandbox.spawn(*program)
     system.wait_until(lambda: m.trace_path.read_text().count('"flock"') == 1
-                      and "flock" in flowfs("status", "--json", m.path).stdout.partition(
-                          '"in_flight"')[2].partition("]")[0], "the wait")
+                      and "flock" in m.ops_in_flight(), "the wait")
     waiter.send_signal(signal.SIGUSR1)
     assert waiter.wait() == 0 and m.unmount().ops("flock", error="EINTR")
     assert report(m.trace_path)["errors"] == []

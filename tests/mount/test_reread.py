@@ -22,7 +22,7 @@ def map_without_readahead(fd):
 
 @pytest.mark.parametrize("size", [2 * PAGE, 512, MANY * PAGE],
                          ids=["overwrite", "append", "many reads"])
-def test_a_write_survives_its_page_being_read_again(flowfs, mount, sandbox, store, cache, size):
+def test_a_write_survives_its_page_being_read_again(mount, sandbox, store, cache, size):
     """The write fills its first page, and then waits for the rest of its bytes to be read."""
     (store / "f").write_bytes(bytes(max(size, PAGE)))
     (store / "slow").write_bytes(bytes(PAGE))
@@ -34,9 +34,7 @@ def test_a_write_survives_its_page_being_read_again(flowfs, mount, sandbox, stor
         os.ftruncate(fd, size)
         os.pwrite(fd, pages[:1], 0)  # so that the next open drops the page
         write = pool.submit(os.pwritev, fd, [first, slow], 512)
-        system.wait_until(lambda: write.done() or '"read"' in flowfs(
-            "status", "--json", m.path).stdout.partition('"in_flight"')[2].partition("]")[0],
-            "the slow read")
+        system.wait_until(lambda: write.done() or "read" in m.ops_in_flight(), "the slow read")
         os.close(os.open(m / "f", os.O_RDONLY))
         assert not any(pages[::PAGE]) and write.result() == len(first) + PAGE
         assert pages[512:PAGE] == first

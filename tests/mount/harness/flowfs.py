@@ -1,4 +1,5 @@
 """Drives the flowfs binary."""
+import json
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,10 @@ class Mount:
     @property
     def log(self) -> str:
         return self.log_path.read_text(errors="backslashreplace")
+
+    def ops_in_flight(self) -> list[str]:
+        status = json.loads(self.flowfs("status", "--json", self.path).stdout)
+        return [request["op"] for request in status["in_flight"]]
 
     def wait_for(self, type: str, **fields: object) -> Record:
         """Waits until such a record is in the trace file."""
