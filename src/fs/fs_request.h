@@ -112,6 +112,9 @@ mode_t req_creation_mode(struct fs_request *req);
 int req_act_as_daemon(struct fs_request *req);
 int req_act_as_caller(struct fs_request *req);
 
+/* claim.c: needs the table's lock, and the operands' nodes. */
+void req_stake_claim(struct fs_request *req);
+
 /* answer.c */
 void req_answer(struct fs_request *req, long result);
 

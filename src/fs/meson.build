@@ -2,6 +2,7 @@ sources += files(
   'answer.c',
   'attr.c',
   'fs_request.c',
+  'claim.c',
   'closer.c',
   'contents.c',
   'data.c',
