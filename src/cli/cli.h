@@ -9,6 +9,10 @@
 /* How long a command that is done waits for the daemon to go, or for its last messages. */
 #define EXIT_PATIENCE_NS (400 * NS_PER_MS)
 
+/* Takes "3 writes". */
+#define LOST_WRITES_FORMAT                                                                         \
+	"%s of mapped or cached data could not be stored: the log names the files"
+
 enum {
 	EXIT_USAGE = 2,
 

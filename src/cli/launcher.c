@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "analysis/words.h"
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/stderr_writer.h"
@@ -180,6 +181,15 @@ bool launcher_finish(struct launcher *launcher)
 json_int_t launcher_total(const struct launcher *launcher, const char *key)
 {
 	return member_integer(launcher->event, key);
+}
+
+bool launcher_tell_lost_writes(struct launcher *launcher)
+{
+	json_int_t lost = launcher_total(launcher, "lost_writes");
+
+	if (lost > 0)
+		log_message(launcher->log, LOST_WRITES_FORMAT, words_count(lost, "write").text);
+	return lost > 0;
 }
 
 void launcher_close(struct launcher *launcher)

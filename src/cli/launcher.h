@@ -58,3 +58,6 @@ void launcher_await_hangup(struct launcher *launcher);
 bool launcher_finish(struct launcher *launcher);
 
 json_int_t launcher_total(const struct launcher *launcher, const char *key);
+
+/* Says so if writeback has lost data, and returns whether it has. */
+bool launcher_tell_lost_writes(struct launcher *launcher);

@@ -8,7 +8,11 @@ static int stay_in_front(struct launcher *launcher)
 		launcher_wait(launcher, INT64_MAX);
 	if (!launcher_finish(launcher))
 		return EXIT_FAILURE;
-	return launcher->aborting ? EXIT_TIMED_OUT : EXIT_SUCCESS;
+
+	bool lost = launcher_tell_lost_writes(launcher);
+	if (launcher->aborting)
+		return EXIT_TIMED_OUT;
+	return lost ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int cli_mount(int argc, char **argv)

@@ -18,7 +18,11 @@ static int run_mounted(const struct daemon_plan *plan, char **command)
 		return EXIT_RUN_FAILED;
 	if (launcher.prints_summary)
 		summary_print(&launcher);
-	return launcher_total(&launcher, "failed") > 0 ? EXIT_TIMED_OUT : status;
+
+	bool lost = launcher_tell_lost_writes(&launcher);
+	if (launcher_total(&launcher, "failed") > 0)
+		return EXIT_TIMED_OUT;
+	return lost && status == 0 ? EXIT_RUN_FAILED : status;
 }
 
 int cli_run(int argc, char **argv)

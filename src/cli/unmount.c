@@ -1,6 +1,7 @@
 /* flowfs unmount */
 #include <string.h>
 
+#include "analysis/words.h"
 #include "base/clock.h"
 #include "cli/arguments.h"
 #include "cli/cli.h"
@@ -17,6 +18,10 @@ static int conclude(struct channel *channel, const struct mount_entry *entry, co
 	/* The daemon hangs up as it exits. */
 	channel_receive(channel, clock_now_ns() + EXIT_PATIENCE_NS, &nothing);
 
+	json_int_t lost = member_integer(done, "lost_writes");
+	if (lost > 0)
+		cli_fail(EXIT_FAILURE, LOST_WRITES_FORMAT, words_count(lost, "write").text);
+
 	/* It knows nothing of a bind mount, or of a copy in another mount namespace. */
 	bool remains =
 		!entry->viewer && !member_is_true(done, "detaching") && mounts_still_has(entry);
@@ -28,7 +33,7 @@ static int conclude(struct channel *channel, const struct mount_entry *entry, co
 	if (json_is_false(json_object_get(done, "complete")))
 		return cli_fail(EXIT_FAILURE, "unmounted, but the trace %s is not complete",
 				message_unpack_bytes(done, "trace", trace, sizeof(trace)));
-	return EXIT_SUCCESS;
+	return lost > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static int ask_daemon(struct channel *channel, const struct mount_entry *entry, bool force)

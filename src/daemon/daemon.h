@@ -15,12 +15,12 @@
  *   ready     pid, mounts; if they are private: namespace ("mount" or "user")
  *   elsewhere text: why a run that may move has to; an error follows, unless it asked to join
  *   occupied  mount: a live mount is there already, which this run may join; an error follows
- *   left      failed: the mount goes on for other runs
+ *   left      failed, lost_writes: the mount goes on for other runs
  *   speaker   this client is the one to print the summary
  *   error     text; if it comes before "ready", the daemon has given up
  *   log       text: whole lines
  *   abort     a deadline was missed under --on-timeout abort
- *   done      requests, timeouts, failed, aborted; if it traced: trace, ops, dropped, complete,
- *             pieces
+ *   done      requests, timeouts, failed, aborted, lost_writes; if it traced: trace, ops, dropped,
+ *             complete, pieces
  */
 int daemon_spawn(const struct daemon_plan *plan, struct error *error);

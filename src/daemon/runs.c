@@ -38,8 +38,9 @@ static void name_conflicts(json_t *ours, json_t *theirs, char *text, size_t size
 static void dismiss(struct daemon *daemon, uint64_t client)
 {
 	connections_send(daemon->connections, client,
-			 json_pack("{s:s,s:I}", "event", "left", "failed",
-				   (json_int_t)daemon_state(daemon).failed));
+			 json_pack("{s:s,s:I,s:I}", "event", "left", "failed",
+				   (json_int_t)daemon_state(daemon).failed, "lost_writes",
+				   (json_int_t)daemon->monitor.lost_writes));
 	connections_set_role(daemon->connections, client, ROLE_VISITOR);
 }
 

@@ -318,6 +318,8 @@ static void *shut_down(void *argument)
 			    json_integer((json_int_t)blocked_count(daemon->blocked)));
 	json_object_set_new(event, "spans",
 			    json_integer((json_int_t)spans_count(daemon->monitor.spans)));
+	json_object_set_new(event, "lost_writes",
+			    json_integer((json_int_t)daemon->monitor.lost_writes));
 	json_object_set_new(event, "detaching", json_boolean(detaching));
 	log_flush(daemon->log, GRACE_NS);
 	connections_relay(daemon->connections, json_pack("{s:s}", "event", "speaker"));

@@ -46,6 +46,9 @@ struct monitor {
 	_Atomic uint64_t timeouts;
 	_Atomic uint64_t failed; /* timeouts that did more than warn */
 	atomic_bool aborting;    /* a deadline was missed under --on-timeout abort */
+
+	/* Writebacks that the store refused. Whoever counts one has named its file in the log. */
+	atomic_ullong lost_writes;
 };
 
 /* An operation in flight. */
