@@ -6,6 +6,12 @@
 
 #define PEEK_UNIQUE (UINT64_C(1) << 61) /* far from the kernel's numbers, and from a nudge's */
 
+/*
+ * The bytes come with a header of their own, and the kernel does not check that both fit an entry
+ * of the ring transport: it ends in a BUG_ON. An entry holds at least twice this.
+ */
+#define LONGEST_PEEK (MIB / 2)
+
 struct peek {
 	uint64_t unique;
 	void *buffer;
@@ -32,10 +38,12 @@ int peek_ask(struct server *server, uint64_t unique, uint64_t node, off_t offset
 		{.notify_unique = unique, .nodeid = node, .offset = offset, .size = (uint32_t)size},
 	};
 
+	if (size > LONGEST_PEEK)
+		return -EMSGSIZE;
 	return write(server->fd, &notice, sizeof(notice)) < 0 ? -errno : 0;
 }
 
-long peek_read(struct server *server, uint64_t node, void *buffer, size_t size, off_t offset)
+static long read_part(struct server *server, uint64_t node, void *buffer, size_t size, off_t offset)
 {
 	struct peeks *peeks = &server->peeks;
 	struct peek peek = {.buffer = buffer, .size = size, .result = -ETIMEDOUT};
@@ -55,6 +63,22 @@ long peek_read(struct server *server, uint64_t node, void *buffer, size_t size, 
 	LIST_REMOVE(&peek, link);
 	pthread_mutex_unlock(&peeks->lock);
 	return r < 0 ? r : peek.result;
+}
+
+long peek_read(struct server *server, uint64_t node, void *buffer, size_t size, off_t offset)
+{
+	size_t done = 0;
+
+	while (done < size) {
+		size_t part = MIN(size - done, LONGEST_PEEK);
+		long r = read_part(server, node, (char *)buffer + done, part, offset + (off_t)done);
+		if (r < 0)
+			return r;
+		done += r;
+		if ((size_t)r < part)
+			break;
+	}
+	return (long)done;
 }
 
 void peek_receive(struct server *server, const struct fuse_in_header *message, const char *end)
