@@ -19,6 +19,7 @@ sources += files(
   'mirror.c',
   'names.c',
   'nodes.c',
+  'originals.c',
   'owners.c',
   'pages.c',
   'pin.c',

@@ -10,6 +10,7 @@ if cmocka.found()
     'log',
     'names',
     'nodes',
+    'originals',
     'ranges',
     'scan',
     'spool',
