@@ -85,12 +85,25 @@ static void *close_waiting(void *argument)
 	return NULL;
 }
 
+void closer_announce(struct closer *closer, const struct fd_list *list)
+{
+	if (list->count == 0)
+		return;
+
+	pthread_mutex_lock(&closer->lock);
+	closer->announced++;
+	pthread_mutex_unlock(&closer->lock);
+}
+
 void closer_take(struct closer *closer, struct fd_list *list)
 {
 	if (list->count == 0)
 		return;
 
 	pthread_mutex_lock(&closer->lock);
+	closer->announced--;
+	if (closer->settlers > 0)
+		pthread_cond_signal(&closer->hurried);
 	if (!closer->running)
 		closer->running = thread_start(NULL, "flowfs-closer", close_waiting, closer) == 0;
 	while (closer->running && list->count > 0)
@@ -108,7 +121,7 @@ void closer_settle(struct closer *closer)
 	closer->settlers++;
 	if (closer->waiting.count > 0)
 		pthread_cond_signal(&closer->hurried);
-	while ((closer->waiting.count > 0 || closer->busy_since_ns) &&
+	while ((closer->announced > 0 || closer->waiting.count > 0 || closer->busy_since_ns) &&
 	       thread_wait_until(&closer->settled, &closer->lock, since_ns + SETTLE_PATIENCE_NS))
 		;
 	closer->settlers--;

@@ -25,6 +25,7 @@ struct closer {
 	struct fd_list waiting;
 	int64_t busy_since_ns; /* of the batch that is being closed; or 0 */
 	unsigned settlers;
+	unsigned announced; /* lists that are about to be taken */
 	bool running;
 	bool stopping;
 };
@@ -35,7 +36,10 @@ void fd_list_close(struct fd_list *list);
 
 void closer_init(struct closer *closer);
 
-/* Empties LIST. Waits only if no thread can be started. */
+/* Never waits. From now on closer_settle() waits for LIST too, which must be taken next. */
+void closer_announce(struct closer *closer, const struct fd_list *list);
+
+/* Empties a LIST that has been announced. Waits only if no thread can be started. */
 void closer_take(struct closer *closer, struct fd_list *list);
 
 /* Waits until what it has taken is closed, unless it seems to be stuck. */

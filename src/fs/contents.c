@@ -15,6 +15,7 @@ struct contents *contents_hold(struct node *node)
 		if (!node->contents)
 			return NULL;
 		*node->contents = (struct contents){
+			.node = node,
 			.paged = node->paged,
 			.lock = PTHREAD_MUTEX_INITIALIZER,
 			.moved = PTHREAD_COND_INITIALIZER,
@@ -32,6 +33,9 @@ void contents_put(struct fs *fs, struct node *node)
 
 	/* Without a cache, the next open drops all pages. */
 	node->paged = node->contents->paged && config_caches_data(fs->config);
+	if (node->contents->listed)
+		LIST_REMOVE(node->contents, link);
+	originals_free(&node->contents->originals);
 	ranges_free(&node->contents->stale);
 	free(node->contents);
 	node->contents = NULL;
@@ -47,6 +51,11 @@ void access_describe(struct fs_request *req, enum access_kind kind, off_t start,
 bool access_is_abandoned(const struct access *access)
 {
 	return CONTAINER_OF(access, const struct fs_request, access)->rq.abandoned;
+}
+
+int64_t access_start_ns(const struct access *access)
+{
+	return CONTAINER_OF(access, const struct fs_request, access)->rq.record.start_ns;
 }
 
 /* The kernel itself orders the reading and storing of its pages. */
@@ -68,6 +77,16 @@ bool access_meets(const struct access *access, enum access_kind kind)
 		if (other->kind == kind && overlap(other, access) && !access_is_abandoned(other))
 			return true;
 	return false;
+}
+
+const struct access *access_first(const struct contents *contents, enum access_kind kind)
+{
+	const struct access *access;
+
+	TAILQ_FOREACH(access, &contents->queue, link)
+		if (access->kind == kind)
+			break;
+	return access;
 }
 
 static const struct access *find_obstacle(const struct access *access, bool heed_reads)
@@ -105,6 +124,11 @@ int access_enter(struct fs_request *req)
 	pthread_mutex_lock(&contents->lock);
 	TAILQ_INSERT_TAIL(&contents->queue, access, link);
 	access->queued = true;
+
+	/* A size that was read before a truncation must reach the kernel before it, too. */
+	while (access->kind == ACCESS_TRUNCATION && contents->raisers > 0 &&
+	       thread_wait_until(&contents->moved, &contents->lock, now_ns + patience_ns))
+		;
 	while ((obstacle = find_obstacle(access, now_ns - req->rq.record.start_ns < patience_ns))) {
 		/* Its fence decides from here on, unless this is writeback, which only waits. */
 		if (req->rq.abandoned || (access_is_abandoned(obstacle) && !is_paging(access))) {

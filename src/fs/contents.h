@@ -13,6 +13,7 @@
 #include <sys/queue.h>
 #include <sys/types.h>
 
+#include "fs/originals.h"
 #include "fs/ranges.h"
 #include "fs/reread.h"
 
@@ -46,10 +47,18 @@ struct access {
 };
 
 struct contents {
-	unsigned references;  /* under the node table's lock */
-	atomic_uint mappable; /* handles through which a mapping can store */
-	atomic_bool paged;    /* the kernel has had pages of it */
-	atomic_uint losses;   /* times that the kernel may have dropped dirty pages unseen */
+	struct node *node;
+	unsigned references;       /* under the node table's lock, */
+	LIST_ENTRY(contents) link; /* as is its place among the files that locks bring up to date */
+	atomic_bool listed;
+	atomic_uint mappable;   /* handles through which a mapping can store */
+	atomic_bool paged;      /* the kernel has had pages of it */
+	atomic_bool is_program; /* by its first bytes */
+	atomic_uint losses;     /* times that the kernel may have dropped dirty pages unseen */
+	atomic_uint failed_writebacks;
+	_Atomic uint64_t fills;    /* requests that gave the kernel pages, */
+	_Atomic uint64_t dropped;  /* and how many of those came before a lock had them dropped */
+	_Atomic int64_t locked_ns; /* when a lock or unlock last concerned its pages; or 0 */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t moved;
@@ -58,6 +67,9 @@ struct contents {
 	bool emptied;        /* by O_TRUNC, which the kernel does not order with writeback */
 	bool shrunk;         /* by a truncation that the kernel was told had failed */
 	struct page_reads reads;
+	struct originals originals;
+	off_t least_size; /* the kernel's size is sure to be no less */
+	unsigned raisers; /* threads that are raising that size: see size.h */
 };
 
 /* Both need the node table's lock. Null without memory. */
@@ -71,6 +83,10 @@ int access_enter(struct fs_request *req);
 void access_land(struct access *access); /* needs the lock of the contents */
 void access_leave(struct access *access);
 bool access_is_abandoned(const struct access *access);
+int64_t access_start_ns(const struct access *access);
 
 /* Whether a request of that kind is at work on one of its pages. Needs the lock of the contents. */
 bool access_meets(const struct access *access, enum access_kind kind);
+
+/* The earliest of that kind anywhere in the file, or null. Needs the lock of the contents. */
+const struct access *access_first(const struct contents *contents, enum access_kind kind);

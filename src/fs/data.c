@@ -3,10 +3,13 @@
 #include <sys/uio.h>
 
 #include "fs/handlers.h"
+#include "fs/late_error.h"
 #include "fs/pages.h"
 #include "fs/shortcut.h"
+#include "fs/writeback.h"
 
 #define LARGEST_COPY (1024 * MIB) /* the answer counts bytes in 32 bits */
+#define LONGEST_COPY_NS (30 * NS_PER_S)
 
 static long handle_read(struct fs_request *req)
 {
@@ -37,21 +40,18 @@ static long write_part(struct fs_request *req, off_t start, off_t end)
 			     start, sync_flags(req->flags));
 }
 
-/* An application deals with a short write itself. Writeback would take it for a whole one. */
-static long write_back(struct fs_request *req)
+/* The rest may fit once a file that has just been removed is gone. */
+static long write_whole(struct fs_request *req)
 {
-	off_t end = pages_writeback_end(req);
-	if (end < 0)
-		return end;
+	off_t start = req->access.start, end = req->access.end;
+	long r = write_part(req, start, end);
 
-	for (off_t at = req->access.start, run_end;
-	     run_end = pages_next_run(req, &at, end), at < end;) {
-		long r = write_part(req, at, run_end);
-		if (r <= 0)
-			return r < 0 ? r : -EIO;
-		at += r;
+	if (r > 0 && start + r < end && space_await(req->fs) && !req->rq.abandoned) {
+		long more = write_part(req, start + r, end);
+
+		r += MAX(more, 0);
 	}
-	return (long)req->rq.record.size;
+	return r;
 }
 
 static long handle_write(struct fs_request *req)
@@ -59,13 +59,12 @@ static long handle_write(struct fs_request *req)
 	long r = handle_enter(req->at.handle, O_APPEND | O_DIRECT, req->flags);
 
 	/* A file with the append-only attribute keeps O_APPEND, and is only ever appended to. */
-	if (r == -EPERM && req->fs->config->cache == CACHE_WRITEBACK && !req->rq.record.writeback)
+	if (r == -EPERM && req->fs->config->cache == CACHE_WRITEBACK)
 		r = handle_enter(req->at.handle, O_DIRECT, req->flags);
 	if (r < 0)
 		return r;
 
-	r = req->rq.record.writeback ? write_back(req)
-				     : write_part(req, req->access.start, req->access.end);
+	r = write_whole(req);
 	handle_leave(req->at.handle);
 	return r;
 }
@@ -105,9 +104,36 @@ static long handle_lseek(struct fs_request *req)
 	return MIN(req->offset, 0);
 }
 
+/* When a copy returns short, as any may, so that a long one is neither slow nor a timeout. */
+static int64_t copy_end_ns(const struct fs_request *req)
+{
+	const struct config *config = req->fs->config;
+	int64_t allowed_ns = config_timeout_ns(config, OP_COPY_FILE_RANGE, false);
+
+	return req->rq.record.start_ns +
+	       MIN(allowed_ns ? allowed_ns / 4 : LONGEST_COPY_NS,
+		   config->slow_ns ? config->slow_ns / 2 : LONGEST_COPY_NS);
+}
+
+/* In parts no larger than a write's, since one call cannot be cut short. */
+static long copy_in_parts(struct fs_request *req)
+{
+	off_t from = req->rq.record.offset, to = req->access.start;
+	int64_t end_ns = copy_end_ns(req);
+	long r;
+
+	do
+		r = BACKING_SYSCALL(req->rq.backing,
+				    copy_file_range(req->at.handle->fd, &from, req->to.handle->fd,
+						    &to, MIN((size_t)(req->access.end - to), MIB),
+						    0));
+	while (r > 0 && to < req->access.end && clock_now_ns() < end_ns && !req->rq.abandoned);
+	return to > req->access.start ? to - req->access.start : r;
+}
+
 /*
  * A first page may be faulted in between our answer and the kernel's taking it, so another open
- * file counts before there are pages. The copy's own do not, or O_RDWR would rule out every copy.
+ * file counts before there are pages. The copy's own count only in the pages that it shares.
  */
 static bool may_meet_mapping(const struct fs_request *req)
 {
@@ -115,7 +141,17 @@ static bool may_meet_mapping(const struct fs_request *req)
 	const struct handle *from = req->at.handle, *to = req->to.handle;
 	unsigned own = to->mappable + (from != to && from->contents == contents && from->mappable);
 
-	return pages_may_be_mapped(contents) || contents->mappable > own;
+	return contents->mappable > (contents->paged ? 0 : own) ||
+	       (contents->mappable > 0 && req->access.start % getpagesize() != 0);
+}
+
+static bool shares_last_page(struct fs_request *req, off_t end)
+{
+	struct stat file;
+
+	return req->access.contents->mappable > 0 && end % getpagesize() != 0 &&
+	       (BACKING_ASIDE(req->rq.backing, fstat(req->to.handle->fd, &file)) < 0 ||
+		file.st_size > end);
 }
 
 /*
@@ -124,9 +160,6 @@ static bool may_meet_mapping(const struct fs_request *req)
  */
 static long handle_copy(struct fs_request *req)
 {
-	off_t from = req->rq.record.offset;
-	off_t to = req->rq.record.new_offset;
-
 	if (may_meet_mapping(req))
 		return -EXDEV;
 
@@ -134,20 +167,28 @@ static long handle_copy(struct fs_request *req)
 	if (r < 0)
 		return r;
 
-	r = BACKING_SYSCALL(req->rq.backing,
-			    copy_file_range(req->at.handle->fd, &from, req->to.handle->fd, &to,
-					    MIN(req->rq.record.size, LARGEST_COPY), 0));
+	r = copy_in_parts(req);
 	handle_leave(req->to.handle);
 
 	/* Its first page may have been faulted in meanwhile. Copying again does no harm. */
-	return may_meet_mapping(req) ? -EXDEV : r;
+	if (may_meet_mapping(req) || (r > 0 && shares_last_page(req, req->access.start + r)))
+		return -EXDEV;
+	return r;
 }
 
+/* After one that was given up on, since the store tells its error to only one of the two. */
 static long handle_fsync(struct fs_request *req)
 {
-	long r = backing_fsync(req->rq.backing, req->at.handle->fd, req->rq.record.datasync);
+	struct handle *handle = req->at.handle;
 
-	return r < 0 ? r : pages_check_losses(req->at.handle);
+	for (; atomic_exchange(&handle->syncing, true); clock_sleep_ns(NS_PER_MS))
+		if (req->rq.abandoned)
+			return -ECANCELED;
+	req->is_syncing = true;
+	handle->has_unsynced_writeback = false;
+
+	long r = backing_fsync(req->rq.backing, handle->fd, req->rq.record.datasync);
+	return late_error_tell(req, r < 0 ? r : pages_check_losses(handle));
 }
 
 void on_read(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t offset,
@@ -188,7 +229,7 @@ void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t size, o
 		req.flags &= ~O_APPEND;
 	req.rq.overlaps = file->writepage || file->flags & O_DIRECT;
 	req.rq.record.writeback = req.rq.for_opener = file->writepage;
-	req_serve(&req, handle_write);
+	req_serve(&req, file->writepage ? writeback_store : handle_write);
 }
 
 void on_fallocate(fuse_req_t fuse, fuse_ino_t node, int mode, off_t offset, off_t length,

@@ -5,7 +5,7 @@
 #include "fs/leftovers.h"
 #include "fs/pin.h"
 
-#define BULKY_BLOCKS (MIB / 512)
+#define BULKY_BLOCKS (64 * KIB / 512)
 #define PATH_ONLY (O_PATH | O_NOFOLLOW | O_CLOEXEC)
 
 /* Whether what a call found under this name still holds. Needs the table's lock. */

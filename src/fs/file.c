@@ -1,11 +1,15 @@
 /* Opening and closing files and directories. */
 #include <fcntl.h>
+#include <string.h>
 
+#include "fs/coherence.h"
 #include "fs/handlers.h"
+#include "fs/late_error.h"
 #include "fs/lock.h"
 #include "fs/pin.h"
 #include "fs/shortcut.h"
 #include "fs/stores.h"
+#include "fs/writeback.h"
 
 #define OPEN_FOR_EXEC 0x20 /* the kernel's __FMODE_EXEC */
 #define FORWARDED_FLAGS                                                                            \
@@ -177,22 +181,36 @@ static long handle_close(struct fs_request *req)
 	struct handle *handle = req->at.handle;
 
 	handle->closed_ns = req->rq.record.start_ns;
-	locks_close_owner(req);
+	int published = locks_close_owner(req);
 
-	long duplicate = or_errno(fcntl(handle->fd, F_DUPFD_CLOEXEC, 0));
-	return duplicate < 0 ? duplicate : backing_close(req->rq.backing, (int)duplicate);
+	nodes_lock(&req->fs->nodes);
+	space_note_removal(req->fs, handle->node);
+	nodes_unlock(&req->fs->nodes);
+
+	long r = or_errno(fcntl(handle->fd, F_DUPFD_CLOEXEC, 0));
+	if (r >= 0)
+		r = backing_close(req->rq.backing, (int)r);
+	return late_error_tell(req, r ?: published);
 }
 
 static long handle_release(struct fs_request *req)
 {
 	struct handle *handle = req->at.handle;
 
+	if (handle->took_locks && locks_are_held_through(req->fs, handle))
+		coherence_publish(req);
 	handle_retire(req->fs, handle);
 
 	/* The kernel's reference goes. If ours is not the last, a late call needs the file. */
 	if (--handle->references > 1)
 		return 0;
-	return backing_close(req->rq.backing, take_fd(&handle->fd));
+
+	/* A mapping outlives its descriptor, and a network filesystem may store its bytes only now.
+	 */
+	long r = backing_close(req->rq.backing, take_fd(&handle->fd));
+	if (r < 0 && handle->has_unsynced_writeback)
+		writeback_note_loss(req, strerror((int)-r));
+	return r;
 }
 
 static void serve_open(struct fs_request *req, const struct fuse_file_info *file)

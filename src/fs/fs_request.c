@@ -1,8 +1,10 @@
 #include "fs/fs_request.h"
 
+#include "fs/late_error.h"
 #include "fs/leftovers.h"
 #include "fs/lock.h"
 #include "fs/pages.h"
+#include "fs/size.h"
 #include "fs/stale.h"
 
 struct handle *req_handle_of(const struct fuse_file_info *file)
@@ -65,20 +67,37 @@ static bool tells_attributes(enum op op)
 	return op == OP_STAT || op == OP_CHMOD || op == OP_CHOWN || op == OP_UTIMENS;
 }
 
+/* The error of a close or an fsync is about earlier calls, and a second try would hide it. */
+static long run_with_space(struct fs_request *req)
+{
+	enum op op = req->rq.record.op;
+
+	if (op == OP_STATFS)
+		space_await(req->fs);
+
+	long r = req->handler(req);
+	if ((r == -ENOSPC || r == -EDQUOT) && op_table[op].changes != CHANGES_NOTHING &&
+	    !req->rq.record.writeback && space_await(req->fs) && !req->rq.abandoned)
+		r = req->handler(req);
+	return r;
+}
+
 static long run_handler(struct fs_request *req)
 {
 	if (req->access.contents) {
 		int r = pages_prepare(req);
-		return r < 0 ? r : pages_reconcile(req, req->handler(req));
+		return r < 0 ? r : pages_reconcile(req, run_with_space(req));
 	}
 	if (req->rq.record.op == OP_RELEASE && leftovers_possible(req->fs, req->at.node))
 		return leftovers_release(req);
 
-	long r = req->handler(req);
+	long r = run_with_space(req);
 	if (req->rq.record.op == OP_CLOSE)
 		req->at.handle->flushed_ns = clock_now_ns();
-	if (r >= 0 && (req->entry || tells_attributes(req->rq.record.op)))
+	if (r >= 0 && (req->entry || tells_attributes(req->rq.record.op))) {
 		pages_note_size(req);
+		size_note(req);
+	}
 	return r;
 }
 
@@ -135,6 +154,8 @@ static void drop_operands(struct fs_request *req, enum haste haste)
 	struct nodes *nodes = &req->fs->nodes;
 
 	access_leave(&req->access);
+	if (req->is_syncing)
+		req->at.handle->syncing = false;
 
 	/* A handle keeps its node, so reads and writes need no second turn at the lock. */
 	if (!req->at.handle) {
@@ -166,13 +187,14 @@ static bool is_locking(const struct fs_request *req)
 /* Whether there is more to do once it is settled who answers. */
 static bool holds_on(const struct fs_request *req)
 {
-	return is_locking(req) || has_truncated(req);
+	return is_locking(req) || has_truncated(req) || req->may_fail_late;
 }
 
-static void step_finish(struct request *rq)
+static void step_finish(struct request *rq, long result)
 {
 	struct fs_request *req = CONTAINER_OF(rq, struct fs_request, rq);
 
+	req->may_fail_late = late_error_is_possible(req, result);
 	if (!holds_on(req))
 		drop_operands(req, MAY_WAIT);
 }
@@ -211,8 +233,9 @@ static void step_undo(struct request *rq, long result)
 {
 	struct fs_request *req = CONTAINER_OF(rq, struct fs_request, rq);
 
-	(void)result;
 	fuse_reply_none(req->fuse);
+	if (req->may_fail_late)
+		late_error_keep(req, result);
 	take_back_results(req, MAY_WAIT);
 	if (has_truncated(req))
 		pages_note_truncation(req, true);

@@ -7,6 +7,7 @@
 #include "fs/fs.h"
 #include "fs/handle.h"
 #include "fs/names.h"
+#include "fs/space.h"
 #include "fs/turns.h"
 #include "fs/volumes.h"
 
@@ -23,8 +24,14 @@ struct fs {
 	gid_t shown_gid;
 	struct nodes nodes;
 	struct closer closer;
-	LIST_HEAD(, handle) handles; /* under the node table's lock */
 	struct volumes volumes;
+	atomic_size_t original_bytes; /* see originals.h */
+
+	/* Under the node table's lock. */
+	LIST_HEAD(, handle) handles;
+	LIST_HEAD(, contents) paged; /* those that locks bring up to date */
+	LIST_HEAD(, lock_waiter) lock_waiters;
+	struct removals removals;
 };
 
 /* One of the two places that a request can be about. */
@@ -70,6 +77,8 @@ struct fs_request {
 	bool uncached; /* the handle must bypass the page cache, whatever the mode */
 	struct lock_owner *locker;
 	struct turn turn;
+	bool is_syncing; /* it has set its handle's flag */
+	bool may_fail_late;
 	bool changed_locks; /* the store may differ from what the locker was granted */
 	union {
 		struct stat attributes;

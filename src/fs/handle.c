@@ -2,7 +2,8 @@
 
 #include <fcntl.h>
 
-#include "fs/fs_request.h"
+#include "fs/coherence.h"
+#include "fs/late_error.h"
 #include "fs/lock.h"
 #include "fs/shortcut.h"
 
@@ -58,7 +59,9 @@ int handle_open(struct fs_request *req, struct node *node, int fd, int flags)
 	if (handle->contents) {
 		handle->contents->mappable += handle->mappable;
 		handle->losses_told = handle->contents->losses;
+		coherence_note_open(fs, handle);
 	}
+	late_error_inherit(handle, flags & O_TRUNC);
 	nodes_unlock(&fs->nodes);
 	req->opened = handle;
 	return S_ISREG(node->identity.type) && !handle->contents ? -ENOMEM : 0;
@@ -72,6 +75,8 @@ void handle_retire(struct fs *fs, struct handle *handle)
 
 	nodes_lock(&fs->nodes);
 	handle->alias = NULL;
+	handle->retired = true;
+	late_error_bequeath(handle);
 	if (handle->contents)
 		handle->contents->mappable -= handle->mappable;
 	LIST_REMOVE(handle, link);

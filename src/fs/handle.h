@@ -20,12 +20,17 @@ struct handle {
 	bool mappable; /* a shared mapping of it can be written to */
 	bool direct_io;
 	atomic_uint losses_told;
+	atomic_int late_error; /* see late_error.h */
+	atomic_bool told_late_error;
+	atomic_bool syncing; /* an fsync is under way, or its late error is not yet kept */
+	atomic_bool has_unsynced_writeback; /* whose error the store may yet give */
 	atomic_bool took_locks;
 	_Atomic int64_t closed_ns;  /* the latest close() of one of its descriptors */
 	_Atomic int64_t flushed_ns; /* when that ended */
 
 	/* Under the node table's lock. */
 	struct alias *alias; /* the name that it was opened by, while that lasts */
+	bool retired;
 	LIST_ENTRY(handle) link;
 	LIST_ENTRY(handle) fs_link;
 

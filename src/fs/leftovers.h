@@ -1,7 +1,8 @@
 /*
  * A network filesystem does not remove a file that its client still holds. It gives the file a
  * hidden name (.nfs...), which keeps the directory from being removed. So what only we still hold
- * has to be closed before its name goes, although the kernel does not wait for a release.
+ * has to be closed before its name goes, although the kernel does not wait for a release. On any
+ * store, that also frees the file's space before the removal returns.
  */
 #pragma once
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include "fs/coherence.h"
 #include "fs/handlers.h"
 #include "fs/stores.h"
 
@@ -73,14 +74,16 @@ static long set_lock(struct fs_request *req, bool wait)
 
 static long wait_once(struct fs_request *req)
 {
-	long r = request_begin_wait(&req->rq);
-	if (r < 0)
-		return r;
+	struct lock_waiter waiter;
 
-	do
-		r = request_should_stop(&req->rq) ? -EINTR : set_lock(req, true);
-	while (r == -EINTR && !request_should_stop(&req->rq));
-	request_end_wait(&req->rq);
+	long r = locks_begin_waiting(req, &waiter) ?: request_begin_wait(&req->rq);
+	if (r == 0) {
+		do
+			r = request_should_stop(&req->rq) ? -EINTR : set_lock(req, true);
+		while (r == -EINTR && !request_should_stop(&req->rq));
+		request_end_wait(&req->rq);
+	}
+	locks_end_waiting(&waiter);
 	return r;
 }
 
@@ -125,13 +128,24 @@ static void sound_store(struct fs_request *req)
 	}
 }
 
+/* An flock() gives up the lock that it has before it takes another. */
+static bool may_weaken(struct fs_request *req)
+{
+	return (req->lock.l_type != F_WRLCK || req->locker->of_flock) &&
+	       turns_hold_any(&req->locker->turns, span_of(&req->lock));
+}
+
 static long take_lock(struct fs_request *req)
 {
+	long r = may_weaken(req) ? coherence_publish(req) : 0;
+	if (r < 0)
+		return r;
+
 	sound_store(req);
 	if (req->rq.abandoned)
 		return -ECANCELED;
 
-	long r = set_lock(req, false);
+	r = set_lock(req, false);
 	if (r != -EAGAIN)
 		return r;
 	if (req->rq.record.wait)
@@ -161,6 +175,8 @@ static long handle_lock(struct fs_request *req)
 		return r;
 
 	r = take_lock(req);
+	if (r == 0 && !req->rq.abandoned)
+		r = coherence_refresh(req);
 	if (r < 0 && r != -EAGAIN)
 		locks_restore(req);
 	return r;
@@ -183,7 +199,9 @@ static long handle_unlock(struct fs_request *req)
 	req->locker = locks_find_owner(req);
 	if (!req->locker)
 		return unlock_nothing(req);
-	return locks_drop(req, req->locker, span_of(&req->lock));
+
+	int published = may_weaken(req) ? coherence_publish(req) : 0;
+	return locks_drop(req, req->locker, span_of(&req->lock)) ?: published;
 }
 
 void locks_confirm(struct fs_request *req, long result)

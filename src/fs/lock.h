@@ -33,8 +33,14 @@ void locks_put_owner(struct fs *fs, struct lock_owner *owner); /* may be null */
 /* The process that holds CONFLICT through this mount, or 0. */
 pid_t locks_find_holder(struct fs_request *req, const struct flock *conflict);
 
-/* Any close() by a process drops its locks on the file. */
-void locks_close_owner(struct fs_request *req);
+/* Whether another owner holds a lock on the request's file through this mount. */
+bool locks_have_other_holder(const struct fs_request *req);
+
+/* Whether any lock that was asked through HANDLE is still held. */
+bool locks_are_held_through(struct fs *fs, const struct handle *handle);
+
+/* Any close() by a process drops its locks on the file. Returns what coherence_publish() does. */
+int locks_close_owner(struct fs_request *req);
 void locks_release_handle(struct fs *fs, struct handle *handle);
 
 /* holding.c. One call to the store, which fails as a system call does. */
@@ -46,6 +52,19 @@ void locks_drop_handle(struct lock_owner *owner, const struct handle *handle);
 
 /* Makes the store hold what the owner was granted, on the bytes whose turn REQ has. */
 void locks_restore(struct fs_request *req);
+
+struct lock_waiter {
+	struct fs_request *req;
+	bool listed;
+
+	/* Under the node table's lock. */
+	uint64_t searched; /* by the request with this flow */
+	LIST_ENTRY(lock_waiter) link;
+};
+
+/* deadlock.c. These bracket a wait for a lock, unless the first fails with -EDEADLK. */
+int locks_begin_waiting(struct fs_request *req, struct lock_waiter *waiter);
+void locks_end_waiting(struct lock_waiter *waiter);
 
 /* lock.c. One of these ends each setlk and flock: before it is answered, or if it was abandoned. */
 void locks_confirm(struct fs_request *req, long result);

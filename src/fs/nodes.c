@@ -31,8 +31,9 @@ void nodes_unlock(struct nodes *nodes)
 
 void nodes_unlock_promptly(struct nodes *nodes, struct closer *closer)
 {
-	struct fd_list closing = unlock_with_closing(nodes);
+	closer_announce(closer, &nodes->closing);
 
+	struct fd_list closing = unlock_with_closing(nodes);
 	closer_take(closer, &closing);
 }
 

@@ -55,7 +55,8 @@ struct node {
 	bool superseded : 1; /* its identity belongs to another file now */
 	bool evictable : 1;
 	bool bulky : 1;
-	bool paged : 1; /* the kernel may have kept pages from when it was open */
+	bool paged : 1;     /* the kernel may have kept pages from when it was open */
+	uint8_t late_error; /* see late_error.h */
 	TAILQ_ENTRY(node) lru;
 	struct alias *aliases;
 	struct contents *contents; /* of a regular file, while it is open or being truncated */

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "base/proc.h"
+#include "fs/coherence.h"
 #include "fs/lock.h"
 #include "fs/stores.h"
 
@@ -131,15 +132,48 @@ struct lock_owner *locks_obtain_owner(struct fs_request *req)
 	return owner;
 }
 
-void locks_close_owner(struct fs_request *req)
+bool locks_have_other_holder(const struct fs_request *req)
 {
-	struct lock_owner *owner = locks_find_owner(req);
-	if (!owner)
-		return;
+	struct lock_owner *owner;
 
-	owner->open_flow = 0;
-	locks_drop(req, owner, WHOLE_FILE);
-	locks_put_owner(req->fs, owner);
+	nodes_lock(&req->fs->nodes);
+	LIST_FOREACH(owner, &req->at.node->lock_owners, link)
+		if (owner != req->locker && turns_hold_any(&owner->turns, WHOLE_FILE))
+			break;
+	nodes_unlock(&req->fs->nodes);
+	return owner != NULL;
+}
+
+bool locks_are_held_through(struct fs *fs, const struct handle *handle)
+{
+	struct lock_owner *owner;
+	bool held = false;
+
+	nodes_lock(&fs->nodes);
+	LIST_FOREACH(owner, &handle->node->lock_owners, link) {
+		pthread_mutex_lock(&owner->turns.lock);
+		held |= grants_any_through(&owner->turns.grants, handle->flow);
+		pthread_mutex_unlock(&owner->turns.lock);
+	}
+	nodes_unlock(&fs->nodes);
+	return held;
+}
+
+/* If this close is the last, the handle's own locks go too, when nobody waits for an error. */
+int locks_close_owner(struct fs_request *req)
+{
+	const struct handle *handle = req->at.handle;
+	struct lock_owner *owner = locks_find_owner(req);
+	bool unlocks = (owner && turns_hold_any(&owner->turns, WHOLE_FILE)) ||
+		       (handle->took_locks && locks_are_held_through(req->fs, handle));
+	int r = unlocks ? coherence_publish(req) : 0;
+
+	if (owner) {
+		owner->open_flow = 0;
+		locks_drop(req, owner, WHOLE_FILE);
+		locks_put_owner(req->fs, owner);
+	}
+	return r;
 }
 
 static bool has_used(struct lock_owner *owner, const struct handle *handle)

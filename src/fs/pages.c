@@ -1,14 +1,30 @@
 #include "fs/pages.h"
-#include "fs/shortcut.h"
 
+#include <elf.h>
 #include <fcntl.h>
+#include <string.h>
+
+#include "fs/coherence.h"
+#include "fs/shortcut.h"
 
 /* Before Linux 6.16, a page can be dropped while a copy of it is still on its way to us. */
 #define STALE_LINGER_NS (2 * NS_PER_S)
 
-bool pages_may_be_mapped(const struct contents *contents)
+static bool may_be_mapped(const struct contents *contents)
 {
 	return contents && contents->paged && contents->mappable > 0;
+}
+
+int pages_keep_originals(struct fs *fs, struct contents *contents)
+{
+	/* That cache fills pages unasked, and a write() must be stored even if it changes none. */
+	if (fs->config->cache == CACHE_WRITEBACK)
+		return 0;
+
+	pthread_mutex_lock(&contents->lock);
+	int r = originals_keep(&contents->originals, &fs->original_bytes);
+	pthread_mutex_unlock(&contents->lock);
+	return r;
 }
 
 int pages_prepare(struct fs_request *req)
@@ -19,6 +35,16 @@ int pages_prepare(struct fs_request *req)
 
 	if (access->kind == ACCESS_CHANGE || access->kind == ACCESS_TRUNCATION)
 		return 0;
+	if (access->kind != ACCESS_WRITEBACK)
+		coherence_note_fill(req->fs, contents);
+
+	/* With a cache, most pages are read() into it. Only their writeback proves a mapping. */
+	if (contents->mappable > 0 &&
+	    (access->kind == ACCESS_WRITEBACK || !config_caches_data(req->fs->config)))
+		r = pages_keep_originals(req->fs, contents);
+	if (r < 0 && access->kind != ACCESS_WRITEBACK)
+		return r;
+	r = 0;
 
 	pthread_mutex_lock(&contents->lock);
 	if (access->kind != ACCESS_CACHED_WRITE || access->end - access->start >= getpagesize())
@@ -87,6 +113,30 @@ static int drop_stale(struct fs_request *req, struct range part)
 	return MIN(r, 0);
 }
 
+/* Notes what the kernel will have once it gets RESULT. Needs the lock of the contents. */
+static int note_outcome(struct fs_request *req, long result)
+{
+	const struct access *access = &req->access;
+	struct contents *contents = access->contents;
+
+	if (result >= 0 && access->kind == ACCESS_CACHED_WRITE)
+		originals_update(&contents->originals, access->start, req->data, result);
+	if (result < 0 || req->rq.abandoned)
+		return 0;
+	if (result > 0 && req->rq.record.op == OP_WRITE && access->kind != ACCESS_WRITEBACK)
+		contents->least_size = MAX(contents->least_size, access->start + result);
+	if (access->kind != ACCESS_PAGE_READ)
+		return 0;
+
+	if (result < access->end - access->start)
+		contents->least_size = MIN(contents->least_size, access->start + result);
+	if (access->start == 0)
+		contents->is_program =
+			result >= SELFMAG && memcmp(req->rq.scratch, ELFMAG, SELFMAG) == 0;
+	return originals_set(&contents->originals, access->start, access->end, req->rq.scratch,
+			     result);
+}
+
 long pages_reconcile(struct fs_request *req, long result)
 {
 	struct access *access = &req->access;
@@ -95,6 +145,7 @@ long pages_reconcile(struct fs_request *req, long result)
 	pthread_mutex_lock(&contents->lock);
 	struct range part = outdated_part(req, result);
 	int r = ranges_add(&contents->stale, part.start, part.end, access);
+	r = note_outcome(req, result) ?: r;
 	contents->emptied |= req->rq.record.op == OP_OPEN && part.start < part.end;
 
 	/* The kernel reads whole pages past the end only if it has the wrong size. */
@@ -134,6 +185,24 @@ off_t pages_next_run(struct fs_request *req, off_t *at, off_t end)
 	return run_end;
 }
 
+off_t pages_next_late_run(struct fs_request *req, off_t *at, off_t end)
+{
+	struct contents *contents = req->access.contents;
+	struct range first = {.start = end, .end = end};
+
+	pthread_mutex_lock(&contents->lock);
+	for (size_t i = 0; i < contents->stale.count; i++) {
+		const struct range *range = &contents->stale.list[i];
+
+		if (range->owner && access_is_abandoned(range->owner) && range->end > *at &&
+		    range->start < first.start)
+			first = *range;
+	}
+	pthread_mutex_unlock(&contents->lock);
+	*at = MAX(*at, first.start);
+	return MIN(first.end, end);
+}
+
 /* One that may have cut the file to SIZE, unknown to the kernel. Needs the lock of the contents. */
 static bool has_late_truncation(const struct contents *contents, off_t size)
 {
@@ -169,13 +238,17 @@ void pages_note_truncation(struct fs_request *req, bool late)
 	struct contents *contents = req->access.contents;
 
 	/* With a writeback cache the kernel keeps its own size, and so its pages. */
-	if (req->fs->config->cache == CACHE_WRITEBACK)
-		return;
+	bool follows = req->fs->config->cache != CACHE_WRITEBACK;
 
 	pthread_mutex_lock(&contents->lock);
-	contents->shrunk = late;
+	contents->shrunk = late && follows;
+	contents->least_size = MIN(contents->least_size, req->access.start);
+	if (late)
+		originals_forget_from(&contents->originals, req->access.start);
+	else
+		originals_forget_hash(&contents->originals, req->access.start);
 	pthread_mutex_unlock(&contents->lock);
-	if (!late || !contents->paged)
+	if (!late || !follows || !contents->paged)
 		return;
 
 	/* The second makes the kernel ignore a size that was read before the first had ended. */
@@ -193,7 +266,7 @@ void pages_note_size(struct fs_request *req)
 
 	nodes_lock(&fs->nodes);
 	struct contents *contents = (req->entry ? req->entry : req->at.node)->contents;
-	if (pages_may_be_mapped(contents)) {
+	if (may_be_mapped(contents)) {
 		pthread_mutex_lock(&contents->lock);
 		if (has_late_truncation(contents, req->attributes.st_size))
 			note_loss(req, contents);

@@ -20,6 +20,12 @@ long pages_reconcile(struct fs_request *req, long result);
 /* For writeback: moves *AT past stale bytes, and returns where the next ones begin, or END. */
 off_t pages_next_run(struct fs_request *req, off_t *at, off_t end);
 
+/*
+ * For writeback: the same for the bytes of a change that was given up on and has landed. They are
+ * written even if the mapping's page has not changed, since it may have stored the same again.
+ */
+off_t pages_next_late_run(struct fs_request *req, off_t *at, off_t end);
+
 /* Where a writeback has to stop, or a negative errno. */
 off_t pages_writeback_end(struct fs_request *req);
 
@@ -32,4 +38,5 @@ void pages_note_size(struct fs_request *req);
 /* -EIO, once for each open file, if bytes stored through a mapping may have been dropped. */
 int pages_check_losses(struct handle *handle);
 
-bool pages_may_be_mapped(const struct contents *contents);
+/* From now on, the originals of pages are kept. Does nothing under a writeback cache. */
+int pages_keep_originals(struct fs *fs, struct contents *contents);

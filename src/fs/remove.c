@@ -9,20 +9,19 @@
 
 /*
  * A node that loses its name stays reachable only through a descriptor, so we open one first. But
- * that would take the freeing of a large file out of the operation that is being measured, and on
- * NFS it would leave an .nfs file. Needs the table's lock.
+ * that would keep a large file's space taken when the call returns, and on NFS it would leave an
+ * .nfs file. Needs the table's lock.
  */
 static bool is_worth_holding(const struct fs_request *req, const struct operand *place)
 {
 	const struct node *victim = place->named;
 	unsigned type = victim->identity.type;
 
-	if (!leftovers_possible(req->fs, victim))
-		return !S_ISREG(type) || req->rq.record.op == OP_RENAME || !victim->bulky;
-
 	/* Somebody who lost a file between its lookup and its open has only one more try. */
 	if (stale_is_retrying(place->node) && req->rq.record.op == OP_RENAME)
 		return true;
+	if (!leftovers_possible(req->fs, victim))
+		return !S_ISREG(type) || !victim->bulky;
 
 	/* We are not told when a FIFO or a device is opened. */
 	return !S_ISREG(type) && !S_ISLNK(type) && !(victim->aliases && victim->aliases->next);
@@ -44,13 +43,11 @@ static void prepare_victim(struct fs_request *req, const struct operand *place, 
 
 	nodes_lock(&fs->nodes);
 	bool worth = is_worth_holding(req, place);
-	if (!worth)
-		node_set_fd(&fs->nodes, place->named, -1);
 	nodes_unlock(&fs->nodes);
 
 	if (worth)
 		hold(req, place, pin);
-	else if (leftovers_possible(fs, place->named))
+	else
 		leftovers_avoid(req, place->named);
 }
 
@@ -82,6 +79,8 @@ static long end_change(const struct fs_request *req, long result)
 			     req->rq.record.flags & RENAME_EXCHANGE);
 	else if (result == 0)
 		names_remove(nodes, names_find(nodes, req->at.node, req->at.name));
+	if (result == 0)
+		space_note_removal(req->fs, req->to.node ? req->to.named : req->at.named);
 	mark_change(req, -1);
 	nodes_unlock(nodes);
 	return result;

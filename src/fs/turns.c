@@ -1,5 +1,7 @@
 #include "fs/turns.h"
 
+#include <fcntl.h>
+
 #include "base/thread.h"
 
 #define GIVE_UP_POLL_NS (10 * NS_PER_MS)
@@ -17,7 +19,8 @@ static bool is_hung(const struct turn *turn)
 	const struct request *rq = turn->rq;
 
 	return rq && rq->abandoned && rq->work.allowed_ns > 0 &&
-	       clock_now_ns() - rq->record.start_ns - WIND_DOWN_NS > rq->work.allowed_ns;
+	       clock_now_ns() - rq->record.start_ns - rq->work.suspended_ns - WIND_DOWN_NS >
+		       rq->work.allowed_ns;
 }
 
 /* An abandoned wait may yet be granted, and would replace a newer lock. So it hinders new locks. */
@@ -120,6 +123,13 @@ struct grant turns_first_grant(struct turns *turns, struct byte_range span)
 	struct grant grant = grants_first(&turns->grants, span);
 	pthread_mutex_unlock(&turns->lock);
 	return grant;
+}
+
+bool turns_hold_any(struct turns *turns, struct byte_range span)
+{
+	struct grant first = turns_first_grant(turns, span);
+
+	return first.type != F_UNLCK || first.span.end < span.end;
 }
 
 void turns_set_grant(struct turns *turns, const struct grant *grant)

@@ -41,6 +41,8 @@ void turn_step_aside(struct turns *turns, struct turn *turn);
 /* Waits to have the turn again. Returns whether another call had it meanwhile. */
 bool turn_resume(struct turns *turns, struct turn *turn);
 
+bool turns_hold_any(struct turns *turns, struct byte_range span);
+
 /* grants_first() and grants_set(), for bytes whose turn one has. */
 struct grant turns_first_grant(struct turns *turns, struct byte_range span);
 void turns_set_grant(struct turns *turns, const struct grant *grant);

@@ -40,8 +40,19 @@ void monitor_begin(struct monitor *monitor, struct work *work)
 	struct record_request *record = work->record;
 
 	record->flow = atomic_fetch_add(&monitor->flows, 1) + 1;
-	work->allowed_ns = record->wait ? config_timeout_ns(monitor->config, record->op, true)
-					: monitor->allowed_ns[record->op];
+	work->allowed_ns = monitor->allowed_ns[record->op];
+}
+
+void monitor_note_lock_wait(const struct monitor *monitor, struct work *work, bool waits)
+{
+	work->awaits_lock = waits;
+	if (config_timeout_ns(monitor->config, work->record->op, true) > 0)
+		return;
+
+	/* The wait has no deadline, and what the store does after it has a whole one again. */
+	work->allowed_ns = waits ? 0 : monitor->allowed_ns[work->record->op];
+	if (!waits)
+		work->suspended_ns = clock_now_ns() - work->record->start_ns;
 }
 
 void monitor_record(struct monitor *monitor, struct trace_feed *feed,

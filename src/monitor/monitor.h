@@ -57,13 +57,14 @@ struct work {
 	pid_t tid;                   /* the thread of ours that does it, or 0 */
 	const _Atomic enum via *via; /* its route so far; may be null */
 	int64_t allowed_ns;          /* 0 if unlimited */
+	bool awaits_lock;            /* that another holds; else a long time is the store's */
 	uint64_t behind;             /* the hung flow for which that time was cut short */
 
 	/* The notes of round_examine(). */
 	bool reported_slow;
 	bool reported_timeout;
 	int64_t seen_ns;
-	int64_t suspended_ns; /* the part of its age for which the daemon did not run */
+	int64_t suspended_ns; /* of its age: the daemon did not run, or it waited for a lock */
 };
 
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
@@ -75,6 +76,9 @@ struct date_text monitor_date(const struct monitor *monitor);
 
 /* Gives the work's record a flow ID, and the work the deadline of its operation. */
 void monitor_begin(struct monitor *monitor, struct work *work);
+
+/* The work begins or ends waiting for a lock that another holds. */
+void monitor_note_lock_wait(const struct monitor *monitor, struct work *work, bool waits);
 
 static inline uint64_t monitor_span_of(const struct monitor *monitor, const struct caller *caller)
 {

@@ -37,6 +37,7 @@ struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *w
 		.wait.via = work->via ? *work->via : VIA_NONE,
 		.worker_tid = work->tid,
 	};
+	snapshot->record.wait = work->awaits_lock;
 	if (!copy_strings(snapshot))
 		return NULL;
 	snapshots->count++;

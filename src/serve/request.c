@@ -193,7 +193,7 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 	if (result.ret == 0)
 		result.ret = server->setup.monitor->injector.count ? handle_with_faults(rq, steps)
 								   : steps->handle(rq);
-	steps->finish(rq);
+	steps->finish(rq, result.ret);
 	admission_leave(rq);
 
 	/* Taken before the answer, which may hand this CPU to the caller for a long time. */
@@ -220,10 +220,43 @@ void request_drop_pages(struct request *rq, uint64_t node, off_t offset, off_t l
 {
 	struct server *server = rq->worker->server;
 
-	expect_wait(rq->worker);
+	if (offset >= 0)
+		expect_wait(rq->worker);
 	server->invalidations++;
 	fuse_lowlevel_notify_inval_inode(server->setup.session, node, offset, length);
 	server->invalidations--;
+}
+
+bool request_may_await_writeback(const struct request *rq)
+{
+	return !rq->worker->is_porter;
+}
+
+/*
+ * The kernel raises the size before it fetches the byte that we claim to store there. That byte is
+ * at no address, so the fetch fails, and no page changes.
+ */
+void request_raise_size(struct request *rq, uint64_t node, off_t size)
+{
+	struct server *server = rq->worker->server;
+	struct {
+		struct fuse_out_header header;
+		struct fuse_notify_store_out body;
+	} notice = {
+		{.len = sizeof(notice) + 1, .error = FUSE_NOTIFY_STORE},
+		{.nodeid = node, .offset = size - 1, .size = 1},
+	};
+	const struct iovec parts[] = {{&notice, sizeof(notice)}, {NULL, 1}};
+
+	server->invalidations++;
+	if (writev(server->fd, parts, COUNT_OF(parts)) < 0 && errno != EFAULT)
+		log_debug(server->setup.log, "cannot raise a size: %s", strerror(errno));
+	server->invalidations--;
+}
+
+void request_note_lost_write(struct request *rq)
+{
+	rq->worker->server->setup.monitor->lost_writes++;
 }
 
 struct invalidation *request_begin_drop(struct request *rq, uint64_t node, off_t offset,
@@ -257,6 +290,14 @@ static void mask_wake_signal(int how)
 	pthread_sigmask(how, &set, NULL);
 }
 
+static void note_wait(struct request *rq, bool waits)
+{
+	pthread_mutex_lock(&rq->worker->lock);
+	if (!rq->abandoned)
+		monitor_note_lock_wait(rq->worker->server->setup.monitor, &rq->work, waits);
+	pthread_mutex_unlock(&rq->worker->lock);
+}
+
 int request_begin_wait(struct request *rq)
 {
 	int r = admission_enter_wait(rq->worker->server);
@@ -264,6 +305,7 @@ int request_begin_wait(struct request *rq)
 		return r;
 
 	expect_wait(rq->worker);
+	note_wait(rq, true);
 	mask_wake_signal(SIG_UNBLOCK);
 	return 0;
 }
@@ -271,5 +313,6 @@ int request_begin_wait(struct request *rq)
 void request_end_wait(struct request *rq)
 {
 	mask_wake_signal(SIG_BLOCK);
+	note_wait(rq, false);
 	admission_leave_wait(rq->worker->server);
 }

@@ -22,7 +22,7 @@ struct request_steps {
 	/* Does the operation, under the deadline. Returns what the record calls ret. */
 	long (*handle)(struct request *rq);
 	/* Lets go of what was taken for it, whether it ran or not. Still under the deadline. */
-	void (*finish)(struct request *rq);
+	void (*finish)(struct request *rq, long result);
 	/* Then either the caller is told the result... */
 	void (*answer)(struct request *rq, long result);
 	/* ...or it was given an error meanwhile, and the kernel will never hear of the result. */
@@ -75,6 +75,15 @@ static inline void request_write_back(struct request *rq, uint64_t node, off_t o
 	request_drop_pages(rq, node, offset, 0);
 }
 
+/* False in the one thread that stands in when no worker can start: it would wait for itself. */
+bool request_may_await_writeback(const struct request *rq);
+
+/* Makes the kernel's size of a regular file at least SIZE. May wait for the lock of a page. */
+void request_raise_size(struct request *rq, uint64_t node, off_t size);
+
+/* Bytes that a program was told are written could not be stored. That fails the run. */
+void request_note_lost_write(struct request *rq);
+
 /* For a cached write, which may hold a page, and so wait for itself in request_drop_pages(). */
 struct invalidation *request_begin_drop(struct request *rq, uint64_t node, off_t offset,
 					off_t length);
@@ -91,7 +100,8 @@ void request_note_landed(struct request *rq);
 bool request_any_abandoned(const struct request *rq);
 
 /*
- * Brackets a wait for a lock. In between, a signal breaks the wait once request_should_stop().
+ * Brackets a wait for a lock that another holds. In between, the deadline is that of such a wait,
+ * and a signal breaks the wait once request_should_stop().
  * Fails with -ENOLCK if too many workers wait already.
  */
 int request_begin_wait(struct request *rq);

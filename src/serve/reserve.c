@@ -85,6 +85,7 @@ static void be_porter(struct worker *porter)
 	struct label label;
 	off_t at = 0;
 
+	porter->is_porter = true;
 	pthread_mutex_lock(&reserve->lock);
 	while (at < reserve->end || !reserve->dismissed) {
 		if (at == reserve->end) {

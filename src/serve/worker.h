@@ -29,6 +29,7 @@ struct worker {
 	int64_t served_ns; /* how long the request took */
 	bool tmpfile;      /* the message was a TMPFILE, and now reads CREATE */
 	bool last; /* nobody else could take the next request, so it must not call the store */
+	bool is_porter;
 	char paths[2][RECORD_PATH_MAX];
 
 	/* Settles who answers. Never held across a call. */

@@ -16,7 +16,9 @@ from harness import PATIENCE, soak, stores
 from harness.faults import proceed
 
 CONDITIONS = ["healthy", "frozen", "stopped", "delayed"]
-CASES = 3 * len(CONDITIONS)
+# Cache modes, and the store's clients: one mount, or two and a process that is not traced.
+SETUPS = [("none", 1), ("kernel", 1), ("writeback", 1), ("none", 3), ("kernel", 3)]
+CASES = len(SETUPS) * len(CONDITIONS)
 SECONDS = float(os.getenv("TEST_SOAK_SECONDS", 2 * CASES)) / CASES
 SEED = int(os.getenv("TEST_SEED", "1"))
 DELAYED = {"write": .01, "fsync": .005, "truncate": .3, "open": .3, "fallocate": .03,
@@ -49,14 +51,18 @@ def fail(findings):
 
 @pytest.mark.timeout(60 + 2 * SECONDS)
 @pytest.mark.parametrize("condition", CONDITIONS)
-def test_every_acknowledged_byte_is_on_the_store(flowfs, sandbox, cache, condition):
+@pytest.mark.parametrize("mode, clients", SETUPS)
+def test_every_acknowledged_byte_is_on_the_store(flowfs, sandbox, mode, clients, condition):
     store = (stores.StoppedBindfs if condition == "stopped" else stores.FrozenExt4)(sandbox)
     behind = store.behind if condition == "stopped" else store.path
     outside = sandbox.mkdir("outside")
     soak.prepare(behind, outside)
-    m = flowfs.mount(store.path, "--cache", cache, "--categories", "lock", *options_for(condition))
-    processes = [sandbox.spawn(sys.executable, "-S", soak.__file__, m.path, behind, outside,
-                               number, SEED, condition) for number in range(soak.PROCESSES)]
+    options = "--cache", mode, "--categories", "lock", *options_for(condition)
+    mounts = [flowfs.mount(store.path, *options) for _ in range(min(clients, 2))]
+    places = [*(m.path for m in mounts), store.path][:clients]
+    processes = [sandbox.spawn(sys.executable, "-S", soak.__file__, places[number % clients],
+                               behind, outside, number, SEED, condition, clients)
+                 for number in range(soak.PROCESSES)]
     hear(processes, "ready")
     for process in processes:
         proceed(process)
@@ -71,12 +77,13 @@ def test_every_acknowledged_byte_is_on_the_store(flowfs, sandbox, cache, conditi
         if process.poll() is None:
             proceed(process)
     hear(processes, "closed")
-    trace = m.unmount()
+    timeouts = sum(m.unmount().footer["timeouts"] for m in mounts)
 
     results = [process.communicate("\n", timeout=PATIENCE) for process in processes]
     if any(process.returncode for process in processes):
         fail(errors for _, errors in results)
     acknowledged = sum((Counter(json.loads(counts)) for counts, _ in results), Counter())
-    print(f"{trace.footer['timeouts']} timeouts; acknowledged: {dict(acknowledged)}")
+    print(f"{timeouts} timeouts; acknowledged: {dict(acknowledged)}")
     assert acknowledged["store"] and acknowledged["pwrite"]
-    assert (trace.footer["timeouts"] > 0) == (condition != "healthy")
+    assert bool(acknowledged["look"]) == (clients > 1 and condition == "healthy")
+    assert (timeouts > 0) == (condition != "healthy")

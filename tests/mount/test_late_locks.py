@@ -230,3 +230,17 @@ def test_a_call_that_hangs_in_the_store(flowfs, sandbox, family, before, late):
         reader.join()
         lock(family, rival, U)
     assert held(slow.behind / "f") == [U] * BYTES
+
+
+@each_family
+def test_waiting_for_a_free_lock_has_a_deadline(flowfs, sandbox, report, family):
+    slow = LockingBindfs(sandbox)
+    top = flowfs.mount(slow.path, "--timeout", "500ms")
+    fd = sandbox.open(top / "f")
+    with slow.hung():
+        assert attempt(lock, family, fd, W, True) == "ETIMEDOUT"
+    wait_for_late(top, 1)
+    assert held(slow.behind / "f") == [U] * BYTES
+    lock(family, fd, W, True)
+    assert "timed out after 500 ms: /f" in top.log
+    assert len(report(top.trace_path)["incidents"]) == 1

@@ -177,6 +177,73 @@ def test_hundreds_of_waiters_stall_nothing(mount, sandbox, store, kind):
     assert read(store / "f") == b"300"
 
 
+def take_in_a_ring(family, names):
+    """Each process locks one of NAMES, then waits for the next. Returns how each wait ended."""
+    command = F_SETLKW if family == "fcntl" else F_OFD_SETLKW
+    locked, waiting = os.pipe(), os.pipe()
+
+    def play(number):
+        (name, byte), (next_name, next_byte) = names[number], names[(number + 1) % len(names)]
+        files = {path: opened(path) for path in (name, next_name)}
+        ranged(files[name], command, F_WRLCK, byte, 1)
+        os.write(locked[1], b".")
+        os.read(waiting[0], 1)
+        return attempt(lambda: ranged(files[next_name], command, F_WRLCK, next_byte, 1) and "ok")
+
+    children = [Child(lambda: play(number)) for number in range(len(names))]
+    for _ in children:
+        os.read(locked[0], 1)
+    os.write(waiting[1], b"." * len(children))
+    results = sorted(child.result() for child in children)
+    for fd in (*locked, *waiting):
+        os.close(fd)
+    return results
+
+
+@pytest.mark.parametrize("places", ["a0 a1", "a0 b0", "a0 a1 b0 c5 a9"])
+def test_one_caller_of_a_deadlock_is_told(mount, places):
+    top = mount("--timeout", "lock=20s")
+    names = [(top / place[0], int(place[1])) for place in places.split()]
+    assert take_in_a_ring("fcntl", names) == ["EDEADLOCK", *["ok"] * (len(names) - 1)]
+
+
+def test_a_cycle_of_ofd_locks_waits_as_on_the_store(mount):
+    top = mount("--timeout", "lock=500ms")
+    results = take_in_a_ring("ofd", [(top / "f", 0), (top / "f", 1)])
+    assert results in (["ETIMEDOUT", "ok"], ["ETIMEDOUT", "ETIMEDOUT"])
+
+
+def test_two_readers_cannot_both_become_the_writer(mount, store):
+    def upgrade():
+        fd = opened(top / "f")
+        ranged(fd, F_SETLK, F_RDLCK)
+        system.wait_until(lambda: waiters_on(store / "f"), "the other upgrade")
+        return attempt(ranged, fd, F_SETLKW)
+
+    def first():
+        fd = opened(top / "f")
+        ranged(fd, F_SETLK, F_RDLCK)
+        second = Child(upgrade)
+        system.wait_until(lambda: ranged(fd, F_GETLK)[0] == F_RDLCK, "the other reader")
+        ranged(fd, F_SETLKW)
+        return second.result()
+
+    top = mount("--timeout", "lock=20s")
+    assert elsewhere(first) == "EDEADLOCK"
+
+
+def test_a_wait_for_a_holder_outlasts_the_general_deadline(mount, sandbox, store, family):
+    top = mount("--timeout", "500ms")
+    holder = sandbox.open(store / "f")
+    lock("flock" if family == "flock" else "ofd", holder)
+    waiter = Child(lambda: attempt(lock, family, opened(top / "f"), wait=True))
+    system.wait_until(lambda: waiters_on(store / "f"), "the waiter")
+    time.sleep(1)
+    lock("flock" if family == "flock" else "ofd", holder, F_UNLCK)
+    assert waiter.result() is None
+    assert not top.unmount().select("timeout")
+
+
 def test_a_close_spares_the_lock_that_another_thread_waits_for(mount, sandbox, store):
     def wait_and_close():
         fd = opened(top / "f")

@@ -107,6 +107,60 @@ def test_the_first_store_of_a_mapping_survives_a_copy_beside_it(mount, sandbox, 
     assert [name for name in names if (store / name).read_bytes()[0] != 1] == []
 
 
+# One thread makes a mapping's first store while another copies into that page, by one descriptor.
+BESIDE_A_COPY = r"""
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+static char *map;
+static pthread_barrier_t both;
+static void *store(void *at) {
+    for (;;) {
+        pthread_barrier_wait(&both);
+        for (volatile int spin = rand() % 100000; spin > 0;) spin--;
+        map[(long)at] = 'M';
+        pthread_barrier_wait(&both);
+    }
+}
+int main(int argc, char **argv) {
+    long at = atol(argv[1]), to = atol(argv[2]);
+    int source = open("source", O_RDONLY), lost = 0;
+    pthread_t thread;
+    char page[4096];
+    pthread_barrier_init(&both, 0, 2);
+    pthread_create(&thread, 0, store, (void *)at);
+    for (int round = 0; round < 1000; round++) {
+        int fd = open("f", O_CREAT | O_RDWR, 0644);
+        ftruncate(fd, 4096);
+        map = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        pthread_barrier_wait(&both);
+        copy_file_range(source, &(off_t){0}, fd, &(off_t){to}, 8, 0);
+        pthread_barrier_wait(&both);
+        msync(map, 4096, MS_SYNC);
+        lost += pread(fd, page, 4096, 0) != 4096 || page[at] != 'M' || page[to] != 'a';
+        munmap(map, 4096);
+        close(fd);
+        unlink("f");
+    }
+    printf("%d lost", lost);
+}
+"""
+
+
+@pytest.mark.parametrize("stored, copied", [(4000, 0), (0, 4088)])
+def test_a_store_survives_a_copy_through_the_mapped_descriptor(mount, sandbox, store, stored,
+                                                               copied):
+    system.require("gcc")
+    program = sandbox.name("program")
+    system.run("gcc", "-D_GNU_SOURCE", "-w", "-pthread", "-o", program, "-xc", "-",
+               input=BESIDE_A_COPY)
+    (store / "source").write_bytes(b"abcdefgh")
+    assert system.run(program, stored, copied, cwd=mount("--no-trace").path).stdout == "0 lost"
+
+
 def test_a_mapping_can_answer_a_write_that_it_has_seen(mount, sandbox, store, cache):
     (store / "f").write_bytes(bytes(PAGE))
     m = mount("--cache", cache, "--no-trace")
@@ -214,7 +268,7 @@ def test_a_file_that_nobody_maps_makes_no_extra_request(mount, store):
     m = mount()
     fd = os.open(m / "f", os.O_RDWR | os.O_TRUNC)
     os.write(fd, b"a" * 100)
-    assert os.copy_file_range(fd, fd, 10, 0, 200) == 10
+    assert os.copy_file_range(fd, fd, 10, 0, PAGE) == 10
     os.close(fd)
     trace = m.unmount()
     assert trace.op("copy_file_range")["ret"] == 10

@@ -64,7 +64,10 @@ def test_scenario(flowfs, store, traps, name):
     if name in UNCOUNTED:
         assert trace.op("write", path="/last")["via"] == "shortcut"
     elif SCENARIOS[name] == "pages":
-        assert trace.bytes_moved("write", writeback=None) == counted(run.stdout, "write")
+        # A copy that could share a page with a mapping is made of reads and writes.
+        copies = re.findall(r"^saw (\d+) errno \d+: copy_file_range", run.stdout, re.MULTILINE)
+        assert (trace.bytes_moved("write", writeback=None) + trace.bytes_moved("copy_file_range")
+                == counted(run.stdout, "write") + sum(map(int, copies)))
     else:
         assert_exact(run)
     if name in ALL_BY_SHORTCUT:

@@ -9,6 +9,11 @@ Truncations change everybody's slots. So each file has a journal outside the mou
 hold alone, and from which the others learn of them. O_DIRECT writes hold it alone too: Linux does
 not keep them coherent with simultaneous cached access.
 
+When the processes are different clients of the store, each also locks a file there for as long as
+it holds the journal. On a healthy store, whoever is alone must then see through its mapping what
+the store has, and can add to the log by a seek and a write. On one that hangs they do not truncate,
+since no mount can keep its late calls from another client's data.
+
 It says "ready", works until it gets a line, closes its files, says "closed", looks at the store
 once more after another line, and prints how many changes of each kind were acknowledged.
 """
@@ -56,7 +61,8 @@ def prepare(store: Path, outside: Path) -> None:
         for kind in "journal", "lockf", "flock":
             (outside / f"{name}.{kind}").touch()
     (store / "palette").write_bytes(b"".join(value_of(f"copy {n}") for n in range(PALETTE)))
-    (store / "log").touch()
+    for name in "log", *(f"{name}.turn" for name in FILES):
+        (store / name).touch()
 
 
 def checked(result: int) -> None:
@@ -75,8 +81,9 @@ def label(value: bytes) -> str:
 
 class Process:
     def __init__(self, mount: Path, store: Path, outside: Path, number: int, seed: int,
-                 healthy: bool):
+                 healthy: bool, shares: bool):
         self.mount, self.store, self.outside, self.number = mount, store, outside, number
+        self.healthy, self.shares = healthy, shares
         self.random = random.Random(f"{seed} {number}")
         self.excused = () if healthy else (errno.ETIMEDOUT, errno.EIO, errno.EFAULT)
         self.acknowledged: Counter[str] = Counter()
@@ -84,7 +91,7 @@ class Process:
         self.scratch = os.memfd_create("value")
         self.aligned = mmap.mmap(-1, SLOT)
         self.palette = self.open("palette", os.O_RDONLY)
-        self.log = self.open("log", os.O_WRONLY | os.O_APPEND)
+        self.log = self.open("log", os.O_WRONLY | (0 if shares and healthy else os.O_APPEND))
         self.appended: list[bytes] = []
 
     def attempt(self, call: Callable[[], object]) -> str:
@@ -110,9 +117,18 @@ class Process:
         self.serial += 1
         return value_of(f"{self.number}.{self.serial}")
 
+    def add_to_log(self, record: bytes) -> None:
+        seeks = self.shares and self.healthy
+        if seeks:
+            fcntl.lockf(self.log, fcntl.LOCK_EX)
+            os.lseek(self.log, 0, os.SEEK_END)
+        whole(os.write(self.log, record), len(record))
+        if seeks:
+            fcntl.lockf(self.log, fcntl.LOCK_UN)
+
     def append(self) -> None:
         record = self.new_value()[:self.random.randrange(30, 100)] + b"\n"
-        if (self.attempt(lambda: whole(os.write(self.log, record), len(record))) == "ok"
+        if (self.attempt(lambda: self.add_to_log(record)) == "ok"
                 and self.attempt(lambda: os.fsync(self.log)) == "ok"):
             self.appended.append(record)
             self.acknowledged["append"] += 1
@@ -133,6 +149,7 @@ class File:
         self.process, self.name, self.random = process, name, process.random
         self.fd = process.open(name, os.O_RDWR)
         self.direct = process.open(name, os.O_RDWR | os.O_DIRECT)
+        self.guard = process.open(f"{name}.turn", os.O_RDWR) if process.shares else None
         process.insist(self.map)
         self.behind = os.open(process.store / name, os.O_RDONLY)
         self.journal = open(process.outside / f"{name}.journal", "ab+", buffering=0)
@@ -167,10 +184,15 @@ class File:
     @contextlib.contextmanager
     def turn(self, mode: int) -> Iterator[None]:
         fcntl.flock(self.journal, mode)
+        guard, call = self.guard, fcntl.flock if self.name == FILES[0] else fcntl.lockf
         try:
+            while guard is not None and not self.call("turn", lambda: call(guard, mode)):
+                time.sleep(DEADLINE)
             self.verify()
             yield
             self.verify()
+            if guard is not None:
+                self.call("end of turn", lambda: call(guard, fcntl.LOCK_UN))
         finally:
             fcntl.flock(self.journal, fcntl.LOCK_UN)
 
@@ -222,6 +244,11 @@ class File:
 
     def stat(self) -> None:
         self.call("stat", lambda: os.stat(self.process.mount / self.name))
+
+    def look(self) -> None:
+        if self.mapping[:SLOTS * SLOT] != os.pread(self.behind, SLOTS * SLOT, 0):
+            raise self.broken("under the lock, the mapping differs from the store")
+        self.process.acknowledged["look"] += 1
 
     def start_writeback(self) -> None:
         self.call("sync_file_range", lambda: checked(libc.sync_file_range(
@@ -331,6 +358,10 @@ class File:
                   self.msync: 6, self.start_writeback: 3, self.stat: 3, self.lock: 8,
                   self.process.append: 4}
         alone = {self.write_directly: 4, self.truncate: 2}
+        if self.process.shares and self.process.healthy:
+            alone[self.look] = 10
+        elif self.process.shares:
+            del alone[self.truncate]
         weights = shared | alone
         action = self.random.choices(list(weights), list(weights.values()))[0]
         with self.turn(fcntl.LOCK_EX if action in alone else fcntl.LOCK_SH):
@@ -344,6 +375,8 @@ class File:
             self.mapping.close()
             self.call("close", lambda: os.close(self.direct))
             self.call("close", lambda: os.close(self.fd))
+        if (guard := self.guard) is not None:
+            self.call("close", lambda: os.close(guard))
 
 
 def meet(word: str) -> None:
@@ -351,9 +384,10 @@ def meet(word: str) -> None:
     os.read(0, 1)
 
 
-def main(mount: str, store: str, outside: str, number: str, seed: str, condition: str) -> None:
+def main(mount: str, store: str, outside: str, number: str, seed: str, condition: str,
+         clients: str) -> None:
     process = Process(Path(mount), Path(store), Path(outside), int(number), int(seed),
-                      condition == "healthy")
+                      condition == "healthy", clients != "1")
     files = [File(process, name) for name in FILES]
     meet("ready")
     while not select.select([0], [], [], 0)[0]:
