@@ -111,9 +111,9 @@ def test_hung_writeback_is_kept_and_holds_up_nobody(flowfs, sandbox, freezable):
     for name in "ab":
         (freezable.path / name).write_bytes(bytes(4096))
     m = flowfs.mount(freezable.path, "--timeout", "write=200ms")
-    mappers = [sandbox.spawn(*system.python(MAPPER, m / name)) for name in "ab"]
     held, *fds = [sandbox.open(m / f"f{i}") for i in range(CALLERS)]
-    fcntl.flock(held, fcntl.LOCK_EX)
+    fcntl.flock(held, fcntl.LOCK_EX)  # first, since a lock drops the mappers' pages
+    mappers = [sandbox.spawn(*system.python(MAPPER, m / name)) for name in "ab"]
     for mapper in mappers:
         mapper.stdout.readline()
     limit_cgroup(sandbox, m.pid, 2)
