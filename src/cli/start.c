@@ -108,7 +108,7 @@ static int meet(struct start *start)
 	return -1;
 }
 
-/* The run that made the mount spelled its path in another way. */
+/* The run that made the mount spelled its path in another way, or is in another namespace. */
 static void join_occupant(struct start *start)
 {
 	struct launcher *launcher = start->launcher;
@@ -122,9 +122,12 @@ static void join_occupant(struct start *start)
 	    channel_connect(&launcher->channel, &entry, &error) < 0) {
 		error_set(&error, -EALREADY, "flowfs is already mounted on %s", point);
 		launcher_refuse(launcher, error.text);
-	} else {
-		join(start);
+		return;
 	}
+	join(start);
+
+	/* We see the mount from where we are, which may be inside its private namespace. */
+	json_object_del(launcher->welcome, "namespace");
 }
 
 static void join_or_spawn(struct start *start)

@@ -72,6 +72,8 @@ static int unmount(const char *typed, bool force)
 	if (r == 0)
 		return ask_daemon(&channel, &entry, force);
 
+	if (r == -ESHUTDOWN && detach_if_retired(&entry) == 0)
+		return EXIT_SUCCESS;
 	if (r == -ECONNREFUSED && !entry.viewer)
 		r = detach_if_dead(&entry, &error);
 	if (r == 0)

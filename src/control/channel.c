@@ -68,6 +68,27 @@ static int dial_daemon(const char *name, const struct mount_entry *entry)
 	return fd;
 }
 
+static const char *retired_name(char name[static 64], struct mount_identity identity)
+{
+	snprintf(name, 64, "flowfs-retired/%s", identity_text(identity).text);
+	return name;
+}
+
+int channel_retire(struct mount_identity identity)
+{
+	char name[64];
+
+	return channel_listen(retired_name(name, identity));
+}
+
+bool channel_is_retired(const struct mount_entry *entry)
+{
+	char name[64];
+	AUTO_CLOSE int fd = channel_dial(retired_name(name, entry->identity), entry->owner);
+
+	return fd >= 0;
+}
+
 /*
  * Only a mount without a serial can have two candidates (-ENOTUNIQ): its own daemon, and one that
  * had the device number before and is still ending.
@@ -128,6 +149,10 @@ int channel_connect(struct channel *channel, const struct mount_entry *entry, st
 			error, fd,
 			"cannot tell the daemon of %s from that of an earlier mount, which is still ending: try again",
 			entry->point);
+	if (fd == -ECONNREFUSED && channel_is_retired(entry))
+		return error_set(error, -ESHUTDOWN,
+				 "the mount on %s has ended, and goes as soon as it can be removed",
+				 entry->point);
 	if (fd == -ECONNREFUSED)
 		return error_set(
 			error, fd,

@@ -33,6 +33,13 @@ struct channel {
 int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error);
 void channel_close(struct channel *channel);
 bool channel_is_offered(const struct mount_entry *entry);
+
+/*
+ * A retired mount has ended and takes no commands, but is served until it can be removed. It is
+ * known by a socket, which the first of these returns and its daemon keeps open.
+ */
+int channel_retire(struct mount_identity identity);
+bool channel_is_retired(const struct mount_entry *entry);
 pid_t channel_find_daemon(const struct mount_entry *entry); /* 0 if there is none */
 
 /* The process at the other end of a socket, or 0. */

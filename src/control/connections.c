@@ -355,6 +355,14 @@ void connections_close(struct connections *connections)
 	pthread_mutex_unlock(&connections->lock);
 }
 
+void connections_drop_all(struct connections *connections)
+{
+	pthread_mutex_lock(&connections->lock);
+	while (connections->count > 0)
+		client_close(&connections->clients[--connections->count]);
+	pthread_mutex_unlock(&connections->lock);
+}
+
 /* Returns whether an owner was among those dropped. */
 static bool sweep(struct connections *connections)
 {

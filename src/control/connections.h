@@ -52,6 +52,9 @@ void connections_relay(struct connections *connections,
 void connections_conclude(struct connections *connections, json_t *message);
 void connections_close(struct connections *connections);
 
+/* Hangs up on every client. */
+void connections_drop_all(struct connections *connections);
+
 /* The most bytes that wait to be sent to any one client. */
 size_t connections_backlog(struct connections *connections);
 

@@ -21,7 +21,7 @@
 #define LOOK_NS (100 * NS_PER_MS)
 
 struct target {
-	const char *point;
+	const char *point; /* null if it leads to another mount */
 	const char *shortcut;
 	bool lazy;
 	const struct mount_entry *entry; /* if set, the job is done once this is gone */
@@ -29,9 +29,9 @@ struct target {
 
 /*
  * Runs JOB in a child, and returns its result. The child shares our descriptors: copies would have
- * to be closed again, and closing a file on a hung store hangs.
+ * to be closed again, and closing a file on a hung store hangs. A child that hangs is left in STUCK.
  */
-static int run_bounded(int (*job)(const struct target *), const struct target *target, bool cancel)
+static int run_bounded(int (*job)(const struct target *), const struct target *target, pid_t *stuck)
 {
 	pid_t child = (pid_t)or_errno(proc_fork_sharing_files());
 	if (child < 0)
@@ -56,8 +56,10 @@ static int run_bounded(int (*job)(const struct target *), const struct target *t
 		}
 		clock_sleep_ns(NS_PER_MS / 2);
 	}
-	if (cancel)
+	if (!target->lazy)
 		kill(child, SIGKILL);
+	if (stuck)
+		*stuck = child;
 	return -ETIMEDOUT;
 }
 
@@ -108,7 +110,7 @@ static int unmount_job(const struct target *target)
 
 	if (target->shortcut && umount2(target->shortcut, flags) == 0)
 		return 0;
-	if (target->shortcut && errno == EBUSY)
+	if (!target->point || (target->shortcut && errno == EBUSY))
 		return -EBUSY;
 
 	leave_shared_files();
@@ -122,32 +124,6 @@ static int unmount_job(const struct target *target)
 	fusermount_find(program);
 	execl(program, "fusermount3", how, "--", target->point, NULL);
 	return -ENOPKG;
-}
-
-static bool is_on_top(const char *point, struct mount_identity identity)
-{
-	struct mount_entry entry;
-
-	return mounts_holding(point, &entry) == 0 && identity_equals(entry.identity, identity);
-}
-
-struct mount_search {
-	const char *point;
-	struct mount_identity identity;
-	struct mount_entry entry;
-	bool found;
-};
-
-/* A directory above the mount may have been renamed, so the identity outweighs the name. */
-static void sight(const struct mount_entry *entry, void *context)
-{
-	struct mount_search *sighting = context;
-
-	if (entry->flowfs && identity_equals(entry->identity, sighting->identity) &&
-	    (!sighting->found || strcmp(entry->point, sighting->point) == 0)) {
-		sighting->entry = *entry;
-		sighting->found = true;
-	}
 }
 
 /*
@@ -166,27 +142,62 @@ static int take_turn(struct mount_identity identity)
 	return fd;
 }
 
-int detach_mount(const char *point, struct mount_identity identity, int under_fd, bool lazy)
+int detach_mount(const char *point, struct mount_identity identity, int under_fd, bool lazy,
+		 pid_t *stuck)
 {
 	AUTO_CLOSE int turn = take_turn(identity);
-	struct mount_search sighting = {.point = point, .identity = identity};
-	int r = mounts_each(sight, &sighting);
-	if (r < 0 || !sighting.found)
-		return r;
+	struct mount_entry entry;
+	int r = mounts_find(point, identity, &entry);
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
 
 	/* Unmounting by path would take off whatever has been mounted over ours. */
-	point = sighting.entry.point;
-	if (!is_on_top(point, identity))
-		return mounts_still_has(&sighting.entry) ? -EBUSY : 0;
-
+	struct overlap overlap = mounts_overlap(&entry);
 	struct fd_path shortcut = proc_fd_path(under_fd);
-	struct target target = {point, under_fd >= 0 ? shortcut.text : NULL, lazy, &sighting.entry};
-	r = run_bounded(unmount_job, &target, !lazy);
-	if (r == 0 || !mounts_still_has(&sighting.entry))
+	struct target target = {overlap.hider ? NULL : entry.point,
+				under_fd >= 0 ? shortcut.text : NULL, lazy, &entry};
+	r = overlap.covered ? -EBUSY : run_bounded(unmount_job, &target, stuck);
+	if (r == 0 || !mounts_still_has(&entry))
 		return 0;
 
 	/* fusermount3 exits with 1 whatever is wrong. */
-	return r == -EPERM && !lazy && sighting.entry.owner == getuid() ? -EBUSY : r;
+	return r == -EPERM && !lazy && entry.owner == getuid() ? -EBUSY : r;
+}
+
+static int detach_entry(const struct mount_entry *entry)
+{
+	return detach_mount(entry->point, entry->identity, -1, true, NULL);
+}
+
+int detach_if_retired(const struct mount_entry *entry)
+{
+	if (!channel_is_retired(entry))
+		return -ENOENT;
+	return mounts_overlap(entry).by_flowfs ? -EBUSY : detach_entry(entry);
+}
+
+struct sweep {
+	const char *point;
+	bool removed;
+};
+
+static void sweep_one(const struct mount_entry *entry, void *context)
+{
+	struct sweep *sweep = context;
+
+	if (entry->flowfs && !sweep->removed &&
+	    (path_is_within(entry->point, sweep->point) ||
+	     path_is_within(sweep->point, entry->point)))
+		sweep->removed = detach_if_retired(entry) == 0;
+}
+
+void detach_retired_around(const char *point)
+{
+	/* Each removal changes the table, and may free another mount. */
+	for (struct sweep sweep = {point, true}; sweep.removed;) {
+		sweep.removed = false;
+		mounts_each(sweep_one, &sweep);
+	}
 }
 
 static int probe_job(const struct target *target)
@@ -201,7 +212,7 @@ int detach_if_dead(const struct mount_entry *entry, struct error *error)
 {
 	/* A daemon in another network namespace has no socket that we can see, but it answers. */
 	bool answers = channel_is_offered(entry) ||
-		       run_bounded(probe_job, &(struct target){.point = entry->point}, true) == 0;
+		       run_bounded(probe_job, &(struct target){.point = entry->point}, NULL) == 0;
 
 	/* Then the answer came from whatever is at that path now. */
 	if (!mounts_still_has(entry))
@@ -209,7 +220,7 @@ int detach_if_dead(const struct mount_entry *entry, struct error *error)
 	if (answers)
 		return error_set(error, -EALREADY, "flowfs is already mounted on %s", entry->point);
 
-	int r = detach_mount(entry->point, entry->identity, -1, true);
+	int r = detach_entry(entry);
 	if (r < 0)
 		return error_set(
 			error, r,

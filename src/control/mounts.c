@@ -70,6 +70,7 @@ static bool parse_line(char *line, struct mount_entry *entry)
 	char *mount[6];
 	char *super[3];
 	char *dash = strstr(line, " - ");
+	const char *master = strstr(line, " master:");
 
 	if (!dash || split(dash + 3, super, COUNT_OF(super)) < COUNT_OF(super) ||
 	    split(line, mount, COUNT_OF(mount)) < COUNT_OF(mount))
@@ -84,8 +85,11 @@ static bool parse_line(char *line, struct mount_entry *entry)
 		.device = makedev(major, strtoul(colon + 1, NULL, 10)),
 		.serial = serial ? (uint32_t)strtoul(serial + strlen(SERIAL_OPTION), NULL, 10) : 0,
 	};
+	entry->id = (int)strtol(mount[0], NULL, 10);
+	entry->parent = (int)strtol(mount[1], NULL, 10);
 	entry->owner = owner ? (uid_t)strtoul(owner + strlen("user_id="), NULL, 10) : 0;
 	entry->noexec = strstr(mount[5], "noexec") != NULL;
+	entry->propagated = master && master < dash;
 	entry->flowfs = strcmp(super[0], "fuse.flowfs") == 0;
 	unescape(entry->point, sizeof(entry->point), mount[4]);
 	unescape(entry->type, sizeof(entry->type), super[0]);
@@ -177,6 +181,84 @@ bool mounts_still_has(const struct mount_entry *entry)
 
 	return mounts_each_of(entry->viewer, compare, &comparison) < 0 ? !entry->viewer
 								       : comparison.found;
+}
+
+/* A mount on the path to another. Its point is the first LENGTH bytes of that path. */
+struct waypoint {
+	int id, parent;
+	size_t length;
+	bool flowfs;
+};
+
+struct way {
+	const struct mount_entry *goal;
+	struct overlap overlap;
+	struct waypoint list[256];
+	size_t count;
+};
+
+static void note_waypoint(const struct mount_entry *entry, void *context)
+{
+	struct way *way = context;
+
+	if (entry->parent == way->goal->id) {
+		way->overlap.covered |= strcmp(entry->point, way->goal->point) == 0;
+		way->overlap.by_flowfs |= entry->flowfs;
+	} else if (path_is_within(way->goal->point, entry->point) && entry->point[1] &&
+		   way->count < COUNT_OF(way->list)) {
+		way->list[way->count++] = (struct waypoint){entry->id, entry->parent,
+							    strlen(entry->point), entry->flowfs};
+	}
+}
+
+/* A mount is hidden by a sibling on a shorter path, or by one that hides a mount above it. */
+struct overlap mounts_overlap(const struct mount_entry *entry)
+{
+	struct way way = {.goal = entry};
+	const struct waypoint *at = &(struct waypoint){entry->id, entry->parent,
+						       strlen(entry->point), true};
+
+	mounts_each(note_waypoint, &way);
+	for (size_t depth = 0; at && depth < way.count; depth++) {
+		const struct waypoint *above = NULL;
+
+		for (const struct waypoint *each = way.list; each < way.list + way.count; each++) {
+			if (each->id == at->parent) {
+				above = each;
+			} else if (each->parent == at->parent && each->length < at->length) {
+				way.overlap.hider = each->id;
+				way.overlap.by_flowfs |= each->flowfs;
+			}
+		}
+		at = above;
+	}
+	return way.overlap;
+}
+
+struct sighting {
+	const char *point;
+	struct mount_identity identity;
+	struct mount_entry *entry;
+	bool found;
+};
+
+static void sight(const struct mount_entry *entry, void *context)
+{
+	struct sighting *sighting = context;
+
+	if (entry->flowfs && identity_equals(entry->identity, sighting->identity) &&
+	    (!sighting->found || strcmp(entry->point, sighting->point) == 0)) {
+		*sighting->entry = *entry;
+		sighting->found = true;
+	}
+}
+
+int mounts_find(const char *point, struct mount_identity identity, struct mount_entry *entry)
+{
+	struct sighting sighting = {point, identity, entry, false};
+	int r = mounts_each(sight, &sighting);
+
+	return r == 0 && !sighting.found ? -ENOENT : r;
 }
 
 int mounts_find_flowfs(const char *typed, struct mount_entry *entry, struct error *error)

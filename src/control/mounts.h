@@ -13,10 +13,12 @@ struct mount_entry {
 	char source[PATH_MAX];
 	char type[64];
 	struct mount_identity identity;
+	int id, parent; /* the kernel's numbers of this mount and of the one that it lies on */
 	uid_t owner;  /* of a FUSE mount */
 	pid_t viewer; /* the daemon in whose private namespace it is; 0 if it is in ours */
 	bool flowfs;
 	bool noexec;
+	bool propagated; /* it is the copy of a mount in another namespace, and follows that */
 };
 
 /* In the order in which they were mounted. */
@@ -34,6 +36,18 @@ int mounts_holding(const char *path, struct mount_entry *entry);
 
 /* Whether the mount that ENTRY describes is still in its place. */
 bool mounts_still_has(const struct mount_entry *entry);
+
+/* How other mounts lie to one. */
+struct overlap {
+	bool covered;   /* one is mounted on its root */
+	int hider;      /* the ID of one over a directory above it, where its path now leads; or 0 */
+	bool by_flowfs; /* a flowfs mount does either, or lies inside it */
+};
+
+struct overlap mounts_overlap(const struct mount_entry *entry);
+
+/* Where a mount is now: at POINT, unless a directory above it has been renamed. Or -ENOENT. */
+int mounts_find(const char *point, struct mount_identity identity, struct mount_entry *entry);
 
 /* The flowfs mount at a path that a user typed. */
 int mounts_find_flowfs(const char *typed, struct mount_entry *entry, struct error *error);

@@ -10,6 +10,7 @@
 #include "base/launch.h"
 #include "daemon/blocked.h"
 #include "daemon/commands.h"
+#include "daemon/displaced.h"
 #include "daemon/kernel_side.h"
 #include "daemon/messages.h"
 #include "daemon/runs.h"
@@ -27,7 +28,7 @@ static void owner_left(void *context)
 	struct daemon *daemon = context;
 
 	if (connections_count(daemon->connections, ROLE_OWNER) == 0)
-		shutdown_begin(daemon, false);
+		shutdown_begin(daemon, 0);
 }
 
 static void take_command(void *context, uint64_t client, const json_t *message)
@@ -57,7 +58,9 @@ static void take_signal(struct daemon *daemon, int signal_fd)
 		return;
 	if (!daemon->signalled_ns)
 		daemon->signalled_ns = now_ns;
-	shutdown_begin(daemon, now_ns - daemon->signalled_ns > REPEATED_SIGNAL_NS);
+
+	bool again = now_ns - daemon->signalled_ns > REPEATED_SIGNAL_NS;
+	shutdown_begin(daemon, again ? ENDING_CUTS_OFF | ENDING_FORCED : 0);
 }
 
 static void take_event(struct daemon *daemon, struct server_state *known)
@@ -73,7 +76,7 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 	}
 	if (state.aborting && !known->aborting) {
 		connections_broadcast(daemon->connections, json_pack("{s:s}", "event", "abort"));
-		shutdown_begin(daemon, true);
+		shutdown_begin(daemon, ENDING_CUTS_OFF | ENDING_FORCED);
 	}
 	if (state.disconnected && !known->disconnected) {
 		/* The next mount may get our device number, by which older commands go. */
@@ -81,21 +84,39 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 	}
 	FOR_EACH_MOUNT(mount, daemon)
 		if (server_state(mount->server).disconnected)
-			shutdown_begin(daemon, false);
+			shutdown_begin(daemon, 0);
 	*known = state;
+}
+
+static void say_farewell(struct daemon *daemon)
+{
+	int64_t until_ns = clock_now_ns() + FAREWELL_NS;
+
+	connections_close(daemon->connections);
+	while (connections_backlog(daemon->connections) > 0 && clock_now_ns() < until_ns)
+		connections_poll(daemon->connections, NULL, 0, 10);
 }
 
 static void serve(struct daemon *daemon, int signal_fd)
 {
 	struct server_state known = {0};
-	struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {daemon->event_fd, POLLIN, 0}};
+	AUTO_CLOSE int table_fd = displaced_open(daemon);
+	struct pollfd fds[] = {
+		{signal_fd, POLLIN, 0}, {daemon->event_fd, POLLIN, 0}, {table_fd, POLLPRI, 0}};
 
+	displaced_check(daemon);
 	while (daemon->phase != DAEMON_ENDED) {
 		connections_poll(daemon->connections, fds, COUNT_OF(fds), runs_check_wait(daemon));
 		if (fds[0].revents)
 			take_signal(daemon, signal_fd);
+		if (fds[2].revents)
+			displaced_check(daemon);
 		if (fds[1].revents)
 			take_event(daemon, &known);
+		if (fds[1].revents && daemon->phase == DAEMON_LINGERING) {
+			say_farewell(daemon);
+			connections_drop_all(daemon->connections);
+		}
 	}
 }
 
@@ -124,15 +145,6 @@ static bool tear_down(struct daemon *daemon)
 	backing_engine_destroy(&daemon->engine);
 	json_decref(daemon->runs.terms);
 	return true;
-}
-
-static void say_farewell(struct daemon *daemon)
-{
-	int64_t until_ns = clock_now_ns() + FAREWELL_NS;
-
-	connections_close(daemon->connections);
-	while (connections_backlog(daemon->connections) > 0 && clock_now_ns() < until_ns)
-		connections_poll(daemon->connections, NULL, 0, 10);
 }
 
 /* Whoever reads the launcher's output must not be kept waiting by a daemon that is stuck. */
@@ -178,7 +190,7 @@ static int start(struct daemon *daemon, struct error *error)
 	if (r < 0)
 		return r;
 
-	daemon->guarded = guardian_start(daemon->plan.count);
+	daemon->guarded = guardian_start(daemon->plan.count, daemon->plan.private);
 	daemon->log = daemon->guarded ? log_new(daemon_write_log, daemon) : NULL;
 	if (!daemon->log)
 		return error_set(error, -errno, "cannot start the daemon: %s", strerror(errno));

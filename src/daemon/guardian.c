@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/proc.h"
@@ -18,12 +19,38 @@
 #define DRAIN_NS (200 * NS_PER_MS)
 #define QUIET_MS 20
 #define MESSAGE_SIZE (2 * MIB)
+#define FIRST_PAUSE_NS (50 * NS_PER_MS)
+#define LONGEST_PAUSE_NS NS_PER_S
 
 bool attachment_is_connected(const struct attachment *mount)
 {
 	struct pollfd state = {mount->fuse_fd, 0, 0};
 
 	return poll(&state, 1, 0) == 0;
+}
+
+int attachment_detach(struct attachment *mount, bool lazy)
+{
+	if (!mount->attached)
+		return 0;
+	if (mount->detacher && !proc_has_ended(mount->detacher))
+		return -ETIMEDOUT;
+	if (mount->detacher)
+		waitpid(mount->detacher, NULL, WNOHANG);
+	mount->detacher = 0;
+
+	int r = detach_mount(mount->point, mount->identity, mount->under_fd, lazy,
+			     &mount->detacher);
+
+	/* A later attempt would find a bind mount of ours, and take that off. */
+	if (r == 0)
+		mount->attached = false;
+	return r;
+}
+
+int64_t attachment_pause_ns(int64_t last_ns)
+{
+	return MIN(MAX(2 * last_ns, FIRST_PAUSE_NS), LONGEST_PAUSE_NS);
 }
 
 /*
@@ -86,6 +113,29 @@ static void disconnect(const struct attachment *mount)
 	close(mount->fuse_fd);
 }
 
+/* Returns whether all are gone. */
+static bool detach_all(struct guarded *guarded)
+{
+	bool gone = true;
+
+	for (int i = 0; i < guarded->count; i++)
+		gone &= attachment_detach(&guarded->mounts[i], true) == 0;
+	return gone;
+}
+
+static void keep_detaching(struct guarded *guarded)
+{
+	int64_t pause_ns = 0;
+
+	/* The daemon's files hold its callers' locks, and keep the store from being unmounted. */
+	closefrom(STDERR_FILENO + 1);
+	for (int i = 0; i < guarded->count; i++)
+		guarded->mounts[i].under_fd = -1;
+	do
+		clock_sleep_ns(pause_ns = attachment_pause_ns(pause_ns));
+	while (!detach_all(guarded));
+}
+
 static int settle(struct guarded *guarded)
 {
 	for (int i = 0; i < guarded->count; i++)
@@ -93,14 +143,13 @@ static int settle(struct guarded *guarded)
 
 	/* The waiting commands of the ring transport hold a connection too. */
 	close_all("anon_inode:[io_uring]");
-	for (int i = 0; i < guarded->count; i++) {
-		const struct attachment *mount = &guarded->mounts[i];
-
-		if (mount->attached)
-			detach_mount(mount->point, mount->identity, mount->under_fd, true);
-	}
+	bool gone = detach_all(guarded);
 	close_all("socket:");
-	return trim_trace(&guarded->trace);
+
+	int r = trim_trace(&guarded->trace);
+	if (!gone && !guarded->private)
+		keep_detaching(guarded);
+	return r;
 }
 
 /* The signal comes when the parent's main thread ends, whatever its other threads are doing. */
@@ -124,13 +173,13 @@ static void await_death(pid_t daemon)
 	}
 }
 
-struct guarded *guardian_start(int mounts)
+struct guarded *guardian_start(int mounts, bool private)
 {
 	struct guarded *guarded = mmap(NULL, sizeof(*guarded) + mounts * sizeof(*guarded->mounts),
 				       PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (guarded == MAP_FAILED)
 		return NULL;
-	*guarded = (struct guarded){.trace.fd = -1, .count = mounts};
+	*guarded = (struct guarded){.trace.fd = -1, .private = private, .count = mounts};
 	for (int i = 0; i < mounts; i++) {
 		guarded->mounts[i] = (struct attachment){
 			.fuse_fd = -1, .under_fd = -1, .ring_table = ring_table_new()};

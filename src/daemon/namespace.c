@@ -1,5 +1,6 @@
 #include "daemon/namespace.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <linux/capability.h>
@@ -100,6 +101,32 @@ int namespace_enter(pid_t daemon, bool of_user)
 	if (of_user && setns(users, CLONE_NEWUSER) < 0)
 		return -errno;
 	return (int)or_errno(setns(mounts, CLONE_NEWNS));
+}
+
+static bool is_ours(pid_t pid)
+{
+	AUTO_FREE char *status = NULL;
+
+	return pid == getpid() || (proc_read(pid, "status", &status) > 0 &&
+				   strtol(proc_field(status, "PPid"), NULL, 10) == getpid());
+}
+
+bool namespace_is_deserted(void)
+{
+	DIR *processes = opendir("/proc");
+	struct stat ours, theirs;
+	bool deserted = processes && stat("/proc/self/ns/mnt", &ours) == 0;
+
+	for (struct dirent *entry; deserted && (entry = readdir(processes));) {
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+		char path[32];
+
+		snprintf(path, sizeof(path), "/proc/%d/ns/mnt", pid);
+		deserted = stat(path, &theirs) < 0 || theirs.st_ino != ours.st_ino || is_ours(pid);
+	}
+	if (processes)
+		closedir(processes);
+	return deserted;
 }
 
 /* fusermount3 works as root, whom a server may treat as a stranger. */

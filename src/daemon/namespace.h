@@ -18,6 +18,9 @@ int namespace_probe(struct error *error);
 /* For a process with one thread, which finds itself in the root directory afterwards. */
 int namespace_enter(pid_t daemon, bool of_user);
 
+/* Whether no process is left in our mount namespace but this one and its children. */
+bool namespace_is_deserted(void);
+
 /*
  * Why a mount on REAL_PATH in this namespace would be refused, or could not be removed; or 0. Looks
  * at the directory, and so may block.

@@ -95,7 +95,8 @@ json_t *runs_leave(const struct control_command *command)
 		runs->wait_until_ns = clock_now_ns() + LATE_RUN_WAIT_NS;
 	} else {
 		runs->last_client = 0;
-		shutdown_begin(daemon, member_is_true(command->message, "force"));
+		shutdown_begin(daemon,
+			       member_is_true(command->message, "force") ? ENDING_FORCED : 0);
 	}
 	return NULL;
 }
@@ -108,7 +109,7 @@ int runs_check_wait(struct daemon *daemon)
 	if (runs->last_client && left_ns > 0)
 		return (int)howmany(left_ns, NS_PER_MS);
 	if (runs->last_client)
-		shutdown_begin(daemon, false);
+		shutdown_begin(daemon, 0);
 	runs->last_client = 0;
 	return -1;
 }

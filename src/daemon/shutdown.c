@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
-#include "control/detach.h"
 #include "daemon/blocked.h"
+#include "daemon/linger.h"
 #include "daemon/messages.h"
 #include "span/spans.h"
 
@@ -108,8 +108,8 @@ static void *flush_caches(void *argument)
 	return NULL;
 }
 
-/* Returns false if it was told to give up. */
-static bool drain_writeback(struct daemon *daemon)
+/* Returns false if it was told to give up. If SPARING, it fails no request. */
+static bool drain_writeback(struct daemon *daemon, bool sparing)
 {
 	int64_t flushed_ns = INT64_MAX;
 	int64_t quiet_since_ns = clock_now_ns();
@@ -133,12 +133,14 @@ static bool drain_writeback(struct daemon *daemon)
 		/* The flush also waits for pages that a hung read or truncate holds. */
 		if (oldest_ns != 0)
 			quiet_since_ns = now_ns;
+		else if (now_ns - quiet_since_ns > GRACE_NS && sparing)
+			return true;
 		else if (now_ns - quiet_since_ns > GRACE_NS)
 			wind_down(daemon, SERVER_FAILING);
 
 		if (!is_writeback_stuck(daemon))
 			continue;
-		if (daemon->phase == DAEMON_FORCED)
+		if (daemon->ending & ENDING_FORCED)
 			return false;
 		if (!told) {
 			char text[4 * KIB];
@@ -184,23 +186,6 @@ static void name_losses(struct daemon *daemon)
 	/* The flush has not come to these, which may have dirty pages too. */
 	if (daemon->flush_threads)
 		daemon_each_open_file(daemon, name_if_writable, &risk);
-}
-
-/* Returns whether the unmounting is stuck on the path, and goes on by itself. */
-static bool detach(struct daemon *daemon, struct attachment *place)
-{
-	int r = 0;
-
-	if (place->attached)
-		r = detach_mount(place->point, place->identity, place->under_fd, true);
-	place->attached = false;
-	if (r == -ETIMEDOUT)
-		daemon_tell(daemon, "the path to %s hangs: the mount goes once the store answers",
-			    place->point);
-	else if (r < 0)
-		daemon_tell(daemon, "cannot unmount %s: %s", place->point,
-			    r == -EBUSY ? "something is mounted over it" : strerror(-r));
-	return r == -ETIMEDOUT;
 }
 
 /*
@@ -281,23 +266,32 @@ static json_t *finish_trace(struct daemon *daemon)
 	return event;
 }
 
-static void *shut_down(void *argument)
+/* Closes the trace, and gives the clients their last event. */
+static void conclude(struct daemon *daemon)
 {
-	struct daemon *daemon = argument;
+	list_outstanding(daemon);
+	collector_stop(daemon->collector);
+	daemon->trace_threads += !spans_stop(daemon->monitor.spans);
+	blocked_stop(daemon->blocked);
 
-	/* Nobody could clear a rehearsed hang later. */
-	injector_clear(&daemon->monitor.injector);
-	collector_catch_up(daemon->collector);
-	wait_for(daemon, is_released, RELEASES_NS);
-	bool drained = drain_writeback(daemon);
-	bool detaching = false;
-	FOR_EACH_MOUNT(mount, daemon)
-		detaching |= detach(daemon, mount->place);
+	json_t *event = finish_trace(daemon);
+	json_object_update_new(event,
+			       json_pack("{s:I,s:I,s:I,s:b}", "blocked",
+					 (json_int_t)blocked_count(daemon->blocked), "spans",
+					 (json_int_t)spans_count(daemon->monitor.spans),
+					 "lost_writes", (json_int_t)daemon->monitor.lost_writes,
+					 "detaching", linger_is_attached(daemon)));
+	log_flush(daemon->log, GRACE_NS);
+	connections_relay(daemon->connections, json_pack("{s:s}", "event", "speaker"));
+	connections_conclude(daemon->connections, event);
+}
 
-	/* Processes that still have files open get a moment, and then errors. */
-	if (!wait_for(daemon, has_ended, GRACE_NS)) {
+/* Whoever still has files open at UNTIL_NS gets errors. */
+static void stop_serving(struct daemon *daemon, bool drained, int64_t until_ns)
+{
+	if (!wait_for(daemon, has_ended, until_ns - clock_now_ns())) {
 		wind_down(daemon, SERVER_REFUSING);
-		drained = drained && drain_writeback(daemon);
+		drained = drained && drain_writeback(daemon, false);
 	}
 	if (!drained)
 		name_losses(daemon);
@@ -308,22 +302,34 @@ static void *shut_down(void *argument)
 	wait_for(daemon, is_idle, GRACE_NS);
 	wind_down(daemon, SERVER_FAILING_ESSENTIAL);
 	wait_for(daemon, has_let_go, GRACE_NS);
-	list_outstanding(daemon);
+}
 
-	collector_stop(daemon->collector);
-	daemon->trace_threads += !spans_stop(daemon->monitor.spans);
-	blocked_stop(daemon->blocked);
-	json_t *event = finish_trace(daemon);
-	json_object_set_new(event, "blocked",
-			    json_integer((json_int_t)blocked_count(daemon->blocked)));
-	json_object_set_new(event, "spans",
-			    json_integer((json_int_t)spans_count(daemon->monitor.spans)));
-	json_object_set_new(event, "lost_writes",
-			    json_integer((json_int_t)daemon->monitor.lost_writes));
-	json_object_set_new(event, "detaching", json_boolean(detaching));
-	log_flush(daemon->log, GRACE_NS);
-	connections_relay(daemon->connections, json_pack("{s:s}", "event", "speaker"));
-	connections_conclude(daemon->connections, event);
+static void *shut_down(void *argument)
+{
+	struct daemon *daemon = argument;
+
+	/* Nobody could clear a rehearsed hang later. */
+	injector_clear(&daemon->monitor.injector);
+	collector_catch_up(daemon->collector);
+	wait_for(daemon, is_released, RELEASES_NS);
+	bool sparing = linger_is_wanted(daemon);
+	bool drained = drain_writeback(daemon, sparing);
+	sparing &= drained;
+	linger_give_back(daemon, sparing);
+
+	/* What those who still have files open do in this moment is in the trace. */
+	int64_t until_ns = clock_now_ns() + GRACE_NS;
+	if (sparing && linger_until(daemon, until_ns)) {
+		await_late_results(daemon);
+		linger_announce(daemon);
+		conclude(daemon);
+		linger(daemon);
+		stop_serving(daemon, drained, clock_now_ns() + GRACE_NS);
+		log_flush(daemon->log, GRACE_NS);
+	} else {
+		stop_serving(daemon, drained, until_ns);
+		conclude(daemon);
+	}
 
 	int event_fd = daemon->event_fd;
 	daemon_advance(daemon, DAEMON_ENDED);
@@ -331,12 +337,17 @@ static void *shut_down(void *argument)
 	return NULL;
 }
 
-void shutdown_begin(struct daemon *daemon, bool force)
+void shutdown_begin(struct daemon *daemon, unsigned ending)
 {
+	/* A run ends by itself, but a mount only because somebody wants it gone. */
+	daemon->ending |= ending | (daemon->plan.for_run ? 0 : ENDING_CUTS_OFF);
+
 	/* With no thread to be had, it is better to answer nobody for a while than never to end. */
-	if (daemon_advance(daemon, force ? DAEMON_FORCED : DAEMON_ENDING) < DAEMON_ENDING &&
-	    thread_start(NULL, "flowfs-shutdown", shut_down, daemon) < 0)
+	if (daemon_advance(daemon, DAEMON_ENDING) < DAEMON_ENDING &&
+	    thread_start(NULL, "flowfs-shutdown", shut_down, daemon) < 0) {
+		daemon->ending |= ENDING_CUTS_OFF;
 		shut_down(daemon);
+	}
 }
 
 struct unmount_attempt {
@@ -392,13 +403,7 @@ static bool try_unmount(struct unmount_attempt *attempt)
 		return true;
 
 	bool in_use = !wait_for(daemon, is_released, RELEASES_NS);
-	int r = in_use && daemon->plan.count > 1
-			? -EBUSY
-			: detach_mount(place->point, place->identity, place->under_fd, false);
-
-	/* A later attempt would find a bind mount of ours, and take that off. */
-	if (r == 0)
-		place->attached = false;
+	int r = in_use && daemon->plan.count > 1 ? -EBUSY : attachment_detach(place, false);
 
 	/* If the path to the mount hangs, all we can know is whether files or requests are open. */
 	if (r == -ETIMEDOUT)
@@ -417,7 +422,7 @@ static void *attempt_unmount(void *argument)
 	struct daemon *daemon = attempt->daemon;
 
 	if (try_unmount(attempt))
-		shutdown_begin(daemon, false);
+		shutdown_begin(daemon, ENDING_CUTS_OFF);
 	else
 		connections_send(daemon->connections, attempt->client,
 				 event_error(attempt->refusal));
@@ -432,7 +437,7 @@ json_t *shutdown_unmount(const struct control_command *command)
 
 	connections_set_role(daemon->connections, command->client, ROLE_WATCHER);
 	if (member_is_true(command->message, "force")) {
-		shutdown_begin(daemon, true);
+		shutdown_begin(daemon, ENDING_CUTS_OFF | ENDING_FORCED);
 		return NULL;
 	}
 

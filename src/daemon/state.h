@@ -12,9 +12,15 @@
 enum daemon_phase {
 	DAEMON_STARTING,
 	DAEMON_SERVING,
-	DAEMON_ENDING, /* the shutdown thread runs, and waits for writeback */
-	DAEMON_FORCED, /* the same, but writeback that hangs is not waited for */
-	DAEMON_ENDED,  /* the trace is closed and the clients are told: the main thread exits */
+	DAEMON_ENDING,    /* the shutdown thread runs, and waits for writeback */
+	DAEMON_LINGERING, /* the trace is closed and the clients are told, but files are served */
+	DAEMON_ENDED,     /* the same, and nothing is served: the main thread exits */
+};
+
+/* How it ends. These add up. With neither, it serves its users until they have let go. */
+enum ending {
+	ENDING_CUTS_OFF = 1 << 0, /* they get errors, unless another flowfs mount is among them */
+	ENDING_FORCED = 1 << 1,   /* writeback that hangs is not waited for */
 };
 
 struct runs {
@@ -34,6 +40,7 @@ struct mount {
 	struct fs *fs;
 	struct fuse_session *session;
 	struct server *server;
+	bool displaced; /* the user has been told that it has left the tree */
 };
 
 #define FOR_EACH_MOUNT(mount, daemon)                                                              \
@@ -42,6 +49,7 @@ struct mount {
 
 struct daemon {
 	_Atomic enum daemon_phase phase;
+	atomic_uint ending; /* of enum ending */
 	struct runs runs;
 	struct daemon_plan plan;
 	const struct config *config;

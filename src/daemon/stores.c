@@ -15,6 +15,13 @@ static int clear_mountpoint(struct daemon *daemon, const char *typed, struct err
 	struct error ignored;
 
 	while (mounts_find_flowfs(typed, &entry, &ignored) == 0) {
+		/* One that cannot go yet still serves, and so can be mounted over. */
+		if (channel_is_retired(&entry)) {
+			if (detach_if_retired(&entry) < 0)
+				return 0;
+			continue;
+		}
+
 		int r = detach_if_dead(&entry, error);
 		if (r == -ESRCH)
 			continue;
