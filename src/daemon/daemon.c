@@ -133,6 +133,7 @@ static bool tear_down(struct daemon *daemon)
 		if (attachment_is_connected(mount->place) || !server_free(mount->server))
 			return false;
 		mount->place->fuse_fd = -1;
+		close(mount->place->request_fd);
 		fuse_session_unmount(mount->session);
 		fuse_session_destroy(mount->session);
 		fs_free(mount->fs);

@@ -15,8 +15,7 @@
 #include "base/proc.h"
 #include "control/detach.h"
 
-#define NOTIFY_RESEND 7 /* Linux 6.9 */
-#define DRAIN_NS (200 * NS_PER_MS)
+#define DRAIN_NS NS_PER_S
 #define QUIET_MS 20
 #define MESSAGE_SIZE (2 * MIB)
 #define FIRST_PAUSE_NS (50 * NS_PER_MS)
@@ -53,24 +52,37 @@ int64_t attachment_pause_ns(int64_t last_ns)
 	return MIN(MAX(2 * last_ns, FIRST_PAUSE_NS), LONGEST_PAUSE_NS);
 }
 
+static void note_if_runnable(pid_t tid, void *any)
+{
+	*(bool *)any |= proc_is_runnable(tid);
+}
+
+/* Whether a request has come. Until the daemon's threads have died, they may yet cause one. */
+static bool await_request(int fd, pid_t daemon, int64_t until_ns)
+{
+	for (bool dying = true; dying && clock_now_ns() < until_ns;) {
+		dying = false;
+		proc_each_thread(daemon, note_if_runnable, &dying);
+		if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, QUIET_MS) > 0)
+			return true;
+	}
+	return false;
+}
+
 /*
  * A thread of the daemon that waits for a page inside an invalidation keeps the connection alive
- * past our close(). Failing the requests that hold such pages lets it go.
+ * past our close(). Failing the requests that hold such pages lets it go. These are the ones that
+ * the daemon had not taken yet.
  */
-static void fail_requests(int fd)
+static void fail_requests(int fd, pid_t daemon)
 {
-	struct fuse_out_header out = {.len = sizeof(out), .error = NOTIFY_RESEND};
 	AUTO_FREE struct fuse_in_header *in = malloc(MESSAGE_SIZE);
 	int64_t until_ns = clock_now_ns() + DRAIN_NS;
 
-	/* An older kernel cannot send again what the daemon had taken, but has the rest. */
-	if (!in || (write(fd, &out, sizeof(out)) < 0 && errno != EINVAL) ||
-	    fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+	if (!in || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
 		return;
-	while (clock_now_ns() < until_ns &&
-	       poll(&(struct pollfd){fd, POLLIN, 0}, 1, QUIET_MS) > 0 &&
-	       read(fd, in, MESSAGE_SIZE) > 0) {
-		out = (struct fuse_out_header){sizeof(out), -ENOTCONN, in->unique};
+	while (await_request(fd, daemon, until_ns) && read(fd, in, MESSAGE_SIZE) > 0) {
+		struct fuse_out_header out = {sizeof(out), -ENOTCONN, in->unique};
 
 		/* Some messages take no answer, and refuse this one. */
 		if (write(fd, &out, sizeof(out)) < 0 && errno == ENODEV)
@@ -102,13 +114,19 @@ static int trim_trace(const struct trace_extent *trace)
 	return ftruncate(trace->fd, trace->whole_bytes);
 }
 
-static void disconnect(const struct attachment *mount)
+static void disconnect(const struct attachment *mount, pid_t daemon)
 {
 	if (mount->fuse_fd < 0)
 		return;
+
+	/*
+	 * The kernel fails the requests that were taken through a descriptor when that is closed.
+	 * Having them sent again (FUSE_NOTIFY_RESEND) can crash Linux 6.9 to 7.1.
+	 */
+	close(mount->request_fd);
 	if (attachment_is_connected(mount)) {
 		ring_table_fail_requests(mount->ring_table, mount->fuse_fd);
-		fail_requests(mount->fuse_fd);
+		fail_requests(mount->fuse_fd, daemon);
 	}
 	close(mount->fuse_fd);
 }
@@ -136,10 +154,10 @@ static void keep_detaching(struct guarded *guarded)
 	while (!detach_all(guarded));
 }
 
-static int settle(struct guarded *guarded)
+static int settle(struct guarded *guarded, pid_t daemon)
 {
 	for (int i = 0; i < guarded->count; i++)
-		disconnect(&guarded->mounts[i]);
+		disconnect(&guarded->mounts[i], daemon);
 
 	/* The waiting commands of the ring transport hold a connection too. */
 	close_all("anon_inode:[io_uring]");
@@ -182,7 +200,7 @@ struct guarded *guardian_start(int mounts, bool private)
 	*guarded = (struct guarded){.trace.fd = -1, .private = private, .count = mounts};
 	for (int i = 0; i < mounts; i++) {
 		guarded->mounts[i] = (struct attachment){
-			.fuse_fd = -1, .under_fd = -1, .ring_table = ring_table_new()};
+			.fuse_fd = -1, .request_fd = -1, .under_fd = -1, .ring_table = ring_table_new()};
 		if (!guarded->mounts[i].ring_table)
 			return NULL;
 	}
@@ -193,5 +211,5 @@ struct guarded *guardian_start(int mounts, bool private)
 		return child < 0 ? NULL : guarded;
 
 	await_death(daemon);
-	_exit(settle(guarded) < 0);
+	_exit(settle(guarded, daemon) < 0);
 }

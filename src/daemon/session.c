@@ -1,7 +1,9 @@
 #include "daemon/session.h"
 
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <mntent.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "base/fusermount.h"
@@ -127,5 +129,10 @@ int session_mount(struct daemon *daemon, struct mount *mount, struct error *erro
 	if (mounts_each(find_own, place) < 0 || !place->attached)
 		return error_set(error, -ENOENT, "the mount on %s is not in /proc/self/mountinfo",
 				 place->point);
+
+	place->request_fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+	if (place->request_fd < 0 ||
+	    ioctl(place->request_fd, FUSE_DEV_IOC_CLONE, &(uint32_t){place->fuse_fd}) < 0)
+		return error_set(error, -EIO, "cannot clone /dev/fuse: %s", strerror(errno));
 	return 0;
 }

@@ -253,6 +253,7 @@ static int start_serving(struct daemon *daemon, struct error *error)
 			&(struct server_setup){
 				.config = daemon->config,
 				.session = mount->session,
+				.request_fd = mount->place->request_fd,
 				.engine = &daemon->engine,
 				.monitor = &daemon->monitor,
 				.tracer = daemon->tracer,

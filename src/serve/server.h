@@ -17,6 +17,12 @@ struct server;
 struct server_setup {
 	const struct config *config;
 	struct fuse_session *session; /* mounted */
+
+	/*
+	 * A clone of the session's descriptor, for requests and their answers. An invalidation can
+	 * wait for a request, and so keeps its descriptor open: it must go through the session's.
+	 */
+	int request_fd;
 	struct backing_engine *engine;
 	struct monitor *monitor;
 	struct tracer *tracer;

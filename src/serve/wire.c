@@ -81,9 +81,10 @@ static ssize_t read_message(int fd, void *buffer, size_t size, void *userdata)
 int wire_attach(struct server *server)
 {
 	static const struct fuse_custom_io hooks = {.writev = send_message, .read = read_message};
+	struct fuse_session *session = server->setup.session;
 
-	server->fd = fuse_session_fd(server->setup.session);
-	return fuse_session_custom_io(server->setup.session, &hooks, server->fd);
+	server->fd = server->setup.request_fd;
+	return fuse_session_custom_io(session, &hooks, fuse_session_fd(session));
 }
 
 static void note_greeting(struct server *server, const struct fuse_init_in *greeting)

@@ -252,6 +252,22 @@ def test_a_killed_daemon_releases_writeback(anyone, freezable, engine):
             faults.wait_for_unmount(m.path)
 
 
+def test_the_guardian_has_no_request_sent_again(flowfs, sandbox, freezable):
+    """FUSE_NOTIFY_RESEND can crash Linux 6.9 to 7.1."""
+    system.require("strace")
+    m, _, mapper = start(flowfs, "daemon", freezable.path, MAPPER)
+    strace = sandbox.spawn("strace", "-xx", "-e", "write,exit_group", "-p",
+                           faults.guardian_of(m.pid))
+    faults.read_until(strace.stderr, "attached")
+    with freezable.hung():
+        ask_to_end(m, "daemon", None)
+        os.kill(m.pid, signal.SIGKILL)
+        mapper.communicate("\n", timeout=PATIENCE)
+        faults.wait_for_unmount(m.path)
+    calls = strace.communicate(timeout=PATIENCE)[1]
+    assert "exit_group" in calls and r'"\x10\x00\x00\x00\x07\x00' not in calls
+
+
 def test_a_daemon_killed_at_full_speed_leaves_whole_lines(anyone, sandbox, engine):
     directory = sandbox.mkdir("own", owner=0 if anyone.command == ["flowfs"] else system.NOBODY)
     m, front, _ = start(anyone, "run", directory, WRITER.replace(
