@@ -12,6 +12,7 @@ sources += files(
   'log.c',
   'ops.c',
   'proc.c',
+  'resident.c',
   'sort.c',
   'text.c',
   'thread.c',

@@ -1,5 +1,6 @@
 #include "cli/start.h"
 
+#include "base/resident.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "control/meeting.h"
@@ -212,6 +213,8 @@ bool start_mount(struct launcher *launcher, const struct daemon_plan *plan)
 		.began_ns = clock_now_ns(),
 	};
 
+	/* A node may have a launcher for each core, so these go on sharing the system's libraries. */
+	resident_make(RESIDENT_BUT_SYSTEM);
 	*launcher =
 		(struct launcher){.channel = CHANNEL_NONE, .stderr_writer = -1, .step = "starting"};
 	if (signals_catch(&launcher->signals) < 0) {

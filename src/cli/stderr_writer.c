@@ -70,8 +70,7 @@ void stderr_writer_inherit_files(void)
 	pid_t launcher = getpid();
 	sigset_t all;
 
-	if ((!proc_fd_is_file(STDOUT_FILENO) && !proc_fd_is_file(STDERR_FILENO)) ||
-	    proc_fork_sharing_files() != 0)
+	if (proc_fork_sharing_files() != 0)
 		return;
 
 	sigfillset(&all);

@@ -14,6 +14,6 @@ void stderr_writer_finish(int fd, int64_t patience_ns);
 
 /*
  * To be called last. Closing a file on a hung store hangs, even in exit(), so a process that shares
- * our descriptors is left to do it.
+ * our descriptors is left to do it. It is also the last to have our program's own file open.
  */
 void stderr_writer_inherit_files(void);

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/launch.h"
+#include "base/resident.h"
 #include "daemon/blocked.h"
 #include "daemon/commands.h"
 #include "daemon/displaced.h"
@@ -207,6 +208,7 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 	struct error error;
 
 	leave_launcher(socket, &daemon.plan.meeting_fd);
+	resident_make(RESIDENT_ALL);
 	daemon.runs = (struct runs){.terms = plan_terms(plan),
 				    .expected = plan->for_run ? launch_local_size() : 0};
 	daemon.mounts = calloc(plan->count, sizeof(*daemon.mounts));
