@@ -153,8 +153,11 @@ static void refresh_size(struct fs_request *req)
 	struct handle *handle = req->at.handle;
 	bool local = req->fs->volumes.list[req->at.node->identity.volume].local;
 
-	/* A mapping may reach past the old end. Elsewhere, asking would slow every lock. */
-	if (handle->contents->paged || (local && handle->mappable))
+	/*
+	 * Mappings, RWF_APPEND and asynchronous reads go by the kernel's size without asking. To
+	 * ask a server at each lock on a few bytes would slow MPI-IO, which does none of those.
+	 */
+	if (handle->contents->paged || local || req->turn.span.end == SPAN_END)
 		size_raise(req, handle);
 
 	/*

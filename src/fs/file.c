@@ -197,8 +197,10 @@ static long handle_release(struct fs_request *req)
 {
 	struct handle *handle = req->at.handle;
 
-	if (handle->took_locks && locks_are_held_through(req->fs, handle))
+	if (handle->took_locks && locks_are_held_through(req->fs, handle)) {
+		handle->unlocking = true;
 		coherence_publish(req);
+	}
 	handle_retire(req->fs, handle);
 
 	/* The kernel's reference goes. If ours is not the last, a late call needs the file. */

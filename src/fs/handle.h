@@ -25,6 +25,7 @@ struct handle {
 	atomic_bool syncing; /* an fsync is under way, or its late error is not yet kept */
 	atomic_bool has_unsynced_writeback; /* whose error the store may yet give */
 	atomic_bool took_locks;
+	atomic_bool unlocking; /* its release has come, and writes pages back before the locks go */
 	_Atomic int64_t closed_ns;  /* the latest close() of one of its descriptors */
 	_Atomic int64_t flushed_ns; /* when that ended */
 

@@ -23,12 +23,12 @@ static bool wait_for_release(struct fs_request *req)
 	nodes_lock(&req->fs->nodes);
 	LIST_FOREACH(handle, &req->at.node->handles, link)
 		expected |= handle != req->at.handle && handle->took_locks &&
-			    handle->closed_ns > since_ns &&
+			    (handle->closed_ns > since_ns || handle->unlocking) &&
 			    handle->closed_ns < req->rq.record.start_ns;
 	nodes_unlock(&req->fs->nodes);
 	if (expected)
 		clock_sleep_ns(NS_PER_MS / 4);
-	return expected;
+	return expected && !req->rq.abandoned;
 }
 
 static long query(struct fs_request *req, int fd, const struct flock *asked)
@@ -155,7 +155,7 @@ static long take_lock(struct fs_request *req)
 	do {
 		again = wait_for_release(req);
 		r = set_lock(req, false);
-	} while (r == -EAGAIN && again && !req->rq.abandoned);
+	} while (r == -EAGAIN && again);
 	return r;
 }
 

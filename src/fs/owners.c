@@ -159,20 +159,16 @@ bool locks_are_held_through(struct fs *fs, const struct handle *handle)
 	return held;
 }
 
-/* If this close is the last, the handle's own locks go too, when nobody waits for an error. */
 int locks_close_owner(struct fs_request *req)
 {
-	const struct handle *handle = req->at.handle;
 	struct lock_owner *owner = locks_find_owner(req);
-	bool unlocks = (owner && turns_hold_any(&owner->turns, WHOLE_FILE)) ||
-		       (handle->took_locks && locks_are_held_through(req->fs, handle));
-	int r = unlocks ? coherence_publish(req) : 0;
+	if (!owner)
+		return 0;
 
-	if (owner) {
-		owner->open_flow = 0;
-		locks_drop(req, owner, WHOLE_FILE);
-		locks_put_owner(req->fs, owner);
-	}
+	int r = turns_hold_any(&owner->turns, WHOLE_FILE) ? coherence_publish(req) : 0;
+	owner->open_flow = 0;
+	locks_drop(req, owner, WHOLE_FILE);
+	locks_put_owner(req->fs, owner);
 	return r;
 }
 

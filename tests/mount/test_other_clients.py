@@ -79,6 +79,18 @@ for _ in range({5 * ROUNDS}):
     assert (store / "f").read_bytes() == b"1234567\n" * 15 * ROUNDS
 
 
+def test_an_append_by_flag_under_a_lock_lands_at_the_end(sandbox, store, clients):
+    (store / "f").touch()
+    together(sandbox, LOCKING + f"""
+for _ in range({ROUNDS}):
+    lock()
+    os.pwritev(fd, [b"1234567\\n"], 0, os.RWF_APPEND)
+    unlock()
+    time.sleep(0)
+""", clients(), "lockf")
+    assert (store / "f").read_bytes() == b"1234567\n" * 3 * ROUNDS
+
+
 def test_a_seek_under_a_lock_finds_the_end_of_a_file_that_shrinks_too(sandbox, store, clients):
     (store / "f").touch()
     places = clients()
