@@ -1,5 +1,6 @@
 #include "base/resident.h"
 
+#include <link.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -33,6 +34,23 @@ static bool parse(char *line, struct mapping *mapping)
 	return strtoull(line, NULL, 10) != 0 && mode[0] == 'r' && mode[3] == 'p';
 }
 
+/* Other files that are mapped, such as a locale archive, may be huge or end before the mapping. */
+static int is_part_of(struct dl_phdr_info *object, size_t size, void *context)
+{
+	const struct mapping *mapping = context;
+
+	(void)size;
+	for (int i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+		uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+
+		if (segment->p_type == PT_LOAD && start < (uintptr_t)mapping->end &&
+		    start + segment->p_filesz > (uintptr_t)mapping->start)
+			return true;
+	}
+	return false;
+}
+
 /* Writing to a page of a private mapping copies it. The mapping keeps its name, for profilers. */
 __attribute__((no_sanitize("address", "thread"))) static void copy(const struct mapping *mapping)
 {
@@ -57,7 +75,7 @@ void resident_make(enum resident_scope scope)
 	if (proc_read_path("/proc/self/maps", &maps) < 0)
 		return;
 	for (char *rest = maps; rest && *rest;)
-		if (parse(strsep(&rest, "\n"), &mapping) &&
+		if (parse(strsep(&rest, "\n"), &mapping) && dl_iterate_phdr(is_part_of, &mapping) &&
 		    !(spares_system && mapping.library && mapping.device == root.st_dev))
 			copy(&mapping);
 }

@@ -213,7 +213,7 @@ bool start_mount(struct launcher *launcher, const struct daemon_plan *plan)
 		.began_ns = clock_now_ns(),
 	};
 
-	/* A node may have a launcher for each core, so these go on sharing the system's libraries. */
+	/* A node may have a launcher for each core, so they share the system's libraries. */
 	resident_make(RESIDENT_BUT_SYSTEM);
 	*launcher =
 		(struct launcher){.channel = CHANNEL_NONE, .stderr_writer = -1, .step = "starting"};

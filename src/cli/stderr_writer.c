@@ -70,7 +70,8 @@ void stderr_writer_inherit_files(void)
 	pid_t launcher = getpid();
 	sigset_t all;
 
-	if (proc_fork_sharing_files() != 0)
+	/* Our working directory may be in a mount, which is free to end once we have. */
+	if (chdir("/") < 0 || proc_fork_sharing_files() != 0)
 		return;
 
 	sigfillset(&all);

@@ -29,7 +29,7 @@ struct target {
 
 /*
  * Runs JOB in a child, and returns its result. The child shares our descriptors: copies would have
- * to be closed again, and closing a file on a hung store hangs. A child that hangs is left in STUCK.
+ * to be closed again, and closing a file on a hung store hangs. STUCK gets a child that hangs.
  */
 static int run_bounded(int (*job)(const struct target *), const struct target *target, pid_t *stuck)
 {

@@ -215,8 +215,8 @@ static void note_waypoint(const struct mount_entry *entry, void *context)
 struct overlap mounts_overlap(const struct mount_entry *entry)
 {
 	struct way way = {.goal = entry};
-	const struct waypoint *at = &(struct waypoint){entry->id, entry->parent,
-						       strlen(entry->point), true};
+	const struct waypoint *at =
+		&(struct waypoint){entry->id, entry->parent, strlen(entry->point), true};
 
 	mounts_each(note_waypoint, &way);
 	for (size_t depth = 0; at && depth < way.count; depth++) {

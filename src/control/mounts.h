@@ -14,8 +14,8 @@ struct mount_entry {
 	char type[64];
 	struct mount_identity identity;
 	int id, parent; /* the kernel's numbers of this mount and of the one that it lies on */
-	uid_t owner;  /* of a FUSE mount */
-	pid_t viewer; /* the daemon in whose private namespace it is; 0 if it is in ours */
+	uid_t owner;    /* of a FUSE mount */
+	pid_t viewer;   /* the daemon in whose private namespace it is; 0 if it is in ours */
 	bool flowfs;
 	bool noexec;
 	bool propagated; /* it is the copy of a mount in another namespace, and follows that */
@@ -40,7 +40,7 @@ bool mounts_still_has(const struct mount_entry *entry);
 /* How other mounts lie to one. */
 struct overlap {
 	bool covered;   /* one is mounted on its root */
-	int hider;      /* the ID of one over a directory above it, where its path now leads; or 0 */
+	int hider;      /* the ID of one over a directory above it, where its path leads; or 0 */
 	bool by_flowfs; /* a flowfs mount does either, or lies inside it */
 };
 

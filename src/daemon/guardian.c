@@ -199,8 +199,10 @@ struct guarded *guardian_start(int mounts, bool private)
 		return NULL;
 	*guarded = (struct guarded){.trace.fd = -1, .private = private, .count = mounts};
 	for (int i = 0; i < mounts; i++) {
-		guarded->mounts[i] = (struct attachment){
-			.fuse_fd = -1, .request_fd = -1, .under_fd = -1, .ring_table = ring_table_new()};
+		guarded->mounts[i] = (struct attachment){.fuse_fd = -1,
+							 .request_fd = -1,
+							 .under_fd = -1,
+							 .ring_table = ring_table_new()};
 		if (!guarded->mounts[i].ring_table)
 			return NULL;
 	}

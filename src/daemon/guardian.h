@@ -27,7 +27,7 @@ struct attachment {
 /* In memory that both processes see. */
 struct guarded {
 	struct trace_extent trace;
-	bool private; /* the mounts go with their namespace, which a guardian would only keep alive */
+	bool private; /* the mounts go with their namespace, which it would only keep alive */
 	int count;
 	struct attachment mounts[];
 };

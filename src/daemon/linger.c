@@ -60,7 +60,7 @@ void linger_give_back(struct daemon *daemon, bool sparing)
 	FOR_EACH_MOUNT(mount, daemon) {
 		const char *point = mount->place->point;
 
-		/* First, so that either we see a cover go, or its daemon sees that we are waiting. */
+		/* First, so that we see a cover go, or else its daemon sees us waiting. */
 		channel_retire(mount->place->identity);
 
 		int r = give_back(daemon, mount, sparing);
@@ -71,7 +71,8 @@ void linger_give_back(struct daemon *daemon, bool sparing)
 				    "the path to %s hangs: the mount goes once the store answers",
 				    point);
 		else if (r == -EBUSY)
-			daemon_tell(daemon, "another mount overlaps %s: this one goes when that has",
+			daemon_tell(daemon,
+				    "another mount overlaps %s: this one goes when that has",
 				    point);
 		else
 			daemon_tell(daemon,
@@ -136,7 +137,7 @@ bool linger_until(struct daemon *daemon, int64_t until_ns)
 		    (daemon->plan.private && daemon_each_open_file(daemon, NULL, NULL) > 0))
 			continue;
 
-		/* Other mounts in the namespace can keep ours busy, and only we keep those alive. */
+		/* Other mounts in the namespace can keep ours busy, and live only by us. */
 		if (daemon->plan.private && namespace_is_deserted())
 			return false;
 		FOR_EACH_MOUNT(mount, daemon)

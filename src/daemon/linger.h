@@ -13,7 +13,7 @@
 /* Whether the users are to be spared, if there are any. */
 bool linger_is_wanted(struct daemon *daemon);
 
-/* Takes the mounts out of the tree, or says why not. If SPARING, it leaves those that are needed. */
+/* Takes the mounts out of the tree, or says why not. If SPARING, those that are needed stay. */
 void linger_give_back(struct daemon *daemon, bool sparing);
 
 bool linger_is_attached(struct daemon *daemon);

@@ -33,6 +33,13 @@ def flowfs_mounts(sandbox):
     return [point for point, kind in system.mounts(sandbox.path) if kind == "fuse.flowfs"]
 
 
+def holds_files(pid):
+    try:
+        return len(os.listdir(f"/proc/{pid}/fd")) > 5
+    except FileNotFoundError:
+        return False
+
+
 class Job:
     """A run on DIRECTORY, which works in DEEP, the directory that all jobs have in common."""
 
@@ -113,7 +120,7 @@ def test_a_run_says_when_it_has_lost_its_mount(anyone, sandbox, project):
 @pytest.mark.parametrize("how", ["unmount", "signal", "kill"])
 def test_a_mount_that_ends_under_a_run_goes_with_it(anyone, sandbox, project, how):
     m = anyone.mount(project / "sub", at=project / "sub")
-    daemon = m.pid
+    daemon, guardian = m.pid, faults.guardian_of(m.pid)
     job = Job(anyone, "a", project, project / "sub/deep")
     if how == "unmount":
         assert "another mount overlaps" in anyone("unmount", "--force", m.path).stderr
@@ -121,7 +128,7 @@ def test_a_mount_that_ends_under_a_run_goes_with_it(anyone, sandbox, project, ho
     else:
         os.kill(daemon, signal.SIGKILL if how == "kill" else signal.SIGTERM)
     if how == "kill":
-        faults.wait_for_exit(daemon)
+        system.wait_until(lambda: not holds_files(guardian), "the guardian's first attempt")
     else:
         m.wait_for("footer")
         job.work()

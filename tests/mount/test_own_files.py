@@ -64,7 +64,7 @@ def test_the_guardian_frees_the_callers(installed, stoppable):
     run = start(installed, stoppable, "--slow", "50ms")
     faults.proceed(run.process)
     read_until(run.process.stderr, "'write'")
-    header = system.wait_until(lambda: Trace(run.trace_path, live=True).select("header"), "a header")
+    header = system.wait_until(lambda: Trace(run.trace_path, live=True).select("header"), "a trace")
     with within(RECOVERY):
         os.kill(header[0]["pid"], signal.SIGKILL)
         errors = run.process.communicate(timeout=PATIENCE)[1]
