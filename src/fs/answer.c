@@ -6,7 +6,7 @@
 
 static double cache_seconds(const struct fs_request *req)
 {
-	return config_caches_data(req->fs->config) ? CACHE_SECONDS : 0;
+	return config_caches_data(req->fs->config) && !req->uncached ? CACHE_SECONDS : 0;
 }
 
 static double name_seconds(const struct fs_request *req)

@@ -109,6 +109,7 @@ int fs_new(struct fs **fs, int root_fd, const struct config *config, struct back
 	fresh->engine = engine;
 	fresh->log = log;
 	pthread_mutex_init(&fresh->volumes.lock, NULL);
+	pthread_mutex_init(&fresh->mpi_io.lock, NULL);
 	closer_init(&fresh->closer);
 
 	struct backing backing = {.engine = engine};
@@ -135,6 +136,7 @@ void fs_free(struct fs *fs)
 		handle_put(fs, handle);
 	}
 	nodes_destroy(&fs->nodes);
+	free(fs->mpi_io.threads);
 	if (closer_stop(&fs->closer))
 		free(fs);
 }

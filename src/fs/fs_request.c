@@ -124,7 +124,7 @@ static long step_handle(struct request *rq)
 			return r;
 	}
 
-	long r = run_handler(req);
+	long r = mpi_io_serve(req, run_handler);
 	if (r == -ESTALE)
 		stale_refresh(req);
 	return r;

@@ -24,6 +24,7 @@ struct fs {
 	gid_t shown_gid;
 	struct nodes nodes;
 	struct closer closer;
+	struct mpi_io mpi_io;
 	struct volumes volumes;
 	atomic_size_t original_bytes; /* see originals.h */
 
@@ -74,7 +75,7 @@ struct fs_request {
 	struct handle *opened;
 	bool made_empty; /* the entry is a file that this very call has created */
 	bool keep_cache;
-	bool uncached; /* the handle must bypass the page cache, whatever the mode */
+	bool uncached; /* the kernel must not cache the handle's pages, nor the attributes */
 	struct lock_owner *locker;
 	struct turn turn;
 	bool is_syncing; /* it has set its handle's flag */

@@ -144,7 +144,7 @@ int handle_enter(struct handle *handle, int mask, int flags)
 
 int handle_try_enter(struct handle *handle, int flags)
 {
-	return enter(handle, STATUS_FLAGS, flags, false);
+	return handle->mpi_io == MPI_IO_USED ? -EBUSY : enter(handle, STATUS_FLAGS, flags, false);
 }
 
 void handle_leave(struct handle *handle)

@@ -1,6 +1,7 @@
 /* An open file or directory. It outlives its release for as long as a call still uses it. */
 #pragma once
 
+#include "fs/mpi_io.h"
 #include "fs/nodes.h"
 #include "serve/request.h"
 
@@ -19,6 +20,7 @@ struct handle {
 	bool writable;
 	bool mappable; /* a shared mapping of it can be written to */
 	bool direct_io;
+	_Atomic enum mpi_io_use mpi_io;
 	atomic_uint losses_told;
 	atomic_int late_error; /* see late_error.h */
 	atomic_bool told_late_error;

@@ -20,6 +20,7 @@ sources += files(
   'leftovers.c',
   'lock.c',
   'mirror.c',
+  'mpi_io.c',
   'names.c',
   'nodes.c',
   'originals.c',

@@ -1,6 +1,7 @@
 """One Debian 11 guest, with the portable file and real NFS, serves all of these tests.
 
 TEST_GUEST_KERNEL=bookworm boots Linux 6.1 in place of 5.10. TEST_BUILD_DIR names another build.
+TEST_GUEST_FILES names a directory of programs for Debian 11, such as `ior`, to put on its PATH.
 """
 import base64
 import itertools
@@ -64,7 +65,10 @@ def guest():
     flowfs = HERE.parents[1] / os.getenv("TEST_BUILD_DIR", "build-portable") / "flowfs"
     assert flowfs.exists(), "run tools/portable first"
     files = [flowfs, HERE / "nfs.sh", HERE / "probes.py", HERE / "shared_file.py",
-             *filter(None, [shutil.which("ior")])]
+             HERE / "mpi_io_job.py", *filter(None, [shutil.which("ior")])]
+    if extra := os.getenv("TEST_GUEST_FILES"):
+        given = {file.name: file for file in Path(extra).iterdir()}
+        files = [file for file in files if Path(file).name not in given] + [*given.values()]
     command = [HERE / "boot", "-k", os.getenv("TEST_GUEST_KERNEL", "bullseye"), "-u", "bullseye",
                "-t", str(LIFE_S), *(f"-f{file}" for file in files), HERE / "agent.sh"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,

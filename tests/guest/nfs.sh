@@ -22,5 +22,21 @@ nfs_up() {
     done
 }
 
+# Mounts /srv/e at /c0/3, /c0/4, /c1/3 and /c1/4, each with caches of its own. To version 4 they are
+# still one client, so a delegation to one would leave the other stale.
+two_clients_up() {
+    local point
+    echo 0 >/proc/sys/fs/leases-enable
+    install -d -o user /c{0,1} /c{0,1}/{3,4}
+    for point in /c{0,1}/{3,4}; do
+        mount -t nfs -o "vers=${point##*/},hard,proto=tcp,timeo=20,nosharecache" 127.0.0.1:/srv/e "$point"
+    done
+}
+
+two_clients_down() {
+    umount -l /c{0,1}/{3,4}
+    echo 1 >/proc/sys/fs/leases-enable
+}
+
 hang() { iptables -A INPUT -p tcp --dport 2049 -j DROP; }
 thaw() { iptables -F INPUT; }
