@@ -2,6 +2,7 @@
 #include "serve/admission.h"
 
 #include "serve/connection.h"
+#include "serve/room.h"
 #include "serve/wire.h"
 
 #define FULL_WARNING_INTERVAL_NS (10 * NS_PER_S)
@@ -15,11 +16,13 @@ static bool is_time_to_warn(struct server *server)
 	       atomic_compare_exchange_strong(&server->warned_full_ns, &last_ns, now_ns);
 }
 
-static void warn_full(struct server *server, const char *what, const char *error)
+static void warn_full(struct server *server)
 {
 	if (is_time_to_warn(server))
-		log_message(server->setup.log, "%s: new ones fail with %s (--max-workers is %u)",
-			    what, error, server->setup.config->max_workers);
+		log_message(
+			server->setup.log,
+			"every worker is held by a hung call: new requests fail with EAGAIN (--max-workers is %u)",
+			server->setup.config->max_workers);
 }
 
 void admission_warn_no_thread(struct server *server)
@@ -28,36 +31,50 @@ void admission_warn_no_thread(struct server *server)
 		log_message(
 			server->setup.log,
 			"cannot start another worker, with %u busy: new requests fail with EAGAIN (see ulimit -u and -v, and the job's pids.max)",
-			server->pool.working - 1);
+			server->pool.working + server->pool.lock_waiters - 1);
 }
 
 int admission_enter_wait(struct server *server)
 {
-	/* A quarter of the workers is kept for other work, such as the holder's. */
-	if (++server->pool.lock_waiters > server->setup.config->max_workers * 3 / 4) {
-		server->pool.lock_waiters--;
-		warn_full(server, "too many requests wait for locks", "ENOLCK");
+	struct worker *worker = worker_current();
+
+	/* Whoever holds the lock needs the porter, if waiters have taken all other threads. */
+	if (worker == server->reserve.porter) {
+		if (is_time_to_warn(server))
+			log_message(
+				server->setup.log,
+				"cannot start another worker, with %u waiting for locks: new waits fail with ENOLCK (see ulimit -u and -v, and the job's pids.max)",
+				server->pool.lock_waiters);
 		return -ENOLCK;
 	}
+	server->pool.lock_waiters++;
+	room_leave(worker);
 	return 0;
 }
 
 void admission_leave_wait(struct server *server)
 {
+	room_force(worker_current(), clock_now_ns());
 	server->pool.lock_waiters--;
 }
 
-/* A release, which no caller waits for, may still be on its way through a healthy store. */
-static bool becomes_idle(struct server *server)
+/* Waits until the calls before the worker's message have returned, or cannot be expected to. */
+static bool finds_no_hang(struct worker *worker)
 {
-	if (!server->found_busy_ns)
-		server->found_busy_ns = clock_now_ns();
-	while (server->pool.working > 0) {
-		if (clock_now_ns() > server->found_busy_ns + RETURN_NS)
-			return false;
+	struct census census;
+
+	while ((census = room_census(worker->server, worker->received_ns)).healthy > 0 &&
+	       room_is_worth_waiting(worker))
 		clock_sleep_ns(NS_PER_MS);
-	}
-	server->found_busy_ns = 0;
+	worker->received_ns = clock_now_ns();
+	return census.healthy + census.hung == 0 && !worker->refusal;
+}
+
+static bool porter_becomes_free(struct server *server)
+{
+	for (; !reserve_porter_is_free(&server->reserve); clock_sleep_ns(NS_PER_MS))
+		if (room_porter_is_stuck(server))
+			return false;
 	return true;
 }
 
@@ -73,13 +90,16 @@ static bool leave_to_porter(struct worker *worker, size_t length)
 	if (!worker->last)
 		return release && reserve->owed > 0 && reserve_defer(worker, length, false);
 
-	/* Idle workers of other queues may hold all threads, and cannot be called away. */
+	/*
+	 * The other threads may be idle workers of the ring's other queues, or wait for locks.
+	 * While calls hang, the porter is kept for what must not be refused.
+	 */
 	if (!wire_is_essential(worker->message))
-		return worker->transport->binds_workers && becomes_idle(server) &&
-		       reserve_porter_is_free(reserve) && reserve_defer(worker, length, false);
+		return finds_no_hang(worker) && porter_becomes_free(server) &&
+		       reserve_defer(worker, length, false);
 
 	/* No deadline runs in the backlog, so a caller gets an error rather than wait there. */
-	bool answered = !release && opcode != FUSE_WRITE && !reserve_porter_is_free(reserve);
+	bool answered = !release && opcode != FUSE_WRITE && !porter_becomes_free(server);
 	if (reserve_defer(worker, length, answered))
 		return !answered;
 
@@ -90,18 +110,34 @@ static bool leave_to_porter(struct worker *worker, size_t length)
 
 void admission_dispatch(struct worker *worker, size_t length)
 {
-	if (!leave_to_porter(worker, length))
+	const struct fuse_in_header *message = worker->message;
+
+	if (!wire_is_request(message)) {
 		wire_dispatch(worker, length);
+		return;
+	}
+	if (!leave_to_porter(worker, length)) {
+		/* A close or an unlock may be what the others wait for. */
+		if (worker->last || (wire_is_essential(message) && message->opcode != FUSE_WRITE))
+			room_force(worker, worker->received_ns);
+		else
+			room_enter(worker);
+		wire_dispatch(worker, length);
+		room_leave(worker);
+	}
+	worker->refusal = 0;
 }
 
 int admission_enter(struct request *rq)
 {
 	struct server *server = rq->worker->server;
-	bool full = ++server->pool.working > server->setup.config->max_workers;
 
 	if (((server->ending & SERVER_REFUSING) && !rq->essential) ||
 	    (rq->record.writeback && (server->ending & SERVER_FAILING_WRITEBACK)))
 		return -ENOTCONN;
+
+	if (rq->worker->refusal == -EINTR && !rq->essential)
+		return -EINTR;
 
 	/* To a lock request, EAGAIN would mean that somebody holds the lock. */
 	bool is_lock = op_table[rq->record.op].category == CATEGORY_LOCK;
@@ -114,16 +150,11 @@ int admission_enter(struct request *rq)
 	}
 	if (rq->essential)
 		return 0;
-	if (full) {
-		warn_full(server, "every worker is busy with a request", "EAGAIN");
+	if (rq->worker->refusal) {
+		warn_full(server);
 		return refusal;
 	}
 
 	/* An unlock that is still owed would take the new lock away. */
 	return is_lock && server->reserve.owed > 0 ? refusal : 0;
-}
-
-void admission_leave(struct request *rq)
-{
-	rq->worker->server->pool.working--;
 }

@@ -2,14 +2,14 @@
 
 #include "serve/worker.h"
 
-/* Serves the worker's message, or leaves it and its ticket to the porter. */
+/* Serves the worker's message in its turn, or leaves it and its ticket to the porter. */
 void admission_dispatch(struct worker *worker, size_t length);
 
-/* Leave whether entering was allowed or not. */
+/* Fails for a request that is refused. */
 int admission_enter(struct request *rq);
-void admission_leave(struct request *rq);
 
-/* Counts a wait for a lock, or fails with -ENOLCK. */
+/* A wait for a lock takes up no room, only a thread. Fails with -ENOLCK if there is none to spare.
+ */
 int admission_enter_wait(struct server *server);
 void admission_leave_wait(struct server *server);
 

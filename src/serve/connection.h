@@ -1,19 +1,20 @@
 /*
  * The state of one FUSE connection. Each file of this directory calls only those before it:
- * worker, invalidate, peek, answer, watchdog, wire, reserve, admission, request, the transports,
- * server.
+ * worker, invalidate, peek, answer, watchdog, wire, room, reserve, admission, request, the
+ * transports, server.
  *
  * The daemon's lock order, whole. A thread takes a lock only while it holds none but earlier ones.
  *
  *   1. the tracer's control (trace/tracer.c)
- *   2. the device transport's (serve/device.c); or a handle's gate, then the shortcut's collector's
+ *   2. the device transport's (serve/device.c); or a handle's gate, then the shortcut's collector's;
+ *      or the IDs' (fs/ids.h)
  *   3. the pool's, then one worker's (serve/worker.h)
  *   4. the node table's (fs/nodes.h), then one file's contents' (fs/contents.h)
  *   5. any one of:
  *      serve/: the fences', the reserve's, the watchdog's, the keeper's, the usher's, the peeks'
  *      or an invalidation's
  *      monitor/: the injector's, the activity's or a slot of the callers
- *      fs/: the turns', the volumes' or the closer's
+ *      fs/: the turns', the volumes', MPI-IO's or the closer's
  *      the trace's callers' or writer's, or one of watch/ or control/
  *   6. the list of feeds, then one feed, then the spool (trace/)
  *   7. the log's
@@ -55,8 +56,6 @@ struct server {
 	atomic_uint ending;        /* of enum server_ending; 0 while all is served */
 	atomic_uint invalidations; /* threads that wait inside the connection */
 	_Atomic int64_t warned_full_ns;
-	_Atomic int64_t
-		found_busy_ns; /* since when a request without a worker finds others at work */
 };
 
 /* Sets one of the server's flags, and tells the daemon. */

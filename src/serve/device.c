@@ -8,13 +8,15 @@
  * that. Should a request hang when nobody listens, the watchdog brings one.
  *
  * That must not depend on starting a thread then, so some worker is always listening or parked. The
- * last one takes on a request only if it can start a successor.
+ * last one takes on a request only if it can start a successor. Till then it waits, and further
+ * requests stay in the kernel's queue.
  */
 #include <sys/resource.h>
 
 #include "base/proc.h"
 #include "serve/admission.h"
 #include "serve/connection.h"
+#include "serve/room.h"
 #include "serve/wire.h"
 
 #define IDLE_LIFE_NS (3 * NS_PER_S)
@@ -50,7 +52,9 @@ struct device {
 	pthread_mutex_t lock;
 	unsigned seat_count;
 	atomic_uint held_seats;
+	atomic_uint workers;
 	atomic_uint parked;
+	struct worker *seeker; /* the latest to wait for a successor; under the lock */
 
 	/* What every request writes shares one cache line. */
 	_Alignas(CACHE_LINE) atomic_uint listeners; /* with those on their way */
@@ -71,8 +75,10 @@ static bool spawn(struct server *server, struct seat *seat, bool holds_seat)
 		*own = (struct device_worker){.seat = seat,
 					      .holds_seat = holds_seat,
 					      .unparked = PTHREAD_COND_INITIALIZER};
+	server->device->workers++;
 	if (worker_spawn(server, own ? &setup : NULL) == 0)
 		return true;
+	server->device->workers--;
 	free(own);
 	return false;
 }
@@ -104,7 +110,8 @@ static bool add_listener(struct server *server, struct seat *seat, bool to_hold)
 {
 	struct device *device = server->device;
 
-	if (!unpark(device, seat, to_hold) && !spawn(server, seat, to_hold) &&
+	if (!unpark(device, seat, to_hold) &&
+	    (room_is_crowded(server) || !spawn(server, seat, to_hold)) &&
 	    (to_hold || !unpark_any(device)))
 		return false;
 	device->listeners++;
@@ -115,19 +122,32 @@ static bool add_listener(struct server *server, struct seat *seat, bool to_hold)
 	return true;
 }
 
-/* If none can be started, one that took a request just now may yet return. */
-static bool find_successor(struct worker *worker, int64_t until_ns)
+/*
+ * If none can be started, one may yet return from a healthy call, however slow. Should that one
+ * find the next request at once, it takes over the wait.
+ */
+static bool find_successor(struct worker *worker)
 {
 	struct device_worker *own = worker->own;
-	struct device *device = worker->server->device;
+	struct server *server = worker->server;
+	struct device *device = server->device;
+	bool may_wait = wire_is_request(worker->message);
 
-	for (;; clock_sleep_ns(NS_PER_MS)) {
+	for (bool waits = false;; waits = true) {
 		pthread_mutex_lock(&device->lock);
-		bool found = device->listeners > 0 || device->parked > 0 ||
-			     add_listener(worker->server, own->seat, false);
+		bool found = (waits && device->seeker != worker) || device->listeners > 0 ||
+			     device->parked > 0 || add_listener(server, own->seat, false);
+		if (!found && may_wait)
+			device->seeker = worker;
 		pthread_mutex_unlock(&device->lock);
-		if (found || clock_now_ns() > until_ns)
+		if (found || !may_wait)
 			return found;
+
+		if (device->workers <= room_count_stuck(server) + 1 ||
+		    !room_is_worth_waiting(worker))
+			return false;
+		clock_sleep_ns(NS_PER_MS);
+		worker->received_ns = clock_now_ns();
 	}
 }
 
@@ -135,16 +155,9 @@ static void stop_listening(struct worker *worker)
 {
 	struct server *server = worker->server;
 	struct device *device = server->device;
-	int64_t before_ns =
-		MIN(atomic_load_explicit(&device->taken_ns, RELAXED), worker->received_ns);
 
 	atomic_store_explicit(&device->taken_ns, worker->received_ns, RELAXED);
-	worker->last = --device->listeners == 0 && device->parked == 0 &&
-		       !find_successor(worker, before_ns + RETURN_NS);
-
-	/* Refusals must not prolong the wait for a successor. */
-	if (worker->last)
-		atomic_store_explicit(&device->taken_ns, before_ns, RELAXED);
+	worker->last = --device->listeners == 0 && device->parked == 0 && !find_successor(worker);
 	if (server->watchdog.asleep)
 		watchdog_rouse(&server->watchdog);
 }
@@ -166,6 +179,7 @@ static void expect_wait(struct worker *worker)
 	const struct device_worker *own = worker->own;
 	struct device *device = worker->server->device;
 
+	room_note_dependence(worker);
 	atomic_store_explicit(&device->eager_until_ns, clock_now_ns() + EAGER_NS, RELAXED);
 	ensure_listener(worker->server, own ? own->seat : device->seats);
 }
@@ -368,6 +382,7 @@ static void serve(struct worker *worker)
 		if (!resume_listening(worker))
 			break;
 	}
+	worker->server->device->workers--;
 	free(worker->own);
 }
 

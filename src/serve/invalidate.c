@@ -3,6 +3,9 @@
 #include "base/proc.h"
 #include "serve/connection.h"
 
+/* Of their threads. A write fails without one, however few the workers are. */
+#define LEAST_LIMIT 1024
+
 struct invalidation {
 	struct server *server;
 	uint64_t node;
@@ -58,7 +61,7 @@ void invalidation_add(struct invalidation **list, uint64_t node)
 static bool launch(struct server *server, struct invalidation *job)
 {
 	job->server = server;
-	if (++server->invalidations <= server->setup.config->max_workers &&
+	if (++server->invalidations <= MAX(server->setup.config->max_workers, LEAST_LIMIT) &&
 	    thread_start(NULL, "flowfs-inval", invalidate, job) == 0)
 		return true;
 

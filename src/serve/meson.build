@@ -12,6 +12,7 @@ sources += files(
   'ring.c',
   'ring_entry.c',
   'ring_table.c',
+  'room.c',
   'server.c',
   'watchdog.c',
   'wire.c',

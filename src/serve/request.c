@@ -194,7 +194,6 @@ void request_serve(struct request *rq, const struct request_steps *steps)
 		result.ret = server->setup.monitor->injector.count ? handle_with_faults(rq, steps)
 								   : steps->handle(rq);
 	steps->finish(rq, result.ret);
-	admission_leave(rq);
 
 	/* Taken before the answer, which may hand this CPU to the caller for a long time. */
 	int64_t end_ns = clock_now_ns();
@@ -229,7 +228,7 @@ void request_drop_pages(struct request *rq, uint64_t node, off_t offset, off_t l
 
 bool request_may_await_writeback(const struct request *rq)
 {
-	return !rq->worker->is_porter;
+	return rq->worker != rq->worker->server->reserve.porter;
 }
 
 /*

@@ -102,7 +102,7 @@ bool request_any_abandoned(const struct request *rq);
 /*
  * Brackets a wait for a lock that another holds. In between, the deadline is that of such a wait,
  * and a signal breaks the wait once request_should_stop().
- * Fails with -ENOLCK if too many workers wait already.
+ * Fails with -ENOLCK if no thread can be spared for it.
  */
 int request_begin_wait(struct request *rq);
 void request_end_wait(struct request *rq);

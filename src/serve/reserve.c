@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "serve/connection.h"
+#include "serve/room.h"
 #include "serve/wire.h"
 
 #define PORTER_PATIENCE_NS (100 * NS_PER_MS)
@@ -76,7 +77,9 @@ static void carry_out(struct worker *porter, const struct label *label)
 	porter->received_ns = clock_now_ns();
 	porter->transport = label->answered ? &nobody_waits : label->transport;
 	porter->ticket = label->ticket;
+	room_force(porter, porter->received_ns);
 	porter->transport->serve_deferred(porter, label->length);
+	room_leave(porter);
 }
 
 static void be_porter(struct worker *porter)
@@ -85,7 +88,7 @@ static void be_porter(struct worker *porter)
 	struct label label;
 	off_t at = 0;
 
-	porter->is_porter = true;
+	reserve->porter = porter;
 	pthread_mutex_lock(&reserve->lock);
 	while (at < reserve->end || !reserve->dismissed) {
 		if (at == reserve->end) {
@@ -111,6 +114,7 @@ static void be_porter(struct worker *porter)
 		}
 	}
 	pthread_mutex_unlock(&reserve->lock);
+	reserve->porter = NULL;
 }
 
 int reserve_start(struct server *server)

@@ -1,7 +1,7 @@
 /*
  * The porter is a worker that is started with the mount, for the time when no other can be. It
- * serves essential requests, one after the other. They wait for it in the backlog, a file in
- * memory, which takes no address space.
+ * serves essential requests, and others while no call hangs, one after the other. They wait for it
+ * in the backlog, a file in memory, which takes no address space.
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 struct reserve {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
+	struct worker *_Atomic porter; /* null unless it runs; the pool's lock keeps it */
 	int backlog;
 	off_t end;        /* of the backlog; 0 while the porter is free */
 	int64_t taken_ns; /* when the porter began its present request */

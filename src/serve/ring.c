@@ -20,6 +20,7 @@
 #include "serve/admission.h"
 #include "serve/connection.h"
 #include "serve/keeper.h"
+#include "serve/room.h"
 #include "serve/wire.h"
 
 #define OVER_IO_URING (UINT64_C(1) << 41) /* Linux 6.14 */
@@ -403,5 +404,5 @@ const struct transport_ops ring_transport = {
 	.answer = answer,
 	.fail = fail,
 	.serve_deferred = serve_deferred,
-	.binds_workers = true,
+	.expect_wait = room_note_dependence,
 };

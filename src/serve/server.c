@@ -29,6 +29,7 @@ static int start(struct server *server)
 	fences_init(&server->fences);
 	peeks_init(&server->peeks);
 	pthread_mutex_init(&server->pool.lock, NULL);
+	TAILQ_INIT(&server->pool.queue);
 
 	int r = wire_attach(server);
 	if (r == 0)

@@ -36,8 +36,6 @@ struct transport_ops {
 	void (*place)(struct worker *worker, const struct caller *caller, bool overlaps);
 	/* Optional. The worker is about to wait for something that may take another request. */
 	void (*expect_wait)(struct worker *worker);
-
-	bool binds_workers; /* an idle one cannot be called away to another CPU's request */
 };
 
 extern const struct transport_ops device_transport;

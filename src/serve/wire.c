@@ -154,3 +154,22 @@ bool wire_is_essential(const struct fuse_in_header *message)
 		return false;
 	}
 }
+
+bool wire_is_request(const struct fuse_in_header *message)
+{
+	uint32_t opcode = message->opcode;
+
+	return opcode != FUSE_INIT && opcode != FUSE_DESTROY && opcode != FUSE_INTERRUPT &&
+	       opcode != FUSE_NOTIFY_REPLY && opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET;
+}
+
+/* The kernel names a lock owner only for transfers to and from the caller's own memory. */
+bool wire_holds_pages(const struct fuse_in_header *message)
+{
+	const void *argument = message + 1;
+
+	if (message->opcode == FUSE_READ)
+		return !(((const struct fuse_read_in *)argument)->read_flags & FUSE_READ_LOCKOWNER);
+	return message->opcode == FUSE_WRITE &&
+	       !(((const struct fuse_write_in *)argument)->write_flags & FUSE_WRITE_LOCKOWNER);
+}

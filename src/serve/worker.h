@@ -28,8 +28,11 @@ struct worker {
 	int64_t received_ns;
 	int64_t served_ns; /* how long the request took */
 	bool tmpfile;      /* the message was a TMPFILE, and now reads CREATE */
-	bool last; /* nobody else could take the next request, so it must not call the store */
-	bool is_porter;
+	bool last;   /* nobody else could take the next request, so it must not call the store */
+	int refusal; /* of its message, by room.h: 0, -EAGAIN or -EINTR */
+	int64_t looked_at_ns;       /* at the caller of a message that waits */
+	_Atomic int64_t entered_ns; /* since when it takes up room (room.h), or 0 */
+	atomic_bool dependent;
 	char paths[2][RECORD_PATH_MAX];
 
 	/* Settles who answers. Never held across a call. */
@@ -47,8 +50,11 @@ struct pool {
 	atomic_uint count;
 	struct load answered; /* by workers that have left */
 	atomic_uint lock_waiters;
-	_Atomic int64_t short_until_ns;           /* a worker has lately failed to start */
+	_Atomic int64_t short_until_ns; /* a worker has lately failed to start */
+	TAILQ_HEAD(, room_waiter) queue;
 	_Alignas(CACHE_LINE) atomic_uint working; /* requests, and calls that were given up on */
+	atomic_uint queued;
+	atomic_uint dependents;
 };
 
 struct worker_setup {
