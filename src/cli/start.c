@@ -1,5 +1,7 @@
 #include "cli/start.h"
 
+#include <string.h>
+
 #include "base/resident.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -10,6 +12,8 @@
 #define STEP_NS (100 * NS_PER_MS)
 #define MEETING_TRIES 300
 #define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
+#define OWNERS_DIFFER                                                                              \
+	". In it, others' files show as nobody's and yours as in your primary group; chown, chgrp and ACLs can name no other user or group, so a new file gets its directory's group or your primary one, and cp -p your primary one; setuid programs do not work"
 
 struct start {
 	struct launcher *launcher;
@@ -176,9 +180,13 @@ static void move_to_private(struct start *start)
 	launcher_reset(launcher);
 	join_or_spawn(start);
 	if (start->plan.private && start->own_daemon && launcher->state >= LAUNCHER_MOUNTED)
-		log_message(launcher_log(launcher),
-			    "using a private namespace, where only the command sees the mount: %s",
-			    reason);
+		log_message(
+			launcher_log(launcher),
+			"using a private namespace, where only the command sees the mount: %s%s",
+			reason,
+			strcmp(member_text(launcher->welcome, "namespace"), "user") == 0
+				? OWNERS_DIFFER
+				: "");
 }
 
 static void give_up(const struct start *start)

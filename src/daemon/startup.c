@@ -89,7 +89,7 @@ static int make_filesystems(struct daemon *daemon, unsigned fd_cache, struct err
 		if (daemon->plan.count > 1)
 			fs_set_prefix(mount->fs, mount->place->point);
 		if (daemon->user_namespace)
-			fs_show_own_ids(mount->fs);
+			fs_map_only_own_ids(mount->fs);
 	}
 	return 0;
 }

@@ -11,25 +11,16 @@ static double cache_seconds(const struct fs_request *req)
 
 static double name_seconds(const struct fs_request *req)
 {
-	if (req->fs->config->cache == CACHE_PATHS && S_ISDIR(req->attributes.st_mode))
+	if (req->fs->config->cache != CACHE_NONE && S_ISDIR(req->attributes.st_mode))
 		return CACHE_SECONDS;
 	return cache_seconds(req);
-}
-
-static struct stat *shown_attributes(struct fs_request *req)
-{
-	if (req->fs->shows_own_ids) {
-		req->attributes.st_uid = req->fs->shown_uid;
-		req->attributes.st_gid = req->fs->shown_gid;
-	}
-	return &req->attributes;
 }
 
 static void answer_with_file(struct fs_request *req)
 {
 	struct fuse_entry_param entry = {
 		.ino = req->entry ? req->entry->id : 0,
-		.attr = *shown_attributes(req),
+		.attr = req->attributes,
 		.attr_timeout = cache_seconds(req),
 		.entry_timeout = name_seconds(req),
 	};
@@ -76,7 +67,7 @@ static void answer_with_value(struct fs_request *req, long result)
 	case OP_CHMOD:
 	case OP_CHOWN:
 	case OP_UTIMENS:
-		fuse_reply_attr(fuse, shown_attributes(req), cache_seconds(req));
+		fuse_reply_attr(fuse, &req->attributes, cache_seconds(req));
 		break;
 	case OP_LSEEK:
 		fuse_reply_lseek(fuse, req->offset);

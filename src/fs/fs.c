@@ -24,8 +24,10 @@ static void on_forget(fuse_req_t fuse, fuse_ino_t node, uint64_t lookups)
 static void on_any_getattr(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 {
 	const struct fs *fs = fuse_req_userdata(fuse);
-	const struct stat root = {
-		.st_mode = S_IFDIR | S_IRWXU, .st_uid = fs->shown_uid, .st_gid = fs->shown_gid};
+	const struct stat root = {.st_mode = S_IFDIR | S_IRWXU,
+				  .st_nlink = 1,
+				  .st_uid = fs->ids.uid,
+				  .st_gid = fs->ids.gid};
 
 	if (fs->introducing)
 		fuse_reply_attr(fuse, &root, 0);
@@ -146,11 +148,12 @@ void fs_set_prefix(struct fs *fs, const char *prefix)
 	fs->nodes.prefix = prefix;
 }
 
-void fs_show_own_ids(struct fs *fs)
+void fs_map_only_own_ids(struct fs *fs)
 {
-	fs->shown_uid = getuid();
-	fs->shown_gid = getgid();
-	fs->shows_own_ids = true;
+	pthread_mutex_init(&fs->ids.lock, NULL);
+	fs->ids.uid = getuid();
+	fs->ids.gid = getgid();
+	fs->ids.only_own = true;
 }
 
 int fs_introduce_root(struct fs *fs, const char *mountpoint)

@@ -21,11 +21,8 @@ void fs_free(struct fs *fs);
 /* Has the paths in records begin with PREFIX, which must outlive it. */
 void fs_set_prefix(struct fs *fs, const char *prefix);
 
-/*
- * In a user namespace that maps only our own IDs, the kernel refuses to write to a file that has
- * others. So all files are shown with ours, and the store decides as before.
- */
-void fs_show_own_ids(struct fs *fs);
+/* For a user namespace that maps only our own IDs: see ids.h. */
+void fs_map_only_own_ids(struct fs *fs);
 
 /* The kernel takes the root for uid 0's until it asks. Has it ask, unrecorded, before any caller.
  */

@@ -101,6 +101,11 @@ static long run_handler(struct fs_request *req)
 	return r;
 }
 
+static long run_with_ids(struct fs_request *req)
+{
+	return ids_serve(req, run_handler);
+}
+
 /* io_uring hands most calls on names and attributes to a helper, which costs two switches. */
 static bool wants_quick_metadata(const struct config *config)
 {
@@ -124,7 +129,7 @@ static long step_handle(struct request *rq)
 			return r;
 	}
 
-	long r = mpi_io_serve(req, run_handler);
+	long r = mpi_io_serve(req, run_with_ids);
 	if (r == -ESTALE)
 		stale_refresh(req);
 	return r;

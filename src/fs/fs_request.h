@@ -6,6 +6,7 @@
 #include "fs/contents.h"
 #include "fs/fs.h"
 #include "fs/handle.h"
+#include "fs/ids.h"
 #include "fs/names.h"
 #include "fs/space.h"
 #include "fs/turns.h"
@@ -19,9 +20,7 @@ struct fs {
 	atomic_bool warned_of_fds;
 	atomic_bool introducing;
 	_Atomic pid_t prober;
-	bool shows_own_ids;
-	uid_t shown_uid;
-	gid_t shown_gid;
+	struct ids ids;
 	struct nodes nodes;
 	struct closer closer;
 	struct mpi_io mpi_io;

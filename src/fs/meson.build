@@ -15,6 +15,7 @@ sources += files(
   'grants.c',
   'handle.c',
   'holding.c',
+  'ids.c',
   'ioctl.c',
   'late_error.c',
   'leftovers.c',

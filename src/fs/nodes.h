@@ -50,13 +50,18 @@ struct node {
 		uint32_t stamp;   /* of a file's size and times, at the last open */
 		uint32_t stale_s; /* when an entry of a directory last gave ESTALE */
 	};
-	uint32_t version;    /* of a directory's names: raised as a change begins and as it ends */
+	union {
+		uint32_t version;  /* of a directory's names: raised as a change begins and ends */
+		uint32_t shrunk_s; /* when another client last made a foreign file shorter */
+	};
 	uint16_t changing;   /* such changes under way */
 	bool superseded : 1; /* its identity belongs to another file now */
 	bool evictable : 1;
 	bool bulky : 1;
 	bool paged : 1;     /* the kernel may have kept pages from when it was open */
+	bool foreign : 1;   /* another's regular file, in a user namespace: see ids.h */
 	uint8_t late_error; /* see late_error.h */
+	off_t size;         /* of a foreign file, as the kernel was told */
 	TAILQ_ENTRY(node) lru;
 	struct alias *aliases;
 	struct contents *contents; /* of a regular file, while it is open or being truncated */

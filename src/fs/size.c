@@ -42,6 +42,9 @@ static bool must_arrive(const struct fs_request *req, const struct contents *con
 {
 	const struct handle *handle = req->at.handle;
 
+	/* Any reply about another's file may be discarded (ids.h). */
+	if (contents->node->foreign && req->attributes.st_size > contents->node->size)
+		return true;
 	return req->rq.record.op == OP_STAT &&
 	       (contents->locked_ns != 0 || (handle && handle->direct_io));
 }

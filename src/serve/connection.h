@@ -6,8 +6,8 @@
  * The daemon's lock order, whole. A thread takes a lock only while it holds none but earlier ones.
  *
  *   1. the tracer's control (trace/tracer.c)
- *   2. the device transport's (serve/device.c); or a handle's gate, then the shortcut's collector's;
- *      or the IDs' (fs/ids.h)
+ *   2. the device transport's (serve/device.c); or a handle's gate, then the shortcut's
+ *      collector's; or the IDs' (fs/ids.h)
  *   3. the pool's, then one worker's (serve/worker.h)
  *   4. the node table's (fs/nodes.h), then one file's contents' (fs/contents.h)
  *   5. any one of:
