@@ -30,16 +30,18 @@ bool attachment_is_connected(const struct attachment *mount)
 
 int attachment_detach(struct attachment *mount, bool lazy)
 {
+	pid_t stuck = mount->detacher;
+
 	if (!mount->attached)
 		return 0;
-	if (mount->detacher && !proc_has_ended(mount->detacher))
+	if (stuck && !proc_has_ended(stuck))
 		return -ETIMEDOUT;
-	if (mount->detacher)
-		waitpid(mount->detacher, NULL, WNOHANG);
-	mount->detacher = 0;
+	if (stuck)
+		waitpid(stuck, NULL, WNOHANG);
 
-	int r = detach_mount(mount->point, mount->identity, mount->under_fd, lazy,
-			     &mount->detacher);
+	stuck = 0;
+	int r = detach_mount(mount->point, mount->identity, mount->under_fd, lazy, &stuck);
+	mount->detacher = stuck;
 
 	/* A later attempt would find a bind mount of ours, and take that off. */
 	if (r == 0)

@@ -17,8 +17,8 @@ struct attachment {
 	atomic_int fuse_fd; /* negative unless there is a connection to close */
 	int request_fd;     /* its clone: see server.h */
 	atomic_bool attached;
-	int under_fd;   /* the directory that the mount covers */
-	pid_t detacher; /* a process that hangs on the path to it; or 0 */
+	int under_fd;           /* the directory that the mount covers */
+	_Atomic pid_t detacher; /* a process that hangs on the path to it; or 0 */
 	struct mount_identity identity;
 	char point[PATH_MAX];
 	struct ring_table *ring_table;

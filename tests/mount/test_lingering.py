@@ -196,9 +196,10 @@ def test_a_second_signal_ends_a_daemon_that_stays(flowfs, store):
     os.kill(daemon_of(run), signal.SIGTERM)
     time.sleep(REPEAT_GAP)
     assert system.is_running(daemon_of(run))
+    guardian = faults.guardian_of(daemon_of(run))
     with within(ENDING):
         os.kill(daemon_of(run), signal.SIGTERM)
-        faults.wait_for_exit(daemon_of(run))
+        faults.wait_for_exit(guardian)
     assert int(writer.communicate("\n", timeout=PATIENCE)[0]) == errno.ENOTCONN
 
 
