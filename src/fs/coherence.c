@@ -130,7 +130,7 @@ static int update_others(struct fs_request *req, enum occasion occasion)
 	AUTO_FREE struct handle **handles = hold_others(req, occasion, &count);
 	int r = handles ? 0 : -ENOLCK;
 
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; handles && i < count; i++) {
 		r = update(req, handles[i], occasion) ?: r;
 		handle_put(req->fs, handles[i]);
 	}

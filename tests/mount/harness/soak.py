@@ -149,7 +149,7 @@ class File:
         self.process, self.name, self.random = process, name, process.random
         self.fd = process.open(name, os.O_RDWR)
         self.direct = process.open(name, os.O_RDWR | os.O_DIRECT)
-        self.guard = process.open(f"{name}.turn", os.O_RDWR) if process.shares else None
+        self.guard = process.open(f"{name}.turn", os.O_RDWR) if process.shares else -1
         process.insist(self.map)
         self.behind = os.open(process.store / name, os.O_RDONLY)
         self.journal = open(process.outside / f"{name}.journal", "ab+", buffering=0)
@@ -181,18 +181,20 @@ class File:
             self.pending.clear()
         return outcome == "ok"
 
+    def lock_guard(self, mode: int) -> bool:
+        function = getattr(fcntl, "flock" if self.name == FILES[0] else "lockf")
+        return self.guard < 0 or self.call(f"guard {mode}", lambda: function(self.guard, mode))
+
     @contextlib.contextmanager
     def turn(self, mode: int) -> Iterator[None]:
         fcntl.flock(self.journal, mode)
-        guard, call = self.guard, fcntl.flock if self.name == FILES[0] else fcntl.lockf
         try:
-            while guard is not None and not self.call("turn", lambda: call(guard, mode)):
+            while not self.lock_guard(mode):
                 time.sleep(DEADLINE)
             self.verify()
             yield
             self.verify()
-            if guard is not None:
-                self.call("end of turn", lambda: call(guard, fcntl.LOCK_UN))
+            self.lock_guard(fcntl.LOCK_UN)
         finally:
             fcntl.flock(self.journal, fcntl.LOCK_UN)
 
@@ -375,8 +377,8 @@ class File:
             self.mapping.close()
             self.call("close", lambda: os.close(self.direct))
             self.call("close", lambda: os.close(self.fd))
-        if (guard := self.guard) is not None:
-            self.call("close", lambda: os.close(guard))
+        if self.guard >= 0:
+            self.call("close", lambda: os.close(self.guard))
 
 
 def meet(word: str) -> None:
