@@ -154,6 +154,51 @@ bool proc_has_code(pid_t tid)
 	return pages > 0;
 }
 
+enum stat_field {
+	STAT_MINOR_FAULTS = 10,
+	STAT_MAJOR_FAULTS = 12,
+	STAT_START_TICKS = 22,
+	STAT_FIELDS,
+};
+
+/* "stat" waits while the process is in execve(), which can take as long as a store hangs. */
+static bool read_stat(pid_t tid, uint64_t fields[STAT_FIELDS])
+{
+	char name[32];
+	char line[1024];
+
+	snprintf(name, sizeof(name), "task/%d/stat", tid);
+	if (!proc_has_code(tid) || proc_read_line(tid, name, line, sizeof(line)) < 0)
+		return false;
+
+	char *at = strrchr(line, ')');
+	for (int field = 3; at && field < STAT_FIELDS && (at = strchr(at + 1, ' ')); field++)
+		fields[field] = strtoull(at, NULL, 10);
+	return at != NULL;
+}
+
+void proc_read_faults(pid_t tid, uint64_t *minor, uint64_t *major)
+{
+	uint64_t fields[STAT_FIELDS];
+
+	if (!read_stat(tid, fields))
+		return;
+	*minor = fields[STAT_MINOR_FAULTS];
+	*major = fields[STAT_MAJOR_FAULTS];
+}
+
+int64_t proc_birth_ns(pid_t tid)
+{
+	uint64_t fields[STAT_FIELDS];
+
+	if (!read_stat(tid, fields))
+		return 0;
+
+	int64_t since_boot_ns =
+		((int64_t)fields[STAT_START_TICKS] + 1) * (NS_PER_S / sysconf(_SC_CLK_TCK));
+	return clock_now_ns() - clock_read_ns(CLOCK_BOOTTIME) + since_boot_ns;
+}
+
 void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context)
 {
 	AUTO_CLOSE int fd = proc_open(pid, "task", O_DIRECTORY);

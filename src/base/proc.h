@@ -40,6 +40,12 @@ bool proc_is_runnable(pid_t tid);
 /* A process has no code while execve() holds its locks, nor once it exits. Never waits. */
 bool proc_has_code(pid_t tid);
 
+/* The thread's page faults. Leaves both alone if they cannot be read without waiting. */
+void proc_read_faults(pid_t tid, uint64_t *minor, uint64_t *major);
+
+/* When the thread began, at the latest, by clock_now_ns(); or 0 if that cannot be read at once. */
+int64_t proc_birth_ns(pid_t tid);
+
 /* Calls VISIT for each thread of PID. */
 void proc_each_thread(pid_t pid, void (*visit)(pid_t tid, void *context), void *context);
 

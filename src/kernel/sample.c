@@ -8,25 +8,6 @@ static bool is_gone(ssize_t result)
 	return result == -ENOENT || result == -ESRCH;
 }
 
-/* "stat" waits while the process is in execve(), which can take as long as a store hangs. */
-static void read_faults(pid_t tid, struct sample *sample)
-{
-	char name[32];
-	char line[1024];
-
-	snprintf(name, sizeof(name), "task/%d/stat", tid);
-	if (!proc_has_code(tid) || proc_read_line(tid, name, line, sizeof(line)) < 0)
-		return;
-
-	char *at = strrchr(line, ')');
-	for (int field = 3; at && field <= 12 && (at = strchr(at + 1, ' ')); field++) {
-		if (field == 10)
-			sample->minor = strtoull(at, NULL, 10);
-		if (field == 12)
-			sample->major = strtoull(at, NULL, 10);
-	}
-}
-
 static void read_details(struct members *members, struct member_thread *thread)
 {
 	struct sample *sample = &thread->now;
@@ -44,7 +25,7 @@ static void read_details(struct members *members, struct member_thread *thread)
 	sample->awake = state == 'R';
 	sample->sleeps = strtoull(proc_field(status, "voluntary_ctxt_switches"), NULL, 10);
 	if (members->vm)
-		read_faults(thread->tid, sample);
+		proc_read_faults(thread->tid, &sample->minor, &sample->major);
 }
 
 void sample_take_idle(struct member_thread *thread)
