@@ -12,11 +12,12 @@
 #include "monitor/shared.h"
 #include "shortcut/queue.h"
 #include "shortcut/slots.h"
-#include "watch/waits.h"
+#include "watch/inquiry.h"
 
 #define WATCHED_AFTER_NS (10 * NS_PER_MS)
 #define LOOK_INTERVAL_NS (50 * NS_PER_MS) /* at a thread, in /proc or for its end */
 #define IDLE_TICK_NS (20 * NS_PER_MS)
+#define INQUIRY_PATIENCE_NS (20 * NS_PER_MS)
 #define AWAIT_NS NS_PER_S
 
 /* A thread of the program. */
@@ -32,6 +33,7 @@ struct producer {
 	struct work work;
 	int64_t looked_ns;
 	bool waits;
+	uint64_t switches; /* the thread's, when it was last asked about */
 	LIST_ENTRY(producer) link;
 };
 
@@ -150,19 +152,31 @@ static void catch_up(struct collector *collector)
 		drain(producer, clock_now_ns());
 }
 
-/* Otherwise it is stopped, or in a signal handler, or has jumped out of one. */
-static bool waits_for_store(const struct producer *producer, bool injected)
+/* Otherwise it runs, is stopped, or is in a signal handler or has jumped out of one. */
+static bool waits_for_store(struct producer *producer)
 {
-	AUTO_FREE char *status = NULL;
-	char wchan[64] = "";
+	pid_t tid = producer->caller.tid;
+	struct sleep sleep = sleep_read(tid);
+	struct facts facts;
 
-	if (proc_read(producer->caller.tid, "status", &status) < 0)
+	sleep_locate(tid, &sleep);
+	if (producer->watched.injected && sleep.state == 'S')
+		return !(sleep.traits & SLEEP_STOPPED);
+	if (!sleep_is_for_store(&sleep, CALL_FILES))
 		return false;
+	if (sleep.traits & (SLEEP_STORE | SLEEP_PAGE) ||
+	    (producer->waits && sleep.switches == producer->switches))
+		return true;
 
-	char state = *proc_field(status, "State");
-	proc_read_line(producer->caller.tid, "wchan", wchan, sizeof(wchan));
-	return state == 'D' ||
-	       (state == 'S' && (injected || !(place_traits(wchan) & PLACE_HARMLESS)));
+	int64_t until_ns = clock_now_ns() + INQUIRY_PATIENCE_NS;
+	inquiry_finish(inquiry_start(producer->caller.process.pid, tid, until_ns), until_ns,
+		       &facts);
+	producer->switches = sleep.switches;
+
+	/* Unless it is seen to be on something else, its call is the transfer, on a regular file.
+	 */
+	bool transfers = facts.kind == CALL_ANY || facts.kind == CALL_ON_PATH;
+	return !facts.frozen && sleep_is_for_store(&sleep, transfers ? CALL_FILES : facts.kind);
 }
 
 /* Returns the thread's transfer in progress, if it has one that is old enough to need a flow. */
@@ -198,7 +212,7 @@ static void examine(struct producer *producer, struct round *round)
 
 	if (round->now_ns - producer->looked_ns > LOOK_INTERVAL_NS) {
 		producer->looked_ns = round->now_ns;
-		producer->waits = waits_for_store(producer, producer->watched.injected);
+		producer->waits = waits_for_store(producer);
 	}
 	if (producer->waits) {
 		round_examine(round, work);
@@ -420,13 +434,13 @@ void collector_withdraw(struct collector *collector, uint32_t id)
 
 static bool is_in_use(struct collector *collector, uint32_t grant, bool only_in_store)
 {
-	const struct producer *producer;
+	struct producer *producer;
 	bool used = false;
 
 	pthread_mutex_lock(&collector->lock);
 	LIST_FOREACH(producer, &collector->producers, link)
 		used |= producer->reader.queue->busy == grant &&
-			(!only_in_store || waits_for_store(producer, true));
+			(!only_in_store || producer->waits);
 	pthread_mutex_unlock(&collector->lock);
 	return used;
 }

@@ -1,7 +1,7 @@
 /* An open span with a deadline is work in flight, which is never slow and cannot be failed. */
 #include "base/clock.h"
-#include "base/proc.h"
 #include "span/state.h"
+#include "watch/inquiry.h"
 
 /* How often a thread is looked at in /proc: so many times in its deadline, within limits. */
 #define LOOKS 16
@@ -15,16 +15,10 @@ struct span_timer {
 /* By a signal, a debugger, or the freezer of a cgroup that we are not in. */
 static bool is_stopped(pid_t tid)
 {
-	AUTO_FREE char *status = NULL;
-	char wchan[64] = "";
+	struct sleep sleep = sleep_read(tid);
 
-	if (proc_read(tid, "status", &status) < 0)
-		return true;
-
-	char state = *proc_field(status, "State");
-	proc_read_line(tid, "wchan", wchan, sizeof(wchan));
-	return (state && strchr("TtZX", state)) || strstr(wchan, "freezer") ||
-	       strstr(wchan, "refrigerator") || strcmp(wchan, "get_signal") == 0;
+	sleep_locate(tid, &sleep);
+	return sleep.traits & SLEEP_STOPPED || (sleep.state == 'D' && inquiry_is_frozen(tid));
 }
 
 /* Returns whether the thread was stopped for the time that has passed since the last round. */

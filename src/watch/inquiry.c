@@ -46,14 +46,37 @@ static void read_descriptor(pid_t tid, int fd, char *path, size_t size)
 	path[length > 0 && path[0] == '/' ? length : 0] = '\0';
 }
 
+static bool is_below(const char *path, const char *directory)
+{
+	return strncmp(path, directory, strlen(directory)) == 0;
+}
+
+/* By its path alone, since some stores ask a server even for the type of a file. */
+static bool is_stream(const char *path)
+{
+	return !*path || is_below(path, "/proc/") || is_below(path, "/sys/") ||
+	       (is_below(path, "/dev/") && !is_below(path, "/dev/shm/"));
+}
+
+/* Of a call on two descriptors, PATH is that of the file, or of the first if both are files. */
+static enum call_kind read_descriptors(pid_t tid, int first, int second, char *path)
+{
+	char other[PATH_MAX];
+
+	read_descriptor(tid, first, path, PATH_MAX);
+	read_descriptor(tid, second, other, sizeof(other));
+	if (is_stream(path) == is_stream(other))
+		return is_stream(path) ? CALL_ON_STREAM : CALL_ON_PATH;
+	if (is_stream(path))
+		memcpy(path, other, sizeof(other));
+	return CALL_ON_BOTH;
+}
+
 static void read_path(pid_t tid, enum call_operand operand, const uint64_t *arguments, char *path)
 {
 	char name[PATH_MAX] = "";
 
-	if (operand == OPERAND_NONE)
-		return;
-	if (operand != OPERAND_FD)
-		read_string(tid, arguments[operand == OPERAND_AT], name, sizeof(name));
+	read_string(tid, arguments[operand == OPERAND_AT], name, sizeof(name));
 	if (name[0] == '/') {
 		memcpy(path, name, sizeof(name));
 		return;
@@ -66,44 +89,71 @@ static void read_path(pid_t tid, enum call_operand operand, const uint64_t *argu
 		text_append(path, PATH_MAX, "%s%s", path[1] ? "/" : "", name);
 }
 
+static enum call_kind read_operands(pid_t tid, enum call_operand operand, const uint64_t *arguments,
+				    char *path)
+{
+	int first = (int)arguments[0];
+
+	switch (operand) {
+	case OPERAND_FD:
+		return read_descriptors(tid, first, first, path);
+	case OPERAND_FDS:
+		return read_descriptors(tid, first, (int)arguments[1], path);
+	case OPERAND_COPY:
+		return read_descriptors(tid, first, (int)arguments[2], path);
+	case OPERAND_PATH:
+	case OPERAND_AT:
+		read_path(tid, operand, arguments, path);
+		return CALL_ON_PATH;
+	default:
+		return CALL_ANY;
+	}
+}
+
 /* The line is "running", "-1 SP PC" outside a call, or the call's number and its arguments. */
 static void read_call(pid_t tid, struct facts *facts)
 {
 	char line[256];
 	char *at;
-	uint64_t arguments[2];
+	uint64_t arguments[3];
 
 	if (proc_read_line(tid, "syscall", line, sizeof(line)) < 0)
 		return;
 	long number = strtol(line, &at, 10);
-	if (at == line || number < 0)
+	facts->awake = at == line;
+	if (facts->awake)
+		return;
+	facts->call_print = hash_bytes(0, line, strlen(line));
+	if (number < 0)
 		return;
 	for (size_t i = 0; i < COUNT_OF(arguments); i++)
 		arguments[i] = strtoull(at, &at, 16);
 
 	struct call_info call = call_look_up(number, arguments[1]);
-	facts->kind = call.kind;
 	if (call.name)
 		snprintf(facts->syscall, sizeof(facts->syscall), "%s", call.name);
 	else
 		snprintf(facts->syscall, sizeof(facts->syscall), "syscall_%ld", number);
-	read_path(tid, call.operand, arguments, facts->path);
-	facts->call_print =
-		hash_bytes(hash_bytes(0, line, strlen(line)), facts->path, strlen(facts->path));
+
+	enum call_kind found = read_operands(tid, call.operand, arguments, facts->path);
+	facts->kind = call.kind == CALL_ANY ? found : call.kind;
+	facts->call_print = hash_bytes(facts->call_print, facts->path, strlen(facts->path));
 }
 
 static uint64_t read_io_print(pid_t tid)
 {
 	AUTO_FREE char *text = NULL;
 	char name[32];
+	uint64_t minor = 0;
+	uint64_t major = 0;
 
 	snprintf(name, sizeof(name), "task/%d/io", tid);
 	ssize_t length = proc_read(tid, name, &text);
-	return length > 0 ? hash_bytes(0, text, length) : 0;
+	proc_read_faults(tid, &minor, &major);
+	return length > 0 ? hash_bytes(minor + major, text, length) : 0;
 }
 
-/* By the freezer of cgroup v1. That of v2 leaves threads in state S, which raises no suspicion. */
-static bool is_frozen(pid_t tid)
+bool inquiry_is_frozen(pid_t tid)
 {
 	static const char controller[] = ":freezer:";
 	AUTO_FREE char *groups = NULL;
@@ -141,7 +191,7 @@ static void *inquire(void *argument)
 {
 	struct inquiry *inquiry = argument;
 	struct record_process process = {.pid = inquiry->pid, .rank = NO_RANK};
-	struct facts facts = {.rank = NO_RANK, .frozen = is_frozen(inquiry->tid)};
+	struct facts facts = {.rank = NO_RANK, .frozen = inquiry_is_frozen(inquiry->tid)};
 
 	publish(inquiry, &facts, false);
 	read_call(inquiry->tid, &facts);

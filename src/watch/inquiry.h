@@ -9,17 +9,18 @@
 #include <sys/types.h>
 
 #include "flowfs/record.h"
-#include "watch/waits.h"
+#include "watch/sleep.h"
 
 /* What is forbidden, or was not read in time, stays empty. */
 struct facts {
 	int32_t rank;
 	bool frozen;
+	bool awake; /* so its call could not be read */
 	enum call_kind kind;
 	char syscall[32];
 	char path[PATH_MAX];
 	uint64_t call_print; /* a hash of the call with its arguments and path */
-	uint64_t io_print;   /* and one of the thread's I/O counters */
+	uint64_t io_print;   /* and one of the thread's counters of I/O and faults */
 };
 
 struct inquiry;
@@ -29,3 +30,6 @@ struct inquiry *inquiry_start(pid_t pid, pid_t tid, int64_t until_ns);
 
 /* Gives what is known when it ends or at UNTIL_NS, and lets go of it. INQUIRY may be null. */
 void inquiry_finish(struct inquiry *inquiry, int64_t until_ns, struct facts *facts);
+
+/* By the freezer of cgroup v1, which from Linux 6.1 on shows only as state D. */
+bool inquiry_is_frozen(pid_t tid);

@@ -1,7 +1,5 @@
 #include "watch/job.h"
 
-#include <stdio.h>
-
 #include "base/clock.h"
 #include "base/proc.h"
 #include "base/text.h"
@@ -13,6 +11,12 @@
 #define RETRY_GAP_NS (2 * NS_PER_S)
 #define RETRY_SWITCHES 16
 
+/* Lustre wakes a thread once a second. One that wakes more often is taken to get answers. */
+#define WAKE_GAP_NS (NS_PER_S / 2)
+
+/* So long may a thread that wakes only to wait again have to queue for a CPU. */
+#define AWAKE_NS (NS_PER_S / 2)
+
 struct job_thread {
 	struct hash_link index;
 	LIST_ENTRY(job_thread) link;
@@ -20,6 +24,7 @@ struct job_thread {
 	pid_t tid;
 	unsigned look;
 	uint64_t switches;
+	uint64_t sleeps;
 	int64_t moved_ns; /* when SWITCHES was first seen; 0 to start over */
 	bool acquitted;
 	struct suspect *suspect;
@@ -149,14 +154,7 @@ void job_add(struct job *job, pid_t pid)
 		process->added = true;
 }
 
-static void read_wchan(pid_t tid, char *wchan, size_t size)
-{
-	if (proc_read_line(tid, "wchan", wchan, size) < 0 || strcmp(wchan, "0") == 0)
-		wchan[0] = '\0';
-}
-
-static void raise_suspicion(struct job *job, struct job_thread *thread, const char *wchan,
-			    char state)
+static void raise_suspicion(struct job *job, struct job_thread *thread, const struct sleep *sleep)
 {
 	struct suspect *suspect = calloc(1, sizeof(*suspect));
 	if (!suspect)
@@ -165,95 +163,102 @@ static void raise_suspicion(struct job *job, struct job_thread *thread, const ch
 	suspect->thread = thread;
 	suspect->pid = thread->process->pid;
 	suspect->tid = thread->tid;
-	suspect->traits = place_traits(wchan);
-	suspect->interruptible = state == 'S';
+	suspect->sleep = *sleep;
 	suspect->start_ns = suspect->since_ns = thread->moved_ns;
-	snprintf(suspect->wchan, sizeof(suspect->wchan), "%s", wchan);
 	proc_read_line(suspect->pid, "comm", suspect->comm, sizeof(suspect->comm));
 	LIST_INSERT_HEAD(&job->suspects, suspect, link);
 	thread->suspect = suspect;
 }
 
-/* For a thread that has not run since the last look. Lustre sleeps in state I. */
-static void classify(struct job *job, struct job_thread *thread, char state)
+/* For a thread that has not run since the last look. */
+static void classify(struct job *job, struct job_thread *thread, struct sleep *sleep)
 {
-	char wchan[sizeof(thread->suspect->wchan)];
-
-	if (state != 'D' && state != 'I' && state != 'S') {
-		thread->acquitted = true;
-		return;
-	}
-	read_wchan(thread->tid, wchan, sizeof(wchan));
-
-	unsigned traits = place_traits(wchan);
-	if (traits & PLACE_HARMLESS || (state == 'S' && *wchan && !(traits & PLACE_STORE)))
-		thread->acquitted = true;
+	sleep_locate(thread->tid, sleep);
+	if (sleep_is_for_store(sleep, CALL_FILES))
+		raise_suspicion(job, thread, sleep);
 	else
-		raise_suspicion(job, thread, wchan, state);
+		thread->acquitted = true;
 }
 
-/* Some waits wake their thread although nothing has come. Its facts must tell if anything has. */
-static void note_movement(struct job *job, struct job_thread *thread, char state, bool rarely)
+/* Whether a suspect that has run may have woken although nothing had come. */
+static bool may_wait_on(struct job_thread *thread, const struct sleep *sleep, int64_t now_ns)
 {
-	char wchan[sizeof(thread->suspect->wchan)] = "";
 	struct suspect *suspect = thread->suspect;
+	int64_t pause_ns = now_ns - thread->moved_ns;
+	uint64_t wakes = sleep->sleeps - thread->sleeps;
 
-	if (state == 'D')
-		read_wchan(thread->tid, wchan, sizeof(wchan));
+	if (!suspect || (suspect->sleep.traits | sleep->traits) & SLEEP_STEADY)
+		return false;
+	if (sleep->traits & SLEEP_POLLS)
+		return true;
+	if (wakes > RETRY_SWITCHES + (uint64_t)(pause_ns / WAKE_GAP_NS))
+		return false;
+	if (pause_ns < RETRY_GAP_NS)
+		suspect->wakes += wakes;
+	return suspect->wakes <= 1 + (uint64_t)((now_ns - suspect->start_ns) / WAKE_GAP_NS);
+}
 
-	/* Debian's Linux 5.10 names no place. */
-	unsigned traits = state == 'D' && !*wchan ? PLACE_RETRIES : place_traits(wchan);
-	bool restless = traits & PLACE_POLLS || (traits & PLACE_RETRIES && rarely);
-	if (restless && suspect && suspect->known && strcmp(wchan, suspect->wchan) == 0) {
-		suspect->stirred = true;
-		return;
-	}
-	drop_suspect(thread);
+/* Where it may have woken for nothing, its facts must tell. */
+static void note_movement(struct job *job, struct job_thread *thread, struct sleep *sleep)
+{
+	int64_t now_ns = clock_now_ns();
+
+	sleep_locate(thread->tid, sleep);
+
+	bool suspicious = sleep_is_for_store(sleep, CALL_ON_PATH);
+	bool restless = suspicious && may_wait_on(thread, sleep, now_ns);
+
+	thread->switches = sleep->switches;
+	thread->sleeps = sleep->sleeps;
+	thread->moved_ns = now_ns;
+	thread->acquitted = false;
+	if (!restless || !thread->suspect->known)
+		drop_suspect(thread);
 
 	/* Looks are rare in a large job, so this does not wait for a second. */
-	if (state == 'D' && !(traits & PLACE_HARMLESS))
-		raise_suspicion(job, thread, wchan, state);
-	if (thread->suspect)
-		thread->suspect->stirred = traits & PLACE_POLLS;
+	if (suspicious && !thread->suspect)
+		raise_suspicion(job, thread, sleep);
+	if (thread->suspect) {
+		thread->suspect->sleep = *sleep;
+		thread->suspect->stirred = restless || sleep->traits & SLEEP_POLLS;
+		thread->suspect->awake_ns = 0;
+	}
+}
+
+/* One that wakes only to wait again is now and then caught at it. */
+static void note_running(struct job_thread *thread)
+{
+	struct suspect *suspect = thread->suspect;
+	int64_t now_ns = clock_now_ns();
+
+	if (suspect && suspect->known && !(suspect->sleep.traits & SLEEP_STEADY)) {
+		suspect->stirred = true;
+		suspect->awake_ns = suspect->awake_ns ?: now_ns;
+		if (now_ns - suspect->awake_ns < AWAKE_NS)
+			return;
+	}
+	drop_suspect(thread);
+	thread->moved_ns = 0;
+	thread->acquitted = false;
 }
 
 static void examine(struct job *job, struct job_thread *thread)
 {
-	AUTO_FREE char *status = NULL;
-	if (proc_read(thread->tid, "status", &status) <= 0) {
-		drop_suspect(thread);
-		return;
-	}
+	struct sleep sleep = sleep_read(thread->tid);
 
-	char state = *proc_field(status, "State");
-	int64_t now_ns = clock_now_ns();
-	uint64_t switches = strtoull(proc_field(status, "voluntary_ctxt_switches"), NULL, 10) +
-			    strtoull(proc_field(status, "nonvoluntary_ctxt_switches"), NULL, 10);
-
-	if (state == 'R') {
-		/* One that polls is now and then caught awake. */
-		if (!thread->suspect || !(thread->suspect->traits & PLACE_POLLS))
-			drop_suspect(thread);
-		else
-			thread->suspect->stirred = true;
-		thread->moved_ns = 0;
-		thread->acquitted = false;
-	} else if (switches != thread->switches || thread->moved_ns == 0) {
-		bool rarely = switches - thread->switches <= RETRY_SWITCHES &&
-			      now_ns - thread->moved_ns >= RETRY_GAP_NS;
-
-		thread->switches = switches;
-		thread->moved_ns = now_ns;
-		thread->acquitted = false;
-		note_movement(job, thread, state, rarely);
-	} else if (thread->suspect && !thread->suspect->known && !*thread->suspect->wchan) {
+	if (sleep.state == 'R') {
+		note_running(thread);
+	} else if (sleep.switches != thread->switches || thread->moved_ns == 0 ||
+		   (thread->suspect && sleep.traits & SLEEP_STOPPED)) {
+		note_movement(job, thread, &sleep);
+	} else if (thread->suspect && !thread->suspect->known && !*thread->suspect->sleep.wchan) {
 		/* The kernel gives no wchan for a thread that has not left the run queue yet. */
 		drop_suspect(thread);
-		classify(job, thread, state);
+		classify(job, thread, &sleep);
 	} else if (thread->suspect) {
 		thread->suspect->confirmed |= thread->suspect->known;
 	} else if (!thread->acquitted) {
-		classify(job, thread, state);
+		classify(job, thread, &sleep);
 	}
 }
 
@@ -305,7 +310,7 @@ static void visit_thread(pid_t tid, void *context)
 		return;
 	thread->look = job->looks;
 	examine(job, thread);
-	process->settled &= thread->acquitted || thread->suspect;
+	process->settled &= thread->acquitted || (thread->suspect && !thread->suspect->awake_ns);
 }
 
 /* One system call shows that none of a process's threads has run, which spares all the rest. */

@@ -12,10 +12,10 @@ struct suspect {
 	pid_t pid;
 	pid_t tid;
 	char comm[16];
-	char wchan[64]; /* empty if the kernel does not say */
-	unsigned traits;
-	bool interruptible;
-	bool stirred; /* it woke since its facts were found, perhaps only to wait again */
+	struct sleep sleep;
+	bool stirred;     /* it woke since its facts were found, perhaps only to wait again */
+	uint64_t wakes;   /* how often it did, leaving out those that came after a long pause */
+	int64_t awake_ns; /* when it was first seen running, if it has not been seen asleep since */
 	int64_t start_ns;
 	int64_t since_ns; /* the same, but later by the time in which nobody looked */
 	LIST_ENTRY(suspect) link;

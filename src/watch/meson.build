@@ -1,1 +1,1 @@
-sources += files('inquiry.c', 'job.c', 'waits.c', 'watch.c')
+sources += files('calls.c', 'inquiry.c', 'job.c', 'sleep.c', 'watch.c')

@@ -135,8 +135,8 @@ static void match_request(void *state, const struct watch_request *request)
 			job_start_over(suspect);
 			continue;
 		}
-		if (!suspect->known || !request->path || suspect->interruptible ||
-		    suspect->traits & PLACE_STORE)
+		if (!suspect->known || !request->path || suspect->sleep.state != 'D' ||
+		    suspect->sleep.traits & SLEEP_STORE)
 			continue;
 
 		bool same = strcmp(request->path, path) == 0;
@@ -180,15 +180,13 @@ static bool is_innocent(const struct suspect *suspect)
 	if (strcmp(suspect->comm, "flowfs") == 0 && strcmp(facts->syscall, "execve") != 0 &&
 	    strcmp(facts->syscall, "chdir") != 0)
 		return true;
-	if (suspect->interruptible && !*suspect->wchan)
-		return facts->kind != CALL_FILES;
-	return facts->kind == CALL_IDLE;
+	return !sleep_is_for_store(&suspect->sleep, facts->kind);
 }
 
 /* Whether a thread that woke is still in the same call, and has moved no data. */
 static bool is_unchanged(const struct suspect *suspect, const struct facts *fresh)
 {
-	uint64_t needed = suspect->traits & PLACE_POLLS ? fresh->io_print : fresh->call_print;
+	uint64_t needed = suspect->sleep.traits & SLEEP_POLLS ? fresh->io_print : fresh->call_print;
 
 	return needed != 0 && fresh->call_print == suspect->facts.call_print &&
 	       fresh->io_print == suspect->facts.io_print;
@@ -199,13 +197,16 @@ static void take_facts(struct suspect *suspect, int64_t until_ns)
 	struct facts fresh;
 
 	inquiry_finish(suspect->inquiry, until_ns, &fresh);
-	if (fresh.frozen || (suspect->known && !is_unchanged(suspect, &fresh))) {
+	suspect->asked = false;
+	if (fresh.awake && suspect->stirred)
+		return;
+	if (fresh.frozen || fresh.awake || (suspect->known && !is_unchanged(suspect, &fresh))) {
 		job_start_over(suspect);
 		return;
 	}
 	suspect->confirmed = suspect->known || !suspect->stirred;
 	suspect->known = true;
-	suspect->asked = suspect->stirred = false;
+	suspect->stirred = false;
 	suspect->facts = fresh;
 	if (is_innocent(suspect))
 		job_acquit(suspect);
@@ -218,7 +219,9 @@ static bool inquire(struct watch *watch, int64_t now_ns)
 	bool any = false;
 
 	EACH_SUSPECT(watch, suspect) {
-		if (!suspect->stirred && (suspect->known || attention_at(watch, suspect) > now_ns))
+		if (suspect->awake_ns ||
+		    (!suspect->stirred &&
+		     (suspect->known || attention_at(watch, suspect) > now_ns)))
 			continue;
 		/* Only these come again and again. */
 		if (suspect->stirred)
@@ -244,7 +247,7 @@ static struct record_blocked describe(const struct watch *watch, const struct su
 		.blocked_by = suspect->blocked_by,
 		.comm = suspect->comm,
 		.syscall = suspect->facts.syscall,
-		.wchan = suspect->wchan,
+		.wchan = suspect->sleep.wchan,
 		.path = suspect->facts.path,
 		.action = suspect->missed ? watch->setup.action : NULL,
 	};
@@ -319,7 +322,7 @@ static int64_t judge(struct watch *watch)
 		match_requests(watch);
 
 	EACH_SUSPECT(watch, suspect) {
-		if (suspect->confirmed && report_at(watch, suspect) <= now_ns)
+		if (suspect->confirmed && !suspect->stirred && report_at(watch, suspect) <= now_ns)
 			report(watch, suspect, now_ns);
 		next_ns = MIN(next_ns, attention_at(watch, suspect));
 	}

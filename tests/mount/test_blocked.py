@@ -66,6 +66,48 @@ for child in children:
 os.open("fifo", os.O_WRONLY)
 os._exit(0)
 """
+# The first wait of each group holds the mutex of a pipe or socket, which the others then wait for.
+STREAMS = """
+import ctypes, pty, socket, threading, time
+libc, file = ctypes.CDLL(None), os.open(sys.argv[1], os.O_RDWR | os.O_CREAT)
+os.write(file, bytes(4096))
+server = socket.create_server(("127.0.0.1", 0))
+def connect():
+    return socket.create_connection(server.getsockname()).detach(), server.accept()[0].detach()
+os.mkfifo("fifo")
+waits = []
+for out, into in os.pipe(), [os.open("fifo", os.O_RDWR)] * 2:
+    idle, other = connect()[0], os.pipe()
+    os.write(other[1], b"x")
+    waits += [(os.splice, idle, into, 1), (os.read, out, 1), (os.write, into, b"x"),
+              (libc.tee, other[0], into, 1, 0), (os.sendfile, into, file, 0, 1),
+              (os.splice, out, file, 1), (os.splice, file, into, 1, 0), (os.close, os.dup(out))]
+full, unix = connect()[0], socket.socketpair()
+os.ftruncate(file, 1 << 26)
+def flood():
+    while True:
+        os.sendfile(full, file, 0, 1 << 26)
+chatty = connect()
+def listen():
+    while True:
+        os.read(chatty[0], 1)
+waits += [(flood,), (listen,), (os.read, pty.openpty()[1], 1), (os.read, os.eventfd(0), 8),
+          (server.accept,), (unix[0].recv, 1), (unix[0].recv, 1), (os.read, connect()[0], 1)]
+for call, *arguments in waits:
+    threading.Thread(target=call, args=arguments, daemon=True).start()
+    time.sleep(0.01)
+for _ in range(3):
+    time.sleep(0.6)
+    os.write(chatty[1], b"x")
+os._exit(0)
+"""
+COPIER = """
+file, (out, into) = os.open(sys.argv[1], os.O_RDWR | os.O_CREAT), os.pipe()
+os.write(into, b"data")
+print("ready", flush=True)
+input()
+os.splice(out, file, 4)
+"""
 
 
 def start(flowfs, store, code, file, *options):
@@ -190,6 +232,20 @@ def test_a_queue_behind_a_request_without_deadline_misses_its_own(flowfs, store)
 def test_waits_that_are_not_for_a_filesystem_raise_no_alarm(flowfs, store, stoppable):
     run = flowfs.run(store, system.python(HARMLESS, store, stoppable.path), *QUICK)
     assert run.trace.select("blocked") == []
+
+
+def test_idle_pipes_sockets_and_terminals_raise_no_alarm(flowfs, sandbox, store):
+    run = flowfs.run(store, system.python(STREAMS, sandbox.path / "file"), *QUICK)
+    assert run.trace.select("blocked") == [] and "Traceback" not in run.stderr
+
+
+def test_a_splice_is_named_by_the_file_that_it_waits_for(flowfs, store, freezable):
+    run = start(flowfs, store, COPIER, freezable.path / "f", *QUICK)
+    with freezable.hung():
+        faults.proceed(run.process)
+        faults.read_until(run.process.stderr, "past its deadline")
+    missed = run.finish(124).trace.one("blocked", action="fail")
+    assert (missed["syscall"], missed["path"]) == ("splice", str(freezable.path / "f"))
 
 
 def test_time_in_which_the_daemon_was_stopped_does_not_count(flowfs, store):

@@ -1,53 +1,9 @@
-#include "watch/waits.h"
+#include "watch/calls.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/syscall.h>
 
 #include "base/util.h"
-
-/* Parts of names, since kernels rename these functions and compilers add suffixes. */
-static const struct {
-	const char *part;
-	unsigned traits;
-} places[] = {
-	/* The parent of a vfork(). */
-	{"kernel_clone", PLACE_HARMLESS},
-	{"do_fork", PLACE_HARMLESS},
-	{"vfork", PLACE_HARMLESS},
-	/* A frozen thread is in state D: in the freezer, or from Linux 6.1 on wherever it slept. */
-	{"refrigerator", PLACE_HARMLESS},
-	{"freezer", PLACE_HARMLESS},
-	{"nanosleep", PLACE_HARMLESS},
-	{"futex", PLACE_HARMLESS},
-	{"sigtimedwait", PLACE_HARMLESS},
-	{"unix_stream", PLACE_HARMLESS},
-	{"userfault", PLACE_HARMLESS},
-	{"coredump", PLACE_HARMLESS},
-	{"flock", PLACE_HARMLESS},
-	{"setlk", PLACE_HARMLESS},
-	{"nlmclnt", PLACE_HARMLESS},
-
-	{"request_wait_answer", PLACE_STORE},
-	{"fuse_simple_request", PLACE_STORE},
-	{"fuse_request_send", PLACE_STORE},
-	{"rpc_wait_bit", PLACE_STORE | PLACE_RETRIES},
-	{"nfs_wait", PLACE_STORE},
-	{"ptlrpc_set_wait", PLACE_STORE},
-	{"ldlm_completion_ast", PLACE_STORE},
-	{"cl_sync_io_wait", PLACE_STORE},
-	{"percpu_rwsem_wait", PLACE_STORE}, /* a frozen filesystem */
-	{"sb_start_write", PLACE_STORE},
-	{"balance_dirty_pages", PLACE_POLLS},
-};
-
-unsigned place_traits(const char *wchan)
-{
-	for (size_t i = 0; i < COUNT_OF(places); i++)
-		if (strstr(wchan, places[i].part))
-			return places[i].traits;
-	return 0;
-}
 
 #define CALL(name, kind, operand)                                                                  \
 	{                                                                                          \
@@ -65,9 +21,17 @@ static const struct call_info calls[] = {
 	CALL(pwritev, ANY, FD),
 	CALL(preadv2, ANY, FD),
 	CALL(pwritev2, ANY, FD),
-	CALL(sendfile, ANY, NONE),
-	CALL(splice, ANY, NONE),
-	CALL(copy_file_range, FILES, NONE),
+	CALL(sendfile, ANY, FDS),
+	CALL(splice, ANY, COPY),
+	CALL(tee, ANY, FDS),
+	CALL(vmsplice, ANY, FD),
+	CALL(sendto, ANY, FD),
+	CALL(sendmsg, ANY, FD),
+	CALL(sendmmsg, ANY, FD),
+	CALL(recvfrom, ANY, FD),
+	CALL(recvmsg, ANY, FD),
+	CALL(recvmmsg, ANY, FD),
+	CALL(copy_file_range, FILES, COPY),
 	CALL(lseek, FILES, FD),
 	CALL(ioctl, ANY, FD),
 	CALL(fcntl, ANY, FD),
