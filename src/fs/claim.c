@@ -31,6 +31,8 @@ void req_stake_claim(struct fs_request *req)
 		return;
 
 	rq->claim.signature = sign(req);
+	rq->claim.of_name = rq->record.op == OP_LOOKUP;
+	rq->claim.tid = (pid_t)rq->header->pid;
 	claim_operand(&rq->claim, &req->at, changing && changes != CHANGES_TARGET);
 	claim_operand(&rq->claim, &req->to, changing);
 	if (rq->record.op == OP_RENAME && req->at.id != req->to.id)

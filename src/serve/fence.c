@@ -5,6 +5,7 @@
 #include "base/util.h"
 
 #define GIVE_UP_POLL_NS (50 * NS_PER_MS)
+#define SHORTEST_TRIAL_NS (20 * NS_PER_MS)
 #define EVERY_NODE (~0U)
 
 void claim_add(struct claim *claim, uint64_t node, bool changed)
@@ -27,6 +28,7 @@ void fence_raise(struct fences *fences, struct claim *claim, uint64_t flow, bool
 	if (!claim->trial)
 		claim->flow = flow;
 	claim->hung = hung;
+	claim->raised_ns = clock_now_ns();
 	LIST_INSERT_HEAD(&fences->raised, claim, link);
 	fences->count++;
 	pthread_mutex_unlock(&fences->lock);
@@ -67,15 +69,46 @@ static bool collide(const struct claim *a, const struct claim *b)
 static bool bars(const struct claim *fence, const struct claim *claim)
 {
 	return (fence->trial && fence->signature == claim->signature) ||
-	       fence->trial == LAST_TRIAL || collide(fence, claim);
+	       (fence->trial == LAST_TRIAL && !fence->of_name) || collide(fence, claim);
 }
 
-struct passage fence_judge(struct fences *fences, struct claim *claim)
+/* The time that a lookup may take, for the sake of those who may be queued with it. */
+static int64_t share_of_queue(const struct fences *fences, const struct claim *claim)
 {
-	struct passage passage = {0};
+	int64_t now_ns = clock_now_ns();
+	int64_t share_ns = INT64_MAX;
+	const struct claim *fence;
+
+	LIST_FOREACH(fence, &fences->raised, link) {
+		/* The caller was not waiting then, so any who were have gone before it. */
+		if ((claim->tid && fence->tid == claim->tid) || fence->raised_ns < claim->born_ns)
+			break;
+		if (fence->hung && fence->of_name && fence->allowed_ns &&
+		    meet(fence, EVERY_NODE, claim, EVERY_NODE))
+			share_ns = MIN(share_ns,
+				       fence->allowed_ns / 2 + (now_ns - fence->raised_ns) / 8);
+	}
+	return share_ns;
+}
+
+static void shorten(const struct fences *fences, const struct claim *claim, struct passage *passage)
+{
+	int64_t shortest_ns =
+		MIN(SHORTEST_TRIAL_NS, fence_trial_ns(passage->allowed_ns, LAST_TRIAL));
+
+	passage->allowed_ns = fence_trial_ns(passage->allowed_ns, passage->trial);
+	if (claim->of_name)
+		passage->allowed_ns = MIN(passage->allowed_ns, share_of_queue(fences, claim));
+	passage->refused |= passage->allowed_ns < shortest_ns;
+}
+
+struct passage fence_judge(struct fences *fences, struct claim *claim, int64_t deadline_ns)
+{
+	struct passage passage = {.allowed_ns = deadline_ns};
 	struct claim *fence;
 	struct claim *bar = NULL;
 
+	claim->allowed_ns = deadline_ns;
 	if (claim->count == 0 || fences->count == 0)
 		return passage;
 
@@ -87,17 +120,21 @@ struct passage fence_judge(struct fences *fences, struct claim *claim)
 		if (fence->hung || !passage.trial)
 			passage.behind = fence->flow;
 		if (fence->hung)
-			passage.trial = MAX(passage.trial, fence->trial + 1);
+			passage.trial = MAX(passage.trial, fence->of_name ? 1 : fence->trial + 1);
 		if (fence->hung && bars(fence, claim))
 			bar = fence;
 	}
 	if (bar) {
-		passage = (struct passage){bar->flow, LAST_TRIAL, true, !bar->announced};
+		passage =
+			(struct passage){bar->flow, LAST_TRIAL, true, !bar->announced, deadline_ns};
 		bar->announced = true;
 	}
+	if (passage.trial && deadline_ns)
+		shorten(fences, claim, &passage);
 	if (passage.trial) {
 		claim->trial = passage.trial;
 		claim->flow = passage.behind;
+		claim->allowed_ns = passage.allowed_ns;
 	}
 	pthread_mutex_unlock(&fences->lock);
 	return passage;

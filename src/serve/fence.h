@@ -5,6 +5,11 @@
  * queued any number of callers behind it, whom it lets through one at a time: a full deadline for
  * each would keep the last waiting for hours. So further requests are on trial: one that hangs
  * too is refused from then on, and halves the time of the next, until all are refused.
+ *
+ * A hung lookup says little of its directory, whose other names may lie on other servers. But it
+ * holds the directory's lock, so a queue may form. Lookups of other names therefore get half the
+ * time of the last that hung, plus an eighth of the time since: a queue of hung names drains in
+ * about half a deadline, and the directory then recovers by itself.
  */
 #pragma once
 
@@ -13,6 +18,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/queue.h>
+#include <sys/types.h>
 
 #define CLAIM_NODES 5           /* a rename: two directories, two files and the next */
 #define RENAME_QUEUE UINT64_MAX /* as a node: renames between directories share one kernel lock */
@@ -24,10 +30,15 @@ struct claim {
 	unsigned count;
 	unsigned changed;   /* a bit for each of them that it may alter */
 	uint64_t signature; /* equal for a repeat of the same call */
+	bool of_name;       /* a lookup, whose one node is its directory */
+	pid_t tid;
+	int64_t born_ns; /* when that thread began, or 0 */
 
 	/* Under the fences' lock. */
 	unsigned trial; /* 0, or how many hung one after another before it */
 	uint64_t flow;  /* to blame: its own, or on trial the first to hang */
+	int64_t allowed_ns;
+	int64_t raised_ns;
 	bool hung;      /* it missed a deadline, rather than losing its caller */
 	bool announced; /* somebody has been refused for it */
 	LIST_ENTRY(claim) link;
@@ -46,6 +57,7 @@ struct passage {
 	unsigned trial;
 	bool refused;
 	bool first_refusal;
+	int64_t allowed_ns; /* its deadline, shortened if it is on trial; 0 for none */
 };
 
 void claim_add(struct claim *claim, uint64_t node, bool changed);
@@ -58,7 +70,7 @@ void fence_lower(struct fences *fences, struct claim *claim);
 void fence_open(struct fences *fences, struct claim *claim);
 
 /* Never waits. Notes a trial in CLAIM. */
-struct passage fence_judge(struct fences *fences, struct claim *claim);
+struct passage fence_judge(struct fences *fences, struct claim *claim, int64_t deadline_ns);
 
 /*
  * Returns 0 once no fenced change alters what CLAIM does, or else the flow of one. It waits for a

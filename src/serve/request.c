@@ -92,7 +92,7 @@ static void begin_trial(struct request *rq, const struct passage *passage)
 {
 	pthread_mutex_lock(&rq->worker->lock);
 	if (rq->work.allowed_ns && !rq->abandoned) {
-		rq->work.allowed_ns = fence_trial_ns(rq->work.allowed_ns, passage->trial);
+		rq->work.allowed_ns = passage->allowed_ns;
 		rq->work.behind = passage->behind;
 	}
 	pthread_mutex_unlock(&rq->worker->lock);
@@ -102,8 +102,11 @@ static void begin_trial(struct request *rq, const struct passage *passage)
 static int heed_hangs(struct request *rq)
 {
 	struct server *server = rq->worker->server;
-	struct passage passage = fence_judge(&server->fences, &rq->claim);
 
+	if (rq->claim.of_name && server->fences.count > 0)
+		rq->claim.born_ns = proc_birth_ns(rq->claim.tid);
+
+	struct passage passage = fence_judge(&server->fences, &rq->claim, rq->work.allowed_ns);
 	if (passage.first_refusal)
 		log_message(server->setup.log,
 			    "refusing requests like '%s' on %s until flow %llu returns",

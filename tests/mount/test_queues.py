@@ -116,6 +116,66 @@ def test_a_hung_name_does_not_shut_out_its_neighbours(mount, store):
     assert m.unmount().footer["timeouts"] == 2
 
 
+# Each leaves a lookup of every name in DEAD hung, in its own way.
+DEAD = [f"dead{n}" for n in range(8)]
+SURVEYS = {
+    "one-thread": "stat dead*",
+    "one-after-another": "for name in dead*; do stat $name; done",
+    "together": "for name in dead*; do stat $name & done; wait",
+    "queued": "for name in dead*; do unlink $name & done; wait; sleep 1",
+}
+
+
+def assert_only_the_dead_names_fail(sandbox, directory, survey):
+    work = "cat healthy; echo new >made; mkdir sub; mv made moved; cat moved; rm moved; echo *"
+    script = f"cd {directory}; {SURVEYS[survey]} >/dev/null; set -e; {work}"
+    process = sandbox.spawn("bash", "-c", script)
+    output, errors = process.communicate(timeout=PATIENCE)
+    assert output == f"fine\nnew\n{' '.join(DEAD)} healthy sub\n", errors
+    assert errors.count("timed out") == len(DEAD)
+
+
+@pytest.mark.parametrize("survey", SURVEYS)
+def test_hung_names_do_not_shut_their_directory(mount, sandbox, store, survey):
+    for name in *DEAD, "healthy":
+        (store / name).write_text("fine\n")
+    m = mount("--timeout", DEADLINE, "--inject", "op=lookup,path=/dead*,hang")
+    assert_only_the_dead_names_fail(sandbox, m.path, survey)
+
+
+def test_a_dead_store_below_a_directory_costs_only_its_own_files(mount, sandbox, store, stoppable):
+    (store / "healthy").write_text("fine\n")
+    for name in DEAD:
+        for directory in store, stoppable.path:
+            (directory / name).touch()
+        system.run("mount", "--bind", stoppable.path / name, store / name)
+        sandbox.defer(system.detach, store / name)
+    m = mount("--timeout", DEADLINE)
+    with stoppable.hung():
+        assert_only_the_dead_names_fail(sandbox, m.path, "one-thread")
+
+
+def test_a_directory_is_in_use_while_its_names_hang_one_by_one(mount, sandbox, store):
+    m = mount("--timeout", DEADLINE, "--inject", "op=lookup,path=/dead*,hang")
+    survey = sandbox.spawn("stat", *(m / name for name in DEAD))
+    while survey.poll() is None:
+        (m / "healthy").write_text("fine")
+        assert os.listdir(m.path) == ["healthy"]
+        os.unlink(m / "healthy")
+    assert m.unmount().footer["timeouts"] == len(DEAD)
+
+
+def test_all_who_queue_for_hung_names_are_freed_in_two_deadlines(mount, sandbox, store):
+    m = mount("--timeout", DEADLINE, "--inject", "op=lookup,path=/d/x*,hang")
+    crowd, _ = gather(sandbox, store, m, ["os.unlink(f'x{n}')", "os.mkdir(f'n{n}')"])
+    release(crowd)
+    read_until(crowd, lambda seen: len(seen) == CALLERS)
+    crowd.communicate(timeout=PATIENCE)
+    failed = m.unmount().select("op", error="ETIMEDOUT")
+    assert len(failed) >= CALLERS / 2
+    assert max(r["ts_us"] for r in failed) - min(r["ts_us"] for r in failed) < 3 * DEADLINE * 1e6
+
+
 def test_a_file_can_be_read_while_its_fsync_hangs(mount, sandbox, store):
     (store / "f").write_text("fine")
     m = mount("--timeout", "fsync=200ms", "--inject", "op=fsync,hang")

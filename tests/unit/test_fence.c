@@ -1,4 +1,5 @@
 /* Fences against the rules of docs/deadlines.md, with sets of nodes as bit masks. */
+#include "base/clock.h"
 #include "base/util.h"
 #include "serve/fence.h"
 #include "unit.h"
@@ -46,7 +47,8 @@ static struct passage judge(struct model *all, const struct model *new)
 		if (!is_near(old, new) || !old->hung)
 			continue;
 		if (repeat || old->trial == LAST_TRIAL || (old->changed & new->changed)) {
-			passage = (struct passage){old->blamed, LAST_TRIAL, true, !old->announced};
+			passage =
+				(struct passage){old->blamed, LAST_TRIAL, true, !old->announced, 0};
 			old->announced = true;
 			return passage;
 		}
@@ -87,7 +89,7 @@ static void play(uint64_t seed, unsigned refusals[2])
 
 		invent(new, &seed);
 		struct passage expected = judge(all, new);
-		struct passage passage = fence_judge(&fences, &new->claim);
+		struct passage passage = fence_judge(&fences, &new->claim, 0);
 		assert_int_equal(passage.behind, expected.behind);
 		assert_int_equal(passage.trial, expected.trial);
 		assert_int_equal(passage.refused, expected.refused);
@@ -141,10 +143,56 @@ static void test_all_trials_take_under_half_a_deadline(void **state)
 	assert_true(fence_trial_ns(1, LAST_TRIAL) > 0); /* 0 would be no deadline */
 }
 
+#define DEADLINE_NS (1000 * NS_PER_S)
+
+static struct passage look_up(struct fences *fences, struct claim *claim, uint64_t name, pid_t tid,
+			      int64_t born_ns)
+{
+	*claim = (struct claim){.signature = name, .of_name = true, .tid = tid, .born_ns = born_ns};
+	claim_add(claim, 1, false);
+	return fence_judge(fences, claim, DEADLINE_NS);
+}
+
+static void test_a_queue_of_hung_names_drains_and_leaves_its_directory_open(void **state)
+{
+	struct claim claims[STEPS], later;
+	struct fences fences;
+	int64_t sum_ns = 0;
+	pid_t last = 0;
+
+	(void)state;
+	fences_init(&fences);
+	for (pid_t tid = 1; tid <= STEPS; tid++) {
+		struct passage passage = look_up(&fences, &claims[tid - 1], tid, tid, 0);
+
+		if (passage.refused)
+			continue;
+		sum_ns += passage.allowed_ns;
+		last = tid;
+		fence_raise(&fences, &claims[tid - 1], tid, true);
+	}
+	assert_in_range(sum_ns, DEADLINE_NS, DEADLINE_NS * 3 / 2 + 10 * NS_PER_S);
+
+	/* Neither a thread that has just been answered nor a new one was in that queue. */
+	int64_t quarter_ns = fence_trial_ns(DEADLINE_NS, 1);
+	assert_int_equal(look_up(&fences, &later, 99, last, 0).allowed_ns, quarter_ns);
+	assert_int_equal(look_up(&fences, &later, 99, 99, clock_now_ns() + 1).allowed_ns,
+			 quarter_ns);
+	assert_true(look_up(&fences, &later, 2, last, 0).refused);
+
+	clock_sleep_ns(200 * NS_PER_MS);
+	assert_false(look_up(&fences, &later, 99, 99, 0).refused);
+
+	later = (struct claim){.signature = 100};
+	claim_add(&later, 1, true);
+	assert_int_equal(fence_judge(&fences, &later, DEADLINE_NS).allowed_ns, quarter_ns);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_fences_agree_with_the_rules),
+		cmocka_unit_test(test_a_queue_of_hung_names_drains_and_leaves_its_directory_open),
 		cmocka_unit_test(test_all_trials_take_under_half_a_deadline),
 	};
 
