@@ -50,13 +50,34 @@ static bool lacked_helper(struct backing *backing, long result)
 	return true;
 }
 
+/* A store may refuse as an asynchronous call what it does as a plain one, which then decides. */
+static bool was_refused(struct backing *backing, int opcode, long result)
+{
+	if (!acts_on_data(opcode) ||
+	    (result != -EINVAL && result != -EOPNOTSUPP && result != -EAGAIN))
+		return lacked_helper(backing, result);
+	atomic_store_explicit(&backing->via, VIA_NONE, memory_order_relaxed);
+	return true;
+}
+
+/*
+ * Lustre does these only as system calls. Its refusal must not be waited for: it can come in the
+ * middle of a transfer, whose first stripes are then still on their way.
+ */
+static bool is_unaligned_direct(int fd, const void *buffer, size_t size, off_t offset)
+{
+	return ((uintptr_t)buffer | size | (size_t)offset) % (size_t)getpagesize() != 0 &&
+	       fcntl(fd, F_GETFL) & O_DIRECT;
+}
+
 /* PREPARE fills in "entry". CALL does the same as a system call. */
 #define EITHER_ROUTE(backing, opcode, prepare, call)                                               \
 	({                                                                                         \
 		struct io_uring_sqe *entry = uring_entry(backing, opcode);                         \
 		long uring_result_ = entry ? ((prepare), uring_call(backing)) : 0;                 \
-		entry && !lacked_helper(backing, uring_result_) ? uring_result_                    \
-								: BACKING_SYSCALL(backing, call);  \
+		entry && !was_refused(backing, opcode, uring_result_)                              \
+			? uring_result_                                                            \
+			: BACKING_SYSCALL(backing, call);                                          \
 	})
 
 static bool obtain_helper(struct backing *backing)
@@ -80,6 +101,8 @@ static const char *fd_name(const struct fd_path *path)
 
 long backing_read(struct backing *backing, int fd, void *buffer, size_t size, off_t offset)
 {
+	if (backing->engine->uring && is_unaligned_direct(fd, buffer, size, offset))
+		return BACKING_SYSCALL(backing, pread(fd, buffer, size, offset));
 	return EITHER_ROUTE(backing, IORING_OP_READ,
 			    io_uring_prep_read(entry, fd, buffer, size, offset),
 			    pread(fd, buffer, size, offset));
@@ -90,6 +113,8 @@ long backing_write(struct backing *backing, int fd, const void *buffer, size_t s
 {
 	struct iovec vector = {(void *)buffer, size};
 
+	if (backing->engine->uring && is_unaligned_direct(fd, buffer, size, offset))
+		return BACKING_SYSCALL(backing, pwritev2(fd, &vector, 1, offset, rw_flags));
 	return EITHER_ROUTE(
 		backing, IORING_OP_WRITE,
 		(io_uring_prep_write(entry, fd, buffer, size, offset), entry->rw_flags = rw_flags),
