@@ -6,6 +6,7 @@
 
 #include "base/proc.h"
 #include "fs/handlers.h"
+#include "fs/lfs.h"
 #include "fs/mirror.h"
 #include "fs/shortcut.h"
 #include "fs/stores.h"
@@ -122,6 +123,16 @@ static long carry_new_file(struct fs_request *req)
 	return forward(req, &file);
 }
 
+static long carry_new_directory(struct fs_request *req)
+{
+	int mask = read_umask(ioctl_of(req)->tid);
+	if (mask < 0)
+		return explain_access(req, mask);
+
+	backing_apply_umask(req->rq.backing, 0, mask);
+	return carry_mirrored(req);
+}
+
 static const struct route routes[] = {
 	{FS_IOC_GETFLAGS, ANY_STORE, carry_flat, .reply = ARGUMENT_ROOM},
 	{FS_IOC_SETFLAGS, ANY_STORE, carry_flat, .changes = true},
@@ -137,6 +148,29 @@ static const struct route routes[] = {
 	 .reach = LUSTRE_LAYOUT_MAX},
 	{LUSTRE_GET_STRIPE, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_LAYOUT_MAX},
 	{LUSTRE_ADVISE, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_ADVICE_MAX},
+	{LUSTRE_SET_STRIPE_NEW, LUSTRE_TYPE, carry_mirrored, .changes = true,
+	 .reach = LUSTRE_LAYOUT_MAX},
+	{LUSTRE_GET_STRIPE_NEW, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_LAYOUT_MAX},
+	{LUSTRE_MAKE_DIRECTORY, LUSTRE_TYPE, carry_new_directory, .changes = true,
+	 .reach = LUSTRE_INFO_MAX},
+	{LUSTRE_GET_DIRECTORY_STRIPE, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},
+	{LUSTRE_GET_STRIPE_BY_NAME, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},
+	{LUSTRE_GET_INFO_BY_NAME, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},
+	{LUSTRE_GET_INFO_BY_NAME_OLD, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},
+	{LUSTRE_GET_INFO, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},
+	{LUSTRE_GET_INFO_OLD, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},
+	{LUSTRE_GET_DATA_NAME, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_CLIENT_NAME, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_METADATA_NAME, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_COUNT_TARGETS, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_FID, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_PARENT, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_MDT, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_MDT_OF_FID, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_CONNECT_FLAGS, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_DATA_VERSION, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_HSM_STATE, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
+	{LUSTRE_GET_HSM_ACTION, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_SMALL_MAX},
 
 	{BEEGFS_GET_STRIPE, BEEGFS_TYPE, carry_flat, .reply = BEEGFS_STRIPE_SIZE},
 	{BEEGFS_TEST, BEEGFS_TYPE, carry_mirrored, .reach = BEEGFS_SIGNATURE_SIZE},
@@ -155,7 +189,9 @@ static long handle_ioctl(struct fs_request *req)
 {
 	const struct route *route = ioctl_of(req)->route;
 
-	if (!route || req->data_size > ARGUMENT_ROOM)
+	if (!route)
+		lfs_explain_ioctl(req);
+	if (!route || (!route->reach && req->data_size > ARGUMENT_ROOM))
 		return -ENOTTY;
 	if (route->store != ANY_STORE &&
 	    route->store != volumes_type(&req->fs->volumes, req->at.node))

@@ -19,6 +19,7 @@ sources += files(
   'ioctl.c',
   'late_error.c',
   'leftovers.c',
+  'lfs.c',
   'lock.c',
   'mirror.c',
   'mpi_io.c',

@@ -24,6 +24,8 @@ struct volumes {
 	atomic_uint count;
 	atomic_bool warned_of_memory; /* that a store's ioctls cannot reach their callers' */
 	atomic_bool warned_of_locks;
+	atomic_bool warned_of_ioctl[256]; /* by its number */
+	atomic_uint warned_of_lfs;        /* a bit for each command */
 	struct volume list[MAX_VOLUMES];
 };
 

@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import random
+import shutil
 import struct
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from harness.twin import Child, as_user, attempt, elsewhere
 
 GETFLAGS, SETFLAGS, SETSTRIPE, GETSTRIPE = 0x80086697, 0x40086698, 0x4008669a, 0x4008669b
 GROUP_LOCK, SWAP_LAYOUTS, SET_DEFAULT_LMV, LADVISE = 0x4008669e, 0x402066db, 0xc03066f6, 0x802066fa
+GETFILESTRIPE, PATH2FID = 0xc0086915, 0x800866ad
 IS_BEEGFS, GET_STRIPEINFO, MKFILE = 0x80066616, 0x800c6619, 0x4018661b
 PLAIN, POOL = 0x0BD10BD0, 0x0BD30BD0
 DELAYED = os.O_CREAT | os.O_RDWR | os.O_NOCTTY | os.O_ASYNC
@@ -156,6 +158,41 @@ def test_each_piece_of_advice_gets_its_result(imitate, opened, count, bad):
 def test_what_cannot_be_carried_or_is_for_another_store_fails(imitate, opened, kind, commands):
     fd = opened(imitate(kind) / "file", DELAYED)
     assert {ioctl(fd, command, bytearray(64)) for command in commands} == {"ENOTTY"}
+
+
+def test_a_layout_is_read_by_name_and_a_fid_whole(imitate, opened):
+    top = imitate("lustre")
+    fd = opened(top / "file", DELAYED)
+    assert ioctl(fd, SETSTRIPE, layout(4)) == 0
+    memory = bytearray(b"file".ljust(40, b"\0"))
+    assert ioctl(opened(top.path), GETFILESTRIPE, memory) == 0
+    assert memory == layout(4, pattern=1) + bytes(8)
+    memory = bytearray(20)
+    assert ioctl(fd, PATH2FID, memory) == 0 and memory == b"F" * 16 + bytes(4)
+
+
+def test_what_lustre_cannot_be_asked_is_explained_once(imitate, sandbox, opened):
+    top = imitate("lustre")
+    fd = opened(top / "file", DELAYED)
+    lfs = shutil.copy(shutil.which("bash"), sandbox.path / "lfs")
+    for _ in range(2):
+        assert ioctl(fd, SWAP_LAYOUTS, bytearray(64)) == "ENOTTY"
+        for command in "getstripe", "path2fid":
+            Path(command).write_text('test -e "$1"')
+            system.run(lfs, command, top / "file")
+    system.wait_until(lambda: "path2fid" in top.log, "the message")
+    assert top.log.count("LL_IOC_LOV_SWAP_LAYOUTS") == top.log.count("'lfs path2fid'") == 1
+    assert top.log.count("on the store itself") == 2
+
+
+def test_an_unaligned_direct_transfer_is_a_system_call(flowfs, ext4, uring):
+    """Lustre refuses it as an asynchronous one."""
+    for size, via in (512, "syscall"), (mmap.PAGESIZE, "uring"):
+        script = (f"dd if=/dev/zero of={ext4}/f bs={size} count=2 oflag=direct && "
+                  f"dd if={ext4}/f of=/dev/null bs={size} count=2 iflag=direct")
+        trace = flowfs.run(ext4, ["sh", "-c", script]).trace
+        assert [(r["ret"], r["via"]) for r in trace.ops("write") + trace.ops("read")] == [
+            (size, via)] * 4
 
 
 def test_an_ioctl_that_was_given_up_on_leaves_its_callers_memory_alone(imitate, store, opened):

@@ -203,6 +203,17 @@ static int get_stripe(int fd, void *argument)
 	return 0;
 }
 
+static int get_stripe_by_name(int dir, void *argument)
+{
+	int fd = (int)syscall(SYS_openat, dir, argument, O_RDONLY);
+	if (fd < 0)
+		return -1;
+
+	ssize_t size = fgetxattr(fd, LAYOUT, argument, 48);
+	close(fd);
+	return size < 0 ? -1 : 0;
+}
+
 static int set_stripe(int fd, void *argument)
 {
 	struct layout layout;
@@ -271,6 +282,10 @@ int ioctl(int fd, unsigned long command, ...)
 		return set_stripe(fd, argument);
 	case 0x4008669b:
 		return get_stripe(fd, argument);
+	case 0xc0086915:
+		return get_stripe_by_name(fd, argument);
+	case 0x800866ad:
+		return memset(argument, 'F', 16) ? 0 : -1;
 	case 0xc03066f6:
 		return fsetxattr(fd, "user.directories", argument, 48, 0);
 	case 0x802066fa:
