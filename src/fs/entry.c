@@ -3,7 +3,6 @@
 
 #include "fs/handlers.h"
 #include "fs/leftovers.h"
-#include "fs/lfs.h"
 #include "fs/pin.h"
 
 #define BULKY_BLOCKS (64 * KIB / 512)
@@ -133,7 +132,6 @@ static long handle_lookup(struct fs_request *req)
 	if (r < 0)
 		return r;
 
-	lfs_explain_command(req);
 	if (knows_possible_automount(req)) {
 		r = look_up(req, dir.fd, O_DIRECTORY);
 		return r < 0 && !req->entry ? look_up(req, dir.fd, 0) : r;

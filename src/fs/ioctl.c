@@ -123,16 +123,6 @@ static long carry_new_file(struct fs_request *req)
 	return forward(req, &file);
 }
 
-static long carry_new_directory(struct fs_request *req)
-{
-	int mask = read_umask(ioctl_of(req)->tid);
-	if (mask < 0)
-		return explain_access(req, mask);
-
-	backing_apply_umask(req->rq.backing, 0, mask);
-	return carry_mirrored(req);
-}
-
 static const struct route routes[] = {
 	{FS_IOC_GETFLAGS, ANY_STORE, carry_flat, .reply = ARGUMENT_ROOM},
 	{FS_IOC_SETFLAGS, ANY_STORE, carry_flat, .changes = true},
@@ -151,8 +141,6 @@ static const struct route routes[] = {
 	{LUSTRE_SET_STRIPE_NEW, LUSTRE_TYPE, carry_mirrored, .changes = true,
 	 .reach = LUSTRE_LAYOUT_MAX},
 	{LUSTRE_GET_STRIPE_NEW, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_LAYOUT_MAX},
-	{LUSTRE_MAKE_DIRECTORY, LUSTRE_TYPE, carry_new_directory, .changes = true,
-	 .reach = LUSTRE_INFO_MAX},
 	{LUSTRE_GET_DIRECTORY_STRIPE, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},
 	{LUSTRE_GET_STRIPE_BY_NAME, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},
 	{LUSTRE_GET_INFO_BY_NAME, LUSTRE_TYPE, carry_mirrored, .reach = LUSTRE_INFO_MAX},

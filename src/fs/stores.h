@@ -31,7 +31,6 @@
 #define LUSTRE_GET_HSM_STATE _IOR('f', 211, char[32])
 #define LUSTRE_GET_DATA_VERSION _IOR('f', 218, char[16])
 #define LUSTRE_GET_HSM_ACTION _IOR('f', 220, char[24])
-#define LUSTRE_MAKE_DIRECTORY _IOWR('f', 240, char[48])
 #define LUSTRE_GET_DIRECTORY_STRIPE _IOWR('f', 241, char[48])
 #define LUSTRE_GET_MDT_OF_FID _IOWR('f', 248, char[16])
 #define LUSTRE_GET_PARENT _IOWR('f', 249, char[24])

@@ -65,14 +65,11 @@ static const struct {
 
 /*
  * Lustre waits where sockets and terminals do, in wait_woken(). But it does so in state I, or else
- * with every signal blocked except a few that end a program.
+ * with nearly every signal blocked: SIGSTOP too, which no program can block by itself.
  */
 static bool is_as_lustre_sleeps(char state, uint64_t blocked)
 {
-	uint64_t spared = SIGNAL_BIT(SIGKILL) | SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGINT) |
-			  SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGQUIT) | SIGNAL_BIT(SIGALRM);
-
-	return state == 'I' || (state == 'S' && blocked == ~spared);
+	return state == 'I' || (state == 'S' && blocked & SIGNAL_BIT(SIGSTOP));
 }
 
 struct sleep sleep_read(pid_t tid)

@@ -4,6 +4,7 @@ TEST_GUEST_KERNEL=bookworm boots Linux 6.1 in place of 5.10. TEST_BUILD_DIR name
 TEST_GUEST_FILES names a directory of programs for Debian 11, such as `ior`, to put on its PATH.
 """
 import base64
+import contextlib
 import itertools
 import json
 import os
@@ -60,8 +61,8 @@ class Guest:
             ! left""")
 
 
-@pytest.fixture(scope="session")
-def guest():
+@contextlib.contextmanager
+def boot(kernel, userland, more_files=()):
     flowfs = HERE.parents[1] / os.getenv("TEST_BUILD_DIR", "build-portable") / "flowfs"
     assert flowfs.exists(), "run tools/portable first"
     files = [flowfs, HERE / "nfs.sh", HERE / "probes.py", HERE / "shared_file.py",
@@ -69,17 +70,22 @@ def guest():
     if extra := os.getenv("TEST_GUEST_FILES"):
         given = {file.name: file for file in Path(extra).iterdir()}
         files = [file for file in files if Path(file).name not in given] + [*given.values()]
-    command = [HERE / "boot", "-k", os.getenv("TEST_GUEST_KERNEL", "bullseye"), "-u", "bullseye",
-               "-t", str(LIFE_S), *(f"-f{file}" for file in files), HERE / "agent.sh"]
+    command = [HERE / "boot", "-k", kernel, "-u", userland, "-t", str(LIFE_S),
+               *(f"-f{file}" for file in [*files, *more_files]), HERE / "agent.sh"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
                           errors="replace") as process:
         try:
-            guest = Guest(process)
-            guest.as_root("nfs_up")
-            yield guest
+            yield Guest(process)
         finally:
             if process.poll() is None:
                 process.communicate("end\n")
+
+
+@pytest.fixture(scope="session")
+def guest():
+    with boot(os.getenv("TEST_GUEST_KERNEL", "bullseye"), "bullseye") as guest:
+        guest.as_root("nfs_up")
+        yield guest
 
 
 @pytest.fixture
