@@ -24,6 +24,7 @@
 /* A record with the strings that it points to. */
 struct sighting {
 	struct record_blocked record;
+	struct sleep sleep;
 	char *strings;
 };
 
@@ -294,6 +295,7 @@ static void publish(struct watch *watch)
 		if (!sightings || !suspect->confirmed || age_of(suspect) < watch->notice_ns)
 			continue;
 		sightings[count].record = describe(watch, suspect);
+		sightings[count].sleep = suspect->sleep;
 		count += copy_strings(&sightings[count]);
 	}
 
@@ -464,6 +466,15 @@ void watch_list_added(struct watch *watch, struct pids *pids)
 	pthread_mutex_unlock(&watch->lock);
 }
 
+/* Since the last look, which may be a second ago. */
+static bool has_gone_on(const struct sighting *sighting)
+{
+	struct sleep now = sleep_read(sighting->record.tid);
+
+	return now.state == 'X' || (sighting->sleep.traits & SLEEP_STEADY &&
+				    (now.state == 'R' || now.switches != sighting->sleep.switches));
+}
+
 void watch_each(struct watch *watch, watch_blocked_visitor *visit, void *state)
 {
 	pthread_mutex_lock(&watch->lock);
@@ -471,7 +482,8 @@ void watch_each(struct watch *watch, watch_blocked_visitor *visit, void *state)
 		struct record_blocked record = watch->sightings[i].record;
 
 		record.age_ns = clock_now_ns() - record.start_ns;
-		visit(state, &record);
+		if (!has_gone_on(&watch->sightings[i]))
+			visit(state, &record);
 	}
 	pthread_mutex_unlock(&watch->lock);
 }

@@ -163,6 +163,21 @@ def test_the_job_goes_on_when_a_frozen_filesystem_does(flowfs, store, freezable,
     assert (freezable.path / "f").read_text() == "data"
 
 
+def test_status_does_not_list_a_thread_that_has_gone_on(flowfs, store, freezable):
+    """The watcher looks only once a second here."""
+    def blocked():
+        return json.loads(flowfs("status", "--json", store).stdout)["blocked"]
+
+    code = faults.WRITER + "\nprint('back', flush=True)\ninput()"
+    run = start(flowfs, store, code, freezable.path / "f")
+    with freezable.hung():
+        faults.proceed(run.process)
+        system.wait_until(blocked, "the blocked thread")
+    faults.read_until(run.process.stdout, "back\n")
+    assert blocked() == []
+    run.finish(input="\n")
+
+
 @pytest.mark.parametrize("namespace", ["host", "private"])
 def test_an_ordinary_user_finds_a_hang_of_an_orphan(user_flowfs, user_store, freezable, namespace):
     freezable.path.chmod(0o777)
