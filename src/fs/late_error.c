@@ -12,7 +12,9 @@ bool late_error_is_possible(const struct fs_request *req, long result)
 			? !record->writeback
 			: record->op == OP_CLOSE || op_table[record->op].category == CATEGORY_SYNC;
 
-	return stores && result < 0 && (req->rq.backing->via != VIA_NONE || record->injected);
+	/* ECANCELED is ours: the request was given up on before its call was made. */
+	return stores && result < 0 && result != -ECANCELED &&
+	       (req->rq.backing->via != VIA_NONE || record->injected);
 }
 
 void late_error_keep(struct fs_request *req, long result)

@@ -55,6 +55,16 @@ def test_a_late_fsync_does_not_use_up_the_disks_error(flowfs, sandbox):
     os.close(fd)
 
 
+def test_an_fsync_that_never_got_its_turn_leaves_no_error(flowfs, sandbox, stoppable):
+    top = flowfs.mount(stoppable.path, "--timeout", "fsync=300ms", "--inject", "op=fsync,delay=1ms")
+    fd = sandbox.open(top / "f")
+    with stoppable.hung():
+        assert [attempt(os.fsync, fd) for _ in range(2)] == ["ETIMEDOUT"] * 2
+        top.wait_for("late", error="ECANCELED")
+    top.wait_for("late", ret=0)
+    assert attempt(os.fsync, fd) is None
+
+
 FILL_A_MAPPING = """
 with open(sys.argv[1], "w+b") as file:
     file.truncate(4 << 20)
