@@ -2,6 +2,7 @@
 
 #include "fs/late_error.h"
 #include "fs/leftovers.h"
+#include "fs/lfs.h"
 #include "fs/lock.h"
 #include "fs/pages.h"
 #include "fs/size.h"
@@ -121,6 +122,7 @@ static long step_handle(struct request *rq)
 		return -ESTALE;
 	if (req->access.kind != ACCESS_NONE && !req->access.contents)
 		return -ENOMEM;
+	lfs_explain_command(req);
 	if (req->fs->config->allow_other) {
 		int r = learn_creds(req);
 		if (r == 0)

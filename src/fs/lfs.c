@@ -22,8 +22,9 @@ static const char *const ioctl_names[256] = {
 };
 
 /* They read a FID from the file's handle, or look for Lustre in the mount table. */
-static const char *const commands[] = {"path2fid", "fid2path", "rmfid",   "df",        "quota",
-				       "osts",     "mdts",     "getname", "pool_list", "migrate"};
+static const char *const commands[] = {"path2fid",  "fid2path", "rmfid", "df",
+				       "quota",     "osts",     "mdts",  "getname",
+				       "pool_list", "migrate",  "mkdir", "setdirstripe"};
 
 static bool is_on_lustre(struct fs_request *req)
 {

@@ -7,5 +7,5 @@
 /* Both tell the user, once for each kind. For an ioctl that is not carried: */
 void lfs_explain_ioctl(struct fs_request *req);
 
-/* For any lookup, which is all that flowfs sees of some commands before they fail. */
+/* For any request: a lookup or a stat is all that flowfs sees of some commands before they fail. */
 void lfs_explain_command(struct fs_request *req);

@@ -177,12 +177,13 @@ def test_what_lustre_cannot_be_asked_is_explained_once(imitate, sandbox, opened)
     lfs = shutil.copy(shutil.which("bash"), sandbox.path / "lfs")
     for _ in range(2):
         assert ioctl(fd, SWAP_LAYOUTS, bytearray(64)) == "ENOTTY"
-        for command in "getstripe", "path2fid":
-            Path(command).write_text('test -e "$1"')
-            system.run(lfs, command, top / "file")
-    system.wait_until(lambda: "path2fid" in top.log, "the message")
-    assert top.log.count("LL_IOC_LOV_SWAP_LAYOUTS") == top.log.count("'lfs path2fid'") == 1
-    assert top.log.count("on the store itself") == 2
+        for command, name in dict(getstripe="file", path2fid="file", df="", mkdir="new").items():
+            Path(command).write_text('test -e "$1"; true')
+            system.run(lfs, command, top / name)
+    system.wait_until(lambda: "'lfs mkdir'" in top.log, "the message")
+    for named in "LL_IOC_LOV_SWAP_LAYOUTS", "'lfs path2fid'", "'lfs df'", "'lfs mkdir'":
+        assert top.log.count(named) == 1
+    assert top.log.count("on the store itself") == 4
 
 
 def test_an_unaligned_direct_transfer_is_a_system_call(flowfs, ext4, uring):
