@@ -1,8 +1,8 @@
 """Real Lustre in a Debian 12 guest, as an ordinary user.
 
 TEST_LUSTRE names a source tree of Lustre, built with its servers and static tools for the guest's
-kernel. The tests of IOR need an `ior` for Debian 12 on PATH. Stopped servers stay so, so each test
-stops its own, and the one that needs the MDT comes last.
+kernel. The tests of IOR need an `ior` on PATH whose only shared libraries are libc and Open MPI.
+Stopped servers stay so, so each test stops its own, and the one that needs the MDT comes last.
 """
 import json
 import os
