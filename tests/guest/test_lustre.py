@@ -100,7 +100,8 @@ def test_ior_across_two_clients(guest, name, api, runs):
     if runs == "one":
         job = f"flowfs run --trace trace /l1/{name} /l2/{name} -- {ior_on_two_clients(name, api)}"
     else:
-        job = ior_on_two_clients(name, api, around=f"flowfs run --trace /tmp/{name}/trace$rank . --")
+        job = ior_on_two_clients(name, api,
+                                 around=f"flowfs run --trace /tmp/{name}/trace$rank . --")
     output = guest.run(f"cd /tmp/{name}; {job}")
     assert "incorrect" not in output.lower() and "Summary of all tests" in output
 
@@ -206,7 +207,8 @@ for name, call in {calls}.items():
     guest.run(f"""mkdir {top}/sub
         for file in {' '.join(calls)}; do lfs setstripe -i 4 {top}/$file; echo x >{top}/$file; done
         cat >/tmp/{name}/job.py <<'END'{script}END""")
-    start(guest, name, f"flowfs run --trace trace --timeout {DEADLINE}s {top}/sub -- python3 job.py")
+    start(guest, name,
+          f"flowfs run --trace trace --timeout {DEADLINE}s {top}/sub -- python3 job.py")
     hang(guest, name, "sync; forget; stop_ost 4")
     guest.attempt(f"until (($(grep -c '\"action\"' /tmp/{name}/trace) > {len(calls)} - 1)); "
                   "do sleep 1; done", seconds=4 * DEADLINE)
@@ -220,12 +222,14 @@ def test_a_stopped_server_costs_only_its_own_files(guest, name):
     guest.run(f"""cd {top}; echo fine >healthy
         for n in {{1..8}}; do lfs setstripe -i 5 dead$n; echo x >dead$n; done""")
     start(guest, name, f"""flowfs run --trace trace --timeout {DEADLINE}s {top} -- bash -c '
-        pause; cd {top}; ls -l >/dev/null; cat healthy; echo new >made; cat made; rm made; echo *'""")
+        pause; cd {top}; ls -l >/dev/null; cat healthy
+        echo new >made; cat made; rm made; echo *'""")
     hang(guest, name, "sync; forget; stop_ost 5")
     status, messages = finish(guest, name)
     as_root(guest, "give_up_ost 5")
     dead = [f"dead{n}" for n in range(1, 9)]
-    assert status == 124 and {"fine", "new", " ".join([*dead, "healthy"])} <= {*messages.split("\n")}
+    assert status == 124
+    assert {"fine", "new", " ".join([*dead, "healthy"])} <= {*messages.split("\n")}
     failed = guest.records(f"/tmp/{name}/trace", '"error":"ETIMEDOUT"')
     assert {record["path"] for record in failed} == {f"/{file}" for file in dead}
 
