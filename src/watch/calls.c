@@ -23,7 +23,7 @@ static const struct call_info calls[] = {
 	CALL(pwritev2, ANY, FD),
 	CALL(sendfile, ANY, FDS),
 	CALL(splice, ANY, COPY),
-	CALL(tee, ANY, FDS),
+	CALL(tee, IDLE, NONE), /* it takes only pipes */
 	CALL(vmsplice, ANY, FD),
 	CALL(sendto, ANY, FD),
 	CALL(sendmsg, ANY, FD),
