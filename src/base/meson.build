@@ -1,4 +1,5 @@
 sources += files(
+  'aside.c',
   'compat.c',
   'compat_uring.c',
   'date.c',

@@ -88,7 +88,7 @@ static void be_born(struct members *members, struct member_thread *thread,
 	}
 	member_rename(member, parent->process.comm);
 	member->is_ours = parent->is_ours;
-	member->needs_maps = members->vm && (parent->needs_maps || parent->lookup);
+	member->needs_maps = members->vm && (parent->needs_maps || parent->identification);
 	mappings_copy(&member->mappings, &parent->mappings);
 }
 
@@ -109,7 +109,7 @@ static void take_name(struct member_thread *thread, const struct event *event)
 	if (event->kind == EVENT_EXEC) {
 		member->execs++;
 		member->mappings.count = 0;
-		member->look_up_at_ns = 0;
+		member->identify_at_ns = 0;
 	}
 	if (event->tid != event->pid)
 		return;

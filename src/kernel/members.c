@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/aside.h"
+
 /* A bijection, so equal hashes are equal keys. */
 static uint64_t key_of(pid_t id, bool is_thread)
 {
@@ -79,7 +81,7 @@ static void forget_member(struct members *members, struct member *member)
 	if (!member->announced && !member->is_ours && !shift->forsaken && *member->process.comm)
 		callers_announce(shift->setup->callers, shift->feed, &member->process,
 				 member->found_ns);
-	lookup_drop(member->lookup);
+	aside_drop(member->identification);
 	hash_remove(&members->index, &member->index);
 	LIST_REMOVE(member, link);
 	free(member->mappings.list);
@@ -113,7 +115,7 @@ void member_rename(struct member *member, const char *comm)
 		return;
 	snprintf(member->process.comm, sizeof(member->process.comm), "%s", comm);
 	member->is_ours = is_our_name(comm);
-	member->look_up_at_ns = 0;
+	member->identify_at_ns = 0;
 
 	/* What was forbidden of the old program may be allowed of this one. */
 	EACH_THREAD(member, thread)

@@ -61,8 +61,8 @@ struct member {
 	int64_t cpu_ns;
 	struct mappings mappings;
 
-	struct lookup *lookup;
-	int64_t look_up_at_ns;
+	struct identification *identification;
+	int64_t identify_at_ns;
 	bool needs_maps;
 	unsigned execs;
 };
@@ -102,9 +102,8 @@ void member_rename(struct member *member, const char *comm);
 struct subject members_subject(const struct members *members, const struct member_thread *thread,
 			       enum category category);
 
-/* lookup.c: finds ranks and mappings where they are due, and waits no longer than it is told. */
-void members_look_up(struct members *members, int64_t patience_ns);
-void lookup_drop(struct lookup *lookup); /* takes null */
+/* identify.c: finds ranks and mappings where they are due, and waits no longer than it is told. */
+void members_identify(struct members *members, int64_t patience_ns);
 
 /* sample.c */
 void sample_take(struct members *members, struct member_thread *thread);

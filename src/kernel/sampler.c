@@ -13,8 +13,8 @@
 #define EAGER_PERIOD_NS (500 * NS_PER_US) /* doubles with each round */
 
 /* For ranks and mappings. A window's start waits longer, so that its first records have them. */
-#define LOOKUP_NS (20 * NS_PER_MS)
-#define FIRST_LOOKUP_NS (250 * NS_PER_MS)
+#define IDENTIFY_NS (20 * NS_PER_MS)
+#define FIRST_IDENTIFY_NS (250 * NS_PER_MS)
 
 /* Rounds are spaced so that reading /proc takes one part in this many of a core. */
 #define CORE_SHARE 40
@@ -199,7 +199,7 @@ static int64_t make_round(struct sampler *sampler)
 	sampler->cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
 
 	int64_t now_ns = clock_now_ns();
-	members_look_up(members, members->rounds ? LOOKUP_NS : FIRST_LOOKUP_NS);
+	members_identify(members, members->rounds ? IDENTIFY_NS : FIRST_IDENTIFY_NS);
 	if (sampler->perf)
 		hear_taps(sampler, now_ns);
 	account(sampler, now_ns);
@@ -254,7 +254,7 @@ static void watch_job(struct sampler *sampler)
 	sampler->job.context = members;
 
 	int64_t now_ns = make_round(sampler);
-	members_look_up(members, FIRST_LOOKUP_NS); /* the mappings of those just tapped */
+	members_identify(members, FIRST_IDENTIFY_NS); /* the mappings of those just tapped */
 	shift_reach(shift, SHIFT_WATCHING);
 	for (bool last = false; !last; now_ns = make_round(sampler)) {
 		rest(sampler);

@@ -1,14 +1,13 @@
 #include "monitor/callers.h"
 
 #include <pthread.h>
-#include <semaphore.h>
 #include <stdio.h>
 
+#include "base/aside.h"
 #include "base/clock.h"
 #include "base/launch.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "base/thread.h"
 
 /* Both caches are direct-mapped. A collision costs a second look and a repeated record. */
 #define SLOTS TRACE_CALLERS /* so that the tracer forgets a process only when we do */
@@ -107,47 +106,27 @@ struct look {
 	pid_t tid;
 	struct program program;
 	struct span_finder finder;
-	sem_t done;
-	atomic_int users;
 };
 
-static void leave_look(struct look *look)
+static void take_look(void *task)
 {
-	if (atomic_fetch_sub(&look->users, 1) == 1)
-		free(look);
-}
-
-static void *take_look(void *argument)
-{
-	struct look *look = argument;
+	struct look *look = task;
 
 	describe(look->tid, &look->program, &look->finder);
-	sem_post(&look->done);
-	leave_look(look);
-	return NULL;
 }
 
 /* A look that waits for the caller ends when its request does, so only a thread is held up. */
 static void describe_from_aside(pid_t tid, struct program *program,
 				const struct span_finder *finder)
 {
-	struct look *look = malloc(sizeof(*look));
-	struct timespec now;
+	static struct aside_kind looks = {
+		.thread = "flowfs-look", .most = UINT_MAX, .run = take_look};
+	struct look *look =
+		aside_start(&looks, &(struct look){tid, *program, *finder}, sizeof(*look), 0);
 
-	if (!look)
-		return;
-	*look = (struct look){.tid = tid, .program = *program, .finder = *finder, .users = 2};
-	sem_init(&look->done, 0, 0);
-	if (thread_start(NULL, "flowfs-look", take_look, look) < 0) {
-		free(look);
-		return;
-	}
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	struct timespec until = clock_timespec(now.tv_sec * NS_PER_S + now.tv_nsec + LOOK_NS);
-	if (sem_timedwait(&look->done, &until) == 0)
+	if (look && aside_wait(look, clock_now_ns() + LOOK_NS))
 		*program = look->program;
-	leave_look(look);
+	aside_drop(look);
 }
 
 static struct process_slot *lock_process(struct callers *callers, pid_t pid)

@@ -1,28 +1,25 @@
 #include "watch/inquiry.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
+#include "base/aside.h"
 #include "base/hash.h"
 #include "base/launch.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "base/thread.h"
 
 #define MOST_RUNNING 64
 
 struct inquiry {
 	pid_t pid;
 	pid_t tid;
-	bool done;
-	bool forsaken;
+	atomic_bool frozen;
+	atomic_bool has_facts; /* all but the rank */
 	struct facts facts;
+	int32_t rank;
 };
-
-/* Shared by all inquiries, which may outlive whoever started them. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t ended = PTHREAD_COND_INITIALIZER;
-static unsigned running;
 
 static void read_string(pid_t tid, uint64_t address, char *text, size_t size)
 {
@@ -172,69 +169,35 @@ bool inquiry_is_frozen(pid_t tid)
 	return fd >= 0 && read(fd, state, sizeof(state) - 1) > 0 && strncmp(state, "FR", 2) == 0;
 }
 
-static void publish(struct inquiry *inquiry, const struct facts *facts, bool done)
-{
-	pthread_mutex_lock(&lock);
-	inquiry->facts = *facts;
-	inquiry->done = done;
-	if (done) {
-		running--;
-		pthread_cond_broadcast(&ended);
-		if (inquiry->forsaken)
-			free(inquiry);
-	}
-	pthread_mutex_unlock(&lock);
-}
-
 /* What may excuse the wait comes first. */
-static void *inquire(void *argument)
+static void inquire(void *task)
 {
-	struct inquiry *inquiry = argument;
+	struct inquiry *inquiry = task;
 	struct record_process process = {.pid = inquiry->pid, .rank = NO_RANK};
-	struct facts facts = {.rank = NO_RANK, .frozen = inquiry_is_frozen(inquiry->tid)};
 
-	publish(inquiry, &facts, false);
-	read_call(inquiry->tid, &facts);
-	facts.io_print = read_io_print(inquiry->tid);
-	publish(inquiry, &facts, false);
+	inquiry->frozen = inquiry_is_frozen(inquiry->tid);
+	read_call(inquiry->tid, &inquiry->facts);
+	inquiry->facts.io_print = read_io_print(inquiry->tid);
+	inquiry->has_facts = true;
 	launch_describe(inquiry->tid, &process);
-	facts.rank = process.rank;
-	publish(inquiry, &facts, true);
-	return NULL;
+	inquiry->rank = process.rank;
 }
 
 struct inquiry *inquiry_start(pid_t pid, pid_t tid, int64_t until_ns)
 {
-	struct inquiry *inquiry = malloc(sizeof(*inquiry));
-	if (!inquiry)
-		return NULL;
+	static struct aside_kind inquiries = {
+		.thread = "flowfs-inquiry", .most = MOST_RUNNING, .run = inquire};
 
-	*inquiry = (struct inquiry){.pid = pid, .tid = tid, .facts.rank = NO_RANK};
-	pthread_mutex_lock(&lock);
-	while (running >= MOST_RUNNING && thread_wait_until(&ended, &lock, until_ns))
-		;
-	bool started = running < MOST_RUNNING &&
-		       thread_start(NULL, "flowfs-inquiry", inquire, inquiry) == 0;
-	running += started;
-	pthread_mutex_unlock(&lock);
-	if (started)
-		return inquiry;
-	free(inquiry);
-	return NULL;
+	return aside_start(&inquiries, &(struct inquiry){.pid = pid, .tid = tid},
+			   sizeof(struct inquiry), until_ns);
 }
 
 void inquiry_finish(struct inquiry *inquiry, int64_t until_ns, struct facts *facts)
 {
-	if (!inquiry) {
-		*facts = (struct facts){.rank = NO_RANK};
-		return;
-	}
-	pthread_mutex_lock(&lock);
-	while (!inquiry->done && thread_wait_until(&ended, &lock, until_ns))
-		;
-	*facts = inquiry->facts;
-	inquiry->forsaken = true;
-	if (inquiry->done)
-		free(inquiry);
-	pthread_mutex_unlock(&lock);
+	bool done = inquiry && aside_wait(inquiry, until_ns);
+
+	*facts = inquiry && inquiry->has_facts ? inquiry->facts : (struct facts){0};
+	facts->frozen = inquiry && inquiry->frozen;
+	facts->rank = done ? inquiry->rank : NO_RANK;
+	aside_drop(inquiry);
 }

@@ -1,8 +1,4 @@
-/*
- * Finds out what a waiting thread is doing. These files of /proc wait for its process's address
- * space or its execve(), which may be the very thing that hangs, so each inquiry has a thread of
- * its own that can be left behind.
- */
+/* Finds out what a waiting thread is doing, on a thread that can be left behind. */
 #pragma once
 
 #include <limits.h>
