@@ -1,7 +1,5 @@
 #include "daemon/blocked.h"
 
-#include <sys/eventfd.h>
-
 #include "analysis/words.h"
 #include "base/sort.h"
 #include "daemon/messages.h"
@@ -25,6 +23,7 @@ struct blocked {
 	struct watch *watch;
 	struct trace_feed *feed;
 	struct throttle throttles[2]; /* by whether the deadline was missed */
+	bool missed;
 	_Atomic uint64_t threads;
 };
 
@@ -100,7 +99,9 @@ static void report(void *context, const struct record_blocked *record, bool firs
 	trace_blocked(blocked->feed, record);
 	tell(blocked, record);
 	blocked->threads += first;
-	blocked->daemon->blocked_missed += record->action != NULL;
+	blocked->missed |= record->action != NULL;
+	if (record->action)
+		monitor_count_miss(&blocked->daemon->monitor, blocked->daemon->config->on_timeout);
 }
 
 static void count_unnamed(struct blocked *blocked, int64_t now_ns)
@@ -125,9 +126,8 @@ static void looked(void *context)
 	struct daemon *daemon = blocked->daemon;
 
 	count_unnamed(blocked, clock_now_ns());
-	if (daemon->blocked_missed && daemon->config->on_timeout == ON_TIMEOUT_ABORT &&
-	    !daemon_is_ending(daemon))
-		eventfd_write(daemon->event_fd, 1);
+	if (blocked->missed && !daemon_is_ending(daemon))
+		monitor_heed_miss(&daemon->monitor);
 }
 
 void blocked_start(struct daemon *daemon)

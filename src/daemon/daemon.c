@@ -64,7 +64,7 @@ static void take_signal(struct daemon *daemon, int signal_fd)
 	shutdown_begin(daemon, again ? ENDING_CUTS_OFF | ENDING_FORCED : 0);
 }
 
-static void take_event(struct daemon *daemon, struct server_state *known)
+static void take_event(struct daemon *daemon, struct server_state *known, bool *aborted)
 {
 	eventfd_t ignored;
 
@@ -75,7 +75,8 @@ static void take_event(struct daemon *daemon, struct server_state *known)
 		connections_broadcast(daemon->connections, daemon_ready_event(daemon));
 		kernel_side_expect_command(daemon->kernel_side);
 	}
-	if (state.aborting && !known->aborting) {
+	if (daemon->monitor.aborting && !*aborted) {
+		*aborted = true;
 		connections_broadcast(daemon->connections, json_pack("{s:s}", "event", "abort"));
 		shutdown_begin(daemon, ENDING_CUTS_OFF | ENDING_FORCED);
 	}
@@ -101,6 +102,7 @@ static void say_farewell(struct daemon *daemon)
 static void serve(struct daemon *daemon, int signal_fd)
 {
 	struct server_state known = {0};
+	bool aborted = false;
 	AUTO_CLOSE int table_fd = displaced_open(daemon);
 	struct pollfd fds[] = {
 		{signal_fd, POLLIN, 0}, {daemon->event_fd, POLLIN, 0}, {table_fd, POLLPRI, 0}};
@@ -113,7 +115,7 @@ static void serve(struct daemon *daemon, int signal_fd)
 		if (fds[2].revents)
 			displaced_check(daemon);
 		if (fds[1].revents)
-			take_event(daemon, &known);
+			take_event(daemon, &known, &aborted);
 		if (fds[1].revents && daemon->phase == DAEMON_LINGERING) {
 			say_farewell(daemon);
 			connections_drop_all(daemon->connections);

@@ -39,7 +39,7 @@ static void dismiss(struct daemon *daemon, uint64_t client)
 {
 	connections_send(daemon->connections, client,
 			 json_pack("{s:s,s:I,s:I}", "event", "left", "failed",
-				   (json_int_t)daemon_state(daemon).failed, "lost_writes",
+				   (json_int_t)daemon->monitor.failed, "lost_writes",
 				   (json_int_t)daemon->monitor.lost_writes));
 	connections_set_role(daemon->connections, client, ROLE_VISITOR);
 }

@@ -247,12 +247,11 @@ static void echo_trace_losses(struct daemon *daemon, const struct trace_summary 
 
 static json_t *finish_trace(struct daemon *daemon)
 {
-	struct server_state state = daemon_state(daemon);
 	struct trace_summary trace;
-	json_t *event =
-		json_pack("{s:s,s:I,s:I,s:I,s:b}", "event", "done", "requests",
-			  (json_int_t)daemon->monitor.flows, "timeouts", (json_int_t)state.timeouts,
-			  "failed", (json_int_t)state.failed, "aborted", state.aborting);
+	json_t *event = json_pack(
+		"{s:s,s:I,s:I,s:I,s:b}", "event", "done", "requests",
+		(json_int_t)daemon->monitor.flows, "timeouts", (json_int_t)daemon->monitor.timeouts,
+		"failed", (json_int_t)daemon->monitor.failed, "aborted", daemon->monitor.aborting);
 
 	tracer_retire(daemon->tracer);
 	if (tracer_stop(daemon->tracer, TRACE_PATIENCE_NS, &trace) == -ENOENT)

@@ -18,10 +18,7 @@ static void add_state(struct server_state *sum, const struct server_state *one)
 {
 	sum->ready &= one->ready;
 	sum->disconnected &= one->disconnected;
-	sum->aborting |= one->aborting;
 	load_merge(&sum->answered, &one->answered);
-	sum->timeouts = one->timeouts;
-	sum->failed = one->failed;
 	sum->workers += one->workers;
 	sum->invalidations += one->invalidations;
 	sum->busy += one->busy;
@@ -41,11 +38,6 @@ struct server_state daemon_state(struct daemon *daemon)
 		add_state(&sum, &one);
 	}
 	collector_add_totals(daemon->collector, &sum.answered);
-
-	uint64_t missed =
-		daemon->config->on_timeout == ON_TIMEOUT_WARN ? 0 : daemon->blocked_missed;
-	sum.failed += missed;
-	sum.aborting |= missed && daemon->config->on_timeout == ON_TIMEOUT_ABORT;
 	return sum;
 }
 

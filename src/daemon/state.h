@@ -70,7 +70,6 @@ struct daemon {
 	struct collector *collector;     /* null without --shortcut */
 	struct blocked *blocked;         /* null if it could not start */
 	struct kernel_side *kernel_side; /* likewise */
-	_Atomic uint64_t blocked_missed; /* deadlines that its threads have missed */
 
 	int64_t started_ns;
 	int64_t signalled_ns;

@@ -28,10 +28,10 @@ static json_t *count_totals(struct daemon *daemon)
 		known_files += fs_count_nodes(mount->fs);
 	json_object_update_new(
 		totals,
-		json_pack("{s:I,s:I,s:i,s:I,s:I}", "timeouts", (json_int_t)state.timeouts, "failed",
-			  (json_int_t)state.failed, "workers", state.workers, "open_files",
-			  (json_int_t)daemon_each_open_file(daemon, NULL, NULL), "known_files",
-			  (json_int_t)known_files));
+		json_pack("{s:I,s:I,s:i,s:I,s:I}", "timeouts", (json_int_t)daemon->monitor.timeouts,
+			  "failed", (json_int_t)daemon->monitor.failed, "workers", state.workers,
+			  "open_files", (json_int_t)daemon_each_open_file(daemon, NULL, NULL),
+			  "known_files", (json_int_t)known_files));
 	json_object_set_new(totals, "blocked",
 			    json_integer((json_int_t)blocked_count(daemon->blocked)));
 	return totals;

@@ -117,7 +117,7 @@ int access_enter(struct fs_request *req)
 	struct contents *contents = access->contents;
 	int64_t patience_ns =
 		MIN(READ_PATIENCE_NS,
-		    req->rq.work.allowed_ns ? req->rq.work.allowed_ns / 2 : INT64_MAX);
+		    req->rq.work.timer.allowed_ns ? req->rq.work.timer.allowed_ns / 2 : INT64_MAX);
 	int64_t now_ns = req->rq.record.start_ns;
 	const struct access *obstacle;
 

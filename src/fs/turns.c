@@ -18,9 +18,9 @@ static bool is_hung(const struct turn *turn)
 {
 	const struct request *rq = turn->rq;
 
-	return rq && rq->abandoned && rq->work.allowed_ns > 0 &&
-	       clock_now_ns() - rq->record.start_ns - rq->work.suspended_ns - WIND_DOWN_NS >
-		       rq->work.allowed_ns;
+	return rq && rq->abandoned && rq->work.timer.allowed_ns > 0 &&
+	       clock_now_ns() - rq->record.start_ns - rq->work.timer.suspended_ns - WIND_DOWN_NS >
+		       rq->work.timer.allowed_ns;
 }
 
 /* An abandoned wait may yet be granted, and would replace a newer lock. So it hinders new locks. */

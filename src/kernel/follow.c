@@ -71,7 +71,7 @@ void follow_recover(struct members *members, struct member_thread *thread)
 static void be_born(struct members *members, struct member_thread *thread,
 		    const struct event *event)
 {
-	struct member *member = thread->member;
+	struct member *member = member_of(thread);
 	const struct member *parent = members_find(members, event->parent);
 
 	thread->exited = false;
@@ -104,7 +104,7 @@ static void leave(struct members *members, struct member_thread *thread, int64_t
 
 static void take_name(struct member_thread *thread, const struct event *event)
 {
-	struct member *member = thread->member;
+	struct member *member = member_of(thread);
 
 	if (event->kind == EVENT_EXEC) {
 		member->execs++;
@@ -137,7 +137,7 @@ static void take_fault(struct members *members, struct member_thread *thread,
 	struct subject subject = members_subject(members, thread, CATEGORY_VM);
 
 	(event->kind == EVENT_FAULT ? faults_begin : faults_end_major)(
-		&thread->faults, &subject, &thread->member->mappings, event->address,
+		&thread->faults, &subject, &member_of(thread)->mappings, event->address,
 		event->time_ns);
 }
 
@@ -193,7 +193,7 @@ void follow_event(void *context, const struct event *event)
 		take_name(thread, event);
 		break;
 	case EVENT_MAP:
-		take_map(members, thread->member, event->map);
+		take_map(members, member_of(thread), event->map);
 		break;
 	}
 }

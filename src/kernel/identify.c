@@ -45,7 +45,7 @@ static pid_t living_thread(const struct member *member)
 {
 	EACH_THREAD(member, thread)
 		if (!thread->exited && !thread->gone)
-			return thread->tid;
+			return thread->listed.tid;
 	return member->process.pid;
 }
 

@@ -4,10 +4,16 @@
 
 #include "base/aside.h"
 
-/* A bijection, so equal hashes are equal keys. */
-static uint64_t key_of(pid_t id, bool is_thread)
+static void add_thread(struct job *job, struct job_process *process, pid_t tid)
 {
-	return hash_mix(0, 2 * (uint64_t)id + is_thread);
+	pid_t pid = process->pid;
+	struct member_thread *thread =
+		members_get_thread(CONTAINER_OF(job, struct members, job), pid, tid);
+	char comm[sizeof(member_of(thread)->process.comm) + 1];
+
+	if (thread && (pid == tid || !*member_of(thread)->process.comm) &&
+	    proc_read_line(pid, "comm", comm, sizeof(comm)) == 0)
+		member_rename(member_of(thread), comm);
 }
 
 int members_init(struct members *members, struct shift *shift)
@@ -16,10 +22,13 @@ int members_init(struct members *members, struct shift *shift)
 		.shift = shift,
 		.sched = shift->categories & CATEGORY_BIT(CATEGORY_SCHED),
 		.vm = shift->categories & CATEGORY_BIT(CATEGORY_VM),
+		.job = {.process_size = sizeof(struct member),
+			.thread_size = sizeof(struct member_thread),
+			.visit = add_thread},
 		.names = {shift->setup, INTERN_OF(char)},
 		.known_ns = clock_now_ns(),
 	};
-	return hash_init(&members->index);
+	return job_init(&members->job);
 }
 
 void members_destroy(struct members *members)
@@ -27,49 +36,27 @@ void members_destroy(struct members *members)
 	EACH_MEMBER(members, member)
 		EACH_THREAD(member, thread)
 			members_forget(members, thread);
-	hash_destroy(&members->index);
+	job_destroy(&members->job);
 	intern_free(&members->names.kept);
 }
 
 struct member *members_find(struct members *members, pid_t pid)
 {
-	struct hash_link *found = hash_first(&members->index, key_of(pid, false));
+	struct member *member = job_find_process(&members->job, pid);
 
-	return found ? CONTAINER_OF(found, struct member, index) : NULL;
-}
-
-static struct member *get_member(struct members *members, pid_t pid)
-{
-	struct member *member = members_find(members, pid);
-	if (member)
-		return member;
-
-	member = calloc(1, sizeof(*member));
-	if (!member)
-		return NULL;
-	member->process = (struct record_process){.pid = pid, .rank = NO_RANK, .uid = getuid()};
-	member->found_ns = members->known_ns;
-	hash_insert(&members->index, &member->index, key_of(pid, false));
-	LIST_INSERT_HEAD(&members->list, member, link);
-	return member;
+	return member && member->process.pid ? member : NULL;
 }
 
 struct member_thread *members_get_thread(struct members *members, pid_t pid, pid_t tid)
 {
-	struct hash_link *found = hash_first(&members->index, key_of(tid, true));
-	if (found)
-		return CONTAINER_OF(found, struct member_thread, index);
+	struct member_thread *thread = job_get_thread(&members->job, pid, tid);
+	struct member *member = thread ? member_of(thread) : NULL;
 
-	struct member_thread *thread = calloc(1, sizeof(*thread));
-	struct member *member = thread ? get_member(members, pid) : NULL;
-	if (!member) {
-		free(thread);
-		return NULL;
+	if (member && !member->process.pid) {
+		member->process =
+			(struct record_process){.pid = pid, .rank = NO_RANK, .uid = getuid()};
+		member->found_ns = members->known_ns;
 	}
-	thread->member = member;
-	thread->tid = tid;
-	hash_insert(&members->index, &thread->index, key_of(tid, true));
-	LIST_INSERT_HEAD(&member->threads, thread, link);
 	return thread;
 }
 
@@ -82,24 +69,20 @@ static void forget_member(struct members *members, struct member *member)
 		callers_announce(shift->setup->callers, shift->feed, &member->process,
 				 member->found_ns);
 	aside_drop(member->identification);
-	hash_remove(&members->index, &member->index);
-	LIST_REMOVE(member, link);
 	free(member->mappings.list);
-	free(member);
+	memset(&member->listed + 1, 0, sizeof(*member) - sizeof(member->listed));
 }
 
 void members_forget(struct members *members, struct member_thread *thread)
 {
-	struct member *member = thread->member;
+	struct member *member = member_of(thread);
 	struct subject of_sched = members_subject(members, thread, CATEGORY_SCHED);
 	struct subject of_vm = members_subject(members, thread, CATEGORY_VM);
 
 	stretches_flush(&thread->stretches, &of_sched);
 	faults_flush(&thread->faults, &of_vm);
-	hash_remove(&members->index, &thread->index);
-	LIST_REMOVE(thread, link);
-	free(thread);
-	if (LIST_EMPTY(&member->threads))
+	job_remove_thread(&members->job, &thread->listed);
+	if (LIST_EMPTY(&member->listed.threads))
 		forget_member(members, member);
 }
 
@@ -125,10 +108,10 @@ void member_rename(struct member *member, const char *comm)
 struct subject members_subject(const struct members *members, const struct member_thread *thread,
 			       enum category category)
 {
-	const struct member *member = thread->member;
+	const struct member *member = member_of(thread);
 	bool wanted = (category == CATEGORY_VM ? members->vm : members->sched) &&
 		      !member->is_ours && !members->shift->forsaken;
 
 	return (struct subject){wanted ? members->shift->feed : NULL, member->process.pid,
-				thread->tid, member->process.rank};
+				thread->listed.tid, member->process.rank};
 }

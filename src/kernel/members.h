@@ -1,11 +1,10 @@
 /* The processes and threads of the job, as the sampler knows them. Only its thread uses these. */
 #pragma once
 
-#include <sys/queue.h>
-
 #include "kernel/faults.h"
 #include "kernel/perf.h"
 #include "kernel/stretches.h"
+#include "watch/job.h"
 
 /* What /proc says of a thread. The numbers count from its birth. */
 struct sample {
@@ -28,10 +27,7 @@ enum source {
 };
 
 struct member_thread {
-	struct hash_link index;
-	LIST_ENTRY(member_thread) link;
-	struct member *member;
-	pid_t tid;
+	struct job_thread listed;
 	enum source source;
 	struct tap *own_tap;
 	bool tried;  /* to tap it */
@@ -50,10 +46,9 @@ struct member_thread {
 	struct faults faults;
 };
 
+/* All but LISTED is zeros while it has no thread. */
 struct member {
-	struct hash_link index;
-	LIST_ENTRY(member) link;
-	LIST_HEAD(, member_thread) threads;
+	struct job_process listed;
 	struct record_process process;
 	bool is_ours;   /* one of flowfs's own, of which nothing is recorded */
 	bool announced; /* it has a process record */
@@ -71,20 +66,21 @@ struct members {
 	struct shift *shift;
 	bool sched;
 	bool vm;
-	struct hash_table index;
-	LIST_HEAD(, member) list;
+	struct job job;
 	struct file_names names;
 	uint64_t rounds;
 	int64_t known_ns; /* when the round before this one began */
 };
 
 #define EACH_MEMBER(members, each)                                                                 \
-	for (struct member * (each) = LIST_FIRST(&(members)->list), *next_member_;                 \
-	     (each) && (next_member_ = LIST_NEXT(each, link), true); (each) = next_member_)
+	JOB_EACH_PROCESS(&(members)->job, struct member, each)                                     \
+		if (!LIST_EMPTY(&(each)->listed.threads))
+#define EACH_THREAD(member, each) JOB_EACH_THREAD(&(member)->listed, struct member_thread, each)
 
-#define EACH_THREAD(member, each)                                                                  \
-	for (struct member_thread * (each) = LIST_FIRST(&(member)->threads), *next_thread_;        \
-	     (each) && (next_thread_ = LIST_NEXT(each, link), true); (each) = next_thread_)
+static inline struct member *member_of(const struct member_thread *thread)
+{
+	return (struct member *)thread->listed.process;
+}
 
 /* members.c */
 int members_init(struct members *members, struct shift *shift);
@@ -92,7 +88,7 @@ void members_destroy(struct members *members); /* writes what is held */
 struct member *members_find(struct members *members, pid_t pid);
 struct member_thread *members_get_thread(struct members *members, pid_t pid, pid_t tid);
 
-/* Writes what is held of it, and frees it, with its process if that has no other. */
+/* Writes what is held of it, and frees it. */
 void members_forget(struct members *members, struct member_thread *thread);
 
 /* A new name may be a new program, with another rank. */

@@ -13,7 +13,7 @@ static void read_details(struct members *members, struct member_thread *thread)
 	struct sample *sample = &thread->now;
 	AUTO_FREE char *status = NULL;
 
-	ssize_t r = proc_read(thread->tid, "status", &status);
+	ssize_t r = proc_read(thread->listed.tid, "status", &status);
 	if (r <= 0 || !status) {
 		thread->gone |= is_gone(r);
 		return;
@@ -25,7 +25,7 @@ static void read_details(struct members *members, struct member_thread *thread)
 	sample->awake = state == 'R';
 	sample->sleeps = strtoull(proc_field(status, "voluntary_ctxt_switches"), NULL, 10);
 	if (members->vm)
-		proc_read_faults(thread->tid, &sample->minor, &sample->major);
+		proc_read_faults(thread->listed.tid, &sample->minor, &sample->major);
 }
 
 void sample_take_idle(struct member_thread *thread)
@@ -41,7 +41,7 @@ void sample_take(struct members *members, struct member_thread *thread)
 	char *at = line;
 
 	sample_take_idle(thread);
-	int r = proc_read_line(thread->tid, "schedstat", line, sizeof(line));
+	int r = proc_read_line(thread->listed.tid, "schedstat", line, sizeof(line));
 	if (r == 0) {
 		sample->run_ns = strtoll(at, &at, 10);
 		sample->delay_ns = strtoll(at, &at, 10);

@@ -6,7 +6,6 @@
 #include <sys/eventfd.h>
 
 #include "kernel/members.h"
-#include "watch/job.h"
 
 #define PERIOD_NS (20 * NS_PER_MS)
 #define LONGEST_PERIOD_NS NS_PER_S
@@ -27,7 +26,6 @@
 struct sampler {
 	struct shift *shift;
 	struct members members;
-	struct job job;
 	struct perf *perf; /* null where it is forbidden */
 	int poll_fd;
 	uint64_t lost;   /* events, as far as the trace has been told */
@@ -36,16 +34,6 @@ struct sampler {
 	int64_t eager_ns;
 	int64_t cost_ns; /* of reading /proc in the last round */
 };
-
-static void add_thread(void *context, pid_t pid, pid_t tid)
-{
-	struct member_thread *thread = members_get_thread(context, pid, tid);
-	char comm[sizeof(thread->member->process.comm) + 1];
-
-	if (thread && (pid == tid || !*thread->member->process.comm) &&
-	    proc_read_line(pid, "comm", comm, sizeof(comm)) == 0)
-		member_rename(thread->member, comm);
-}
 
 static void find_threads(struct sampler *sampler)
 {
@@ -57,15 +45,16 @@ static void find_threads(struct sampler *sampler)
 		pid_t pid = listed.list[i];
 
 		if (!setup->descendants) {
-			job_add(&sampler->job, pid);
+			job_add(&sampler->members.job, pid);
 			continue;
 		}
 
 		struct member_thread *thread = members_get_thread(&sampler->members, pid, pid);
 		if (thread)
-			member_rename(thread->member, "flowfs");
+			member_rename(member_of(thread), "flowfs");
 	}
-	job_look(&sampler->job, listed.list, setup->descendants ? listed.count : 0, NULL, NULL);
+	job_look(&sampler->members.job, listed.list, setup->descendants ? listed.count : 0);
+	job_sweep(&sampler->members.job, NULL, NULL);
 	free(listed.list);
 }
 
@@ -143,18 +132,18 @@ static bool wants_tap(const struct member_thread *thread)
 {
 	return thread->source == SOURCE_PROC && !thread->tried && !thread->exited &&
 	       thread->before.time_ns && (thread->before.turns > 0 || !thread->before.awake) &&
-	       strcmp(thread->member->process.comm, "signal-witness") != 0;
+	       strcmp(member_of(thread)->process.comm, "signal-witness") != 0;
 }
 
 static void tap(struct sampler *sampler, struct member_thread *thread, bool family)
 {
 	struct members *members = &sampler->members;
-	struct member *member = thread->member;
+	struct member *member = member_of(thread);
 
 	thread->tried = true;
-	family = family && perf_tap_family(sampler->perf, thread->tid);
+	family = family && perf_tap_family(sampler->perf, thread->listed.tid);
 	if (!family && !member->is_ours)
-		thread->own_tap = perf_tap_thread(sampler->perf, thread->tid);
+		thread->own_tap = perf_tap_thread(sampler->perf, thread->listed.tid);
 
 	sample_take(members, thread);
 	sample_account(members, thread);
@@ -162,12 +151,12 @@ static void tap(struct sampler *sampler, struct member_thread *thread, bool fami
 		follow_begin(thread, family ? SOURCE_FAMILY : SOURCE_OWN_TAP);
 		member->needs_maps = members->vm;
 	} else if (!thread->gone && !member->is_ours && !sampler->told_untapped &&
-		   proc_has_code(thread->tid)) {
+		   proc_has_code(thread->listed.tid)) {
 		sampler->told_untapped = true;
 		log_message(
 			sampler->shift->setup->log,
 			"note: thread %d is sampled from /proc, as others may be: perf events are forbidden for it, or beyond ulimit -n or ulimit -l",
-			thread->tid);
+			thread->listed.tid);
 	}
 }
 
@@ -250,8 +239,6 @@ static void watch_job(struct sampler *sampler)
 		log_message(shift->setup->log, "the category sched records nothing: %s", why.text);
 	if (perf_probe(&why) == 0)
 		sampler->perf = perf_new(shift, sampler->poll_fd);
-	sampler->job.found = add_thread;
-	sampler->job.context = members;
 
 	int64_t now_ns = make_round(sampler);
 	members_identify(members, FIRST_IDENTIFY_NS); /* the mappings of those just tapped */
@@ -272,7 +259,7 @@ void sampler_work(struct shift *shift)
 	struct sampler sampler = {.shift = shift, .poll_fd = poll_fd};
 	struct epoll_event woken = {.events = EPOLLIN};
 
-	if (members_init(&sampler.members, shift) == 0 && job_init(&sampler.job) == 0 &&
+	if (members_init(&sampler.members, shift) == 0 &&
 	    epoll_ctl(poll_fd, EPOLL_CTL_ADD, shift->wake_fd, &woken) == 0)
 		watch_job(&sampler);
 	else
@@ -283,5 +270,4 @@ void sampler_work(struct shift *shift)
 	/* Closing many counters takes a while, which nobody has to wait for. */
 	shift_reach(shift, SHIFT_WRITTEN);
 	perf_free(sampler.perf);
-	job_destroy(&sampler.job);
 }

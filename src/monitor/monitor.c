@@ -1,5 +1,7 @@
 #include "monitor/monitor.h"
 
+#include <sys/eventfd.h>
+
 #include "base/clock.h"
 
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
@@ -40,7 +42,19 @@ void monitor_begin(struct monitor *monitor, struct work *work)
 	struct record_request *record = work->record;
 
 	record->flow = atomic_fetch_add(&monitor->flows, 1) + 1;
-	work->allowed_ns = monitor->allowed_ns[record->op];
+	work->timer.allowed_ns = monitor->allowed_ns[record->op];
+}
+
+void monitor_count_miss(struct monitor *monitor, enum on_timeout action)
+{
+	monitor->failed += action != ON_TIMEOUT_WARN;
+}
+
+void monitor_heed_miss(struct monitor *monitor)
+{
+	if (monitor->config->on_timeout == ON_TIMEOUT_ABORT &&
+	    !atomic_exchange(&monitor->aborting, true))
+		eventfd_write(monitor->event_fd, 1);
 }
 
 void monitor_note_lock_wait(const struct monitor *monitor, struct work *work, bool waits)
@@ -50,9 +64,9 @@ void monitor_note_lock_wait(const struct monitor *monitor, struct work *work, bo
 		return;
 
 	/* The wait has no deadline, and what the store does after it has a whole one again. */
-	work->allowed_ns = waits ? 0 : monitor->allowed_ns[work->record->op];
+	work->timer.allowed_ns = waits ? 0 : monitor->allowed_ns[work->record->op];
 	if (!waits)
-		work->suspended_ns = clock_now_ns() - work->record->start_ns;
+		work->timer.suspended_ns = clock_now_ns() - work->record->start_ns;
 }
 
 void monitor_record(struct monitor *monitor, struct trace_feed *feed,

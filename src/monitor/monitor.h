@@ -13,6 +13,7 @@
 #include "monitor/activity.h"
 #include "monitor/callers.h"
 #include "monitor/inject.h"
+#include "watch/timer.h"
 #include "watch/watch.h"
 
 /* Whoever knows the programs' open spans. No call waits for anything but a brief lock. */
@@ -56,15 +57,10 @@ struct work {
 	struct record_request *record;
 	pid_t tid;                   /* the thread of ours that does it, or 0 */
 	const _Atomic enum via *via; /* its route so far; may be null */
-	int64_t allowed_ns;          /* 0 if unlimited */
-	bool awaits_lock;            /* that another holds; else a long time is the store's */
-	uint64_t behind;             /* the hung flow for which that time was cut short */
-
-	/* The notes of round_examine(). */
-	bool reported_slow;
-	bool reported_timeout;
-	int64_t seen_ns;
-	int64_t suspended_ns; /* of its age: the daemon did not run, or it waited for a lock */
+	struct timer timer;
+	bool awaits_lock; /* that another holds; else a long time is the store's */
+	uint64_t behind;  /* the hung flow for which that time was cut short */
+	int64_t seen_ns;  /* by round_examine() */
 };
 
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
@@ -76,6 +72,12 @@ struct date_text monitor_date(const struct monitor *monitor);
 
 /* Gives the work's record a flow ID, and the work the deadline of its operation. */
 void monitor_begin(struct monitor *monitor, struct work *work);
+
+/* Counts a missed deadline, of work or of a blocked thread, that had this ACTION. */
+void monitor_count_miss(struct monitor *monitor, enum on_timeout action);
+
+/* Once a miss has been reported: sets off the abort, if that is what the user asked for. */
+void monitor_heed_miss(struct monitor *monitor);
 
 /* The work begins or ends waiting for a lock that another holds. */
 void monitor_note_lock_wait(const struct monitor *monitor, struct work *work, bool waits);

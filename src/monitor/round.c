@@ -1,7 +1,5 @@
 #include "monitor/round.h"
 
-#include <sys/eventfd.h>
-
 #include "base/clock.h"
 #include "base/describe.h"
 #include "base/text.h"
@@ -9,34 +7,22 @@
 
 #define TRIAL_MESSAGE_INTERVAL_NS NS_PER_S
 
-/* A pause of ours counts as a suspension from half a deadline on, within these limits. */
-#define SHORTEST_SUSPENSION_NS (50 * NS_PER_MS)
-#define SURE_SUSPENSION_NS (200 * NS_PER_MS)
-
-/* Whether the work is LIMIT_NS old. If not, the next round is held no later than that. */
-static bool is_due(struct round *round, const struct work *work, int64_t limit_ns)
+/* Whether the time AT_NS has come. If not, the next round is held no later than that. */
+static bool is_due(struct round *round, int64_t at_ns)
 {
-	int64_t left_ns = limit_ns - (round->now_ns - work->record->start_ns - work->suspended_ns);
-
-	if (limit_ns > 0 && left_ns > 0 && left_ns < round->next_ns - round->now_ns)
-		round->next_ns = round->now_ns + left_ns;
-	return limit_ns > 0 && left_ns <= 0;
+	if (at_ns > round->now_ns)
+		round->next_ns = MIN(round->next_ns, at_ns);
+	return at_ns <= round->now_ns;
 }
 
-/*
- * A scheduler that suspends a job stops us too, by a signal or by freezing the cgroup, and the
- * clock runs on. All that shows it is that we have not seen the request for many ticks.
- */
 static void excuse_suspension(struct round *round, struct work *work)
 {
 	int64_t unseen_ns =
 		round->now_ns - MAX(work->seen_ns, work->record->start_ns) - round->busy_ns;
-	int64_t least_ns = work->allowed_ns ? MAX(work->allowed_ns / 2, SHORTEST_SUSPENSION_NS)
-					    : SURE_SUSPENSION_NS;
 
 	work->seen_ns = round->now_ns;
-	if (unseen_ns > MIN(least_ns, SURE_SUSPENSION_NS)) {
-		work->suspended_ns += unseen_ns;
+	if (timer_is_suspension(unseen_ns, work->timer.allowed_ns)) {
+		work->timer.suspended_ns += unseen_ns;
 		round->suspended_ns = MAX(round->suspended_ns, unseen_ns);
 	}
 }
@@ -142,9 +128,9 @@ static bool miss_deadline(struct round *round, struct work *work)
 	if (work->record->writeback && action == ON_TIMEOUT_FAIL)
 		action = ON_TIMEOUT_WARN;
 
-	work->reported_timeout = round->missed = true;
+	work->timer.told_timeout = round->missed = true;
 	round->monitor->timeouts++;
-	round->monitor->failed += action != ON_TIMEOUT_WARN;
+	monitor_count_miss(round->monitor, action);
 
 	struct snapshot *snapshot = note(round, VERDICT_TIMEOUT, work);
 	if (snapshot) {
@@ -156,12 +142,14 @@ static bool miss_deadline(struct round *round, struct work *work)
 
 bool round_examine(struct round *round, struct work *work)
 {
+	int64_t start_ns = work->record->start_ns;
+
 	excuse_suspension(round, work);
-	if (!work->reported_slow && is_due(round, work, round->monitor->config->slow_ns)) {
-		work->reported_slow = true;
+	if (is_due(round, timer_slow_at(&work->timer, start_ns, round->monitor->config->slow_ns))) {
+		work->timer.told_slow = true;
 		note(round, VERDICT_SLOW, work);
 	}
-	return !work->reported_timeout && is_due(round, work, work->allowed_ns) &&
+	return is_due(round, timer_timeout_at(&work->timer, start_ns)) &&
 	       miss_deadline(round, work);
 }
 
@@ -187,7 +175,6 @@ void round_end(struct round *round)
 			monitor->log,
 			"the daemon did not run for %s, as when a job is suspended: that time is in the durations of the requests in flight, but not held against their deadlines",
 			units_duration(round->suspended_ns).text);
-	if (round->missed && monitor->config->on_timeout == ON_TIMEOUT_ABORT &&
-	    !atomic_exchange(&monitor->aborting, true))
-		eventfd_write(monitor->event_fd, 1);
+	if (round->missed)
+		monitor_heed_miss(monitor);
 }

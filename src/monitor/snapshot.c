@@ -33,7 +33,7 @@ struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *w
 	*snapshot = (struct snapshot){
 		.record = *work->record,
 		.wait.age_ns = MAX(now_ns - work->record->start_ns, 0),
-		.wait.deadline_ns = work->allowed_ns,
+		.wait.deadline_ns = work->timer.allowed_ns,
 		.wait.via = work->via ? *work->via : VIA_NONE,
 		.worker_tid = work->tid,
 	};

@@ -74,7 +74,8 @@ static void debug_start(const struct request *rq)
 	const struct server_setup *setup = &rq->worker->server->setup;
 
 	log_debug(setup->log, "start '%s', deadline %s: %s", op_table[rq->record.op].name,
-		  rq->work.allowed_ns ? units_duration(rq->work.allowed_ns).text : "none",
+		  rq->work.timer.allowed_ns ? units_duration(rq->work.timer.allowed_ns).text
+					    : "none",
 		  request_describe(&rq->record, tracer_host(setup->tracer)).text);
 }
 
@@ -91,8 +92,8 @@ static void debug_end(const struct request *rq, const struct record_result *resu
 static void begin_trial(struct request *rq, const struct passage *passage)
 {
 	pthread_mutex_lock(&rq->worker->lock);
-	if (rq->work.allowed_ns && !rq->abandoned) {
-		rq->work.allowed_ns = passage->allowed_ns;
+	if (rq->work.timer.allowed_ns && !rq->abandoned) {
+		rq->work.timer.allowed_ns = passage->allowed_ns;
 		rq->work.behind = passage->behind;
 	}
 	pthread_mutex_unlock(&rq->worker->lock);
@@ -106,13 +107,14 @@ static int heed_hangs(struct request *rq)
 	if (rq->claim.of_name && server->fences.count > 0)
 		rq->claim.born_ns = proc_birth_ns(rq->claim.tid);
 
-	struct passage passage = fence_judge(&server->fences, &rq->claim, rq->work.allowed_ns);
+	struct passage passage =
+		fence_judge(&server->fences, &rq->claim, rq->work.timer.allowed_ns);
 	if (passage.first_refusal)
 		log_message(server->setup.log,
 			    "refusing requests like '%s' on %s until flow %llu returns",
 			    op_table[rq->record.op].name, rq->record.path,
 			    (unsigned long long)passage.behind);
-	if (passage.refused && !rq->essential && (rq->work.allowed_ns || rq->claim.changed)) {
+	if (passage.refused && !rq->essential && (rq->work.timer.allowed_ns || rq->claim.changed)) {
 		rq->blocked_by = passage.behind;
 		return -ETIMEDOUT;
 	}

@@ -19,8 +19,8 @@ static bool is_hung(struct worker *worker, int64_t age_ns)
 {
 	pthread_mutex_lock(&worker->lock);
 	const struct request *rq = worker->request;
-	int64_t allowed_ns = rq ? rq->work.allowed_ns : 0;
-	bool hung = rq && rq->work.reported_timeout;
+	int64_t allowed_ns = rq ? rq->work.timer.allowed_ns : 0;
+	bool hung = rq && rq->work.timer.told_timeout;
 
 	/* The watchdog judges only a call that has a deadline, and a caller to answer. */
 	if (!allowed_ns || rq->abandoned)

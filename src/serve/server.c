@@ -73,9 +73,6 @@ struct server_state server_state(struct server *server)
 	struct server_state state = {
 		.ready = server->ready,
 		.disconnected = server->disconnected,
-		.aborting = server->setup.monitor->aborting,
-		.timeouts = server->setup.monitor->timeouts,
-		.failed = server->setup.monitor->failed,
 		.oldest_writeback_ns = server->reserve.writeback_ns,
 	};
 	struct worker *worker;

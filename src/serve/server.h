@@ -34,10 +34,7 @@ struct server_setup {
 struct server_state {
 	bool ready;        /* the kernel's greeting has been answered */
 	bool disconnected; /* the mount is gone */
-	bool aborting;     /* a deadline was missed under --on-timeout abort */
 	struct load answered;
-	uint64_t timeouts; /* this, the next and "aborting" are the monitor's: of all mounts */
-	uint64_t failed;   /* requests that a deadline failed */
 	unsigned workers;
 	unsigned invalidations;      /* threads that wait inside the connection */
 	unsigned busy;               /* requests that are not yet answered and recorded */

@@ -217,7 +217,8 @@ static void examine(struct producer *producer, struct round *round)
 	if (producer->waits) {
 		round_examine(round, work);
 	} else {
-		work->suspended_ns += round->now_ns - MAX(work->seen_ns, work->record->start_ns);
+		work->timer.suspended_ns +=
+			round->now_ns - MAX(work->seen_ns, work->record->start_ns);
 		work->seen_ns = round->now_ns;
 	}
 }

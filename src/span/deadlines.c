@@ -24,8 +24,8 @@ static bool is_stopped(pid_t tid)
 /* Returns whether the thread was stopped for the time that has passed since the last round. */
 static bool look_at(struct span_thread *thread, const struct work *work, int64_t now_ns)
 {
-	int64_t interval_ns = MIN(work->allowed_ns / LOOKS, LONGEST_LOOK_INTERVAL_NS);
-	bool due = now_ns - work->record->start_ns - work->suspended_ns >= work->allowed_ns;
+	int64_t interval_ns = MIN(work->timer.allowed_ns / LOOKS, LONGEST_LOOK_INTERVAL_NS);
+	bool due = timer_timeout_at(&work->timer, work->record->start_ns) <= now_ns;
 
 	if (thread->looked_ns != now_ns &&
 	    (due || now_ns - MAX(thread->looked_ns, work->record->start_ns) >= interval_ns)) {
@@ -56,19 +56,19 @@ static void examine(struct span_thread *thread, unsigned level, int64_t last_rou
 	};
 	if (timer->flow != record.flow)
 		*timer = (struct span_timer){record.flow,
-					     {.tid = record.tid, .reported_slow = true}};
-	if (work->allowed_ns != item.deadline_ns) {
-		work->allowed_ns = item.deadline_ns;
-		work->reported_timeout = false;
+					     {.tid = record.tid, .timer.told_slow = true}};
+	if (work->timer.allowed_ns != item.deadline_ns) {
+		work->timer.allowed_ns = item.deadline_ns;
+		work->timer.told_timeout = false;
 	}
-	if (work->reported_timeout)
+	if (work->timer.told_timeout)
 		return;
 
 	/* A span may get its deadline late, and that we had not seen it is then no suspension. */
 	work->seen_ns = last_round_ns;
 	work->record = &record;
 	if (look_at(thread, work, round->now_ns))
-		work->suspended_ns += round->now_ns - MAX(work->seen_ns, record.start_ns);
+		work->timer.suspended_ns += round->now_ns - MAX(work->seen_ns, record.start_ns);
 	else
 		round_examine(round, work);
 	work->record = NULL;

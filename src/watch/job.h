@@ -1,70 +1,75 @@
-/* The job's processes and threads, and which of them stand still. Reads nothing that can wait. */
+/* A table of the job's processes and threads, and the walk of /proc that finds them. Never waits.
+ */
 #pragma once
 
 #include <sys/queue.h>
 
 #include "base/hash.h"
-#include "watch/inquiry.h"
+#include "base/proc.h"
 
-/* A thread that may be waiting for a filesystem. */
-struct suspect {
-	struct job_thread *thread;
-	pid_t pid;
+/* The table's owner puts these two at the start of its own structures, whose rest begins as zeros.
+ */
+struct job_thread {
+	struct hash_link index;
+	LIST_ENTRY(job_thread) link;
+	struct job_process *process;
 	pid_t tid;
-	char comm[16];
-	struct sleep sleep;
-	bool stirred;     /* it woke since its facts were found, perhaps only to wait again */
-	uint64_t wakes;   /* how often it did, leaving out those that came after a long pause */
-	int64_t awake_ns; /* when it was first seen running, if it has not been seen asleep since */
-	int64_t start_ns;
-	int64_t since_ns; /* the same, but later by the time in which nobody looked */
-	LIST_ENTRY(suspect) link;
+	unsigned look; /* the last that came upon it */
+};
 
-	/* The rest is for whoever judges it, and starts as zeros. */
-	struct inquiry *inquiry;
-	bool asked;
-	bool known;
-	bool confirmed; /* its facts are known, and it is not just waking to make progress */
-	struct facts facts;
-	uint64_t blocked_by;
-	bool behind_its_file;
-	bool excused;       /* it is behind a request whose own deadline counts */
-	int64_t excused_ns; /* until when it may have been */
-	bool told_slow;
-	bool told_deadline;
-	bool missed;
+struct job_process {
+	struct hash_link index;
+	LIST_ENTRY(job_process) link;
+	LIST_HEAD(, job_thread) threads;
+	pid_t pid;
+	unsigned look;
+	unsigned walk; /* the last look that went through its threads */
+	bool added;
+	bool is_root;
+	bool settled; /* nothing can change until it runs */
+	int64_t cpu_ns;
+	struct pids children;
 };
 
 struct job {
+	size_t process_size;
+	size_t thread_size;
+
+	/* Is told of each thread of a process that has run, or is not settled. */
+	void (*visit)(struct job *job, struct job_process *process, pid_t tid);
+
+	/* The rest is set by job_init(). */
 	struct hash_table index;
 	LIST_HEAD(, job_process) processes;
-	LIST_HEAD(, suspect) suspects;
 	unsigned looks;
 	bool lists_children; /* the kernel does */
-
-	/* If set, it raises no suspects, and tells this of the threads of each process that has
-	 * run. */
-	void (*found)(void *context, pid_t pid, pid_t tid);
-	void *context;
 };
+
+/* EACH points to the owner's TYPE, and may be removed. */
+#define JOB_EACH(base, type, each, head)                                                           \
+	for (type * (each) = (void *)LIST_FIRST(head), *next_##each;                               \
+	     (each) && (next_##each = (void *)LIST_NEXT((struct base *)(each), link), true);       \
+	     (each) = next_##each)
+#define JOB_EACH_PROCESS(job, type, each) JOB_EACH(job_process, type, each, &(job)->processes)
+#define JOB_EACH_THREAD(process, type, each) JOB_EACH(job_thread, type, each, &(process)->threads)
 
 int job_init(struct job *job);
 void job_destroy(struct job *job);
 
-/* Makes a process a member until it ends. */
+void *job_find_process(const struct job *job, pid_t pid);
+
+/* Adds the thread and its process if they are new. Null without memory. */
+void *job_get_thread(struct job *job, pid_t pid, pid_t tid);
+void job_remove_thread(struct job *job, struct job_thread *thread);
+
+/* Has a process looked at, without its descendants, until it ends. */
 void job_add(struct job *job, pid_t pid);
 
-/* Looks at those added, and at the descendants of ROOTS. Tells ENDED, if any, of added ones that
- * have. */
-void job_look(struct job *job, const pid_t *roots, size_t count, void (*ended)(void *, pid_t),
-	      void *context);
+/* Looks at those added, and at the descendants of ROOTS. */
+void job_look(struct job *job, const pid_t *roots, size_t count);
 
-/* Looks at one thread again, and frees SUSPECT if it has gone on. */
-void job_recheck(struct job *job, struct suspect *suspect);
+/* Whether the last look has shown that the thread is no longer the job's. */
+bool job_has_lost(const struct job *job, const struct job_thread *thread);
 
-/* Takes a time in which nobody looked off the age of every wait. */
-void job_discount(struct job *job, int64_t unseen_ns);
-
-/* Both free SUSPECT. The first is for good, until the thread has run; the second is for now. */
-void job_acquit(struct suspect *suspect);
-void job_start_over(struct suspect *suspect);
+/* Removes the processes that the last look missed and that have no thread in the table. */
+void job_sweep(struct job *job, void (*added_has_ended)(void *, pid_t), void *context);

@@ -1,1 +1,8 @@
-sources += files('calls.c', 'inquiry.c', 'job.c', 'sleep.c', 'watch.c')
+sources += files(
+  'calls.c',
+  'inquiry.c',
+  'job.c',
+  'sleep.c',
+  'suspects.c',
+  'watch.c',
+)

@@ -6,7 +6,7 @@
 #include "base/proc.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "watch/job.h"
+#include "watch/suspects.h"
 
 #define LOOKS_PER_LIMIT 10
 #define SHORTEST_PERIOD_NS (20 * NS_PER_MS)
@@ -18,7 +18,6 @@
 #define INQUIRY_COST_NS (150 * NS_PER_US)
 
 #define INQUIRY_PATIENCE_NS (500 * NS_PER_MS)
-#define SUSPENSION_NS (200 * NS_PER_MS)
 #define MEMBER_SLOTS 1024
 
 /* A record with the strings that it points to. */
@@ -33,7 +32,7 @@ struct watch {
 	int64_t period_ns;
 	int64_t notice_ns; /* from this age on a wait is looked into, and shown */
 	pthread_t thread;
-	struct job job;
+	struct suspects suspects;
 	int64_t next_look_ns;
 	int64_t cpu_ns;        /* the thread's processor time, when it was last taken */
 	int64_t paid_until_ns; /* when the looks so far will have had their share of time */
@@ -49,47 +48,33 @@ struct watch {
 	size_t sighting_count;
 };
 
-#define EACH_SUSPECT(watch, suspect)                                                               \
-	for (struct suspect * (suspect) = LIST_FIRST(&(watch)->job.suspects), *next_;              \
-	     (suspect) && (next_ = LIST_NEXT(suspect, link), true); (suspect) = next_)
-
 static int64_t age_of(const struct suspect *suspect)
 {
-	return clock_now_ns() - suspect->since_ns;
-}
-
-static int64_t due_at(int64_t since_ns, int64_t limit_ns, bool done)
-{
-	return limit_ns > 0 && !done && limit_ns < INT64_MAX - since_ns ? since_ns + limit_ns
-									: INT64_MAX;
-}
-
-static int64_t slow_at(const struct watch *watch, const struct suspect *suspect)
-{
-	return due_at(suspect->since_ns, watch->setup.slow_ns, suspect->told_slow);
-}
-
-static int64_t deadline_at(const struct watch *watch, const struct suspect *suspect)
-{
-	return due_at(suspect->since_ns, watch->setup.deadline_ns, suspect->told_deadline);
+	return clock_now_ns() - suspect->start_ns - suspect->timer.suspended_ns;
 }
 
 /* Behind a request that times out, a thread gets one more deadline for the queue to drain. */
-static int64_t missed_at(const struct watch *watch, const struct suspect *suspect)
+static int64_t missed_at(const struct suspect *suspect)
 {
-	return due_at(MAX(suspect->since_ns, suspect->excused_ns), watch->setup.deadline_ns,
-		      suspect->missed);
+	const struct timer *timer = &suspect->timer;
+
+	return timer_reaches(timer,
+			     MAX(suspect->start_ns, suspect->excused_ns - timer->suspended_ns),
+			     suspect->missed ? 0 : timer->allowed_ns);
 }
 
 static int64_t report_at(const struct watch *watch, const struct suspect *suspect)
 {
-	return MIN(MIN(slow_at(watch, suspect), deadline_at(watch, suspect)),
-		   missed_at(watch, suspect));
+	int64_t slow_ns = timer_slow_at(&suspect->timer, suspect->start_ns, watch->setup.slow_ns);
+	int64_t timeout_ns = timer_timeout_at(&suspect->timer, suspect->start_ns);
+
+	return MIN(MIN(slow_ns, timeout_ns), missed_at(suspect));
 }
 
 static int64_t attention_at(const struct watch *watch, const struct suspect *suspect)
 {
-	return suspect->known ? report_at(watch, suspect) : suspect->since_ns + watch->notice_ns;
+	return suspect->known ? report_at(watch, suspect)
+			      : timer_reaches(&suspect->timer, suspect->start_ns, watch->notice_ns);
 }
 
 static int64_t take_cpu_ns(struct watch *watch)
@@ -129,11 +114,11 @@ static void match_request(void *state, const struct watch_request *request)
 	bool will_time_out =
 		request->deadline_ns > 0 && request->deadline_ns <= watch->setup.deadline_ns;
 
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(&watch->suspects, suspect) {
 		const char *path = suspect->facts.path;
 
 		if (suspect->tid == request->tid) {
-			job_start_over(suspect);
+			suspect_start_over(suspect);
 			continue;
 		}
 		if (!suspect->known || !request->path || suspect->sleep.state != 'D' ||
@@ -159,17 +144,17 @@ static void match_requests(struct watch *watch)
 {
 	struct matching matching = {watch, clock_now_ns()};
 
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(&watch->suspects, suspect) {
 		/* Its request may have been answered only a moment ago. */
 		if (suspect->excused)
 			suspect->excused_ns = matching.now_ns;
 		suspect->excused = false;
 
 		/* While a queue drains, the request that began it stays the one to blame. */
-		if (!suspect->excused_ns || missed_at(watch, suspect) <= matching.now_ns)
+		if (!suspect->excused_ns || missed_at(suspect) <= matching.now_ns)
 			suspect->blocked_by = 0;
 	}
-	if (!LIST_EMPTY(&watch->job.suspects))
+	if (!LIST_EMPTY(&watch->suspects.list))
 		watch->setup.requests(watch->setup.context, match_request, &matching);
 }
 
@@ -202,7 +187,7 @@ static void take_facts(struct suspect *suspect, int64_t until_ns)
 	if (fresh.awake && suspect->stirred)
 		return;
 	if (fresh.frozen || fresh.awake || (suspect->known && !is_unchanged(suspect, &fresh))) {
-		job_start_over(suspect);
+		suspect_start_over(suspect);
 		return;
 	}
 	suspect->confirmed = suspect->known || !suspect->stirred;
@@ -210,7 +195,7 @@ static void take_facts(struct suspect *suspect, int64_t until_ns)
 	suspect->stirred = false;
 	suspect->facts = fresh;
 	if (is_innocent(suspect))
-		job_acquit(suspect);
+		suspect_acquit(suspect);
 }
 
 /* Returns whether it has learnt anything. */
@@ -219,7 +204,7 @@ static bool inquire(struct watch *watch, int64_t now_ns)
 	int64_t until_ns = clock_now_ns() + INQUIRY_PATIENCE_NS;
 	bool any = false;
 
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(&watch->suspects, suspect) {
 		if (suspect->awake_ns ||
 		    (!suspect->stirred &&
 		     (suspect->known || attention_at(watch, suspect) > now_ns)))
@@ -230,7 +215,7 @@ static bool inquire(struct watch *watch, int64_t now_ns)
 		suspect->inquiry = inquiry_start(suspect->pid, suspect->tid, until_ns);
 		suspect->asked = any = true;
 	}
-	EACH_SUSPECT(watch, suspect)
+	EACH_SUSPECT(&watch->suspects, suspect)
 		if (suspect->asked)
 			take_facts(suspect, until_ns);
 	return any;
@@ -256,11 +241,12 @@ static struct record_blocked describe(const struct watch *watch, const struct su
 
 static void report(struct watch *watch, struct suspect *suspect, int64_t now_ns)
 {
-	bool first = !suspect->told_slow;
+	bool first = !suspect->timer.told_slow;
 
-	suspect->told_slow = true;
-	suspect->missed |= missed_at(watch, suspect) <= now_ns;
-	suspect->told_deadline |= deadline_at(watch, suspect) <= now_ns;
+	suspect->timer.told_slow = true;
+	suspect->missed |= missed_at(suspect) <= now_ns;
+	suspect->timer.told_timeout |=
+		timer_timeout_at(&suspect->timer, suspect->start_ns) <= now_ns;
 
 	struct record_blocked record = describe(watch, suspect);
 	watch->setup.report(watch->setup.context, &record, first);
@@ -287,11 +273,11 @@ static void publish(struct watch *watch)
 	size_t room = 0;
 	size_t count = 0;
 
-	EACH_SUSPECT(watch, suspect)
+	EACH_SUSPECT(&watch->suspects, suspect)
 		room += suspect->confirmed;
 
 	struct sighting *sightings = room ? calloc(room, sizeof(*sightings)) : NULL;
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(&watch->suspects, suspect) {
 		if (!sightings || !suspect->confirmed || age_of(suspect) < watch->notice_ns)
 			continue;
 		sightings[count].record = describe(watch, suspect);
@@ -317,13 +303,13 @@ static int64_t judge(struct watch *watch)
 	/* In this order, a thread whose request has just been answered is seen to have woken. */
 	match_requests(watch);
 	pay(watch, take_cpu_ns(watch));
-	EACH_SUSPECT(watch, suspect)
+	EACH_SUSPECT(&watch->suspects, suspect)
 		if (attention_at(watch, suspect) <= now_ns)
-			job_recheck(&watch->job, suspect);
+			suspects_recheck(&watch->suspects, suspect);
 	if (inquire(watch, now_ns))
 		match_requests(watch);
 
-	EACH_SUSPECT(watch, suspect) {
+	EACH_SUSPECT(&watch->suspects, suspect) {
 		if (suspect->confirmed && !suspect->stirred && report_at(watch, suspect) <= now_ns)
 			report(watch, suspect, now_ns);
 		next_ns = MIN(next_ns, attention_at(watch, suspect));
@@ -359,9 +345,11 @@ static void look(struct watch *watch)
 
 	pthread_mutex_lock(&watch->lock);
 	for (; watch->newcomers > 0; watch->newcomers--)
-		job_add(&watch->job, watch->added.list[watch->added.count - watch->newcomers]);
+		job_add(&watch->suspects.job,
+			watch->added.list[watch->added.count - watch->newcomers]);
 	pthread_mutex_unlock(&watch->lock);
-	job_look(&watch->job, roots, count, forget_member, watch);
+	suspects_look(&watch->suspects, roots, count);
+	job_sweep(&watch->suspects.job, forget_member, watch);
 
 	watch->next_look_ns = clock_now_ns() + watch->period_ns;
 }
@@ -369,7 +357,7 @@ static void look(struct watch *watch)
 /* Returns false when it is time to quit. With nobody to look at, it sleeps until somebody comes. */
 static bool rest(struct watch *watch, int64_t until_ns)
 {
-	bool nobody = !watch->setup.roots && LIST_EMPTY(&watch->job.processes);
+	bool nobody = !watch->setup.roots && LIST_EMPTY(&watch->suspects.job.processes);
 
 	pthread_mutex_lock(&watch->lock);
 	while (!watch->quit && nobody && watch->newcomers == 0)
@@ -387,8 +375,9 @@ static void *run(void *argument)
 
 	for (int64_t until_ns = clock_now_ns() + watch->period_ns; rest(watch, until_ns);) {
 		/* We were suspended, and with us whatever the job waits for on our own mount. */
-		if (clock_now_ns() - until_ns > SUSPENSION_NS)
-			job_discount(&watch->job, clock_now_ns() - until_ns + watch->period_ns);
+		if (timer_is_suspension(clock_now_ns() - until_ns, watch->setup.deadline_ns))
+			suspects_discount(&watch->suspects,
+					  clock_now_ns() - until_ns + watch->period_ns);
 		if (clock_now_ns() >= watch->next_look_ns)
 			look(watch);
 
@@ -403,7 +392,7 @@ struct watch *watch_start(const struct watch_setup *setup)
 	int64_t limit_ns = MIN(setup->slow_ns ?: INT64_MAX, setup->deadline_ns ?: INT64_MAX);
 	struct watch *watch = calloc(1, sizeof(*watch));
 
-	if (!watch || job_init(&watch->job) < 0) {
+	if (!watch || suspects_init(&watch->suspects, setup->deadline_ns) < 0) {
 		free(watch);
 		return NULL;
 	}
@@ -434,7 +423,7 @@ void watch_stop(struct watch *watch)
 void watch_free(struct watch *watch)
 {
 	watch_stop(watch);
-	job_destroy(&watch->job);
+	suspects_destroy(&watch->suspects);
 	free_sightings(watch->sightings, watch->sighting_count);
 	free(watch->added.list);
 	pthread_mutex_destroy(&watch->lock);
