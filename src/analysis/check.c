@@ -14,7 +14,7 @@
 
 #define LISTED_PER_KIND 20
 
-struct totals {
+struct record_counts {
 	uint64_t ops;
 	uint64_t lost;
 	uint64_t timeouts;
@@ -26,7 +26,7 @@ struct piece {
 	uint64_t mount;
 	json_t *header;
 	json_t *footer;
-	struct totals seen;
+	struct record_counts seen;
 	bool continued; /* by a rescued file in the set, whose footer counts both */
 	bool joined;    /* the rescued file of such a pair */
 };

@@ -6,7 +6,7 @@
 #define DEEPEST 64 /* or one long path could fill memory with its prefixes */
 
 struct directory {
-	struct totals totals;
+	struct tally totals;
 	uint64_t files;
 	struct directory *parent; /* which is earlier in the table */
 };
@@ -52,9 +52,9 @@ static int add_lookups(struct intern *table, const struct intern *lookups)
 
 		if (!directory)
 			return -ENOMEM;
-		totals_merge(&directory->totals, &(struct totals){.requests = lookup->count,
-								  .dur_ns = lookup->dur_ns,
-								  .meta_ns = lookup->dur_ns});
+		tally_merge(&directory->totals, &(struct tally){.requests = lookup->count,
+								.dur_ns = lookup->dur_ns,
+								.meta_ns = lookup->dur_ns});
 	}
 	return 0;
 }
@@ -67,7 +67,7 @@ static int add_files(struct intern *table, const struct intern *files)
 			return -ENOMEM;
 	for (size_t i = 0; i < files->count; i++) {
 		const struct file_sum *file = intern_at(files, i);
-		struct totals totals = file->totals;
+		struct tally totals = file->totals;
 		size_t length;
 		const char *path = intern_key(files, file, &length);
 		struct directory *itself = intern_find(table, path, length);
@@ -79,7 +79,7 @@ static int add_files(struct intern *table, const struct intern *files)
 		totals.requests -= file->copies_in;
 		totals.dur_ns -= file->copy_ns / 2;
 		totals.data_ns -= file->copy_ns / 2;
-		totals_merge(&directory->totals, &totals);
+		tally_merge(&directory->totals, &totals);
 		directory->files += !itself;
 	}
 	return 0;
@@ -96,12 +96,12 @@ int directories_report(const struct intern *files, const struct intern *lookups,
 		const struct directory *directory = intern_at(&table, i);
 
 		if (directory->parent) {
-			totals_merge(&directory->parent->totals, &directory->totals);
+			tally_merge(&directory->parent->totals, &directory->totals);
 			directory->parent->files += directory->files;
 		}
 	}
 
-	AUTO_FREE void **sorted = totals_sorted(&table, measure);
+	AUTO_FREE void **sorted = tallies_sorted(&table, measure);
 	json_t *list = json_array();
 	size_t count = 0;
 
@@ -116,7 +116,7 @@ int directories_report(const struct intern *files, const struct intern *lookups,
 		json_t *item = json_object();
 		member_set_name(item, "path", intern_key(&table, directory, NULL));
 		json_object_set_new(item, "files", amount_json(directory->files));
-		json_array_append_new(list, totals_put(item, &directory->totals));
+		json_array_append_new(list, tally_put(item, &directory->totals));
 	}
 	return json_object_set_new(report, "directory_count", amount_json(count)) < 0 ? -ENOMEM : 0;
 }

@@ -19,9 +19,9 @@ static struct byte_range range_of(const struct entry *entry)
 	return (struct byte_range){entry->offset, entry->offset + entry->ret};
 }
 
-static int add_to_file(struct file_sum *file, const struct entry *entry, const struct totals *one)
+static int add_to_file(struct file_sum *file, const struct entry *entry, const struct tally *one)
 {
-	totals_merge(&file->totals, one);
+	tally_merge(&file->totals, one);
 	if (one->bytes_written)
 		file->written_end = MAX(file->written_end, range_of(entry).end);
 	if (!one->bytes_read || range_of(entry).end == 0)
@@ -31,9 +31,9 @@ static int add_to_file(struct file_sum *file, const struct entry *entry, const s
 }
 
 static int add_copy(struct intern *files, struct file_sum *source, const struct entry *entry,
-		    const struct totals *one)
+		    const struct tally *one)
 {
-	struct totals reading = *one, writing = *one;
+	struct tally reading = *one, writing = *one;
 
 	reading.bytes_written = writing.bytes_read = 0;
 	if (!entry->new_path)
@@ -51,7 +51,7 @@ static int add_copy(struct intern *files, struct file_sum *source, const struct 
 }
 
 struct file_sum *files_add(struct intern *files, struct intern_guesses *guesses,
-			   const struct entry *entry, const struct totals *one)
+			   const struct entry *entry, const struct tally *one)
 {
 	struct file_sum *file =
 		intern_get_for(files, guesses, entry->tid, entry->path, entry->path_length);
@@ -71,7 +71,7 @@ int files_merge(struct intern *into, const struct intern *from)
 
 		if (!file || extents_merge(&file->read, &part->read) < 0)
 			return -ENOMEM;
-		totals_merge(&file->totals, &part->totals);
+		tally_merge(&file->totals, &part->totals);
 		file->placed_bytes += part->placed_bytes;
 		file->written_end = MAX(file->written_end, part->written_end);
 		file->copies_in += part->copies_in;
@@ -108,7 +108,7 @@ static void put_reread(json_t *object, struct reread reread)
 
 int files_report(const struct intern *files, enum sort_measure measure, json_t *report)
 {
-	AUTO_FREE void **sorted = totals_sorted(files, measure);
+	AUTO_FREE void **sorted = tallies_sorted(files, measure);
 	json_t *list = json_array();
 	struct reread all = {0};
 	size_t reread_files = 0;
@@ -127,7 +127,7 @@ int files_report(const struct intern *files, enum sort_measure measure, json_t *
 
 		json_t *item = json_object();
 		member_set_name(item, "path", intern_key(files, file, NULL));
-		put_reread(totals_put(item, &file->totals), reread);
+		put_reread(tally_put(item, &file->totals), reread);
 		json_array_append_new(list, item);
 	}
 	json_object_set_new(report, "file_count", amount_json(files->count));

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "analysis/extents.h"
-#include "analysis/totals.h"
+#include "analysis/tallies.h"
 
 /* The items of a table by path. */
 struct file_sum {
-	struct totals totals; /* a copy counts for its source and for its destination */
+	struct tally totals; /* a copy counts for its source and for its destination */
 	struct extents read;
 	uint64_t placed_bytes; /* those of its reads that have an offset */
 	int64_t written_end;
@@ -20,7 +20,7 @@ void files_free(struct intern *files);
 
 /* Adds a request, whose totals are ONE. Returns the file of its path, or null without memory. */
 struct file_sum *files_add(struct intern *files, struct intern_guesses *guesses,
-			   const struct entry *entry, const struct totals *one);
+			   const struct entry *entry, const struct tally *one);
 int files_merge(struct intern *into, const struct intern *from);
 
 /* Sets "files", "file_count", and the keys of bytes read again. */

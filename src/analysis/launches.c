@@ -11,7 +11,7 @@
 
 static bool does_work(const struct process_sum *process)
 {
-	const struct totals *totals = &process->totals;
+	const struct tally *totals = &process->totals;
 
 	if (process->last_ns == 0 || totals->requests == 0)
 		return false;

@@ -73,25 +73,25 @@ int lookups_merge(struct intern *into, const struct intern *from, size_t file_co
 	return 0;
 }
 
-static int add_under(struct intern *table, const char *key, size_t length, const struct totals *one)
+static int add_under(struct intern *table, const char *key, size_t length, const struct tally *one)
 {
 	if (length == 0)
 		return 0;
 
-	struct totals *totals = intern_get(table, key, length);
+	struct tally *totals = intern_get(table, key, length);
 	if (!totals)
 		return -ENOMEM;
-	totals_merge(totals, one);
+	tally_merge(totals, one);
 	return 0;
 }
 
 static json_t *list_most_frequent(const struct intern *table, const char *key)
 {
-	AUTO_FREE void **sorted = totals_sorted(table, SORT_REQUESTS);
+	AUTO_FREE void **sorted = tallies_sorted(table, SORT_REQUESTS);
 	json_t *list = sorted ? json_array() : NULL;
 
 	for (size_t i = 0; list && sorted[i] && i < LISTED; i++) {
-		const struct totals *totals = sorted[i];
+		const struct tally *totals = sorted[i];
 		json_t *item = json_object();
 
 		member_set_name(item, key, intern_key(table, totals, NULL));
@@ -104,9 +104,9 @@ static json_t *list_most_frequent(const struct intern *table, const char *key)
 
 int lookups_report(const struct intern *lookups, json_t *report)
 {
-	CLEANUP(intern_free) struct intern names = INTERN_OF(struct totals);
-	CLEANUP(intern_free) struct intern directories = INTERN_OF(struct totals);
-	struct totals all = {0};
+	CLEANUP(intern_free) struct intern names = INTERN_OF(struct tally);
+	CLEANUP(intern_free) struct intern directories = INTERN_OF(struct tally);
+	struct tally all = {0};
 	uint64_t before_create = 0;
 
 	for (size_t i = 0; i < lookups->count; i++) {
@@ -120,9 +120,9 @@ int lookups_report(const struct intern *lookups, json_t *report)
 		if (lookup->count <= lookup->made)
 			continue;
 
-		struct totals one = {.requests = lookup->count - lookup->made};
+		struct tally one = {.requests = lookup->count - lookup->made};
 		one.dur_ns = lookup->dur_ns * (double)one.requests / (double)lookup->count;
-		totals_merge(&all, &one);
+		tally_merge(&all, &one);
 		if (add_under(&names, name, strlen(name), &one) < 0 ||
 		    add_under(&directories, path, length == 1 ? 1 : directory_length(path, length),
 			      &one) < 0)

@@ -153,9 +153,9 @@ static double sum_spans(const struct intern *parties)
 	double sum_ns = 0;
 
 	for (size_t i = 0; i < parties->count; i++) {
-		struct tally total = party_total(intern_at(parties, i));
+		const struct tally *total = intern_at(parties, i);
 
-		sum_ns += (double)(total.last_ns - total.first_ns);
+		sum_ns += (double)(total->last_ns - total->first_ns);
 	}
 	return sum_ns;
 }

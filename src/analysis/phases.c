@@ -11,7 +11,7 @@
 struct phase {
 	const char *name;
 	int64_t start_us;
-	struct totals totals;
+	struct tally totals;
 	double first_ns; /* of its requests, since its start */
 	double last_ns;
 };
@@ -37,11 +37,11 @@ static int add_request(void *context, const struct entry *entry)
 
 	struct phase *phase = &phases->list[low];
 	double start_ns = NS_PER_US * ((double)entry->ts_us - (double)phase->start_us);
-	struct totals one = totals_of_request(entry, (double)MAX(entry->dur_ns, 0));
+	struct tally one = tally_of_request(entry, 0, MAX(entry->dur_ns, 0));
 
 	phase->first_ns = phase->totals.requests ? fmin(phase->first_ns, start_ns) : start_ns;
 	phase->last_ns = fmax(phase->last_ns, start_ns + one.dur_ns);
-	totals_merge(&phase->totals, &one);
+	tally_merge(&phase->totals, &one);
 	return 0;
 }
 
@@ -64,7 +64,7 @@ static void lay_out(struct phases *phases, const json_t *report)
 }
 
 json_t *phase_json(const char *name, int64_t start_us, int64_t end_us, double active_ns,
-		   const struct totals *totals)
+		   const struct tally *totals)
 {
 	double per_s = active_ns > 0 ? 1e9 / active_ns : 0;
 

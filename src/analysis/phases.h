@@ -11,7 +11,7 @@ int phases_add(json_t *report, const struct summary *summary, struct traces *tra
 
 /* Of TOTALS, only the requests, their bytes and DUR_NS count. Rates are over ACTIVE_NS. */
 json_t *phase_json(const char *name, int64_t start_us, int64_t end_us, double active_ns,
-		   const struct totals *totals);
+		   const struct tally *totals);
 
 /* Adds to LIST the phases of a run without marks, unless there is only one. */
 int phases_infer(const struct summary *summary, json_t *list);

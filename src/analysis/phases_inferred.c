@@ -177,7 +177,7 @@ static const char *activity_name(const struct phase *phase)
 static json_t *inferred_json(const struct layout *layout, const struct phase *phase)
 {
 	const struct timeline_slot *time = phase->own.last_ns ? &phase->own : &phase->all;
-	const struct totals totals = {
+	const struct tally totals = {
 		.requests = phase->all.requests - phase->outside,
 		.bytes_read = (uint64_t)llround(fmin(phase->bytes_read, 0x1p62)),
 		.bytes_written = (uint64_t)llround(fmin(phase->bytes_written, 0x1p62)),

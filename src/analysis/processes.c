@@ -160,7 +160,7 @@ static void retire(struct thread_sum *thread)
 }
 
 int processes_add_request(struct processes *processes, const struct entry *entry, int64_t at_ns,
-			  const struct totals *one)
+			  const struct tally *one)
 {
 	int32_t tid = entry->tid ?: entry->pid;
 	struct thread_sum *thread = &processes->threads[(tid + entry->mount) % THREAD_SLOTS];
@@ -172,7 +172,7 @@ int processes_add_request(struct processes *processes, const struct entry *entry
 		process = process_at(processes, entry, at_ns);
 	if (!process)
 		return -ENOMEM;
-	totals_merge(&process->totals, one);
+	tally_merge(&process->totals, one);
 	process->rank = MAX(process->rank, entry->rank);
 	if (entry->writeback || entry->op == OP_RELEASE || entry->op == OP_RELEASEDIR)
 		return 0;

@@ -1,13 +1,13 @@
 /* Who made the requests. A process here is one program: exec begins another under the same pid. */
 #pragma once
 
-#include "analysis/totals.h"
+#include "analysis/tallies.h"
 
 #define THREAD_SLOTS 4096
 
 /* Times are nanoseconds since the start of the set. */
 struct process_sum {
-	struct totals totals;
+	struct tally totals;
 	int32_t pid;
 	int32_t rank;
 	uint32_t host;    /* its number among HOSTS */
@@ -53,7 +53,7 @@ void processes_free(struct processes *processes);
 /* AT_NS is the record's time. */
 int processes_announce(struct processes *processes, const struct entry *entry, int64_t at_ns);
 int processes_add_request(struct processes *processes, const struct entry *entry, int64_t at_ns,
-			  const struct totals *one);
+			  const struct tally *one);
 /* A span or a thread's stretch, which shows that its process lived. */
 int processes_add_stretch(struct processes *processes, const struct entry *entry, int64_t at_ns,
 			  int64_t dur_ns);

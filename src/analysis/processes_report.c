@@ -11,7 +11,7 @@
 #define PARTLY_BOUND_SHARE 0.15
 
 struct command {
-	struct totals totals;
+	struct tally totals;
 	uint64_t processes;
 	double life_ns;
 	double waited_ns;
@@ -32,7 +32,7 @@ static json_t *process_json(const struct summary *summary, const struct process_
 	member_set_name(item, "comm", process_command(&summary->processes, process));
 	if (process->rank >= 0)
 		json_object_set_new(item, "rank", json_integer(process->rank));
-	totals_put(item, &process->totals);
+	tally_put(item, &process->totals);
 	json_object_set_new(item, "life_ns", whole_json(process_life_ns(process)));
 	json_object_set_new(item, "io_share", share_json(process_io_share(process), 1));
 	return item;
@@ -40,7 +40,7 @@ static json_t *process_json(const struct summary *summary, const struct process_
 
 static int list_processes(const struct summary *summary, enum sort_measure measure, json_t *report)
 {
-	AUTO_FREE void **sorted = totals_sorted(&summary->processes.all, measure);
+	AUTO_FREE void **sorted = tallies_sorted(&summary->processes.all, measure);
 	json_t *list = json_array();
 	size_t count = 0;
 
@@ -66,7 +66,7 @@ static int sum_commands(const struct processes *processes, struct intern *comman
 
 		if (process->totals.requests == 0)
 			continue;
-		totals_merge(&command->totals, &process->totals);
+		tally_merge(&command->totals, &process->totals);
 		command->processes++;
 		command->life_ns += process_life_ns(process);
 		command->waited_ns += waited_ns;
@@ -78,7 +78,7 @@ static int sum_commands(const struct processes *processes, struct intern *comman
 
 static int list_commands(const struct intern *commands, enum sort_measure measure, json_t *report)
 {
-	AUTO_FREE void **sorted = totals_sorted(commands, measure);
+	AUTO_FREE void **sorted = tallies_sorted(commands, measure);
 	json_t *list = json_array();
 	size_t count = 0;
 
@@ -93,7 +93,7 @@ static int list_commands(const struct intern *commands, enum sort_measure measur
 		json_t *item = json_object();
 		member_set_name(item, "comm", intern_key(commands, command, NULL));
 		json_object_set_new(item, "processes", amount_json(command->processes));
-		totals_put(item, &command->totals);
+		tally_put(item, &command->totals);
 		json_object_set_new(item, "life_ns", whole_json(command->life_ns));
 		json_object_set_new(item, "io_share",
 				    share_json(command->waited_ns, command->life_ns));
@@ -140,7 +140,7 @@ static json_t *active_json(const struct processes *processes, const struct inter
 
 static int judge_job(const struct summary *summary, const struct intern *commands, json_t *report)
 {
-	AUTO_FREE void **sorted = totals_sorted(commands, SORT_TIME);
+	AUTO_FREE void **sorted = tallies_sorted(commands, SORT_TIME);
 	AUTO_JSON json_t *names = json_array();
 	struct command job = {0};
 	double all_waited_ns = 0;

@@ -11,29 +11,21 @@
 
 #define TIMELINE_POINTS 256
 
-static json_int_t whole(double value)
-{
-	return (json_int_t)llround(fmin(value, 0x1p62));
-}
-
-static json_int_t amount(uint64_t value)
-{
-	return (json_int_t)MIN(value, INT64_MAX);
-}
-
 static json_t *op_to_json(const struct op_sum *sum)
 {
+	const struct tally *totals = &sum->totals;
 	int64_t active_ns = timeline_active_ns(&sum->timeline);
 
-	return json_pack("{s:s,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:o}", "cat",
+	return json_pack("{s:s,s:o,s:o,s:o,s:o,s:o,s:I,s:I,s:I,s:I,s:o,s:o}", "cat",
 			 sum->op < 0 ? "unknown" : category_names[op_table[sum->op].category],
-			 "count", amount(sum->latency.count), "errors", amount(sum->errors),
-			 "bytes", amount(sum->bytes), "dur_ns", whole(sum->dur_ns), "io_ns",
-			 whole(sum->io_ns), "p50_ns",
-			 (json_int_t)histogram_percentile(&sum->latency, 50), "p99_ns",
+			 "count", amount_json(totals->requests), "errors",
+			 amount_json(totals->errors), "bytes", amount_json(tally_op_bytes(totals)),
+			 "dur_ns", whole_json(totals->dur_ns), "io_ns", whole_json(totals->io_ns),
+			 "p50_ns", (json_int_t)histogram_percentile(&sum->latency, 50), "p99_ns",
 			 (json_int_t)histogram_percentile(&sum->latency, 99), "max_ns",
-			 (json_int_t)sum->latency.max, "active_ns", (json_int_t)active_ns,
-			 "bytes_per_s", whole((double)sum->bytes * 1e9 / (double)active_ns),
+			 (json_int_t)totals->max_ns, "active_ns", (json_int_t)active_ns,
+			 "bytes_per_s",
+			 whole_json((double)tally_op_bytes(totals) * 1e9 / (double)active_ns),
 			 "latency", histogram_to_json(&sum->latency));
 }
 
@@ -42,7 +34,7 @@ static int ops_by_time(const void *left, const void *right)
 	const struct op_sum *a = *(const struct op_sum *const *)left;
 	const struct op_sum *b = *(const struct op_sum *const *)right;
 
-	return (a->dur_ns < b->dur_ns) - (a->dur_ns > b->dur_ns) ?: a->op - b->op;
+	return COMPARE(b->totals.dur_ns, a->totals.dur_ns) ?: a->op - b->op;
 }
 
 /* The table's items in a new array. */
@@ -57,34 +49,15 @@ static void **sorted(const struct intern *table, int (*compare)(const void *, co
 	return items;
 }
 
-static json_t *list_ops(const struct summary *summary, double *io_ns)
+static json_t *list_ops(const struct summary *summary)
 {
 	AUTO_FREE void **sums = sorted(&summary->ops, ops_by_time);
 	json_t *ops = sums ? json_object() : NULL;
 
-	for (size_t i = 0; ops && i < summary->ops.count; i++) {
+	for (size_t i = 0; ops && i < summary->ops.count; i++)
 		json_object_set_new(ops, intern_key(&summary->ops, sums[i], NULL),
 				    op_to_json(sums[i]));
-		*io_ns += ((const struct op_sum *)sums[i])->io_ns;
-	}
 	return ops;
-}
-
-static json_t *party_totals(const struct party *party)
-{
-	const struct tally *kinds = party->kinds;
-	struct tally total = party_total(party);
-
-	return totals_put(json_object(),
-			  &(struct totals){
-				  .requests = total.count,
-				  .bytes_read = kinds[KIND_READ].bytes + party->bytes_copied,
-				  .bytes_written = kinds[KIND_WRITE].bytes,
-				  .dur_ns = total.dur_ns,
-				  .data_ns = kinds[KIND_READ].dur_ns + kinds[KIND_WRITE].dur_ns,
-				  .sync_ns = kinds[KIND_SYNC].dur_ns,
-				  .meta_ns = kinds[KIND_META].dur_ns,
-			  });
 }
 
 static json_t *list_parties(const struct summary *summary, const struct intern *parties)
@@ -97,8 +70,7 @@ static json_t *list_parties(const struct summary *summary, const struct intern *
 					       : json_pack("{s:i}", "rank", party->rank);
 
 		member_set_name(item, "host", summary_host_name(summary, party));
-		json_object_update_new(item, party_totals(party));
-		json_array_append_new(list, item);
+		json_array_append_new(list, tally_put(item, &party->totals));
 	}
 	return list;
 }
@@ -165,23 +137,21 @@ static json_t *draw_timeline(const struct summary *summary)
 static json_t *summary_to_json(struct summary *summary, enum sort_measure measure)
 {
 	const struct pattern *patterns = access_finish(summary->access);
-	struct party all = summary_everybody(summary);
-	struct tally total = party_total(&all);
-	double io_ns = 0;
-	json_t *ops = list_ops(summary, &io_ns);
+	struct tally total = summary_everybody(summary);
+	json_t *ops = list_ops(summary);
 	json_t *report = json_object();
 
 	trouble_report(&summary->trouble, report);
-	json_object_update_new(report, party_totals(&all));
+	tally_put(report, &total);
 	processes_finish(&summary->processes);
 	overhead_report(summary, report);
 
 	json_t *rest = json_pack(
-		"{s:I,s:I,s:I,s:I,s:I,s:I,s:O,s:o,s:O,s:s,s:o,s:o,s:{s:o,s:o},s:o,s:O}", "io_ns",
-		whole(io_ns), "origin_us", (json_int_t)summary->origin_us, "start_us",
+		"{s:o,s:I,s:I,s:I,s:o,s:o,s:O,s:o,s:O,s:s,s:o,s:o,s:{s:o,s:o},s:o,s:O}", "io_ns",
+		whole_json(total.io_ns), "origin_us", (json_int_t)summary->origin_us, "start_us",
 		(json_int_t)summary->origin_us + (total.first_ns / NS_PER_US), "end_us",
 		(json_int_t)summary->origin_us + (howmany(total.last_ns, NS_PER_US)), "dropped",
-		amount(summary->dropped), "injected", amount(summary->injected), "traces",
+		amount_json(summary->dropped), "injected", amount_json(summary->injected), "traces",
 		summary->traces, "ops", ops, "slowest",
 		sort_by_member(summary->slowest, "dur_ns", DESCENDING), "sort", sort_names[measure],
 		"ranks", sort_by_member(list_parties(summary, &summary->ranks), "rank", ASCENDING),

@@ -1,7 +1,7 @@
 /* From traces to the object that `report --json` prints. docs/reports.md describes it. */
 #pragma once
 
-#include "analysis/totals.h"
+#include "analysis/tallies.h"
 #include "reader/traces.h"
 
 /* Reads the set once, and again if it has marks. Lists are ranked and cut by MEASURE. */

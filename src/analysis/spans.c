@@ -5,7 +5,7 @@
  */
 #include "analysis/span_tree.h"
 
-#include "analysis/totals.h"
+#include "analysis/tallies.h"
 #include "base/clock.h"
 
 #define MOST_HELD (1 << 17)    /* more than a daemon writes while a request's record waits */

@@ -63,37 +63,6 @@ void summary_free(struct summary *summary)
 	free(summary);
 }
 
-void tally_merge(struct tally *into, const struct tally *from)
-{
-	if (from->count == 0)
-		return;
-	into->first_ns = into->count ? MIN(into->first_ns, from->first_ns) : from->first_ns;
-	into->last_ns = MAX(into->last_ns, from->last_ns);
-	into->count += from->count;
-	into->bytes += from->bytes;
-	into->dur_ns += from->dur_ns;
-}
-
-struct tally party_total(const struct party *party)
-{
-	struct tally total = {0};
-
-	for (int kind = 0; kind < KIND_COUNT; kind++)
-		tally_merge(&total, &party->kinds[kind]);
-	return total;
-}
-
-static enum kind kind_of(const struct entry *entry)
-{
-	if (entry_moves(entry) == MOVES_READ)
-		return KIND_READ;
-	if (entry_moves(entry) == MOVES_WRITTEN)
-		return KIND_WRITE;
-	if (op_syncs(entry->op))
-		return KIND_SYNC;
-	return entry->wait ? KIND_LOCK_WAIT : KIND_META;
-}
-
 struct op_sum *summary_op(struct summary *summary, int op, const char *name)
 {
 	if (op >= 0 && summary->known_ops[op])
@@ -102,8 +71,10 @@ struct op_sum *summary_op(struct summary *summary, int op, const char *name)
 		name = "unknown";
 
 	struct op_sum *sum = intern_get(&summary->ops, name, strlen(name));
-	if (sum)
+	if (sum) {
 		sum->op = op;
+		sum->totals.latency = &sum->latency;
+	}
 	if (op >= 0)
 		summary->known_ops[op] = sum;
 	return sum;
@@ -136,42 +107,31 @@ struct party *summary_rank(struct summary *summary, const struct party *host, in
 static int add_to_op(struct summary *summary, const struct entry *entry, const struct tally *one)
 {
 	struct op_sum *sum = summary_op(summary, entry->op, entry->op_name);
-	int64_t dur_ns = one->last_ns - one->first_ns;
 	if (!sum)
 		return -ENOMEM;
 
-	sum->errors += entry->ret < 0;
-	sum->bytes += one->bytes;
-	sum->dur_ns += one->dur_ns;
-	sum->io_ns += (double)MIN(MAX(entry->io_ns, 0), dur_ns);
-	histogram_add(&sum->latency, dur_ns);
-	timeline_add(&sum->timeline, one->first_ns, dur_ns, one->bytes);
+	tally_merge(&sum->totals, one);
+	timeline_add(&sum->timeline, one->first_ns, one->max_ns, tally_op_bytes(one));
 	return 0;
 }
 
-static void add_to_party(struct party *party, const struct entry *entry, const struct tally *one)
-{
-	tally_merge(&party->kinds[kind_of(entry)], one);
-	party->bytes_copied += entry->op == OP_COPY_FILE_RANGE ? one->bytes : 0;
-}
-
 static int add_to_callers(struct summary *summary, const struct entry *entry,
-			  const struct tally *one, const struct totals *totals)
+			  const struct tally *one)
 {
 	struct party *host = summary_host(summary, entry->host);
 	if (!host)
 		return -ENOMEM;
-	add_to_party(host, entry, one);
+	tally_merge(&host->totals, one);
 	if (entry->rank >= 0) {
 		struct party *rank = summary_rank(summary, host, entry->rank);
 
 		if (!rank)
 			return -ENOMEM;
-		add_to_party(rank, entry, one);
+		tally_merge(&rank->totals, one);
 	}
 	if (!entry->pid)
 		return 0;
-	return processes_add_request(&summary->processes, entry, one->first_ns, totals);
+	return processes_add_request(&summary->processes, entry, one->first_ns, one);
 }
 
 static int add_writer(struct summary *summary, struct file_sum *file, const struct entry *entry,
@@ -187,7 +147,7 @@ static int add_writer(struct summary *summary, struct file_sum *file, const stru
 }
 
 static int add_to_files(struct summary *summary, const struct entry *entry, int64_t start_ns,
-			const struct totals *one)
+			const struct tally *one)
 {
 	if (!entry->path)
 		return 0;
@@ -236,15 +196,7 @@ static int64_t duration_of(const struct entry *entry)
 static int add_request(struct summary *summary, const struct entry *entry)
 {
 	int64_t start_ns = start_of(summary, entry);
-	int64_t dur_ns = duration_of(entry);
-	const struct totals totals = totals_of_request(entry, (double)dur_ns);
-	struct tally one = {
-		.count = 1,
-		.bytes = entry_bytes(entry),
-		.dur_ns = (double)dur_ns,
-		.first_ns = start_ns,
-		.last_ns = start_ns + dur_ns,
-	};
+	const struct tally one = tally_of_request(entry, start_ns, duration_of(entry));
 
 	summary->end_ns = MAX(summary->end_ns, one.last_ns);
 	summary->injected += entry->injected;
@@ -256,8 +208,8 @@ static int add_request(struct summary *summary, const struct entry *entry)
 
 	int r = add_to_op(summary, entry, &one);
 	if (r == 0)
-		r = add_to_callers(summary, entry, &one, &totals);
-	return r < 0 ? r : add_to_files(summary, entry, start_ns, &totals);
+		r = add_to_callers(summary, entry, &one);
+	return r < 0 ? r : add_to_files(summary, entry, start_ns, &one);
 }
 
 static int add_sign_of_life(struct summary *summary, const struct entry *entry)
@@ -314,17 +266,12 @@ int summary_add(void *context, const struct entry *entry)
 	return 0;
 }
 
-struct party summary_everybody(const struct summary *summary)
+struct tally summary_everybody(const struct summary *summary)
 {
-	struct party all = {.rank = ENTRY_ABSENT};
+	struct tally all = {0};
 
-	for (size_t i = 0; i < summary->hosts.count; i++) {
-		const struct party *host = intern_at(&summary->hosts, i);
-
-		for (int kind = 0; kind < KIND_COUNT; kind++)
-			tally_merge(&all.kinds[kind], &host->kinds[kind]);
-		all.bytes_copied += host->bytes_copied;
-	}
+	for (size_t i = 0; i < summary->hosts.count; i++)
+		tally_merge(&all, intern_at(&summary->hosts, i));
 	return all;
 }
 

@@ -3,7 +3,6 @@
 
 #include "analysis/access.h"
 #include "analysis/files.h"
-#include "analysis/histogram.h"
 #include "analysis/overhead.h"
 #include "analysis/peers.h"
 #include "analysis/processes.h"
@@ -17,39 +16,17 @@
 #define SLOWEST 20
 #define MAX_MARKS 10000
 
-enum kind {
-	KIND_READ,
-	KIND_WRITE,
-	KIND_SYNC,
-	KIND_META,
-	KIND_LOCK_WAIT, /* time that the application asked to spend */
-	KIND_COUNT,
-};
-
-/* Sums of time are doubles, which a damaged trace cannot overflow. */
-struct tally {
-	uint64_t count;
-	uint64_t bytes;
-	double dur_ns;
-	int64_t first_ns; /* since the start of the set */
-	int64_t last_ns;
-};
-
-/* A rank or a host. */
+/* A rank or a host. Times are nanoseconds since the start of the set. */
 struct party {
+	struct tally totals;
 	int32_t rank;
 	uint32_t host;
-	struct tally kinds[KIND_COUNT];
-	uint64_t bytes_copied; /* which are among those of KIND_WRITE, and were read too */
 };
 
 struct op_sum {
+	struct tally totals;
 	int op;
-	uint64_t errors;
-	uint64_t bytes;
-	double dur_ns;
-	double io_ns;
-	struct histogram latency;
+	struct histogram latency; /* that of TOTALS */
 	struct timeline timeline;
 };
 
@@ -93,13 +70,7 @@ struct op_sum *summary_op(struct summary *summary, int op, const char *name);
 struct party *summary_host(struct summary *summary, const char *name);
 struct party *summary_rank(struct summary *summary, const struct party *host, int32_t number);
 
-void tally_merge(struct tally *into, const struct tally *from);
-
-/* The sum of all that party's kinds. */
-struct tally party_total(const struct party *party);
-
-/* All hosts as one party. */
-struct party summary_everybody(const struct summary *summary);
+struct tally summary_everybody(const struct summary *summary);
 const char *summary_host_name(const struct summary *summary, const struct party *party);
 
 /* Lays at most MOST equal steps over all requests, that suit every timeline. Returns how many. */

@@ -12,11 +12,7 @@ static int merge_ops(struct summary *into, struct summary *from)
 
 		if (!sum)
 			return -ENOMEM;
-		sum->errors += part->errors;
-		sum->bytes += part->bytes;
-		sum->dur_ns += part->dur_ns;
-		sum->io_ns += part->io_ns;
-		histogram_merge(&sum->latency, &part->latency);
+		tally_merge(&sum->totals, &part->totals);
 		timeline_merge(&sum->timeline, &part->timeline);
 	}
 	return 0;
@@ -33,9 +29,7 @@ static int merge_parties(struct summary *into, const struct summary *from,
 			party = summary_rank(into, party, part->rank);
 		if (!party)
 			return -ENOMEM;
-		for (int kind = 0; kind < KIND_COUNT; kind++)
-			tally_merge(&party->kinds[kind], &part->kinds[kind]);
-		party->bytes_copied += part->bytes_copied;
+		tally_merge(&party->totals, &part->totals);
 	}
 	return 0;
 }

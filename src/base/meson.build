@@ -7,6 +7,7 @@ sources += files(
   'error.c',
   'fusermount.c',
   'hash.c',
+  'histogram.c',
   'intern.c',
   'json.c',
   'launch.c',

@@ -18,7 +18,7 @@ static void add_state(struct server_state *sum, const struct server_state *one)
 {
 	sum->ready &= one->ready;
 	sum->disconnected &= one->disconnected;
-	load_merge(&sum->answered, &one->answered);
+	tally_merge(&sum->answered, &one->answered);
 	sum->workers += one->workers;
 	sum->invalidations += one->invalidations;
 	sum->busy += one->busy;

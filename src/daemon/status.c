@@ -21,7 +21,7 @@ static void add_snapshots(struct daemon *daemon, json_t *status)
 static json_t *count_totals(struct daemon *daemon)
 {
 	struct server_state state = daemon_state(daemon);
-	json_t *totals = load_to_json(&state.answered);
+	json_t *totals = tally_to_status(&state.answered);
 	size_t known_files = 0;
 
 	FOR_EACH_MOUNT(mount, daemon)

@@ -58,7 +58,8 @@ enum {
 	DISK_TOTALS,
 };
 
-static bool parse_disk(const char *text, const struct counter_key *key, struct totals *totals)
+static bool parse_disk(const char *text, const struct counter_key *key,
+		       struct counter_totals *totals)
 {
 	for (const char *line = text; line; line = next_line(line)) {
 		uint64_t device[2];
@@ -168,7 +169,8 @@ static void add_nfs_line(const char *line, bool of_calls, uint64_t *sums)
 }
 
 /* Of several mounts on one point, the last is the one in use. */
-static bool parse_nfs(const char *text, const struct counter_key *key, struct totals *totals)
+static bool parse_nfs(const char *text, const struct counter_key *key,
+		      struct counter_totals *totals)
 {
 	bool found = false;
 	bool inside = false;
@@ -180,7 +182,7 @@ static bool parse_nfs(const char *text, const struct counter_key *key, struct to
 			of_calls = false;
 			found |= inside;
 			if (inside)
-				*totals = (struct totals){0};
+				*totals = (struct counter_totals){0};
 		} else if (inside) {
 			of_calls |= starts_with(line, "\tper-op statistics");
 			add_nfs_line(line, of_calls, totals->of);
@@ -213,7 +215,8 @@ enum {
 	PRESSURE_FULL_US
 };
 
-static bool parse_pressure(const char *text, const struct counter_key *key, struct totals *totals)
+static bool parse_pressure(const char *text, const struct counter_key *key,
+			   struct counter_totals *totals)
 {
 	static const char label[] = "total=";
 	const char *some = strstr(text, label);
@@ -234,8 +237,8 @@ const struct counter_kind pressure_counters = {
 	},
 };
 
-void counters_compare(const struct counter_kind *kind, const struct totals *before,
-		      const struct totals *after, int64_t dur_ns, counter_visitor *visit,
+void counters_compare(const struct counter_kind *kind, const struct counter_totals *before,
+		      const struct counter_totals *after, int64_t dur_ns, counter_visitor *visit,
 		      void *context)
 {
 	for (const struct formula *formula = kind->formulas; formula->name; formula++) {

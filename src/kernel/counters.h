@@ -7,7 +7,7 @@
 
 #define MOST_TOTALS 12
 
-struct totals {
+struct counter_totals {
 	uint64_t of[MOST_TOTALS];
 };
 
@@ -19,7 +19,8 @@ struct counter_key {
 
 struct counter_kind {
 	const char *file;
-	bool (*parse)(const char *text, const struct counter_key *key, struct totals *totals);
+	bool (*parse)(const char *text, const struct counter_key *key,
+		      struct counter_totals *totals);
 	const struct formula *formulas;
 };
 
@@ -28,6 +29,6 @@ extern const struct counter_kind disk_counters, nfs_counters, pressure_counters;
 typedef void counter_visitor(void *context, const char *name, double value, const char *unit);
 
 /* Leaves out means of nothing, and whatever has gone backwards. */
-void counters_compare(const struct counter_kind *kind, const struct totals *before,
-		      const struct totals *after, int64_t dur_ns, counter_visitor *visit,
+void counters_compare(const struct counter_kind *kind, const struct counter_totals *before,
+		      const struct counter_totals *after, int64_t dur_ns, counter_visitor *visit,
 		      void *context);

@@ -20,7 +20,7 @@ struct gauge {
 	const char *path;
 	const char *device;
 	int64_t read_ns; /* 0 if TOTALS are not known */
-	struct totals totals;
+	struct counter_totals totals;
 };
 
 struct store {
@@ -47,7 +47,7 @@ static void write_value(void *context, const char *name, double value, const cha
 
 static void read_gauge(struct store *store, struct gauge *gauge, const char *text, int64_t now_ns)
 {
-	struct totals totals = {0};
+	struct counter_totals totals = {0};
 	struct reading reading = {
 		store->shift->feed,
 		{gauge->read_ns, now_ns - gauge->read_ns, .path = gauge->path, gauge->device},

@@ -11,41 +11,33 @@
 #define MOST_COUNTED 16384
 #define MOST_LISTED 100
 
-void load_add(struct load *load, enum op op, const struct record_result *result)
+void tally_add_result(struct tally *tally, enum op op, const struct record_result *result)
 {
 	uint64_t bytes = MAX(result->ret, 0);
 
-	load->requests++;
-	load->errors += result->ret < 0;
-	load->bytes_read += op_table[op].moves == MOVES_READ ? bytes : 0;
-	load->bytes_written += op_table[op].moves == MOVES_WRITTEN ? bytes : 0;
-	load->dur_ns += result->dur_ns;
-	load->max_ns = MAX(load->max_ns, result->dur_ns);
+	tally_merge(tally, &(struct tally){
+				   .requests = 1,
+				   .errors = result->ret < 0,
+				   .bytes_read = op_table[op].moves == MOVES_READ ? bytes : 0,
+				   .bytes_written = op_table[op].moves == MOVES_WRITTEN ? bytes : 0,
+				   .dur_ns = (double)result->dur_ns,
+				   .max_ns = result->dur_ns,
+			   });
 }
 
-void load_merge(struct load *into, const struct load *from)
+json_t *tally_to_status(const struct tally *tally)
 {
-	into->requests += from->requests;
-	into->errors += from->errors;
-	into->bytes_read += from->bytes_read;
-	into->bytes_written += from->bytes_written;
-	into->dur_ns += from->dur_ns;
-	into->max_ns = MAX(into->max_ns, from->max_ns);
-}
-
-json_t *load_to_json(const struct load *load)
-{
-	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I}", "requests", (json_int_t)load->requests,
-			 "errors", (json_int_t)load->errors, "bytes_read",
-			 (json_int_t)load->bytes_read, "bytes_written",
-			 (json_int_t)load->bytes_written, "dur_ns", (json_int_t)load->dur_ns,
-			 "max_ns", (json_int_t)load->max_ns);
+	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I}", "requests", (json_int_t)tally->requests,
+			 "errors", (json_int_t)tally->errors, "bytes_read",
+			 (json_int_t)tally->bytes_read, "bytes_written",
+			 (json_int_t)tally->bytes_written, "dur_ns", (json_int_t)tally->dur_ns,
+			 "max_ns", (json_int_t)tally->max_ns);
 }
 
 void activity_init(struct activity *activity)
 {
 	pthread_mutex_init(&activity->lock, NULL);
-	activity->files = activity->ranks = INTERN_OF(struct load);
+	activity->files = activity->ranks = INTERN_OF(struct tally);
 }
 
 void activity_destroy(struct activity *activity)
@@ -58,11 +50,11 @@ void activity_destroy(struct activity *activity)
 static void add_under(struct intern *table, const void *key, size_t length, enum op op,
 		      const struct record_result *result)
 {
-	struct load *load =
+	struct tally *tally =
 		(table->count < MOST_COUNTED ? intern_get : intern_find)(table, key, length);
 
-	if (load)
-		load_add(load, op, result);
+	if (tally)
+		tally_add_result(tally, op, result);
 }
 
 void activity_add(struct activity *activity, const struct record_request *request,
@@ -72,7 +64,7 @@ void activity_add(struct activity *activity, const struct record_request *reques
 		return;
 
 	pthread_mutex_lock(&activity->lock);
-	load_add(&activity->ops[request->op], request->op, result);
+	tally_add_result(&activity->ops[request->op], request->op, result);
 	if (request->path)
 		add_under(&activity->files, request->path, strlen(request->path), request->op,
 			  result);
@@ -82,12 +74,12 @@ void activity_add(struct activity *activity, const struct record_request *reques
 	pthread_mutex_unlock(&activity->lock);
 }
 
-static json_t *list_ops(const struct load *ops)
+static json_t *list_ops(const struct tally *ops)
 {
 	json_t *list = json_array();
 
 	for (int op = 0; op < OP_COUNT; op++) {
-		json_t *item = ops[op].requests ? load_to_json(&ops[op]) : NULL;
+		json_t *item = ops[op].requests ? tally_to_status(&ops[op]) : NULL;
 
 		if (item && json_array_append_new(list, item) == 0)
 			json_object_set_new(item, "op", json_string(op_table[op].name));
@@ -101,9 +93,9 @@ static json_t *list_busiest(struct intern *table, bool ranks)
 	json_t *list = json_array();
 
 	for (size_t i = 0; i < table->count; i++) {
-		const struct load *load = intern_at(table, i);
-		const void *key = intern_key(table, load, NULL);
-		json_t *item = load_to_json(load);
+		const struct tally *tally = intern_at(table, i);
+		const void *key = intern_key(table, tally, NULL);
+		json_t *item = tally_to_status(tally);
 
 		if (ranks)
 			json_object_set_new(item, "rank", json_integer(*(const int32_t *)key));
@@ -120,14 +112,14 @@ static json_t *list_busiest(struct intern *table, bool ranks)
 
 static json_t *end_interval(struct activity *activity, int64_t now_ns)
 {
-	struct load ops[OP_COUNT];
+	struct tally ops[OP_COUNT];
 
 	pthread_mutex_lock(&activity->lock);
 	struct intern files = activity->files;
 	struct intern ranks = activity->ranks;
 	memcpy(ops, activity->ops, sizeof(ops));
 	memset(activity->ops, 0, sizeof(ops));
-	activity->files = activity->ranks = INTERN_OF(struct load);
+	activity->files = activity->ranks = INTERN_OF(struct tally);
 	pthread_mutex_unlock(&activity->lock);
 
 	json_int_t interval_ns = now_ns - activity->since_ns;

@@ -6,31 +6,22 @@
 #include <stdatomic.h>
 
 #include "base/intern.h"
+#include "base/tally.h"
 #include "flowfs/record.h"
-
-struct load {
-	uint64_t requests;
-	uint64_t errors;
-	uint64_t bytes_read;
-	uint64_t bytes_written;
-	int64_t dur_ns;
-	int64_t max_ns;
-};
 
 struct activity {
 	_Atomic int64_t watched_until_ns;
 
 	pthread_mutex_t lock;
 	int64_t since_ns;
-	struct load ops[OP_COUNT];
+	struct tally ops[OP_COUNT];
 	struct intern files;
 	struct intern ranks;
 	json_t *latest; /* the last whole interval; only the viewers' thread uses it */
 };
 
-void load_add(struct load *load, enum op op, const struct record_result *result);
-void load_merge(struct load *into, const struct load *from);
-json_t *load_to_json(const struct load *load);
+void tally_add_result(struct tally *tally, enum op op, const struct record_result *result);
+json_t *tally_to_status(const struct tally *tally);
 
 void activity_init(struct activity *activity);
 void activity_destroy(struct activity *activity);
@@ -39,6 +30,6 @@ void activity_add(struct activity *activity, const struct record_request *reques
 
 /*
  * Keeps the counting on for a few seconds, and returns {interval_ns, ops, files, ranks}: lists of
- * loads, each with its op, path or rank, the busiest first. The first interval is empty.
+ * tallies, each with its op, path or rank, the busiest first. The first interval is empty.
  */
 json_t *activity_watch(struct activity *activity);

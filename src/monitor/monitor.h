@@ -89,6 +89,6 @@ static inline uint64_t monitor_span_of(const struct monitor *monitor, const stru
 	return source ? source->innermost(source->context, caller) : 0;
 }
 
-/* Writes the op record and counts the activity. Totals are the owner's, with load_add(). */
+/* Writes the op record and counts the activity. Totals are the owner's, with tally_add_result(). */
 void monitor_record(struct monitor *monitor, struct trace_feed *feed,
 		    const struct record_request *record, const struct record_result *result);

@@ -30,7 +30,7 @@ void answer_abandon(struct worker *worker, int error, struct trace_feed *feed,
 	rq->abandoned = true;
 	worker->transport->fail(worker, error);
 	monitor_record(server->setup.monitor, feed, &rq->record, &result);
-	load_add(&worker->answered, rq->record.op, &result);
+	tally_add_result(&worker->answered, rq->record.op, &result);
 
 	/* Only if need be: it writes dirty pages back, and a mapping then waits at the fence. */
 	if (rq->cache_is_ahead)
@@ -45,7 +45,7 @@ static bool settle(struct request *rq, const struct record_result *result)
 	bool ours = !rq->abandoned;
 	if (ours) {
 		rq->worker->request = NULL;
-		load_add(&rq->worker->answered, rq->record.op, result);
+		tally_add_result(&rq->worker->answered, rq->record.op, result);
 	}
 	pthread_mutex_unlock(&rq->worker->lock);
 	return ours;

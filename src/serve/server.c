@@ -83,7 +83,7 @@ struct server_state server_state(struct server *server)
 	LIST_FOREACH(worker, &server->pool.workers, link) {
 		pthread_mutex_lock(&worker->lock);
 		const struct request *rq = worker->request;
-		load_merge(&state.answered, &worker->answered);
+		tally_merge(&state.answered, &worker->answered);
 		state.busy += worker->busy;
 		state.overdue += rq && rq->abandoned;
 		if (rq && rq->record.writeback && !rq->abandoned &&

@@ -34,7 +34,7 @@ struct server_setup {
 struct server_state {
 	bool ready;        /* the kernel's greeting has been answered */
 	bool disconnected; /* the mount is gone */
-	struct load answered;
+	struct tally answered;
 	unsigned workers;
 	unsigned invalidations;      /* threads that wait inside the connection */
 	unsigned busy;               /* requests that are not yet answered and recorded */

@@ -36,7 +36,7 @@ static void pool_leave(struct worker *worker)
 
 	pthread_mutex_lock(&pool->lock);
 	LIST_REMOVE(worker, link);
-	load_merge(&pool->answered, &worker->answered);
+	tally_merge(&pool->answered, &worker->answered);
 	pool->count--;
 	pthread_mutex_unlock(&pool->lock);
 }

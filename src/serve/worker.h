@@ -38,7 +38,7 @@ struct worker {
 	/* Settles who answers. Never held across a call. */
 	pthread_mutex_t lock;
 	struct request *request;
-	struct load answered;
+	struct tally answered;
 	atomic_bool busy; /* from the receipt of a request to its op record */
 
 	LIST_ENTRY(worker) link; /* under the pool's lock */
@@ -48,7 +48,7 @@ struct pool {
 	pthread_mutex_t lock;
 	LIST_HEAD(, worker) workers;
 	atomic_uint count;
-	struct load answered; /* by workers that have left */
+	struct tally answered; /* by workers that have left */
 	atomic_uint lock_waiters;
 	_Atomic int64_t short_until_ns; /* a worker has lately failed to start */
 	TAILQ_HEAD(, room_waiter) queue;

@@ -48,7 +48,7 @@ struct collector {
 	pthread_cond_t wake;
 	bool stopped;
 	struct trace_feed *feed;
-	struct load totals;
+	struct tally totals;
 	uint64_t pass;
 	LIST_HEAD(, producer) producers;
 	struct grant_slots slots;
@@ -107,7 +107,7 @@ static void record(const struct transfer *transfer, void *context)
 				 &producer->caller.process, transfer->start_ns);
 	producer->announced_in_pass = collector->pass;
 	monitor_record(collector->monitor, collector->feed, &request, &result);
-	load_add(&collector->totals, request.op, &result);
+	tally_add_result(&collector->totals, request.op, &result);
 }
 
 /* The watched transfer will never be heard of: its thread was killed, or jumped out of it. */
@@ -337,12 +337,12 @@ void collector_catch_up(struct collector *collector)
 	pthread_mutex_unlock(&collector->lock);
 }
 
-void collector_add_totals(struct collector *collector, struct load *totals)
+void collector_add_totals(struct collector *collector, struct tally *totals)
 {
 	if (!collector)
 		return;
 	pthread_mutex_lock(&collector->lock);
-	load_merge(totals, &collector->totals);
+	tally_merge(totals, &collector->totals);
 	pthread_mutex_unlock(&collector->lock);
 }
 

@@ -22,7 +22,7 @@ int collector_start(struct collector **result, struct monitor *monitor);
 /* These five accept null. Stopping withdraws every grant, and records what has finished. */
 void collector_stop(struct collector *collector);
 void collector_free(struct collector *collector);
-void collector_add_totals(struct collector *collector, struct load *totals);
+void collector_add_totals(struct collector *collector, struct tally *totals);
 void collector_add_snapshots(struct collector *collector, struct snapshots *snapshots);
 
 /* Records all that has finished, and tells the threads of new rules or categories. */

@@ -20,7 +20,7 @@ static void describe(void *context, const char *name, double value, const char *
 static void assert_counters(const struct counter_kind *kind, struct counter_key key,
 			    const char *before, const char *after, const char *expected)
 {
-	struct totals totals[2] = {0};
+	struct counter_totals totals[2] = {0};
 	char text[TEXT_SIZE] = "";
 
 	assert_true(kind->parse(before, &key, &totals[0]));
@@ -43,9 +43,9 @@ static void disks_give_rates_and_means(void **state)
 		"read_bytes 512000 B/s, write_bytes 0 B/s, reads 100 1/s, writes 0 1/s, read_latency 2 ms, busy 25 %, queue_depth 1.5 requests, in_flight 4 requests, ");
 	assert_counters(&disk_counters, key, after, before,
 			"write_bytes 0 B/s, writes 0 1/s, in_flight 0 requests, ");
-	assert_false(disk_counters.parse("8 0 sda 1 2 3\n", &key, &(struct totals){0}));
+	assert_false(disk_counters.parse("8 0 sda 1 2 3\n", &key, &(struct counter_totals){0}));
 	assert_false(disk_counters.parse("259 1 cut 1 2 3\n4 5 6 7 8 9 1 2 3 4", &key,
-					 &(struct totals){0}));
+					 &(struct counter_totals){0}));
 }
 
 #define MOUNTSTATS(bytes, getattr, read, write)                                                    \
@@ -75,13 +75,13 @@ static void nfs_mounts_give_rates_and_means(void **state)
 		&nfs_counters, (struct counter_key){.point = "/my data"}, before, after,
 		"read_bytes 4000 B/s, write_bytes 200 B/s, reads 5 1/s, writes 2 1/s, read_latency 3 ms, write_latency 11 ms, calls 10 1/s, round_trip 4 ms, queue_time 0.5 ms, retransmissions 1 1/s, timeouts 0.5 1/s, ");
 	assert_false(nfs_counters.parse(before, &(struct counter_key){.point = "/my"},
-					&(struct totals){0}));
+					&(struct counter_totals){0}));
 
 	for (size_t length = 0; length < strlen(before); length++) {
 		AUTO_FREE char *cut = strndup(before, length);
 
 		assert_false(nfs_counters.parse(cut, &(struct counter_key){.point = "/my data3"},
-						&(struct totals){0}));
+						&(struct counter_totals){0}));
 	}
 }
 

@@ -129,33 +129,33 @@ static void check_rank(struct summary *summary, int rank, const struct sample *s
 		       size_t count)
 {
 	const struct party *host = summary_host(summary, hosts[rank % 2]);
-	struct tally tally = party_total(summary_rank(summary, host, rank));
+	struct tally tally = summary_rank(summary, host, rank)->totals;
 	const struct file_sum *file = intern_get(&summary->files, paths[rank], 2);
 	struct tally expected = {0};
 
 	for (const struct sample *at = samples; at < samples + count; at++) {
 		if (at->rank != rank)
 			continue;
-		if (expected.count++ == 0)
+		if (expected.requests++ == 0)
 			expected.first_ns = at->start_ns;
 		expected.last_ns = MAX(expected.last_ns, at->start_ns + at->dur_ns);
-		expected.bytes += MAX(at->ret, 0);
+		expected.bytes_written += MAX(at->ret, 0);
 		expected.dur_ns += (double)at->dur_ns;
 	}
-	assert_int_equal(tally.count, expected.count);
-	assert_int_equal(tally.bytes, expected.bytes);
+	assert_int_equal(tally.requests, expected.requests);
+	assert_int_equal(tally.bytes_written, expected.bytes_written);
 	assert_int_equal(tally.dur_ns, expected.dur_ns);
 	assert_int_equal(tally.first_ns, expected.first_ns);
 	assert_int_equal(tally.last_ns, expected.last_ns);
-	assert_int_equal(file->totals.requests, expected.count);
-	assert_int_equal(file->totals.bytes_written, expected.bytes);
+	assert_int_equal(file->totals.requests, expected.requests);
+	assert_int_equal(file->totals.bytes_written, expected.bytes_written);
 	assert_int_equal(file->totals.dur_ns, expected.dur_ns);
 }
 
 static void check_summary(struct summary *summary, const struct sample *samples, size_t count)
 {
 	const struct op_sum *sum = summary_op(summary, OP_WRITE, "write");
-	struct party everybody = summary_everybody(summary);
+	struct tally everybody = summary_everybody(summary);
 	int64_t durations[MOST];
 	int64_t errors = 0, bytes = 0, dur_ns = 0, io_ns = 0;
 
@@ -166,11 +166,11 @@ static void check_summary(struct summary *summary, const struct sample *samples,
 		dur_ns += samples[i].dur_ns;
 		io_ns += samples[i].dur_ns / 2;
 	}
-	assert_int_equal(sum->errors, errors);
-	assert_int_equal(sum->bytes, bytes);
-	assert_int_equal(sum->dur_ns, dur_ns);
-	assert_int_equal(sum->io_ns, io_ns);
-	assert_int_equal(everybody.kinds[KIND_WRITE].bytes, bytes);
+	assert_int_equal(sum->totals.errors, errors);
+	assert_int_equal(tally_op_bytes(&sum->totals), bytes);
+	assert_int_equal(sum->totals.dur_ns, dur_ns);
+	assert_int_equal(sum->totals.io_ns, io_ns);
+	assert_int_equal(everybody.bytes_written, bytes);
 	check_histogram(&sum->latency, durations, count);
 	check_timeline(&sum->timeline, samples, count);
 	assert_int_equal(timeline_active_ns(&sum->timeline), active_ns(samples, count));

@@ -24,7 +24,7 @@ struct fixture {
 };
 
 /* What one or more files hold. */
-struct tally {
+struct census {
 	int64_t ops, timeouts, dropped_ops, footers;
 	int64_t footer_requests, footer_ops, footer_dropped;
 };
@@ -84,7 +84,7 @@ static int64_t number(json_t *record, const char *key)
 	return json_integer_value(json_object_get(record, key));
 }
 
-static void tally_file(struct tally *tally, const char *path)
+static void census_file(struct census *census, const char *path)
 {
 	FILE *file = fopen(path, "r");
 	AUTO_FREE char *line = NULL;
@@ -98,34 +98,34 @@ static void tally_file(struct tally *tally, const char *path)
 		assert_non_null(type);
 		assert_contains(line, "}\n");
 		assert_int_equal(strcmp(type, "header") == 0, first);
-		assert_int_equal(tally->footers, 0);
-		tally->ops += strcmp(type, "op") == 0;
-		tally->timeouts += strcmp(type, "timeout") == 0;
-		tally->dropped_ops += strcmp(type, "dropped") == 0 ? number(parsed, "ops") : 0;
-		tally->footers += strcmp(type, "footer") == 0;
-		tally->footer_requests = number(parsed, "requests");
-		tally->footer_ops = number(parsed, "ops");
-		tally->footer_dropped = number(parsed, "dropped");
+		assert_int_equal(census->footers, 0);
+		census->ops += strcmp(type, "op") == 0;
+		census->timeouts += strcmp(type, "timeout") == 0;
+		census->dropped_ops += strcmp(type, "dropped") == 0 ? number(parsed, "ops") : 0;
+		census->footers += strcmp(type, "footer") == 0;
+		census->footer_requests = number(parsed, "requests");
+		census->footer_ops = number(parsed, "ops");
+		census->footer_dropped = number(parsed, "dropped");
 	}
 	fclose(file);
 }
 
 /* Reads the trace, or its rescued rest, or both, and checks that all counts agree. */
-static struct tally check_files(struct fixture *f, const char *trace)
+static struct census check_files(struct fixture *f, const char *trace)
 {
-	struct tally tally = {0};
+	struct census census = {0};
 
 	if (trace)
-		tally_file(&tally, trace);
+		census_file(&census, trace);
 	if (f->summary.rescued[0])
-		tally_file(&tally, f->summary.rescued);
+		census_file(&census, f->summary.rescued);
 	assert_int_equal(f->summary.complete, !f->summary.rescued[0]);
-	assert_int_equal(tally.footers, 1);
-	assert_int_equal(tally.footer_ops, tally.ops);
-	assert_int_equal(tally.footer_dropped, tally.dropped_ops);
-	assert_int_equal(tally.footer_requests, tally.ops + tally.dropped_ops);
-	assert_int_equal(tally.footer_requests, f->summary.requests);
-	return tally;
+	assert_int_equal(census.footers, 1);
+	assert_int_equal(census.footer_ops, census.ops);
+	assert_int_equal(census.footer_dropped, census.dropped_ops);
+	assert_int_equal(census.footer_requests, census.ops + census.dropped_ops);
+	assert_int_equal(census.footer_requests, f->summary.requests);
+	return census;
 }
 
 static off_t size_of(const char *path)
@@ -273,10 +273,10 @@ static void a_hung_file_costs_records_and_nothing_else(void **state)
 	assert_contains(capture_text(&f->capture), "records are dropped");
 	stop(f, 100 * NS_PER_MS);
 
-	struct tally tally = check_files(f, NULL);
-	assert_true(tally.ops > 0 && tally.dropped_ops > 0);
-	assert_int_equal(tally.footer_requests, 20000);
-	assert_int_equal(tally.timeouts, 1);
+	struct census census = check_files(f, NULL);
+	assert_true(census.ops > 0 && census.dropped_ops > 0);
+	assert_int_equal(census.footer_requests, 20000);
+	assert_int_equal(census.timeouts, 1);
 	assert_contains(capture_text(&f->capture), f->summary.rescued);
 
 	f->settings.path = "next";

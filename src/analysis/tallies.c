@@ -1,8 +1,8 @@
-#include "analysis/totals.h"
+#include "analysis/tallies.h"
 
 const char *const sort_names[SORT_COUNT] = {"time", "bytes", "requests"};
 
-json_t *totals_put(json_t *object, const struct totals *totals)
+json_t *tally_put(json_t *object, const struct tally *totals)
 {
 	json_object_set_new(object, "requests", amount_json(totals->requests));
 	json_object_set_new(object, "bytes_read", amount_json(totals->bytes_read));
@@ -14,7 +14,7 @@ json_t *totals_put(json_t *object, const struct totals *totals)
 	return object;
 }
 
-static double measure_of(const struct totals *totals, enum sort_measure measure)
+static double measure_of(const struct tally *totals, enum sort_measure measure)
 {
 	if (measure == SORT_BYTES)
 		return (double)totals->bytes_read + (double)totals->bytes_written;
@@ -23,8 +23,8 @@ static double measure_of(const struct totals *totals, enum sort_measure measure)
 
 static int by_measure(const void *left, const void *right, void *context)
 {
-	const struct totals *a = *(const struct totals *const *)left;
-	const struct totals *b = *(const struct totals *const *)right;
+	const struct tally *a = *(const struct tally *const *)left;
+	const struct tally *b = *(const struct tally *const *)right;
 	enum sort_measure measure = *(const enum sort_measure *)context;
 
 	return COMPARE(measure_of(b, measure), measure_of(a, measure))
@@ -32,7 +32,7 @@ static int by_measure(const void *left, const void *right, void *context)
 		       ?: COMPARE(intern_number(a), intern_number(b));
 }
 
-void **totals_sorted(const struct intern *table, enum sort_measure measure)
+void **tallies_sorted(const struct intern *table, enum sort_measure measure)
 {
 	void **items = calloc(table->count + 1, sizeof(void *));
 	size_t count = 0;
@@ -40,7 +40,7 @@ void **totals_sorted(const struct intern *table, enum sort_measure measure)
 	if (!items)
 		return NULL;
 	for (size_t i = 0; i < table->count; i++) {
-		struct totals *totals = intern_at(table, i);
+		struct tally *totals = intern_at(table, i);
 
 		if (totals->requests > 0 || totals->dur_ns > 0)
 			items[count++] = totals;

@@ -1,4 +1,4 @@
-#include "analysis/histogram.h"
+#include "base/histogram.h"
 
 #include "base/util.h"
 
