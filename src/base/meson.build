@@ -5,6 +5,7 @@ sources += files(
   'date.c',
   'describe.c',
   'error.c',
+  'flags.c',
   'fusermount.c',
   'hash.c',
   'histogram.c',

@@ -85,7 +85,7 @@ static bool mount_and_use(struct trial *trial)
 {
 	char *words[] = {"mount", "--no-trace", "--timeout=3s", NULL};
 	CLEANUP(config_free) struct config config;
-	struct config_operands operands;
+	struct operands operands;
 	struct error error;
 
 	forget_settings();

@@ -18,7 +18,7 @@ static int stay_in_front(struct launcher *launcher)
 int cli_mount(int argc, char **argv)
 {
 	CLEANUP(config_free) struct config config;
-	struct config_operands operands;
+	struct operands operands;
 	struct error error;
 
 	if (config_load(&config, CONFIG_FOR_MOUNT, argc, argv, &operands, &error) < 0)

@@ -28,7 +28,7 @@ static int run_mounted(const struct daemon_plan *plan, char **command)
 int cli_run(int argc, char **argv)
 {
 	CLEANUP(config_free) struct config config;
-	struct config_operands operands;
+	struct operands operands;
 	struct error error;
 
 	if (config_load(&config, CONFIG_FOR_RUN, argc, argv, &operands, &error) < 0)
@@ -38,7 +38,7 @@ int cli_run(int argc, char **argv)
 		config_print_help(stdout, CONFIG_FOR_RUN);
 		return EXIT_SUCCESS;
 	}
-	if (operands.count == 0 || !operands.command || !operands.command[0])
+	if (operands.count == 0 || !operands.rest || !operands.rest[0])
 		return cli_fail(
 			EXIT_RUN_FAILED,
 			"run needs a directory and a command: flowfs run [OPTIONS] DIR... -- COMMAND...");
@@ -56,5 +56,5 @@ int cli_run(int argc, char **argv)
 		plan.directories[i] = operands.words[i];
 		plan.mountpoints[i] = config.mountpoint ? config.mountpoint : operands.words[i];
 	}
-	return run_mounted(&plan, operands.command);
+	return run_mounted(&plan, operands.rest);
 }

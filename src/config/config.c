@@ -100,7 +100,7 @@ static int apply_file(struct config *config, enum config_command command, const 
 }
 
 static int load(struct config *config, enum config_command command, int argc, char **argv,
-		struct config_operands *operands, struct error *error)
+		struct operands *operands, struct error *error)
 {
 	AUTO_LAYER struct layer flags = {0};
 	AUTO_LAYER struct layer environment = {0};
@@ -126,11 +126,11 @@ static int load(struct config *config, enum config_command command, int argc, ch
 }
 
 int config_load(struct config *config, enum config_command command, int argc, char **argv,
-		struct config_operands *operands, struct error *error)
+		struct operands *operands, struct error *error)
 {
 	struct error raw = {""};
 
-	*operands = (struct config_operands){0};
+	*operands = (struct operands){0};
 	int r = load(config, command, argc, argv, operands, &raw);
 	/* The text quotes the input, which may hold line breaks. */
 	if (r < 0)

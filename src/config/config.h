@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "base/error.h"
+#include "base/flags.h"
 #include "config/rule.h"
 #include "flowfs/ops.h"
 
@@ -109,17 +109,9 @@ enum config_command {
 	CONFIG_FOR_RUN,
 };
 
-/* What a command line holds besides options. The strings are those of argv. */
-struct config_operands {
-	const char *words[MAX_DIRECTORIES];
-	int count;
-	char **command; /* what follows "--" for run, ending with NULL; else NULL */
-	bool help;
-};
-
 /* ARGV[0] is the subcommand's name. Call config_free() whatever the result. */
 int config_load(struct config *config, enum config_command command, int argc, char **argv,
-		struct config_operands *operands, struct error *error);
+		struct operands *operands, struct error *error);
 void config_free(struct config *config);
 
 /* Call config_free() on COPY whatever the result. */

@@ -189,7 +189,7 @@ static int add_key(struct layer *layer, const char *name, const char *key, json_
 
 	if (!row) {
 		error_set(error, 0, "%s: unknown key '%.80s'; the keys are ", name, key);
-		option_list_names(error, "");
+		option_list_names(error);
 		return -EINVAL;
 	}
 	snprintf(source, sizeof(source), "%s, key '%s'", name, key);

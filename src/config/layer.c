@@ -23,7 +23,7 @@ static int refuse_item(const char *item, size_t length, const char *source, stru
 		  item);
 	option_list_kernel_names(error);
 	text_append(error->text, sizeof(error->text), ", or NAME=VALUE with ");
-	option_list_names(error, "");
+	option_list_names(error);
 	return -EINVAL;
 }
 

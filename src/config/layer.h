@@ -23,6 +23,6 @@ int layer_add(struct layer *layer, const struct option_row *row, const char *val
 void layer_free(struct layer *layer);
 
 int layer_from_flags(struct layer *layer, enum config_command command, int argc, char **argv,
-		     struct config_operands *operands, struct error *error);
+		     struct operands *operands, struct error *error);
 int layer_from_environment(struct layer *layer, struct error *error);
 int layer_from_file(struct layer *layer, const char *path, struct error *error);

@@ -74,20 +74,10 @@ const struct option_row option_table[] = {
 	{.name = NULL},
 };
 
-static bool is_named(const struct option_row *row, const char *name, size_t length)
-{
-	if (strlen(row->name) != length)
-		return false;
-	for (size_t i = 0; i < length; i++)
-		if (row->name[i] != (name[i] == '_' ? '-' : name[i]))
-			return false;
-	return true;
-}
-
 const struct option_row *option_find(const char *name, size_t length)
 {
 	for (const struct option_row *row = option_table; row->name; row++)
-		if (is_named(row, name, length))
+		if (flags_name_matches(row->name, name, length))
 			return row;
 	return NULL;
 }
@@ -97,11 +87,11 @@ bool option_applies(const struct option_row *row, enum config_command command)
 	return !row->only || (row->only & 1U << command);
 }
 
-void option_list_names(struct error *error, const char *prefix)
+void option_list_names(struct error *error)
 {
 	for (const struct option_row *row = option_table; row->name; row++)
-		text_append(error->text, sizeof(error->text), "%s%s%s",
-			    row == option_table ? "" : ", ", prefix, row->name);
+		text_append(error->text, sizeof(error->text), "%s%s",
+			    row == option_table ? "" : ", ", row->name);
 }
 
 json_t *config_to_json(const struct config *config)

@@ -49,6 +49,6 @@ const struct option_row *option_find(const char *name, size_t length);
 bool option_applies(const struct option_row *row, enum config_command command);
 
 /* Appends the names of all options, each after PREFIX, or those of the kernel's mount options. */
-void option_list_names(struct error *error, const char *prefix);
+void option_list_names(struct error *error);
 void option_list_kernel_names(struct error *error);
 bool option_is_for_kernel(const char *name, size_t length);

@@ -8,7 +8,7 @@
 struct fixture {
 	char directory[32];
 	struct config config;
-	struct config_operands operands;
+	struct operands operands;
 	struct error error;
 	char line[512];
 	char *argv[32];
@@ -80,7 +80,7 @@ static void options_stand_among_operands(void **state)
 	assert_int_equal(f->config.buffer_size, 2 * MIB);
 
 	expect_accepted(f, "run a --debug -- ior --help");
-	assert_string_equal(f->operands.command[1], "--help");
+	assert_string_equal(f->operands.rest[1], "--help");
 	assert_false(f->operands.help);
 }
 
