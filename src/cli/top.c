@@ -25,15 +25,7 @@ static int refresh(struct top *top, struct error *error)
 	top->status = NULL;
 	int r = live_ask_entry(&top->entry, json_pack("{s:s,s:b}", "command", "status", "watch", 1),
 			       LIVE_PATIENCE_NS, &top->status, error);
-	if (!before)
-		return r;
-	if (r == -ECONNREFUSED || r == -EPIPE)
-		return -ESRCH;
-
-	/* Mounts without a serial can follow each other under one identity. */
-	if (r == 0 && member_integer(before, "pid") != member_integer(top->status, "pid"))
-		return -ESRCH;
-	return r;
+	return before && (r == -ECONNREFUSED || r == -EPIPE) ? -ESRCH : r;
 }
 
 static int watch(struct top *top, struct screen *screen, struct error *error)

@@ -89,10 +89,6 @@ bool channel_is_retired(const struct mount_entry *entry)
 	return fd >= 0;
 }
 
-/*
- * Only a mount without a serial can have two candidates (-ENOTUNIQ): its own daemon, and one that
- * had the device number before and is still ending.
- */
 static int find_daemon(const struct mount_entry *entry)
 {
 	FILE *sockets = fopen("/proc/net/unix", "re");
@@ -104,33 +100,19 @@ static int find_daemon(const struct mount_entry *entry)
 
 	AUTO_FREE char *line = NULL;
 	size_t size = 0;
-	char reached[sizeof(struct sockaddr_un)] = "";
-	AUTO_CLOSE int fd = -1;
-	int failure = -ECONNREFUSED;
-	while (!(fd >= 0 && entry->identity.serial) && getline(&line, &size, sockets) > 0) {
+	int fd = -ECONNREFUSED;
+	while (fd < 0 && getline(&line, &size, sockets) > 0) {
 		char *name = strstr(line, prefix);
-		if (!name || strchr(name + strlen(prefix), '/'))
+		if (!name)
 			continue;
 		name[strcspn(name, "\n")] = '\0';
 
-		/* Each accepted connection is listed under the listener's name. */
-		if (strcmp(name, reached) == 0)
-			continue;
-
-		AUTO_CLOSE int candidate = dial_daemon(name + 2, entry);
-		if (candidate >= 0 && fd >= 0) {
-			failure = -ENOTUNIQ;
-			break;
-		}
-		if (candidate >= 0) {
-			fd = take_fd(&candidate);
-			snprintf(reached, sizeof(reached), "%s", name);
-		} else if (candidate != -EACCES && candidate != -ECONNREFUSED) {
-			failure = candidate;
-		}
+		int r = dial_daemon(name + 2, entry);
+		if (r != -EACCES && r != -ECONNREFUSED)
+			fd = r;
 	}
 	fclose(sockets);
-	return fd >= 0 && failure != -ENOTUNIQ ? take_fd(&fd) : failure;
+	return fd;
 }
 
 int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error)
@@ -138,17 +120,8 @@ int channel_connect(struct channel *channel, const struct mount_entry *entry, st
 	int fd = find_daemon(entry);
 
 	*channel = (struct channel){.fd = MAX(fd, -1), .addressee = identity_text(entry->identity)};
-
-	/* A device number alone names the right daemon only for as long as the mount holds it. */
-	if ((fd < 0 || !entry->identity.serial) && !mounts_still_has(entry)) {
-		channel_close(channel);
+	if (fd < 0 && !mounts_still_has(entry))
 		return error_set(error, -ESRCH, "the mount on %s has ended", entry->point);
-	}
-	if (fd == -ENOTUNIQ)
-		return error_set(
-			error, fd,
-			"cannot tell the daemon of %s from that of an earlier mount, which is still ending: try again",
-			entry->point);
 	if (fd == -ECONNREFUSED && channel_is_retired(entry))
 		return error_set(error, -ESHUTDOWN,
 				 "the mount on %s has ended, and goes as soon as it can be removed",

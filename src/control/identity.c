@@ -5,7 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/util.h"
 
 #define LEAST_SERIAL (UINT32_C(1) << 26)
 #define SERIAL_LIMIT INT32_MAX /* Linux 4.18 reads the option as an int */
@@ -33,9 +33,7 @@ struct identity_text identity_text(struct mount_identity identity)
 {
 	struct identity_text out;
 
-	snprintf(out.text, sizeof(out.text), "%u:%u", major(identity.device),
-		 minor(identity.device));
-	if (identity.serial)
-		text_append(out.text, sizeof(out.text), "/%u", identity.serial);
+	snprintf(out.text, sizeof(out.text), "%u:%u/%u", major(identity.device),
+		 minor(identity.device), identity.serial);
 	return out;
 }

@@ -16,7 +16,7 @@
 
 struct mount_identity {
 	dev_t device;
-	uint32_t serial; /* 0 if the mount was made by a release that gave it none */
+	uint32_t serial;
 };
 
 struct identity_text {
@@ -27,5 +27,5 @@ uint64_t identity_random(void);
 uint32_t identity_new_serial(void);
 bool identity_equals(struct mount_identity a, struct mount_identity b);
 
-/* MAJOR:MINOR/SERIAL, or MAJOR:MINOR for a mount without a serial. */
+/* MAJOR:MINOR/SERIAL. */
 struct identity_text identity_text(struct mount_identity identity);

@@ -77,16 +77,14 @@ def test_another_daemon_with_the_device_number_is_left_alone(flowfs, mock_mount,
         assert_never_called(other)
 
 
-def test_a_mount_without_a_serial_is_reached(sandbox, flowfs, mock_mount, listen):
-    point, device = mock_mount()
-    daemon = listen(f"flowfs/{device}/mock")
+def test_a_mount_is_reached_by_its_identity(sandbox, mock_mount, listen):
+    point, device = mock_mount(",max_read=100000001")
+    daemon = listen(f"flowfs/{device}/100000001/mock")
     command = sandbox.spawn("flowfs", "status", "--json", point)
     with daemon.accept()[0] as caller:
         assert reply(caller)["command"] == "status"
         caller.sendall(b'{"event":"status","pid":7}\n')
         assert json.loads(command.communicate(timeout=PATIENCE)[0]) == {"pid": 7}
-    listen(f"flowfs/{device}/earlier")
-    assert "earlier mount" in flowfs("unmount", point, status=1).stderr
 
 
 def test_unmount_fails_if_the_mount_stays(sandbox, mock_mount, listen):
