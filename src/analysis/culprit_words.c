@@ -11,7 +11,7 @@
 static struct words requests_of(const struct lag *lag)
 {
 	static const char *const nouns[] = {"write", "read", "fsync", "metadata request"};
-	union likeness likeness = lag->worst.lot.likeness;
+	union likeness likeness = lag->worst.alike.likeness;
 	struct words noun = {""};
 
 	likeness.pause = false;

@@ -57,11 +57,11 @@ static void lineup_free(struct lineup *lineup)
 	free(lineup->suspects);
 }
 
-static void add_life(struct suspect *suspect, const struct lots *lots)
+static void add_life(struct suspect *suspect, const struct request_classes *classes)
 {
-	for (uint32_t i = 0; i < lots->count; i++) {
-		suspect->first_ns = MIN(suspect->first_ns, lots->at[i].first_ns);
-		suspect->last_ns = MAX(suspect->last_ns, lots->at[i].last_ns);
+	for (uint32_t i = 0; i < classes->count; i++) {
+		suspect->first_ns = MIN(suspect->first_ns, classes->at[i].first_ns);
+		suspect->last_ns = MAX(suspect->last_ns, classes->at[i].last_ns);
 	}
 }
 
@@ -83,10 +83,10 @@ static long quick_beside(const struct lineup *lineup, const struct suspect *susp
 		const struct lag_row *row = &lineup->comparison.rows[i];
 		const struct suspect *other = &lineup->suspects[row->member];
 
-		if (row->lot.likeness.all == worst->lot.likeness.all && other != suspect &&
+		if (row->alike.likeness.all == worst->alike.likeness.all && other != suspect &&
 		    other->first_ns < suspect->last_ns && suspect->first_ns < other->last_ns)
-			lead += 3 * row->lot.ns / (double)row->lot.count <
-						worst->lot.ns / (double)worst->lot.count
+			lead += 3 * row->alike.ns / (double)row->alike.count <
+						worst->alike.ns / (double)worst->alike.count
 					? 1
 					: -1;
 	}
@@ -112,9 +112,9 @@ static void suspect_files(struct inquiry *inquiry)
 		struct suspect *suspect = &lineup->suspects[lineup->count++];
 
 		*suspect = (struct suspect){.number = i, .first_ns = INT64_MAX};
-		add_life(suspect, &file->lots);
+		add_life(suspect, &file->classes);
 		run_ns = MAX(run_ns, suspect->last_ns);
-		comparison_add(&lineup->comparison, i, 0, &file->lots, file->partial);
+		comparison_add(&lineup->comparison, i, 0, &file->classes, file->partial);
 	}
 	comparison_compare(&lineup->comparison);
 
@@ -126,7 +126,7 @@ static void suspect_files(struct inquiry *inquiry)
 
 		/* A directory takes as long to list as it is large. */
 		if (!lag.steady || !is_notable(&lag, run_ns) ||
-		    lag.worst.lot.likeness.op == OP_READDIR)
+		    lag.worst.alike.likeness.op == OP_READDIR)
 			continue;
 		suspect->culprit = (struct culprit){
 			.kind = CULPRIT_FILE,
@@ -194,9 +194,9 @@ static bool is_quick_elsewhere(const struct inquiry *inquiry, const struct lineu
 		}
 	}
 	for (size_t i = 0; i < count; i++)
-		if (rest[i].lot.likeness.op == suspect->culprit.lag.worst.lot.likeness.op &&
-		    !rest[i].lot.likeness.pause && rest[i].peers > 1 && rest[i].lot.count > 0)
-			*(row_is_steadily_slow(&rest[i]) ? &slow : &quick) += rest[i].lot.count;
+		if (rest[i].alike.likeness.op == suspect->culprit.lag.worst.alike.likeness.op &&
+		    !rest[i].alike.likeness.pause && rest[i].peers > 1 && rest[i].alike.count > 0)
+			*(row_is_steadily_slow(&rest[i]) ? &slow : &quick) += rest[i].alike.count;
 	return quick >= LEAST_QUICK && quick > slow &&
 	       lag_of(rest, count, 2, REQUESTS).lost_ns == 0;
 }
@@ -209,19 +209,20 @@ static bool most_callers_are_slow(const struct suspect *host)
 
 	for (const struct caller *caller = host->callers; caller; caller = caller->next) {
 		const struct peer_process *process = caller->process;
-		const struct lots *lots =
-			worst->lot.likeness.pause ? &process->pauses : &process->lots;
-		struct lot sum = {0};
+		const struct request_classes *classes =
+			worst->alike.likeness.pause ? &process->pauses : &process->classes;
+		struct request_class sum = {0};
 
-		for (uint32_t i = 0; i < lots->count; i++)
-			if (lots_are_alike(&lots->at[i], &worst->lot))
-				lot_merge(&sum, &lots->at[i]);
+		for (uint32_t i = 0; i < classes->count; i++)
+			if (classes_are_alike(&classes->at[i], &worst->alike))
+				class_merge(&sum, &classes->at[i]);
 		if (sum.count == 0)
 			continue;
 
 		/* Nearer to the host's mean than to what is usual. */
 		double mean_ns = sum.ns / (double)sum.count;
-		double excess_ns = worst->lot.ns / (double)worst->lot.count - worst->usual.mean_ns;
+		double excess_ns =
+			worst->alike.ns / (double)worst->alike.count - worst->usual.mean_ns;
 		lead += mean_ns - worst->usual.mean_ns >= excess_ns / 2 ? 1 : -1;
 	}
 	return lead > 0;
@@ -255,7 +256,7 @@ static void enlist(struct lineup *lineup, uint32_t number, enum culprit_kind kin
 		suspect->culprit = (struct culprit){.kind = kind, .process = process};
 	caller->next = suspect->callers;
 	suspect->callers = caller;
-	add_life(suspect, &process->lots);
+	add_life(suspect, &process->classes);
 	if (process->since_ns)
 		suspect->first_ns = MIN(suspect->first_ns, process->since_ns);
 
@@ -263,7 +264,7 @@ static void enlist(struct lineup *lineup, uint32_t number, enum culprit_kind kin
 		group = hash_bytes(group, process->key.comm, strlen(process->key.comm));
 	else
 		comparison_add(&lineup->comparison, number, group, &process->pauses, false);
-	comparison_add(&lineup->comparison, number, group, &process->lots, false);
+	comparison_add(&lineup->comparison, number, group, &process->classes, false);
 }
 
 static bool line_up(const struct inquiry *inquiry, enum culprit_kind kind, struct lineup *lineup)
@@ -311,7 +312,7 @@ static void try_caller(const struct inquiry *inquiry, const struct lineup *lineu
 
 	*lag = lag_of(rows, count, 2, REQUESTS | 1U << WORK_PAUSE);
 	if (inquiry->serialised && lag->work == WORK_PAUSE &&
-	    lag->worst.lot.likeness.op == OP_WRITE)
+	    lag->worst.alike.likeness.op == OP_WRITE)
 		*lag = lag_of(rows, count, 2, REQUESTS);
 
 	if (suspect->callers->settled || !is_notable(lag, suspect->last_ns - suspect->first_ns) ||

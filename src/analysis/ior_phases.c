@@ -32,7 +32,7 @@ struct phase_file {
 	uint64_t errors;
 };
 
-/* A stretch of the sorted handles. */
+/* A range of the sorted handles. */
 struct phase_process {
 	const struct phase_file *handles;
 	size_t count;

@@ -27,10 +27,10 @@
 #define SLACK 0.1 /* in when peers end, and in how much they do */
 
 void comparison_add(struct comparison *comparison, uint32_t member, uint64_t group,
-		    const struct lots *lots, bool partial)
+		    const struct request_classes *classes, bool partial)
 {
-	if (comparison->count + lots->count > comparison->room) {
-		size_t room = 2 * comparison->room + lots->count;
+	if (comparison->count + classes->count > comparison->room) {
+		size_t room = 2 * comparison->room + classes->count;
 		struct lag_row *rows = reallocarray(comparison->rows, room, sizeof(*rows));
 
 		comparison->failed |= !rows;
@@ -39,11 +39,12 @@ void comparison_add(struct comparison *comparison, uint32_t member, uint64_t gro
 		comparison->rows = rows;
 		comparison->room = room;
 	}
-	for (uint32_t i = 0; i < lots->count; i++) {
+	for (uint32_t i = 0; i < classes->count; i++) {
 		struct lag_row *row = &comparison->rows[comparison->count++];
 
-		*row = (struct lag_row){.lot = lots->at[i], .member = member, .partial = partial};
-		row->lot.likeness.group = group;
+		*row = (struct lag_row){
+			.alike = classes->at[i], .member = member, .partial = partial};
+		row->alike.likeness.group = group;
 	}
 }
 
@@ -54,7 +55,7 @@ void comparison_free(struct comparison *comparison)
 
 static uint64_t but_for_length(const struct lag_row *row)
 {
-	union likeness likeness = row->lot.likeness;
+	union likeness likeness = row->alike.likeness;
 
 	likeness.length = LENGTH_SHORT;
 	return likeness.all;
@@ -78,69 +79,70 @@ static int ascending(const void *left, const void *right)
 	return COMPARE(*(const double *)left, *(const double *)right);
 }
 
-static double mean_ns(const struct lot *lot)
+static double mean_ns(const struct request_class *alike)
 {
-	return lot->ns / (double)lot->count;
+	return alike->ns / (double)alike->count;
 }
 
-static double span_ns(const struct lot *lot)
+static double span_ns(const struct request_class *alike)
 {
-	return (double)(lot->last_ns - lot->first_ns);
+	return (double)(alike->last_ns - alike->first_ns);
 }
 
 /* Whether they cannot all have waited in one freeze. */
-static bool recurs(const struct lot *lot)
+static bool recurs(const struct request_class *alike)
 {
-	return lot->count > 1 && span_ns(lot) >= 1.9 * lot->squares / lot->ns;
+	return alike->count > 1 && span_ns(alike) >= 1.9 * alike->squares / alike->ns;
 }
 
 /*
  * Long requests count if they are not far from the others, or else if they recur. Those as long
  * as a stall must then be the rule.
  */
-static struct lot without_stalls(const struct lot *lengths, const struct lot *all_lengths)
+static struct request_class without_stalls(const struct request_class *lengths,
+					   const struct request_class *all_lengths)
 {
-	struct lot sum = lengths[LENGTH_SHORT];
+	struct request_class sum = lengths[LENGTH_SHORT];
 
 	for (int length = LENGTH_LONG; length < LENGTH_COUNT; length++) {
-		const struct lot *lot = &lengths[length];
+		const struct request_class *alike = &lengths[length];
 
-		if (lot->count == 0)
+		if (alike->count == 0)
 			continue;
-		if ((sum.count > 0 && mean_ns(lot) < STALL_FACTOR * lot_typical_ns(&sum)) ||
+		if ((sum.count > 0 && mean_ns(alike) < STALL_FACTOR * class_typical_ns(&sum)) ||
 		    (recurs(&all_lengths[length]) &&
-		     (length == LENGTH_LONG || lot->count > sum.count)))
-			lot_merge(&sum, lot);
+		     (length == LENGTH_LONG || alike->count > sum.count)))
+			class_merge(&sum, alike);
 	}
 	return sum;
 }
 
-static void clear_lengths(struct lot *lengths)
+static void clear_lengths(struct request_class *lengths)
 {
 	for (int length = 0; length < LENGTH_COUNT; length++)
-		lengths[length] = (struct lot){.first_ns = INT64_MAX};
+		lengths[length] = (struct request_class){.first_ns = INT64_MAX};
 }
 
 /* Writes what is left of one member's rows from OUT on, and returns the end of that. */
 static struct lag_row *settle_member(const struct lag_row *row, const struct lag_row *end,
 				     struct lag_row *out)
 {
-	struct lot all[2][LENGTH_COUNT], lengths[LENGTH_COUNT];
+	struct request_class all[2][LENGTH_COUNT], lengths[LENGTH_COUNT];
 
 	clear_lengths(all[0]);
 	clear_lengths(all[1]);
 	for (const struct lag_row *at = row; at < end; at++)
-		lot_merge(&all[at->lot.likeness.pause][at->lot.likeness.length], &at->lot);
+		class_merge(&all[at->alike.likeness.pause][at->alike.likeness.length], &at->alike);
 
 	while (row < end) {
 		struct lag_row joined = *row;
 
 		clear_lengths(lengths);
 		for (; row < end && by_member(row, &joined) == 0; row++)
-			lot_merge(&lengths[row->lot.likeness.length], &row->lot);
+			class_merge(&lengths[row->alike.likeness.length], &row->alike);
 		lengths[LENGTH_SHORT].likeness.all = but_for_length(&joined);
-		joined.lot = without_stalls(lengths, all[joined.lot.likeness.pause]);
-		if (joined.lot.count > 0)
+		joined.alike = without_stalls(lengths, all[joined.alike.likeness.pause]);
+		if (joined.alike.count > 0)
 			*out++ = joined;
 	}
 	return out;
@@ -164,25 +166,25 @@ void comparison_settle(struct comparison *comparison)
 	comparison->count = out - rows;
 }
 
-static double count_of(const struct lot *lot)
+static double count_of(const struct request_class *alike)
 {
-	return (double)lot->count;
+	return (double)alike->count;
 }
 
-static double last_ns(const struct lot *lot)
+static double last_ns(const struct request_class *alike)
 {
-	return (double)lot->last_ns;
+	return (double)alike->last_ns;
 }
 
 /* The median of the others, as a member in the slower half sees it. */
 static double median(struct lag_row *const *rows, size_t count, double *room,
-		     double (*measure)(const struct lot *))
+		     double (*measure)(const struct request_class *))
 {
 	size_t used = 0;
 
 	for (size_t i = 0; i < count; i++)
 		if (!rows[i]->partial)
-			room[used++] = measure(&rows[i]->lot);
+			room[used++] = measure(&rows[i]->alike);
 	qsort(room, used, sizeof(*room), ascending);
 	return used ? room[(used - 1) / 2] : INFINITY;
 }
@@ -190,7 +192,7 @@ static double median(struct lag_row *const *rows, size_t count, double *room,
 static void set_usual(struct lag_row *const *rows, size_t count, double *room)
 {
 	const struct usual usual = {
-		.typical_ns = median(rows, count, room, lot_typical_ns),
+		.typical_ns = median(rows, count, room, class_typical_ns),
 		.mean_ns = median(rows, count, room, mean_ns),
 		.count = median(rows, count, room, count_of),
 		.span_ns = median(rows, count, room, span_ns),
@@ -241,7 +243,7 @@ struct lag_row *comparison_rows(const struct comparison *comparison, uint32_t me
 	return *count ? &comparison->rows[low] : NULL;
 }
 
-bool lots_are_alike(const struct lot *a, const struct lot *b)
+bool classes_are_alike(const struct request_class *a, const struct request_class *b)
 {
 	union likeness difference = {.all = a->likeness.all ^ b->likeness.all};
 
@@ -254,19 +256,20 @@ void rows_subtract(struct lag_row *rows, size_t count, const struct lag_row *par
 		   size_t part_count)
 {
 	for (size_t p = 0; p < part_count; p++) {
-		struct lot part = parts[p].lot;
+		struct request_class part = parts[p].alike;
 
 		for (size_t i = 0; i < count && part.count > 0; i++) {
-			struct lot *lot = &rows[i].lot;
-			uint64_t taken = MIN(lot->count, part.count);
+			struct request_class *alike = &rows[i].alike;
+			uint64_t taken = MIN(alike->count, part.count);
 			double share = (double)taken / count_of(&part);
 
-			if (!lots_are_alike(lot, &part))
+			if (!classes_are_alike(alike, &part))
 				continue;
-			lot->count -= taken;
-			lot->ns = MAX(lot->ns - share * part.ns, 0);
-			lot->squares = MAX(lot->squares - share * part.squares, 1);
-			lot->log_sum -= MIN(lot->log_sum, (uint64_t)(share * (double)part.log_sum));
+			alike->count -= taken;
+			alike->ns = MAX(alike->ns - share * part.ns, 0);
+			alike->squares = MAX(alike->squares - share * part.squares, 1);
+			alike->log_sum -=
+				MIN(alike->log_sum, (uint64_t)(share * (double)part.log_sum));
 			part.count -= taken;
 			part.ns *= 1 - share;
 			part.squares *= 1 - share;
@@ -277,7 +280,7 @@ void rows_subtract(struct lag_row *rows, size_t count, const struct lag_row *par
 
 bool row_is_steadily_slow(const struct lag_row *row)
 {
-	double typical_ns = lot_typical_ns(&row->lot);
+	double typical_ns = class_typical_ns(&row->alike);
 
 	return typical_ns >= SLOW_FACTOR * row->usual.typical_ns &&
 	       typical_ns - row->usual.typical_ns >= LEAST_EXCESS_NS;
@@ -289,31 +292,31 @@ bool row_is_steadily_slow(const struct lag_row *row)
  */
 static bool row_is_slow(const struct lag_row *row)
 {
-	const struct lot *lot = &row->lot;
+	const struct request_class *alike = &row->alike;
 
-	if (row->peers < 2 || lot->count == 0)
+	if (row->peers < 2 || alike->count == 0)
 		return false;
-	if (lot->likeness.pause &&
-	    (span_ns(lot) < SLOW_FACTOR * row->usual.span_ns ||
-	     fabs(count_of(lot) - row->usual.count) > SLACK * row->usual.count + 1))
+	if (alike->likeness.pause &&
+	    (span_ns(alike) < SLOW_FACTOR * row->usual.span_ns ||
+	     fabs(count_of(alike) - row->usual.count) > SLACK * row->usual.count + 1))
 		return false;
-	return mean_ns(lot) > row->usual.mean_ns &&
-	       (mean_ns(lot) >= SLOW_FACTOR * row->usual.mean_ns ||
-		lot_typical_ns(lot) >= SLOW_FACTOR * row->usual.typical_ns);
+	return mean_ns(alike) > row->usual.mean_ns &&
+	       (mean_ns(alike) >= SLOW_FACTOR * row->usual.mean_ns ||
+		class_typical_ns(alike) >= SLOW_FACTOR * row->usual.typical_ns);
 }
 
 /* What it would have lost if all its requests were typical, which chance delays hardly change. */
 static double steady_loss_ns(const struct lag_row *row, double factor)
 {
-	double typical_ns = lot_typical_ns(&row->lot);
+	double typical_ns = class_typical_ns(&row->alike);
 	double excess_ns = typical_ns - row->usual.typical_ns;
-	double least_ns = row->lot.count < LEAST_REQUESTS ? LONE_EXCESS_NS
-			  : row->lot.likeness.pause       ? LEAST_PAUSE_NS
-							  : LEAST_EXCESS_NS;
+	double least_ns = row->alike.count < LEAST_REQUESTS ? LONE_EXCESS_NS
+			  : row->alike.likeness.pause       ? LEAST_PAUSE_NS
+							    : LEAST_EXCESS_NS;
 
 	if (typical_ns < factor * row->usual.typical_ns || excess_ns < least_ns)
 		return 0;
-	return excess_ns * count_of(&row->lot);
+	return excess_ns * count_of(&row->alike);
 }
 
 /* The span stands in for the end where clocks differ. */
@@ -321,8 +324,8 @@ static bool ends_last(const struct lag_row *row)
 {
 	double slack_ns = SLACK * row->usual.span_ns;
 
-	return last_ns(&row->lot) >= row->usual.last_ns - slack_ns ||
-	       span_ns(&row->lot) >= row->usual.span_ns - slack_ns;
+	return last_ns(&row->alike) >= row->usual.last_ns - slack_ns ||
+	       span_ns(&row->alike) >= row->usual.span_ns - slack_ns;
 }
 
 static struct lag lag_at(const struct lag_row *rows, size_t count, uint32_t least_peers,
@@ -334,9 +337,9 @@ static struct lag lag_at(const struct lag_row *rows, size_t count, uint32_t leas
 
 	for (size_t i = 0; i < count; i++) {
 		const struct lag_row *row = &rows[i];
-		double usual_ns = row->usual.mean_ns * count_of(&row->lot);
+		double usual_ns = row->usual.mean_ns * count_of(&row->alike);
 
-		if (row->peers < least_peers || work_of(row->lot.likeness) != work)
+		if (row->peers < least_peers || work_of(row->alike.likeness) != work)
 			continue;
 		expected_ns += usual_ns;
 		if (!row_is_slow(row))
@@ -344,15 +347,16 @@ static struct lag lag_at(const struct lag_row *rows, size_t count, uint32_t leas
 
 		double loss_ns = steady_loss_ns(row, SLOW_FACTOR);
 		steady_ns += loss_ns;
-		steady_count += loss_ns > 0 ? row->lot.count : 0;
+		steady_count += loss_ns > 0 ? row->alike.count : 0;
 		plain_ns += steady_loss_ns(row, PLAIN_FACTOR);
-		squares += row->lot.squares;
-		lag.lost_ns += row->lot.ns - usual_ns;
-		lag.took_ns += row->lot.ns;
-		lag.count += row->lot.count;
-		lag.one_op &= !lag.worst.peers || lag.worst.lot.likeness.op == row->lot.likeness.op;
-		if (row->lot.ns - usual_ns >= worst_ns) {
-			worst_ns = row->lot.ns - usual_ns;
+		squares += row->alike.squares;
+		lag.lost_ns += row->alike.ns - usual_ns;
+		lag.took_ns += row->alike.ns;
+		lag.count += row->alike.count;
+		lag.one_op &=
+			!lag.worst.peers || lag.worst.alike.likeness.op == row->alike.likeness.op;
+		if (row->alike.ns - usual_ns >= worst_ns) {
+			worst_ns = row->alike.ns - usual_ns;
 			lag.worst = *row;
 		}
 	}
@@ -374,8 +378,8 @@ static struct lag lag_at(const struct lag_row *rows, size_t count, uint32_t leas
 	/* Rows that hardly add to the loss would only blur the evidence. */
 	if (worst_ns >= MAIN_SHARE * lag.lost_ns) {
 		lag.lost_ns = worst_ns;
-		lag.took_ns = lag.worst.lot.ns;
-		lag.count = lag.worst.lot.count;
+		lag.took_ns = lag.worst.alike.ns;
+		lag.count = lag.worst.alike.count;
 		lag.one_op = true;
 	}
 

@@ -5,7 +5,7 @@
 
 /* One member's requests of one likeness, beside the median member's. */
 struct lag_row {
-	struct lot lot;
+	struct request_class alike;
 	uint32_t member;
 	bool partial;   /* it has no say in what is usual */
 	uint32_t peers; /* that have such a row, with this one */
@@ -38,7 +38,7 @@ struct lag {
 
 /* Only rows of one GROUP are compared. */
 void comparison_add(struct comparison *comparison, uint32_t member, uint64_t group,
-		    const struct lots *lots, bool partial);
+		    const struct request_classes *classes, bool partial);
 
 /* Joins the rows of each member and likeness, and leaves out the time lost in stalls. */
 void comparison_settle(struct comparison *comparison);
@@ -52,7 +52,7 @@ struct lag_row *comparison_rows(const struct comparison *comparison, uint32_t me
 				size_t *count);
 
 /* Whatever their lengths and groups. */
-bool lots_are_alike(const struct lot *a, const struct lot *b);
+bool classes_are_alike(const struct request_class *a, const struct request_class *b);
 
 /* Takes the requests of PARTS out of the ROWS that they are like. */
 void rows_subtract(struct lag_row *rows, size_t count, const struct lag_row *parts,

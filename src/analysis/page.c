@@ -56,11 +56,11 @@ static enum total total_of(const struct entry *entry)
 
 static int add_request(struct charts *charts, const struct entry *entry)
 {
-	struct stretch stretch = page_stretch(&charts->axis, entry->ts_us, entry->dur_ns);
+	struct interval interval = page_interval(&charts->axis, entry->ts_us, entry->dur_ns);
 
-	series_add(charts->totals[total_of(entry)], PAGE_COLUMNS, stretch.from, 1);
-	series_spread(charts->totals[TOTAL_READ], PAGE_COLUMNS, stretch, page_bytes_read(entry));
-	series_spread(charts->totals[TOTAL_WRITTEN], PAGE_COLUMNS, stretch,
+	series_add(charts->totals[total_of(entry)], PAGE_COLUMNS, interval.from, 1);
+	series_spread(charts->totals[TOTAL_READ], PAGE_COLUMNS, interval, page_bytes_read(entry));
+	series_spread(charts->totals[TOTAL_WRITTEN], PAGE_COLUMNS, interval,
 		      page_bytes_written(entry));
 	offsets_add(charts->offsets, entry);
 	return heatmap_add(charts->heatmap, entry);
@@ -78,7 +78,8 @@ static int visit(void *context, const struct entry *entry)
 		span_rows_add(charts->spans, entry);
 
 	double at =
-		page_stretch(&charts->axis, entry->ts_us, member_integer(entry->json, "age_ns")).to;
+		page_interval(&charts->axis, entry->ts_us, member_integer(entry->json, "age_ns"))
+			.to;
 
 	if (entry->type == RECORD_TIMEOUT)
 		series_add(charts->totals[TOTAL_TIMEOUTS], PAGE_COLUMNS, at, 1);
@@ -103,7 +104,7 @@ static void cover(const json_t *events, double *start_us, double *end_us)
 	}
 }
 
-static void cover_stretches(const json_t *list, double *start_us, double *end_us)
+static void cover_intervals(const json_t *list, double *start_us, double *end_us)
 {
 	for (size_t i = 0; i < json_array_size(list); i++) {
 		const json_t *item = json_array_get(list, i);
@@ -123,11 +124,11 @@ static struct page_axis axis_of(const json_t *report, const struct filter *filte
 
 	if (member_integer(report, "requests") == 0 && member_integer(report, "span_name_count"))
 		start_us = end_us = 0;
-	cover_stretches(json_object_get(report, "spans"), &start_us, &end_us);
+	cover_intervals(json_object_get(report, "spans"), &start_us, &end_us);
 	cover(json_object_get(report, "timeouts"), &start_us, &end_us);
 	cover(json_object_get(report, "blocked"), &start_us, &end_us);
 	cover(json_object_get(report, "unfinished"), &start_us, &end_us);
-	cover_stretches(json_object_get(report, "incidents"), &start_us, &end_us);
+	cover_intervals(json_object_get(report, "incidents"), &start_us, &end_us);
 
 	/* Marks pass every filter, and would undo --to. One ahead of all else marks idle time. */
 	double first_mark_us = start_us;

@@ -151,14 +151,14 @@ int heatmap_add(struct heatmap *map, const struct entry *entry)
 	if (row < 0)
 		return (int)row;
 
-	struct stretch stretch = page_stretch(&map->axis, entry->ts_us, entry->dur_ns);
+	struct interval interval = page_interval(&map->axis, entry->ts_us, entry->dur_ns);
 	size_t columns = map->columns;
 
-	series_add(series_of(map, row, MEASURE_REQUESTS), columns, stretch.from, 1);
+	series_add(series_of(map, row, MEASURE_REQUESTS), columns, interval.from, 1);
 	/* A long request is spread over its time, so that a hang shows as a bar. */
-	series_spread(series_of(map, row, MEASURE_BUSY), columns, stretch, MAX(entry->dur_ns, 0));
-	series_spread(series_of(map, row, MEASURE_READ), columns, stretch, page_bytes_read(entry));
-	series_spread(series_of(map, row, MEASURE_WRITTEN), columns, stretch,
+	series_spread(series_of(map, row, MEASURE_BUSY), columns, interval, MAX(entry->dur_ns, 0));
+	series_spread(series_of(map, row, MEASURE_READ), columns, interval, page_bytes_read(entry));
+	series_spread(series_of(map, row, MEASURE_WRITTEN), columns, interval,
 		      page_bytes_written(entry));
 	return 0;
 }

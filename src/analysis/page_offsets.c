@@ -104,7 +104,7 @@ void offsets_add(struct offsets *offsets, const struct entry *entry)
 	    entry->op == OP_COPY_FILE_RANGE)
 		return;
 
-	size_t column = page_column(page_stretch(&offsets->axis, entry->ts_us, 0).from, COLUMNS);
+	size_t column = page_column(page_interval(&offsets->axis, entry->ts_us, 0).from, COLUMNS);
 	for (size_t i = 0; i < offsets->count; i++)
 		if (is_about(&offsets->plots[i], entry))
 			plot_add(&offsets->plots[i], column, entry);

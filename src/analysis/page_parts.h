@@ -18,18 +18,18 @@ struct page_axis {
 };
 
 /* Its ends are fractions of the axis. */
-struct stretch {
+struct interval {
 	double from;
 	double to;
 };
 
-static inline struct stretch page_stretch(const struct page_axis *axis, int64_t ts_us,
-					  int64_t dur_ns)
+static inline struct interval page_interval(const struct page_axis *axis, int64_t ts_us,
+					    int64_t dur_ns)
 {
 	double from = ((double)ts_us - (double)axis->start_us) / axis->length_us;
 	double to = from + (double)MAX(dur_ns, 0) / 1000 / axis->length_us;
 
-	return (struct stretch){MIN(MAX(from, 0), 1), MIN(MAX(to, 0), 1)};
+	return (struct interval){MIN(MAX(from, 0), 1), MIN(MAX(to, 0), 1)};
 }
 
 static inline size_t page_column(double fraction, size_t columns)
@@ -42,7 +42,7 @@ static inline size_t page_column(double fraction, size_t columns)
  * neighbours, so that a long request costs no more to add than a short one.
  */
 void series_add(uint64_t *series, size_t columns, double at, uint64_t amount);
-void series_spread(uint64_t *series, size_t columns, struct stretch stretch, uint64_t amount);
+void series_spread(uint64_t *series, size_t columns, struct interval interval, uint64_t amount);
 
 /* As runs, with JOINED steps in each. */
 json_t *series_json(const uint64_t *series, size_t columns, size_t joined);

@@ -17,13 +17,14 @@ void series_add(uint64_t *series, size_t columns, double at, uint64_t amount)
 	raise_steps(series, column, column + 1, amount);
 }
 
-void series_spread(uint64_t *series, size_t columns, struct stretch stretch, uint64_t amount)
+void series_spread(uint64_t *series, size_t columns, struct interval interval, uint64_t amount)
 {
-	size_t first = page_column(stretch.from, columns), last = page_column(stretch.to, columns);
+	size_t first = page_column(interval.from, columns),
+	       last = page_column(interval.to, columns);
 
 	amount = MIN(amount, (uint64_t)FIELD_EXACT_MAX);
 	if (first < last) {
-		double from = stretch.from * (double)columns, to = stretch.to * (double)columns;
+		double from = interval.from * (double)columns, to = interval.to * (double)columns;
 		double each = (double)amount / (to - from);
 		uint64_t head = MIN((uint64_t)(each * ((double)first + 1 - from)), amount);
 		size_t between = last - first - 1;

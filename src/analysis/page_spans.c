@@ -93,7 +93,8 @@ void span_rows_add(struct span_rows *rows, const struct entry *entry)
 	if (bars && json_array_size(bars) < MOST_BARS)
 		json_array_append_new(bars, bar_json(entry));
 	series_spread(row->open_ns, PAGE_COLUMNS,
-		      page_stretch(rows->axis, entry->ts_us, entry->dur_ns), MAX(entry->dur_ns, 0));
+		      page_interval(rows->axis, entry->ts_us, entry->dur_ns),
+		      MAX(entry->dur_ns, 0));
 }
 
 static json_t *joined_json(const void *chart, size_t joined)

@@ -45,11 +45,11 @@ void peers_free(struct peers *peers)
 	for (size_t i = 0; i < peers->processes.count; i++) {
 		struct peer_process *process = intern_at(&peers->processes, i);
 
-		free(process->lots.at);
+		free(process->classes.at);
 		free(process->pauses.at);
 	}
 	for (size_t i = 0; i < peers->files.count; i++)
-		free(((struct peer_file *)intern_at(&peers->files, i))->lots.at);
+		free(((struct peer_file *)intern_at(&peers->files, i))->classes.at);
 	intern_free(&peers->hosts);
 	intern_free(&peers->identities);
 	intern_free(&peers->processes);
@@ -66,7 +66,7 @@ enum work work_of(union likeness likeness)
 	return likeness.op == OP_FSYNC || likeness.op == OP_FSYNCDIR ? WORK_SYNC : WORK_META;
 }
 
-void lot_merge(struct lot *into, const struct lot *from)
+void class_merge(struct request_class *into, const struct request_class *from)
 {
 	into->count += from->count;
 	into->ns += from->ns;
@@ -76,43 +76,46 @@ void lot_merge(struct lot *into, const struct lot *from)
 	into->last_ns = MAX(into->last_ns, from->last_ns);
 }
 
-double lot_typical_ns(const struct lot *lot)
+double class_typical_ns(const struct request_class *alike)
 {
-	double octaves = (double)lot->log_sum / (double)lot->count / HISTOGRAM_OCTAVE;
+	double octaves = (double)alike->log_sum / (double)alike->count / HISTOGRAM_OCTAVE;
 
 	return ldexp(1 + octaves - floor(octaves), (int)octaves + HISTOGRAM_BITS - 1);
 }
 
-static struct lot *find_lot(struct lots *lots, const struct lot *like)
+static struct request_class *find_class(struct request_classes *classes,
+					const struct request_class *like)
 {
-	for (lots->latest = 0; lots->latest < lots->count; lots->latest++)
-		if (lots->at[lots->latest].likeness.all == like->likeness.all)
-			return &lots->at[lots->latest];
+	for (classes->latest = 0; classes->latest < classes->count; classes->latest++)
+		if (classes->at[classes->latest].likeness.all == like->likeness.all)
+			return &classes->at[classes->latest];
 
-	struct lot *at = reallocarray(lots->at, lots->count + 1, sizeof(*at));
+	struct request_class *at = reallocarray(classes->at, classes->count + 1, sizeof(*at));
 	if (!at)
 		return NULL;
-	lots->at = at;
-	at[lots->count] = (struct lot){.likeness = like->likeness, .first_ns = INT64_MAX};
-	return &at[lots->count++];
+	classes->at = at;
+	at[classes->count] =
+		(struct request_class){.likeness = like->likeness, .first_ns = INT64_MAX};
+	return &at[classes->count++];
 }
 
-static inline int add_lot(struct lots *lots, const struct lot *lot)
+static inline int add_class(struct request_classes *classes, const struct request_class *alike)
 {
-	bool same = lots->latest < lots->count &&
-		    lots->at[lots->latest].likeness.all == lot->likeness.all;
-	struct lot *sum = same ? &lots->at[lots->latest] : find_lot(lots, lot);
+	bool same = classes->latest < classes->count &&
+		    classes->at[classes->latest].likeness.all == alike->likeness.all;
+	struct request_class *sum =
+		same ? &classes->at[classes->latest] : find_class(classes, alike);
 
 	if (!sum)
 		return -ENOMEM;
-	lot_merge(sum, lot);
+	class_merge(sum, alike);
 	return 0;
 }
 
-static inline struct lot lot_of(union likeness likeness, int64_t start_ns, int64_t ns)
+static inline struct request_class class_of(union likeness likeness, int64_t start_ns, int64_t ns)
 {
 	likeness.length = (ns >= LONG_NS) + (ns >= STALL_NS);
-	return (struct lot){
+	return (struct request_class){
 		.likeness = likeness,
 		.count = 1,
 		.ns = (double)ns,
@@ -286,7 +289,7 @@ static unsigned size_of(const struct entry *entry, uint64_t *unsynced)
 }
 
 static int add_to_file(struct peer_file *file, struct peer_process *process,
-		       const struct entry *entry, struct lot one)
+		       const struct entry *entry, struct request_class one)
 {
 	if ((entry->op == OP_OPEN || entry->op == OP_CREATE) && entry->flags) {
 		file->direct = strstr(entry->flags, "O_DIRECT");
@@ -297,7 +300,7 @@ static int add_to_file(struct peer_file *file, struct peer_process *process,
 		vote(process, file, one.ns);
 	}
 	one.likeness.size = size_of(entry, &file->unsynced);
-	return add_lot(&file->lots, &one);
+	return add_class(&file->classes, &one);
 }
 
 /* Nobody waits for a release, and a wait for a lock or in a hang is not the store's usual work. */
@@ -325,8 +328,8 @@ static int add_request(struct peers *peers, const struct entry *entry)
 		.background = entry->mapped || entry->writeback,
 		.failed = entry->ret < 0,
 	};
-	struct lot one = lot_of(likeness, start_ns, MIN(entry->io_ns, entry->dur_ns));
-	int r = add_lot(&process->lots, &one);
+	struct request_class one = class_of(likeness, start_ns, MIN(entry->io_ns, entry->dur_ns));
+	int r = add_class(&process->classes, &one);
 
 	if (r == 0 && file)
 		r = add_to_file(file, process, entry, one);
@@ -334,8 +337,8 @@ static int add_request(struct peers *peers, const struct entry *entry)
 		int64_t pause_ns = MAX(start_ns - process->last_ns, 0);
 
 		likeness.pause = true;
-		one = lot_of(likeness, start_ns - pause_ns, pause_ns);
-		r = add_lot(&process->pauses, &one);
+		one = class_of(likeness, start_ns - pause_ns, pause_ns);
+		r = add_class(&process->pauses, &one);
 	}
 	process->last_ns = MAX(process->last_ns, start_ns + entry->dur_ns);
 	return r;
@@ -348,10 +351,10 @@ int peers_add(struct peers *peers, const struct entry *entry)
 	return entry->type == RECORD_PROCESS ? add_identity(peers, entry) : 0;
 }
 
-int lots_merge(struct lots *into, const struct lots *from)
+int classes_merge(struct request_classes *into, const struct request_classes *from)
 {
 	for (uint32_t i = 0; i < from->count; i++)
-		if (add_lot(into, &from->at[i]) < 0)
+		if (add_class(into, &from->at[i]) < 0)
 			return -ENOMEM;
 	return 0;
 }
@@ -376,7 +379,7 @@ int peers_merge(struct peers *into, struct peers *from)
 		const struct peer_file *part = intern_at(&from->files, i);
 		struct peer_file *file = intern_counterpart(&into->files, &from->files, i);
 
-		if (!file || lots_merge(&file->lots, &part->lots) < 0)
+		if (!file || classes_merge(&file->classes, &part->classes) < 0)
 			return -ENOMEM;
 		file->partial |= part->partial;
 		for (size_t work = 0; work < COUNT_OF(file->waiters); work++)
@@ -387,8 +390,8 @@ int peers_merge(struct peers *into, struct peers *from)
 		const struct peer_process *part = intern_at(&from->processes, i);
 		struct peer_process *process = get_process(into, &part->key, part->host);
 
-		if (!process || lots_merge(&process->lots, &part->lots) < 0 ||
-		    lots_merge(&process->pauses, &part->pauses) < 0)
+		if (!process || classes_merge(&process->classes, &part->classes) < 0 ||
+		    classes_merge(&process->pauses, &part->pauses) < 0)
 			return -ENOMEM;
 		process->since_ns = part->since_ns;
 		if (part->main_file)

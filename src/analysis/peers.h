@@ -40,7 +40,7 @@ enum work {
 };
 
 /* Requests that are alike. */
-struct lot {
+struct request_class {
 	union likeness likeness;
 	uint64_t count;
 	double ns;
@@ -50,8 +50,8 @@ struct lot {
 	int64_t last_ns;
 };
 
-struct lots {
-	struct lot *at;
+struct request_classes {
+	struct request_class *at;
 	uint32_t count;
 	uint32_t latest;
 };
@@ -73,8 +73,8 @@ struct peer_process {
 		char comm[32];
 	} key;
 	const char *host; /* the same pointer for the same name */
-	struct lots lots;
-	struct lots pauses;
+	struct request_classes classes;
+	struct request_classes pauses;
 	int64_t since_ns; /* of its record, or 0; its first requests may count for what it replaced
 			   */
 	int64_t last_ns;
@@ -90,7 +90,7 @@ struct peer_process {
 };
 
 struct peer_file {
-	struct lots lots;
+	struct request_classes classes;
 	uint64_t unsynced;
 	struct peer_waiters {
 		struct peer_process *one; /* that made a slow request of it */
@@ -121,6 +121,6 @@ int peers_merge(struct peers *into, struct peers *from);
 
 enum work work_of(union likeness likeness);
 
-int lots_merge(struct lots *into, const struct lots *from);
-void lot_merge(struct lot *into, const struct lot *from);
-double lot_typical_ns(const struct lot *lot);
+int classes_merge(struct request_classes *into, const struct request_classes *from);
+void class_merge(struct request_class *into, const struct request_class *from);
+double class_typical_ns(const struct request_class *alike);

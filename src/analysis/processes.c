@@ -191,8 +191,8 @@ int processes_add_request(struct processes *processes, const struct entry *entry
 	return 0;
 }
 
-int processes_add_stretch(struct processes *processes, const struct entry *entry, int64_t at_ns,
-			  int64_t dur_ns)
+int processes_add_interval(struct processes *processes, const struct entry *entry, int64_t at_ns,
+			   int64_t dur_ns)
 {
 	struct process_sum *process = process_at(processes, entry, at_ns);
 

@@ -55,8 +55,8 @@ int processes_announce(struct processes *processes, const struct entry *entry, i
 int processes_add_request(struct processes *processes, const struct entry *entry, int64_t at_ns,
 			  const struct tally *one);
 /* A span or a thread's stretch, which shows that its process lived. */
-int processes_add_stretch(struct processes *processes, const struct entry *entry, int64_t at_ns,
-			  int64_t dur_ns);
+int processes_add_interval(struct processes *processes, const struct entry *entry, int64_t at_ns,
+			   int64_t dur_ns);
 
 /* Comes before any use of the threads' sums. */
 void processes_finish(struct processes *processes);

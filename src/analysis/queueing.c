@@ -30,7 +30,7 @@ struct last_write {
 	int64_t taken_ns; /* the file's, when it ended */
 };
 
-/* A turn is a stretch of time in which some write is always running. */
+/* A turn is an interval of time in which some write is always running. */
 struct writing_turn {
 	int64_t start_ns;
 	int64_t end_ns;

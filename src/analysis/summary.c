@@ -217,8 +217,8 @@ static int add_sign_of_life(struct summary *summary, const struct entry *entry)
 	if (entry->type == RECORD_PROCESS)
 		return processes_announce(&summary->processes, entry, start_of(summary, entry));
 	summary->end_ns = MAX(summary->end_ns, start_of(summary, entry) + duration_of(entry));
-	return processes_add_stretch(&summary->processes, entry, start_of(summary, entry),
-				     duration_of(entry));
+	return processes_add_interval(&summary->processes, entry, start_of(summary, entry),
+				      duration_of(entry));
 }
 
 static void add_header(struct summary *summary, const struct entry *entry)

@@ -31,7 +31,7 @@ void timeline_merge(struct timeline *into, const struct timeline *from);
 /* From the first start to the last end, less the pauses between phases. */
 int64_t timeline_active_ns(const struct timeline *timeline);
 
-/* The sum of a stretch whose ends are multiples of the step. */
+/* The sum of an interval whose ends are multiples of the step. */
 struct timeline_slot timeline_between(const struct timeline *timeline, int64_t from_ns,
 				      int64_t to_ns);
 

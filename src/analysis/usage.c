@@ -17,7 +17,7 @@ struct usage {
 };
 
 struct command {
-	struct lots lots;
+	struct request_classes classes;
 	struct usage usage;
 	int32_t rank;
 	bool has_ranks; /* more than one */
@@ -31,19 +31,19 @@ struct survey {
 	json_t *findings;
 };
 
-static void add_usage(struct usage *usage, const struct lot *lot)
+static void add_usage(struct usage *usage, const struct request_class *alike)
 {
-	enum work work = work_of(lot->likeness);
-	double count = (double)lot->count, ns = lot->ns;
+	enum work work = work_of(alike->likeness);
+	double count = (double)alike->count, ns = alike->ns;
 
 	/* That much of a lookup comes with flowfs. */
-	if (lot->likeness.op == OP_LOOKUP)
-		ns -= MIN(ns, count * MIN(lot_typical_ns(lot), CACHED_LOOKUP_NS));
+	if (alike->likeness.op == OP_LOOKUP)
+		ns -= MIN(ns, count * MIN(class_typical_ns(alike), CACHED_LOOKUP_NS));
 	usage->count[work] += count;
 	usage->ns[work] += ns;
-	if (lot->likeness.size <= SMALL_BITS && !lot->likeness.background)
-		usage->small_count[work] += lot->likeness.size ? count : 0;
-	if (lot->likeness.op == OP_LOOKUP && lot->likeness.failed)
+	if (alike->likeness.size <= SMALL_BITS && !alike->likeness.background)
+		usage->small_count[work] += alike->likeness.size ? count : 0;
+	if (alike->likeness.op == OP_LOOKUP && alike->likeness.failed)
 		usage->missed_ns += ns;
 }
 
@@ -59,23 +59,23 @@ static void make_survey(struct survey *survey, const struct peers *peers)
 
 		if (!command)
 			return;
-		if (command->lots.count == 0 || command->rank < 0)
+		if (command->classes.count == 0 || command->rank < 0)
 			command->rank = key->rank;
 		command->has_ranks |= key->rank >= 0 && key->rank != command->rank;
-		if (lots_merge(&command->lots, &process->lots) < 0)
+		if (classes_merge(&command->classes, &process->classes) < 0)
 			return;
 	}
 	for (uint32_t i = 0; i < survey->commands.count; i++) {
 		const struct command *command = intern_at(&survey->commands, i);
 
-		comparison_add(&comparison, i, 0, &command->lots, false);
+		comparison_add(&comparison, i, 0, &command->classes, false);
 	}
 	comparison_settle(&comparison);
 	for (size_t i = 0; i < comparison.count; i++) {
 		struct command *command = intern_at(&survey->commands, comparison.rows[i].member);
 
-		add_usage(&command->usage, &comparison.rows[i].lot);
-		add_usage(&survey->all, &comparison.rows[i].lot);
+		add_usage(&command->usage, &comparison.rows[i].alike);
+		add_usage(&survey->all, &comparison.rows[i].alike);
 	}
 	comparison_free(&comparison);
 }
@@ -272,6 +272,6 @@ void find_usage(const struct summary *summary, const json_t *report, const struc
 	find_poor_access(&survey, report, WORK_WRITE);
 	find_poor_access(&survey, report, WORK_READ);
 	for (size_t i = 0; i < survey.commands.count; i++)
-		free(((struct command *)intern_at(&survey.commands, i))->lots.at);
+		free(((struct command *)intern_at(&survey.commands, i))->classes.at);
 	intern_free(&survey.commands);
 }

@@ -217,8 +217,8 @@ static void start_spans(struct daemon *daemon)
 	char name[SPAN_SOCKET_MAX];
 
 	snprintf(name, sizeof(name), "flowfs-spans/%016" PRIx64, identity_random());
-	struct spans_door door = {name, channel_listen(name), channel_is_allowed};
-	int r = door.fd < 0 ? door.fd : spans_start(&daemon->monitor, &door);
+	struct spans_listening listening = {name, channel_listen(name), channel_is_allowed};
+	int r = listening.fd < 0 ? listening.fd : spans_start(&daemon->monitor, &listening);
 	if (r < 0)
 		log_message(daemon->log, "spans are not recorded, and their deadlines not kept: %s",
 			    strerror(-r));

@@ -22,11 +22,11 @@ static bool hinders(struct lock_owner *holder, const struct fs_request *req)
 	struct byte_range rest = req->turn.span;
 
 	while (!holder->of_flock && holder != req->locker && rest.start < rest.end) {
-		struct grant grant = turns_first_grant(&holder->turns, rest);
+		struct held_lock held = turns_first_held(&holder->turns, rest);
 
-		if (grant.type == F_WRLCK || (grant.type == F_RDLCK && req->lock.l_type == F_WRLCK))
+		if (held.type == F_WRLCK || (held.type == F_RDLCK && req->lock.l_type == F_WRLCK))
 			return true;
-		rest.start = grant.span.end;
+		rest.start = held.span.end;
 	}
 	return false;
 }

@@ -22,28 +22,28 @@ int locks_set(const struct lock_owner *owner, short type, struct byte_range span
 	return fcntl(owner->fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &lock);
 }
 
-/* Which grants an unlock is meant for. */
+/* Which held locks an unlock is meant for. */
 struct scope {
 	int64_t until_ns;
 	uint64_t open_flow; /* or 0 for any */
 };
 
-static bool is_spared(const struct grant *grant, struct scope scope)
+static bool is_spared(const struct held_lock *held, struct scope scope)
 {
-	return grant->type != F_UNLCK && (grant->at_ns > scope.until_ns ||
-					  (scope.open_flow && grant->open_flow != scope.open_flow));
+	return held->type != F_UNLCK && (held->at_ns > scope.until_ns ||
+					 (scope.open_flow && held->open_flow != scope.open_flow));
 }
 
-/* The first grant in SPAN that is outside SCOPE, or nothing at its end. */
+/* The first held lock in SPAN that is outside SCOPE, or nothing at its end. */
 static struct byte_range first_spared(struct lock_owner *owner, struct byte_range span,
 				      struct scope scope)
 {
 	while (span.start < span.end) {
-		struct grant grant = turns_first_grant(&owner->turns, span);
+		struct held_lock held = turns_first_held(&owner->turns, span);
 
-		if (is_spared(&grant, scope))
-			return grant.span;
-		span.start = grant.span.end;
+		if (is_spared(&held, scope))
+			return held.span;
+		span.start = held.span.end;
 	}
 	return span;
 }
@@ -57,12 +57,12 @@ static int drop(struct lock_owner *owner, struct request *rq, struct byte_range 
 
 	while (turn.begun && span.start < span.end) {
 		struct byte_range spared = first_spared(owner, span, scope);
-		struct grant gap = {.span = {span.start, spared.start}, .type = F_UNLCK};
+		struct held_lock gap = {.span = {span.start, spared.start}, .type = F_UNLCK};
 
 		if (gap.span.start < gap.span.end) {
 			if (locks_set(owner, F_UNLCK, gap.span, false) < 0)
 				error = errno;
-			turns_set_grant(&owner->turns, &gap);
+			turns_set_held(&owner->turns, &gap);
 		}
 		span.start = spared.end;
 	}
@@ -84,15 +84,15 @@ void locks_drop_handle(struct lock_owner *owner, const struct handle *handle)
 }
 
 /* Somebody took the lock while the call had it converted. Notes what is left of it. */
-static void concede(struct fs_request *req, struct grant grant, int error)
+static void concede(struct fs_request *req, struct held_lock held, int error)
 {
 	struct lock_owner *owner = req->locker;
 	const struct record_request *record = &req->rq.record;
 
 	/* An flock() that fails to convert a lock drops it. */
-	bool shared = grant.type == F_WRLCK && locks_set(owner, F_RDLCK, grant.span, false) == 0;
-	grant.type = shared ? F_RDLCK : F_UNLCK;
-	turns_set_grant(&owner->turns, &grant);
+	bool shared = held.type == F_WRLCK && locks_set(owner, F_RDLCK, held.span, false) == 0;
+	held.type = shared ? F_RDLCK : F_UNLCK;
+	turns_set_held(&owner->turns, &held);
 	if (req->rq.abandoned)
 		log_message(req->fs->log,
 			    "a late '%s' cost its owner a lock (%s): %s, pid %d, flow %" PRIu64,
@@ -107,13 +107,13 @@ void locks_restore(struct fs_request *req)
 	struct byte_range rest = req->turn.span;
 
 	while (req->changed_locks && rest.start < rest.end) {
-		struct grant grant = turns_first_grant(&owner->turns, rest);
+		struct held_lock held = turns_first_held(&owner->turns, rest);
 		long r = BACKING_ASIDE(req->rq.backing,
-				       locks_set(owner, grant.type, grant.span, false));
+				       locks_set(owner, held.type, held.span, false));
 
-		if (r < 0 && grant.type != F_UNLCK)
-			concede(req, grant, (int)-r);
-		rest.start = grant.span.end;
+		if (r < 0 && held.type != F_UNLCK)
+			concede(req, held, (int)-r);
+		rest.start = held.span.end;
 	}
 	req->changed_locks = false;
 }

@@ -83,7 +83,7 @@ static long change(struct fs_request *req, struct node *node, long (*run)(struct
 	return r;
 }
 
-static void note_grant(struct fs *fs, struct node *node)
+static void note_held(struct fs *fs, struct node *node)
 {
 	pthread_mutex_lock(&fs->ids.lock);
 	nodes_lock(&fs->nodes);
@@ -176,7 +176,7 @@ long ids_serve(struct fs_request *req, long (*run)(struct fs_request *req))
 	if (r < 0)
 		return r;
 	if ((op == OP_SETLK || op == OP_FLOCK) && is_foreign(req->fs, file))
-		note_grant(req->fs, file);
+		note_held(req->fs, file);
 	if (req->entry || op == OP_STAT || op == OP_TRUNCATE || op == OP_CHMOD || op == OP_CHOWN ||
 	    op == OP_UTIMENS) {
 		/* A stat must not be served from the kernel's cache. */

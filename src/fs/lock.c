@@ -97,7 +97,7 @@ static long wait_for_lock(struct fs_request *req)
 		if (!turn_resume(turns, &req->turn) || r < 0 || req->rq.abandoned)
 			return r;
 
-		/* Another call of the owner's may have come after the grant, and changed it. */
+		/* Another call of the owner's may have come after the held lock, and changed it. */
 		r = set_lock(req, false);
 		if (r != -EAGAIN)
 			return r;
@@ -117,7 +117,7 @@ static void sound_store(struct fs_request *req)
 	bool shared = req->lock.l_type == F_RDLCK;
 
 	while ((shared || owner->of_flock) && rest.start < rest.end) {
-		struct grant held = turns_first_grant(&owner->turns, rest);
+		struct held_lock held = turns_first_held(&owner->turns, rest);
 
 		if (held.type == (shared ? F_WRLCK : F_RDLCK)) {
 			BACKING_SYSCALL(req->rq.backing,
@@ -212,11 +212,11 @@ void locks_confirm(struct fs_request *req, long result)
 		return;
 
 	/* An flock() that met a conflict has lost its old lock, as it would without us. */
-	struct grant grant = {req->turn.span, result == 0 ? req->lock.l_type : (short)F_UNLCK,
-			      clock_now_ns(), req->at.handle->flow};
+	struct held_lock held = {req->turn.span, result == 0 ? req->lock.l_type : (short)F_UNLCK,
+				 clock_now_ns(), req->at.handle->flow};
 	if (req->changed_locks)
-		turns_set_grant(&owner->turns, &grant);
-	owner->open_flow = grant.open_flow;
+		turns_set_held(&owner->turns, &held);
+	owner->open_flow = held.open_flow;
 	turn_end(&owner->turns, &req->turn);
 }
 

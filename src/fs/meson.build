@@ -1,7 +1,6 @@
 sources += files(
   'answer.c',
   'attr.c',
-  'fs_request.c',
   'claim.c',
   'closer.c',
   'coherence.c',
@@ -12,8 +11,9 @@ sources += files(
   'entry.c',
   'file.c',
   'fs.c',
-  'grants.c',
+  'fs_request.c',
   'handle.c',
+  'held.c',
   'holding.c',
   'ids.c',
   'ioctl.c',

@@ -218,12 +218,12 @@ static enum holder find_holder(struct fs_request *req, struct byte_range span)
 
 	nodes_lock(&req->fs->nodes);
 	LIST_FOREACH(owner, &req->at.node->lock_owners, link) {
-		struct grant grant = {.span.end = span.start, .type = F_UNLCK};
+		struct held_lock held = {.span.end = span.start, .type = F_UNLCK};
 
-		while (grant.type == F_UNLCK && grant.span.end < span.end)
-			grant = turns_first_grant(&owner->turns,
-						  (struct byte_range){grant.span.end, span.end});
-		if (grant.type == F_UNLCK)
+		while (held.type == F_UNLCK && held.span.end < span.end)
+			held = turns_first_held(&owner->turns,
+						(struct byte_range){held.span.end, span.end});
+		if (held.type == F_UNLCK)
 			continue;
 		if (owner->pid == req->rq.record.pid || owner->fd == req->at.handle->fd)
 			found = HOLDER_CALLER;

@@ -37,7 +37,7 @@ static void free_owner(struct fs *fs, struct lock_owner *owner)
 		cleanup_close(&owner->fd);
 		backing_return_fd(fs->engine);
 	}
-	free(owner->turns.grants.list);
+	free(owner->turns.locks_held.list);
 	free(owner);
 }
 
@@ -47,7 +47,8 @@ void locks_put_owner(struct fs *fs, struct lock_owner *owner)
 		return;
 
 	nodes_lock(&fs->nodes);
-	bool unused = --owner->users == 0 && !owner->open_flow && owner->turns.grants.count == 0;
+	bool unused =
+		--owner->users == 0 && !owner->open_flow && owner->turns.locks_held.count == 0;
 	if (unused)
 		LIST_REMOVE(owner, link);
 	nodes_unlock(&fs->nodes);
@@ -152,7 +153,7 @@ bool locks_are_held_through(struct fs *fs, const struct handle *handle)
 	nodes_lock(&fs->nodes);
 	LIST_FOREACH(owner, &handle->node->lock_owners, link) {
 		pthread_mutex_lock(&owner->turns.lock);
-		held |= grants_any_through(&owner->turns.grants, handle->flow);
+		held |= held_any_through(&owner->turns.locks_held, handle->flow);
 		pthread_mutex_unlock(&owner->turns.lock);
 	}
 	nodes_unlock(&fs->nodes);
@@ -176,7 +177,7 @@ static bool has_used(struct lock_owner *owner, const struct handle *handle)
 {
 	pthread_mutex_lock(&owner->turns.lock);
 	bool used = owner->open_flow == handle->flow ||
-		    grants_any_through(&owner->turns.grants, handle->flow);
+		    held_any_through(&owner->turns.locks_held, handle->flow);
 	pthread_mutex_unlock(&owner->turns.lock);
 	return used;
 }

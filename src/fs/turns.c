@@ -72,7 +72,7 @@ int turn_begin(struct turns *turns, struct turn *turn, bool unlock)
 		wait_patiently(turns, turn);
 	else
 		r = wait_or_give_up(turns, turn);
-	if (r == 0 && cuts && !grants_reserve(&turns->grants, turns->count + 1))
+	if (r == 0 && cuts && !held_reserve(&turns->locks_held, turns->count + 1))
 		r = -ENOLCK;
 	if (r == 0) {
 		overtake(turns, turn);
@@ -117,24 +117,24 @@ bool turn_resume(struct turns *turns, struct turn *turn)
 	return overtaken;
 }
 
-struct grant turns_first_grant(struct turns *turns, struct byte_range span)
+struct held_lock turns_first_held(struct turns *turns, struct byte_range span)
 {
 	pthread_mutex_lock(&turns->lock);
-	struct grant grant = grants_first(&turns->grants, span);
+	struct held_lock held = held_first(&turns->locks_held, span);
 	pthread_mutex_unlock(&turns->lock);
-	return grant;
+	return held;
 }
 
 bool turns_hold_any(struct turns *turns, struct byte_range span)
 {
-	struct grant first = turns_first_grant(turns, span);
+	struct held_lock first = turns_first_held(turns, span);
 
 	return first.type != F_UNLCK || first.span.end < span.end;
 }
 
-void turns_set_grant(struct turns *turns, const struct grant *grant)
+void turns_set_held(struct turns *turns, const struct held_lock *held)
 {
 	pthread_mutex_lock(&turns->lock);
-	grants_set(&turns->grants, grant);
+	held_set(&turns->locks_held, held);
 	pthread_mutex_unlock(&turns->lock);
 }

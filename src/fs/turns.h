@@ -7,7 +7,7 @@
 
 #include <sys/queue.h>
 
-#include "fs/grants.h"
+#include "fs/held.h"
 #include "serve/request.h"
 
 struct turn {
@@ -26,7 +26,7 @@ struct turns {
 	pthread_cond_t changed;
 	LIST_HEAD(, turn) begun;
 	size_t count;
-	struct grants grants; /* with room for a change by each turn */
+	struct held_locks locks_held; /* with room for a change by each turn */
 };
 
 /*
@@ -44,5 +44,5 @@ bool turn_resume(struct turns *turns, struct turn *turn);
 bool turns_hold_any(struct turns *turns, struct byte_range span);
 
 /* grants_first() and grants_set(), for bytes whose turn one has. */
-struct grant turns_first_grant(struct turns *turns, struct byte_range span);
-void turns_set_grant(struct turns *turns, const struct grant *grant);
+struct held_lock turns_first_held(struct turns *turns, struct byte_range span);
+void turns_set_held(struct turns *turns, const struct held_lock *held);

@@ -9,7 +9,7 @@
 #define AGAIN_NS (50 * NS_PER_MS)
 
 struct identification {
-	struct shift *shift;
+	struct recorder *recorder;
 	pid_t tid;
 	int64_t found_ns;
 	unsigned execs;
@@ -28,16 +28,16 @@ static void release(void *task)
 static void identify(void *task)
 {
 	struct identification *identification = task;
-	struct shift *shift = identification->shift;
+	struct recorder *recorder = identification->recorder;
 
 	if (proc_has_code(identification->tid)) {
-		callers_identify(shift->setup->callers, shift->feed, identification->tid,
+		callers_identify(recorder->setup->callers, recorder->feed, identification->tid,
 				 identification->found_ns, false, NULL, &identification->caller);
 		identification->identified = *identification->caller.process.comm;
 	}
 	if (identification->identified && identification->wants_maps)
 		proc_read(identification->tid, "maps", &identification->maps);
-	shift_drop(shift);
+	recorder_drop(recorder);
 }
 
 /* The main thread may have ended. */
@@ -56,17 +56,17 @@ static bool start(struct members *members, struct member *member, int64_t now_ns
 					 .run = identify,
 					 .release = release};
 	const struct identification task = {
-		.shift = members->shift,
+		.recorder = members->recorder,
 		.tid = living_thread(member),
 		.found_ns = members->known_ns,
 		.execs = member->execs,
 		.wants_maps = member->needs_maps,
 	};
 
-	shift_hold(members->shift);
+	recorder_hold(members->recorder);
 	member->identification = aside_start(&kind, &task, sizeof(task), 0);
 	if (!member->identification) {
-		shift_drop(members->shift);
+		recorder_drop(members->recorder);
 		return false;
 	}
 

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "kernel/perf.h"
-#include "kernel/shift.h"
+#include "kernel/recorder.h"
 
 #define PATIENCE_NS (2 * NS_PER_S)
 #define FREE_PATIENCE_NS (100 * NS_PER_MS)
@@ -15,7 +15,7 @@
 static const struct {
 	unsigned categories;
 	const char *thread;
-	void (*work)(struct shift *shift);
+	void (*work)(struct recorder *recorder);
 } kinds[] = {
 	{CATEGORY_BIT(CATEGORY_SCHED) | CATEGORY_BIT(CATEGORY_VM), "flowfs-sampler", sampler_work},
 	{CATEGORY_BIT(CATEGORY_STORE), "flowfs-store", store_work},
@@ -24,64 +24,64 @@ static const struct {
 struct kernel {
 	struct kernel_setup setup;
 
-	/* Guards the rest, and the stage and users of each shift. No lock is taken under it. */
+	/* Guards the rest, and the stage and users of each recorder. No lock is taken under it. */
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	struct shift *shifts[COUNT_OF(kinds)]; /* of the recording under way */
-	unsigned alive;                        /* shifts, with those left behind */
+	struct recorder *recorders[COUNT_OF(kinds)]; /* of the recording under way */
+	unsigned alive;                              /* recorders, with those left behind */
 };
 
-void shift_reach(struct shift *shift, enum shift_stage stage)
+void recorder_reach(struct recorder *recorder, enum recorder_stage stage)
 {
-	pthread_mutex_lock(&shift->kernel->lock);
-	shift->stage = stage;
-	pthread_cond_broadcast(&shift->kernel->changed);
-	pthread_mutex_unlock(&shift->kernel->lock);
+	pthread_mutex_lock(&recorder->kernel->lock);
+	recorder->stage = stage;
+	pthread_cond_broadcast(&recorder->kernel->changed);
+	pthread_mutex_unlock(&recorder->kernel->lock);
 }
 
-void shift_hold(struct shift *shift)
+void recorder_hold(struct recorder *recorder)
 {
-	pthread_mutex_lock(&shift->kernel->lock);
-	shift->users++;
-	pthread_mutex_unlock(&shift->kernel->lock);
+	pthread_mutex_lock(&recorder->kernel->lock);
+	recorder->users++;
+	pthread_mutex_unlock(&recorder->kernel->lock);
 }
 
-void shift_drop(struct shift *shift)
+void recorder_drop(struct recorder *recorder)
 {
-	struct kernel *kernel = shift->kernel;
+	struct kernel *kernel = recorder->kernel;
 
 	pthread_mutex_lock(&kernel->lock);
-	bool last = --shift->users == 0;
+	bool last = --recorder->users == 0;
 	pthread_mutex_unlock(&kernel->lock);
 	if (!last)
 		return;
 
-	trace_feed_free(shift->feed);
-	cleanup_close(&shift->wake_fd);
-	free(shift);
+	trace_feed_free(recorder->feed);
+	cleanup_close(&recorder->wake_fd);
+	free(recorder);
 	pthread_mutex_lock(&kernel->lock);
 	kernel->alive--;
 	pthread_cond_broadcast(&kernel->changed);
 	pthread_mutex_unlock(&kernel->lock);
 }
 
-static void *run_shift(void *argument)
+static void *run_recorder(void *argument)
 {
-	struct shift *shift = argument;
+	struct recorder *recorder = argument;
 
-	shift->work(shift);
-	shift_reach(shift, SHIFT_WRITTEN);
-	shift_drop(shift);
+	recorder->work(recorder);
+	recorder_reach(recorder, RECORDER_WRITTEN);
+	recorder_drop(recorder);
 	return NULL;
 }
 
-static bool start_shift(struct kernel *kernel, size_t kind, unsigned categories)
+static bool start_recorder(struct kernel *kernel, size_t kind, unsigned categories)
 {
-	struct shift *shift = malloc(sizeof(*shift));
-	if (!shift)
+	struct recorder *recorder = malloc(sizeof(*recorder));
+	if (!recorder)
 		return false;
 
-	*shift = (struct shift){
+	*recorder = (struct recorder){
 		.setup = &kernel->setup,
 		.categories = categories,
 		.feed = trace_feed_new(kernel->setup.tracer, false),
@@ -92,29 +92,29 @@ static bool start_shift(struct kernel *kernel, size_t kind, unsigned categories)
 	};
 	pthread_mutex_lock(&kernel->lock);
 	kernel->alive++;
-	kernel->shifts[kind] = shift;
+	kernel->recorders[kind] = recorder;
 	pthread_mutex_unlock(&kernel->lock);
-	if (shift->feed && shift->wake_fd >= 0 &&
-	    thread_start(NULL, kinds[kind].thread, run_shift, shift) == 0)
+	if (recorder->feed && recorder->wake_fd >= 0 &&
+	    thread_start(NULL, kinds[kind].thread, run_recorder, recorder) == 0)
 		return true;
-	shift_reach(shift, SHIFT_WRITTEN);
-	shift_drop(shift);
+	recorder_reach(recorder, RECORDER_WRITTEN);
+	recorder_drop(recorder);
 	return false;
 }
 
-static bool await_stage(struct kernel *kernel, enum shift_stage stage)
+static bool await_stage(struct kernel *kernel, enum recorder_stage stage)
 {
 	int64_t until_ns = clock_now_ns() + PATIENCE_NS;
 	bool all = true;
 
 	pthread_mutex_lock(&kernel->lock);
 	for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-		const struct shift *shift = kernel->shifts[kind];
+		const struct recorder *recorder = kernel->recorders[kind];
 
-		while (shift && shift->stage < (int)stage &&
+		while (recorder && recorder->stage < (int)stage &&
 		       thread_wait_until(&kernel->changed, &kernel->lock, until_ns))
 			;
-		all &= !shift || shift->stage >= (int)stage;
+		all &= !recorder || recorder->stage >= (int)stage;
 	}
 	pthread_mutex_unlock(&kernel->lock);
 	return all;
@@ -125,11 +125,12 @@ static void recording_started(void *context, unsigned categories)
 	struct kernel *kernel = context;
 
 	for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
-		if (categories & kinds[kind].categories && !start_shift(kernel, kind, categories))
+		if (categories & kinds[kind].categories &&
+		    !start_recorder(kernel, kind, categories))
 			log_message(
 				kernel->setup.log,
 				"out of memory, threads or descriptors: the trace will lack the kernel's side");
-	await_stage(kernel, SHIFT_WATCHING);
+	await_stage(kernel, RECORDER_WATCHING);
 }
 
 static void recording_stopping(void *context)
@@ -137,26 +138,26 @@ static void recording_stopping(void *context)
 	struct kernel *kernel = context;
 
 	for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-		if (!kernel->shifts[kind])
+		if (!kernel->recorders[kind])
 			continue;
-		kernel->shifts[kind]->ending = true;
-		eventfd_write(kernel->shifts[kind]->wake_fd, 1);
+		kernel->recorders[kind]->ending = true;
+		eventfd_write(kernel->recorders[kind]->wake_fd, 1);
 	}
-	if (!await_stage(kernel, SHIFT_WRITTEN))
+	if (!await_stage(kernel, RECORDER_WRITTEN))
 		log_message(kernel->setup.log,
 			    "the last records of the kernel's side did not come in time");
 
 	for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
 		pthread_mutex_lock(&kernel->lock);
-		struct shift *shift = kernel->shifts[kind];
-		bool late = shift && shift->stage != SHIFT_WRITTEN;
-		kernel->shifts[kind] = NULL;
+		struct recorder *recorder = kernel->recorders[kind];
+		bool late = recorder && recorder->stage != RECORDER_WRITTEN;
+		kernel->recorders[kind] = NULL;
 		pthread_mutex_unlock(&kernel->lock);
-		if (!shift)
+		if (!recorder)
 			continue;
-		shift->forsaken = true;
-		trace_lost_records(shift->feed, late);
-		shift_drop(shift);
+		recorder->forsaken = true;
+		trace_lost_records(recorder->feed, late);
+		recorder_drop(recorder);
 	}
 }
 
@@ -180,10 +181,10 @@ void kernel_expect_command(struct kernel *kernel)
 		return;
 	pthread_mutex_lock(&kernel->lock);
 	for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-		if (!kernel->shifts[kind])
+		if (!kernel->recorders[kind])
 			continue;
-		kernel->shifts[kind]->expecting = true;
-		eventfd_write(kernel->shifts[kind]->wake_fd, 1);
+		kernel->recorders[kind]->expecting = true;
+		eventfd_write(kernel->recorders[kind]->wake_fd, 1);
 	}
 	pthread_mutex_unlock(&kernel->lock);
 }

@@ -16,16 +16,16 @@ static void add_thread(struct job *job, struct job_process *process, pid_t tid)
 		member_rename(member_of(thread), comm);
 }
 
-int members_init(struct members *members, struct shift *shift)
+int members_init(struct members *members, struct recorder *recorder)
 {
 	*members = (struct members){
-		.shift = shift,
-		.sched = shift->categories & CATEGORY_BIT(CATEGORY_SCHED),
-		.vm = shift->categories & CATEGORY_BIT(CATEGORY_VM),
+		.recorder = recorder,
+		.sched = recorder->categories & CATEGORY_BIT(CATEGORY_SCHED),
+		.vm = recorder->categories & CATEGORY_BIT(CATEGORY_VM),
 		.job = {.process_size = sizeof(struct member),
 			.thread_size = sizeof(struct member_thread),
 			.visit = add_thread},
-		.names = {shift->setup, INTERN_OF(char)},
+		.names = {recorder->setup, INTERN_OF(char)},
 		.known_ns = clock_now_ns(),
 	};
 	return job_init(&members->job);
@@ -62,11 +62,11 @@ struct member_thread *members_get_thread(struct members *members, pid_t pid, pid
 
 static void forget_member(struct members *members, struct member *member)
 {
-	const struct shift *shift = members->shift;
+	const struct recorder *recorder = members->recorder;
 
 	/* It came and went unseen, and so passes for what its parent was. */
-	if (!member->announced && !member->is_ours && !shift->forsaken && *member->process.comm)
-		callers_announce(shift->setup->callers, shift->feed, &member->process,
+	if (!member->announced && !member->is_ours && !recorder->forsaken && *member->process.comm)
+		callers_announce(recorder->setup->callers, recorder->feed, &member->process,
 				 member->found_ns);
 	aside_drop(member->identification);
 	free(member->mappings.list);
@@ -110,8 +110,8 @@ struct subject members_subject(const struct members *members, const struct membe
 {
 	const struct member *member = member_of(thread);
 	bool wanted = (category == CATEGORY_VM ? members->vm : members->sched) &&
-		      !member->is_ours && !members->shift->forsaken;
+		      !member->is_ours && !members->recorder->forsaken;
 
-	return (struct subject){wanted ? members->shift->feed : NULL, member->process.pid,
+	return (struct subject){wanted ? members->recorder->feed : NULL, member->process.pid,
 				thread->listed.tid, member->process.rank};
 }

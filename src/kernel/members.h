@@ -63,7 +63,7 @@ struct member {
 };
 
 struct members {
-	struct shift *shift;
+	struct recorder *recorder;
 	bool sched;
 	bool vm;
 	struct job job;
@@ -83,7 +83,7 @@ static inline struct member *member_of(const struct member_thread *thread)
 }
 
 /* members.c */
-int members_init(struct members *members, struct shift *shift);
+int members_init(struct members *members, struct recorder *recorder);
 void members_destroy(struct members *members); /* writes what is held */
 struct member *members_find(struct members *members, pid_t pid);
 struct member_thread *members_get_thread(struct members *members, pid_t pid, pid_t tid);

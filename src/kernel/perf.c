@@ -32,7 +32,7 @@ struct cpu {
 };
 
 struct perf {
-	struct shift *shift;
+	struct recorder *recorder;
 	int poll_fd;
 	bool switches;
 	bool faults;
@@ -117,17 +117,17 @@ static void find_cpus(struct perf *perf)
 	}
 }
 
-struct perf *perf_new(struct shift *shift, int poll_fd)
+struct perf *perf_new(struct recorder *recorder, int poll_fd)
 {
 	struct perf *perf = calloc(1, sizeof(*perf));
 	struct rlimit locked = {0};
 
 	if (!perf)
 		return NULL;
-	perf->shift = shift;
+	perf->recorder = recorder;
 	perf->poll_fd = poll_fd;
-	perf->switches = shift->categories & CATEGORY_BIT(CATEGORY_SCHED);
-	perf->faults = shift->categories & CATEGORY_BIT(CATEGORY_VM);
+	perf->switches = recorder->categories & CATEGORY_BIT(CATEGORY_SCHED);
+	perf->faults = recorder->categories & CATEGORY_BIT(CATEGORY_VM);
 
 	/* The kernel would allow more, but counts it against the limit of the user's urings too. */
 	getrlimit(RLIMIT_MEMLOCK, &locked);
@@ -143,7 +143,7 @@ size_t perf_cpus(const struct perf *perf)
 
 static struct tap *new_tap(struct perf *perf, size_t descriptors)
 {
-	const struct kernel_setup *setup = perf->shift->setup;
+	const struct kernel_setup *setup = perf->recorder->setup;
 	struct tap *tap = calloc(1, sizeof(*tap) + descriptors * sizeof(int));
 
 	if (!tap || !setup->take_descriptors(setup->context, (long)descriptors)) {
@@ -157,7 +157,7 @@ static struct tap *new_tap(struct perf *perf, size_t descriptors)
 
 void perf_untap(struct perf *perf, struct tap *tap)
 {
-	const struct kernel_setup *setup = perf->shift->setup;
+	const struct kernel_setup *setup = perf->recorder->setup;
 
 	if (tap->ring.page)
 		perf->memory_left += tap->ring.size + getpagesize();
@@ -268,7 +268,7 @@ static bool make_shared_rings(struct perf *perf)
 
 struct tap *perf_tap_family(struct perf *perf, pid_t tid)
 {
-	const struct kernel_setup *setup = perf->shift->setup;
+	const struct kernel_setup *setup = perf->recorder->setup;
 	size_t descriptors = perf->cpu_count * (1 + perf->faults);
 
 	if (descriptors == 0 || perf->family_descriptors >= MOST_FAMILY_DESCRIPTORS ||
@@ -356,6 +356,6 @@ uint64_t perf_lost(const struct perf *perf)
 	const struct tap *tap;
 
 	LIST_FOREACH(tap, &perf->taps, link)
-		lost += tap->ring.was_full && perf->shift->ending;
+		lost += tap->ring.was_full && perf->recorder->ending;
 	return lost;
 }

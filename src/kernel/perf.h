@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "kernel/shift.h"
+#include "kernel/recorder.h"
 
 struct perf;
 struct tap;
@@ -52,7 +52,7 @@ struct event {
 int perf_probe(struct error *why);
 
 /* POLL_FD is an epoll instance, which is woken when a ring fills. */
-struct perf *perf_new(struct shift *shift, int poll_fd);
+struct perf *perf_new(struct recorder *recorder, int poll_fd);
 void perf_free(struct perf *perf); /* with its taps; takes null */
 
 size_t perf_cpus(const struct perf *perf);

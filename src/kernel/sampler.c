@@ -24,7 +24,7 @@
 #define MANY_FAMILIES 256
 
 struct sampler {
-	struct shift *shift;
+	struct recorder *recorder;
 	struct members members;
 	struct perf *perf; /* null where it is forbidden */
 	int poll_fd;
@@ -37,7 +37,7 @@ struct sampler {
 
 static void find_threads(struct sampler *sampler)
 {
-	const struct kernel_setup *setup = sampler->shift->setup;
+	const struct kernel_setup *setup = sampler->recorder->setup;
 	struct pids listed = {0};
 
 	setup->list(setup->context, &listed);
@@ -79,13 +79,13 @@ static void count_losses(struct sampler *sampler)
 {
 	uint64_t lost = perf_lost(sampler->perf);
 
-	if (lost <= sampler->lost || sampler->shift->forsaken)
+	if (lost <= sampler->lost || sampler->recorder->forsaken)
 		return;
 	if (sampler->lost == 0)
 		log_message(
-			sampler->shift->setup->log,
+			sampler->recorder->setup->log,
 			"the kernel's events come faster than they are read, and some are dropped; a higher ulimit -l gives them more room");
-	trace_lost_records(sampler->shift->feed, lost - sampler->lost);
+	trace_lost_records(sampler->recorder->feed, lost - sampler->lost);
 	sampler->lost = lost;
 }
 
@@ -154,7 +154,7 @@ static void tap(struct sampler *sampler, struct member_thread *thread, bool fami
 		   proc_has_code(thread->listed.tid)) {
 		sampler->told_untapped = true;
 		log_message(
-			sampler->shift->setup->log,
+			sampler->recorder->setup->log,
 			"note: thread %d is sampled from /proc, as others may be: perf events are forbidden for it, or beyond ulimit -n or ulimit -l",
 			thread->listed.tid);
 	}
@@ -168,11 +168,11 @@ static void tap_threads(struct sampler *sampler)
 		EACH_THREAD(member, thread)
 			count += wants_tap(thread);
 
-	bool families = sampler->shift->setup->descendants && !sampler->overflowed &&
+	bool families = sampler->recorder->setup->descendants && !sampler->overflowed &&
 			(count <= 2 || count * perf_cpus(sampler->perf) <= MANY_FAMILIES);
 	EACH_MEMBER(&sampler->members, member)
 		EACH_THREAD(member, thread)
-			if (wants_tap(thread) && !sampler->shift->ending)
+			if (wants_tap(thread) && !sampler->recorder->ending)
 				tap(sampler, thread, families);
 }
 
@@ -201,19 +201,19 @@ static int64_t make_round(struct sampler *sampler)
 
 static void rest(struct sampler *sampler)
 {
-	struct shift *shift = sampler->shift;
+	struct recorder *recorder = sampler->recorder;
 	int64_t period_ns = MIN(MAX(sampler->cost_ns * CORE_SHARE, PERIOD_NS), LONGEST_PERIOD_NS);
 
 	if (sampler->eager_ns && sampler->eager_ns < period_ns)
 		period_ns = sampler->eager_ns;
 	sampler->eager_ns = sampler->eager_ns < PERIOD_NS ? 2 * sampler->eager_ns : 0;
 
-	for (int64_t until_ns = clock_now_ns() + period_ns; !shift->ending;) {
+	for (int64_t until_ns = clock_now_ns() + period_ns; !recorder->ending;) {
 		int64_t left_ns = until_ns - clock_now_ns();
 		struct epoll_event woken[64];
 		eventfd_t ignored;
 
-		if (atomic_exchange(&shift->expecting, false)) {
+		if (atomic_exchange(&recorder->expecting, false)) {
 			sampler->eager_ns = EAGER_PERIOD_NS;
 			return;
 		}
@@ -222,7 +222,7 @@ static void rest(struct sampler *sampler)
 		if (epoll_wait(sampler->poll_fd, woken, COUNT_OF(woken),
 			       (int)howmany(left_ns, NS_PER_MS)) <= 0)
 			continue;
-		eventfd_read(shift->wake_fd, &ignored);
+		eventfd_read(recorder->wake_fd, &ignored);
 		if (sampler->perf && perf_drain(sampler->perf) > MOST_EVENTS)
 			return;
 	}
@@ -230,22 +230,23 @@ static void rest(struct sampler *sampler)
 
 static void watch_job(struct sampler *sampler)
 {
-	struct shift *shift = sampler->shift;
+	struct recorder *recorder = sampler->recorder;
 	struct members *members = &sampler->members;
 	struct error why;
 
 	members->sched &= strcmp(kernel_method(CATEGORY_SCHED, &why), "none") != 0;
-	if (!members->sched && shift->categories & CATEGORY_BIT(CATEGORY_SCHED))
-		log_message(shift->setup->log, "the category sched records nothing: %s", why.text);
+	if (!members->sched && recorder->categories & CATEGORY_BIT(CATEGORY_SCHED))
+		log_message(recorder->setup->log, "the category sched records nothing: %s",
+			    why.text);
 	if (perf_probe(&why) == 0)
-		sampler->perf = perf_new(shift, sampler->poll_fd);
+		sampler->perf = perf_new(recorder, sampler->poll_fd);
 
 	int64_t now_ns = make_round(sampler);
 	members_identify(members, FIRST_IDENTIFY_NS); /* the mappings of those just tapped */
-	shift_reach(shift, SHIFT_WATCHING);
+	recorder_reach(recorder, RECORDER_WATCHING);
 	for (bool last = false; !last; now_ns = make_round(sampler)) {
 		rest(sampler);
-		last = shift->ending;
+		last = recorder->ending;
 	}
 	EACH_MEMBER(members, member)
 		EACH_THREAD(member, thread)
@@ -253,21 +254,21 @@ static void watch_job(struct sampler *sampler)
 				follow_until(thread, now_ns);
 }
 
-void sampler_work(struct shift *shift)
+void sampler_work(struct recorder *recorder)
 {
 	AUTO_CLOSE int poll_fd = epoll_create1(EPOLL_CLOEXEC);
-	struct sampler sampler = {.shift = shift, .poll_fd = poll_fd};
+	struct sampler sampler = {.recorder = recorder, .poll_fd = poll_fd};
 	struct epoll_event woken = {.events = EPOLLIN};
 
-	if (members_init(&sampler.members, shift) == 0 &&
-	    epoll_ctl(poll_fd, EPOLL_CTL_ADD, shift->wake_fd, &woken) == 0)
+	if (members_init(&sampler.members, recorder) == 0 &&
+	    epoll_ctl(poll_fd, EPOLL_CTL_ADD, recorder->wake_fd, &woken) == 0)
 		watch_job(&sampler);
 	else
-		log_message(shift->setup->log,
+		log_message(recorder->setup->log,
 			    "out of memory or descriptors: the trace will lack sched and vm");
 	members_destroy(&sampler.members);
 
 	/* Closing many counters takes a while, which nobody has to wait for. */
-	shift_reach(shift, SHIFT_WRITTEN);
+	recorder_reach(recorder, RECORDER_WRITTEN);
 	perf_free(sampler.perf);
 }

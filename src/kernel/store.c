@@ -5,8 +5,8 @@
 #include "base/clock.h"
 #include "kernel/counters.h"
 #include "kernel/devices.h"
+#include "kernel/recorder.h"
 #include "kernel/records.h"
-#include "kernel/shift.h"
 
 #define PERIOD_NS NS_PER_S
 
@@ -24,7 +24,7 @@ struct gauge {
 };
 
 struct store {
-	struct shift *shift;
+	struct recorder *recorder;
 	struct devices *devices; /* for each directory */
 	struct gauge *gauges;
 	size_t count;
@@ -49,13 +49,13 @@ static void read_gauge(struct store *store, struct gauge *gauge, const char *tex
 {
 	struct counter_totals totals = {0};
 	struct reading reading = {
-		store->shift->feed,
+		store->recorder->feed,
 		{gauge->read_ns, now_ns - gauge->read_ns, .path = gauge->path, gauge->device},
 	};
 
 	if (!gauge->kind->parse(text, &gauge->key, &totals))
 		return;
-	if (gauge->read_ns && reading.record.dur_ns >= SHORTEST_NS && !store->shift->forsaken)
+	if (gauge->read_ns && reading.record.dur_ns >= SHORTEST_NS && !store->recorder->forsaken)
 		counters_compare(gauge->kind, &gauge->totals, &totals, reading.record.dur_ns,
 				 write_value, &reading);
 	gauge->totals = totals;
@@ -86,7 +86,7 @@ static const char *traced_path(const struct kernel_setup *setup, size_t index)
 
 static void add_gauges(struct store *store, size_t index)
 {
-	const struct kernel_setup *setup = store->shift->setup;
+	const struct kernel_setup *setup = store->recorder->setup;
 	const struct mount_entry *entry = setup->directories[index].store;
 	struct devices *devices = &store->devices[index];
 	const char *path = traced_path(setup, index);
@@ -105,7 +105,7 @@ static void add_gauges(struct store *store, size_t index)
 
 static void name_silent_stores(const struct store *store)
 {
-	const struct kernel_setup *setup = store->shift->setup;
+	const struct kernel_setup *setup = store->recorder->setup;
 
 	for (size_t index = 0; index < setup->count; index++) {
 		const char *path = traced_path(setup, index);
@@ -126,26 +126,26 @@ static void name_silent_stores(const struct store *store)
 	}
 }
 
-static void rest(struct shift *shift, int64_t until_ns)
+static void rest(struct recorder *recorder, int64_t until_ns)
 {
-	for (int64_t left_ns; !shift->ending && (left_ns = until_ns - clock_now_ns()) > 0;) {
+	for (int64_t left_ns; !recorder->ending && (left_ns = until_ns - clock_now_ns()) > 0;) {
 		eventfd_t ignored;
 
-		if (poll(&(struct pollfd){shift->wake_fd, POLLIN, 0}, 1,
+		if (poll(&(struct pollfd){recorder->wake_fd, POLLIN, 0}, 1,
 			 (int)howmany(left_ns, NS_PER_MS)) > 0)
-			eventfd_read(shift->wake_fd, &ignored);
+			eventfd_read(recorder->wake_fd, &ignored);
 	}
 }
 
-void store_work(struct shift *shift)
+void store_work(struct recorder *recorder)
 {
-	size_t directories = shift->setup->count;
+	size_t directories = recorder->setup->count;
 	AUTO_FREE struct devices *devices = calloc(directories, sizeof(*devices));
 	AUTO_FREE struct gauge *gauges = calloc(1 + directories * MOST_DEVICES, sizeof(*gauges));
-	struct store store = {shift, devices, gauges, 1};
+	struct store store = {recorder, devices, gauges, 1};
 
 	if (!devices || !gauges) {
-		log_message(shift->setup->log,
+		log_message(recorder->setup->log,
 			    "out of memory: the trace will lack the store's counters");
 		return;
 	}
@@ -154,10 +154,10 @@ void store_work(struct shift *shift)
 		add_gauges(&store, i);
 	read_gauges(&store);
 	name_silent_stores(&store);
-	shift_reach(shift, SHIFT_WATCHING);
+	recorder_reach(recorder, RECORDER_WATCHING);
 
 	for (bool last = false; !last; read_gauges(&store)) {
-		rest(shift, clock_now_ns() + PERIOD_NS);
-		last = shift->ending;
+		rest(recorder, clock_now_ns() + PERIOD_NS);
+		last = recorder->ending;
 	}
 }

@@ -64,7 +64,7 @@ struct entry {
 	uint64_t line_number;
 
 	/*
-	 * Which trace of the set it is from: a file, or a stretch of one from a header on. Flows
+	 * Which trace of the set it is from: a file, or a section of one from a header on. Flows
 	 * and pids are unique only within a mount, which is a host and a daemon's pid: traces of
 	 * one mount share MOUNT. Both are stable from one reading of a set to the next, but not
 	 * dense.

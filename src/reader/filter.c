@@ -255,7 +255,7 @@ static bool allows_caller(const struct filter *filter, const struct entry *entry
 	       (!filter->commands.count || commands_include(&filter->named, entry));
 }
 
-static bool is_stretch(const struct entry *entry)
+static bool is_interval(const struct entry *entry)
 {
 	return entry->type == RECORD_SPAN || entry->type == RECORD_THREAD;
 }
@@ -263,7 +263,7 @@ static bool is_stretch(const struct entry *entry)
 static bool allows_time(const struct filter *filter, const struct entry *entry, int64_t origin_us)
 {
 	int64_t at_us = MAX(entry->ts_us - origin_us, 0);
-	int64_t last_us = at_us + (is_stretch(entry) ? (entry->dur_ns - 1) / NS_PER_US : 0);
+	int64_t last_us = at_us + (is_interval(entry) ? (entry->dur_ns - 1) / NS_PER_US : 0);
 
 	return last_us >= filter->from_us &&
 	       (filter->to_us == ENTRY_ABSENT || at_us < filter->to_us);
@@ -305,7 +305,7 @@ bool filter_passes(const struct filter *filter, const struct entry *entry, int64
 
 void filter_clip(const struct filter *filter, struct entry *entry, int64_t origin_us)
 {
-	if (!is_stretch(entry))
+	if (!is_interval(entry))
 		return;
 
 	int64_t whole_ns = entry->dur_ns;

@@ -19,7 +19,7 @@
 #define LINES_PER_ADVANCE 4096
 
 /* A trace within the file. */
-struct stretch {
+struct section {
 	uint32_t number;
 	json_t *header;
 	const char *host;
@@ -33,7 +33,7 @@ struct pass {
 	const struct pass_plan *plan;
 	struct error *error;
 	struct warnings warnings;
-	struct stretch stretch;
+	struct section section;
 	bool is_trace;
 	bool is_torn;
 	unsigned strange_lines;
@@ -93,40 +93,40 @@ static int refuse_other_layout(struct pass *pass, struct line line)
 		pass->source->name);
 }
 
-static void end_stretch(struct pass *pass)
+static void end_section(struct pass *pass)
 {
-	const struct stretch *stretch = &pass->stretch;
+	const struct section *section = &pass->section;
 
-	if (stretch->first_line && !stretch->header)
+	if (section->first_line && !section->header)
 		warnings_add(&pass->warnings, WARNING_NO_HEADER,
 			     "%s has no header, so it may be only a part of a trace",
 			     pass->source->name);
-	else if (stretch->header && !stretch->is_finished)
+	else if (section->header && !section->is_finished)
 		warnings_add(&pass->warnings, WARNING_NO_FOOTER,
 			     "%s:%" PRIu64
 			     ": the trace that starts here has no footer: it is still "
 			     "being written, or its end is missing",
-			     pass->source->name, stretch->first_line);
+			     pass->source->name, section->first_line);
 }
 
-static void begin_stretch(struct pass *pass, struct entry *header)
+static void begin_section(struct pass *pass, struct entry *header)
 {
-	struct stretch *stretch = &pass->stretch;
+	struct section *section = &pass->section;
 	const char *host = header->host ?: "";
 
-	end_stretch(pass);
-	json_decref(stretch->header);
-	*stretch = (struct stretch){
-		.number = stretch->number + (stretch->first_line != 0),
+	end_section(pass);
+	json_decref(section->header);
+	*section = (struct section){
+		.number = section->number + (section->first_line != 0),
 		.header = json_incref(pass->decoder.json),
 		.host = host,
 		.mount = hash_bytes(hash_mix(0, header->pid), host, strlen(host)),
 	};
-	header->mount = stretch->mount;
+	header->mount = section->mount;
 	if (pass->plan->rescued && !json_object_get(header->json, "continues")) {
 		uint64_t identity = header_identity(header);
 
-		stretch->is_finished = intern_has(pass->plan->rescued, &identity, sizeof(identity));
+		section->is_finished = intern_has(pass->plan->rescued, &identity, sizeof(identity));
 	}
 }
 
@@ -145,21 +145,21 @@ static void correct_clock(struct pass *pass, struct entry *entry)
 static int deliver(struct pass *pass, const struct line *line, struct entry *entry)
 {
 	const struct pass_plan *plan = pass->plan;
-	struct stretch *stretch = &pass->stretch;
+	struct section *section = &pass->section;
 
 	pass->is_trace = true;
-	if (!stretch->first_line)
-		stretch->first_line = pass->lines.number;
-	entry->host = entry->host ?: stretch->host;
+	if (!section->first_line)
+		section->first_line = pass->lines.number;
+	entry->host = entry->host ?: section->host;
 	if (plan->ahead_us)
 		correct_clock(pass, entry);
 	entry->line = line->text;
 	entry->line_length = line->length;
 	entry->file = pass->source->name;
 	entry->line_number = pass->lines.number;
-	entry->trace = (uint64_t)pass->source->number << 32 | stretch->number;
+	entry->trace = (uint64_t)pass->source->number << 32 | section->number;
 	/* What grep took from a directory of traces has only the host to tell the mounts apart. */
-	entry->mount = stretch->header ? stretch->mount
+	entry->mount = section->header ? section->mount
 				       : hash_bytes(hash_mix(1, entry->trace), entry->host,
 						    strlen(entry->host));
 
@@ -216,8 +216,8 @@ static int take_record(struct pass *pass, const struct line *line, struct entry 
 
 	entry->ts_us = MAX(entry->ts_us, 0);
 	if (entry->type == RECORD_HEADER)
-		begin_stretch(pass, entry);
-	pass->stretch.is_finished |= entry->type == RECORD_FOOTER;
+		begin_section(pass, entry);
+	pass->section.is_finished |= entry->type == RECORD_FOOTER;
 	return deliver(pass, line, entry);
 }
 
@@ -285,7 +285,7 @@ static int take_line(struct pass *pass, struct line line)
 {
 	struct entry entry;
 
-	if (pass->plan->depth == PASS_OUTLINE && pass->stretch.header && is_plentiful(&line) &&
+	if (pass->plan->depth == PASS_OUTLINE && pass->section.header && is_plentiful(&line) &&
 	    !memchr(line.text + 1, '{', line.length - 1))
 		return 0;
 	if (scan_line(&pass->scanner, line.text, line.length, &entry))
@@ -351,7 +351,7 @@ static int finish(struct pass *pass)
 		warnings_add(&pass->warnings, WARNING_TORN,
 			     "%s:%" PRIu64 ": the compressed data is cut off after this line", name,
 			     pass->lines.number);
-	end_stretch(pass);
+	end_section(pass);
 	advance(pass);
 	return 0;
 }
@@ -403,14 +403,14 @@ int pass_run(const struct source *source, const struct pass_plan *plan, struct w
 	pass->source = source;
 	pass->plan = plan;
 	pass->error = error;
-	pass->stretch.host = "";
+	pass->section.host = "";
 	pass->advanced_to = source->start;
 
 	int r = take_lines(pass);
 	if (warnings)
 		warnings_merge(warnings, &pass->warnings);
 	warnings_clear(&pass->warnings);
-	json_decref(pass->stretch.header);
+	json_decref(pass->section.header);
 	decoder_clear(&pass->decoder);
 	input_free(pass->lines.input);
 	return r;

@@ -38,8 +38,9 @@ int admission_enter_wait(struct server *server)
 {
 	struct worker *worker = worker_current();
 
-	/* Whoever holds the lock needs the porter, if waiters have taken all other threads. */
-	if (worker == server->reserve.porter) {
+	/* Whoever holds the lock needs the reserve worker, if waiters have taken all other threads.
+	 */
+	if (worker == server->reserve.worker) {
 		if (is_time_to_warn(server))
 			log_message(
 				server->setup.log,
@@ -70,16 +71,16 @@ static bool finds_no_hang(struct worker *worker)
 	return census.healthy + census.hung == 0 && !worker->refusal;
 }
 
-static bool porter_becomes_free(struct server *server)
+static bool reserve_becomes_free(struct server *server)
 {
-	for (; !reserve_porter_is_free(&server->reserve); clock_sleep_ns(NS_PER_MS))
-		if (room_porter_is_stuck(server))
+	for (; !reserve_is_free(&server->reserve); clock_sleep_ns(NS_PER_MS))
+		if (room_reserve_is_stuck(server))
 			return false;
 	return true;
 }
 
-/* Returns whether the porter will answer the message. */
-static bool leave_to_porter(struct worker *worker, size_t length)
+/* Returns whether the reserve worker will answer the message. */
+static bool leave_to_reserve(struct worker *worker, size_t length)
 {
 	struct server *server = worker->server;
 	struct reserve *reserve = &server->reserve;
@@ -92,14 +93,14 @@ static bool leave_to_porter(struct worker *worker, size_t length)
 
 	/*
 	 * The other threads may be idle workers of the ring's other queues, or wait for locks.
-	 * While calls hang, the porter is kept for what must not be refused.
+	 * While calls hang, the reserve worker is kept for what must not be refused.
 	 */
 	if (!wire_is_essential(worker->message))
-		return finds_no_hang(worker) && porter_becomes_free(server) &&
+		return finds_no_hang(worker) && reserve_becomes_free(server) &&
 		       reserve_defer(worker, length, false);
 
 	/* No deadline runs in the backlog, so a caller gets an error rather than wait there. */
-	bool answered = !release && opcode != FUSE_WRITE && !porter_becomes_free(server);
+	bool answered = !release && opcode != FUSE_WRITE && !reserve_becomes_free(server);
 	if (reserve_defer(worker, length, answered))
 		return !answered;
 
@@ -116,7 +117,7 @@ void admission_dispatch(struct worker *worker, size_t length)
 		wire_dispatch(worker, length);
 		return;
 	}
-	if (!leave_to_porter(worker, length)) {
+	if (!leave_to_reserve(worker, length)) {
 		/* A close or an unlock may be what the others wait for. */
 		if (worker->last || (wire_is_essential(message) && message->opcode != FUSE_WRITE))
 			room_force(worker, worker->received_ns);
@@ -143,7 +144,7 @@ int admission_enter(struct request *rq)
 	bool is_lock = op_table[rq->record.op].category == CATEGORY_LOCK;
 	int refusal = is_lock ? -ENOLCK : -EAGAIN;
 
-	/* The porter has a copy of an essential one. */
+	/* The reserve worker has a copy of an essential one. */
 	if (rq->worker->last) {
 		admission_warn_no_thread(server);
 		return refusal;

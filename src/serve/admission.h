@@ -2,7 +2,7 @@
 
 #include "serve/worker.h"
 
-/* Serves the worker's message in its turn, or leaves it and its ticket to the porter. */
+/* Serves the worker's message in its turn, or leaves it and its ticket to the reserve worker. */
 void admission_dispatch(struct worker *worker, size_t length);
 
 /* Fails for a request that is refused. */

@@ -11,7 +11,7 @@
  *   3. the pool's, then one worker's (serve/worker.h)
  *   4. the node table's (fs/nodes.h), then one file's contents' (fs/contents.h)
  *   5. any one of:
- *      serve/: the fences', the reserve's, the watchdog's, the keeper's, the usher's, the peeks'
+ *      serve/: the fences', the reserve's, the watchdog's, the spares', the refuser's, the peeks'
  *      or an invalidation's
  *      monitor/: the injector's, the activity's or a slot of the callers
  *      fs/: the turns', the volumes', MPI-IO's or the closer's

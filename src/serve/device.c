@@ -35,7 +35,7 @@ struct seat {
 	LIST_HEAD(, device_worker) parked; /* as does this */
 };
 
-/* The porter has none. */
+/* The reserve worker has none. */
 struct device_worker {
 	struct seat *seat;
 	long sleeps_before; /* 0 unless the caller shares its seat */

@@ -233,7 +233,7 @@ void request_drop_pages(struct request *rq, uint64_t node, off_t offset, off_t l
 
 bool request_may_await_writeback(const struct request *rq)
 {
-	return rq->worker != rq->worker->server->reserve.porter;
+	return rq->worker != rq->worker->server->reserve.worker;
 }
 
 /*

@@ -7,7 +7,7 @@
 #include "serve/room.h"
 #include "serve/wire.h"
 
-#define PORTER_PATIENCE_NS (100 * NS_PER_MS)
+#define RESERVE_PATIENCE_NS (100 * NS_PER_MS)
 
 /* In the backlog, before each message. */
 struct label {
@@ -17,10 +17,10 @@ struct label {
 	bool answered;
 };
 
-bool reserve_porter_is_free(struct reserve *reserve)
+bool reserve_is_free(struct reserve *reserve)
 {
 	pthread_mutex_lock(&reserve->lock);
-	int64_t until_ns = reserve->taken_ns + PORTER_PATIENCE_NS;
+	int64_t until_ns = reserve->taken_ns + RESERVE_PATIENCE_NS;
 	while (reserve->end > 0 && thread_wait_until(&reserve->changed, &reserve->lock, until_ns))
 		;
 	bool is_free = reserve->end == 0;
@@ -53,20 +53,20 @@ bool reserve_defer(struct worker *worker, size_t length, bool answered)
 	return kept;
 }
 
-static ssize_t drop_answer(struct worker *porter, const struct iovec *parts, int count)
+static ssize_t drop_answer(struct worker *worker, const struct iovec *parts, int count)
 {
-	(void)porter;
+	(void)worker;
 	(void)count;
 	return ((const struct fuse_out_header *)parts[0].iov_base)->len;
 }
 
-static void drop_error(struct worker *porter, int error)
+static void drop_error(struct worker *worker, int error)
 {
-	(void)porter;
+	(void)worker;
 	(void)error;
 }
 
-static void carry_out(struct worker *porter, const struct label *label)
+static void carry_out(struct worker *worker, const struct label *label)
 {
 	static const struct transport_ops nobody_waits = {
 		.answer = drop_answer,
@@ -74,21 +74,21 @@ static void carry_out(struct worker *porter, const struct label *label)
 		.serve_deferred = wire_dispatch,
 	};
 
-	porter->received_ns = clock_now_ns();
-	porter->transport = label->answered ? &nobody_waits : label->transport;
-	porter->ticket = label->ticket;
-	room_force(porter, porter->received_ns);
-	porter->transport->serve_deferred(porter, label->length);
-	room_leave(porter);
+	worker->received_ns = clock_now_ns();
+	worker->transport = label->answered ? &nobody_waits : label->transport;
+	worker->ticket = label->ticket;
+	room_force(worker, worker->received_ns);
+	worker->transport->serve_deferred(worker, label->length);
+	room_leave(worker);
 }
 
-static void be_porter(struct worker *porter)
+static void serve_backlog(struct worker *worker)
 {
-	struct reserve *reserve = &porter->server->reserve;
+	struct reserve *reserve = &worker->server->reserve;
 	struct label label;
 	off_t at = 0;
 
-	reserve->porter = porter;
+	reserve->worker = worker;
 	pthread_mutex_lock(&reserve->lock);
 	while (at < reserve->end || !reserve->dismissed) {
 		if (at == reserve->end) {
@@ -99,10 +99,10 @@ static void be_porter(struct worker *porter)
 		pthread_mutex_unlock(&reserve->lock);
 
 		if (pread(reserve->backlog, &label, sizeof(label), at) < 0 ||
-		    pread(reserve->backlog, porter->message, label.length,
+		    pread(reserve->backlog, worker->message, label.length,
 			  at + (off_t)sizeof(label)) < 0)
 			abort();
-		carry_out(porter, &label);
+		carry_out(worker, &label);
 		at += (off_t)(sizeof(label) + label.length);
 
 		pthread_mutex_lock(&reserve->lock);
@@ -114,17 +114,17 @@ static void be_porter(struct worker *porter)
 		}
 	}
 	pthread_mutex_unlock(&reserve->lock);
-	reserve->porter = NULL;
+	reserve->worker = NULL;
 }
 
 int reserve_start(struct server *server)
 {
-	struct worker_setup porter = {.name = "flowfs-porter", .run = be_porter, .cpu = -1};
+	struct worker_setup setup = {.name = "flowfs-reserve", .run = serve_backlog, .cpu = -1};
 
 	pthread_mutex_init(&server->reserve.lock, NULL);
 	pthread_cond_init(&server->reserve.changed, NULL);
 	server->reserve.backlog = memfd_create("flowfs-backlog", MFD_CLOEXEC);
-	return server->reserve.backlog < 0 ? -errno : worker_spawn(server, &porter);
+	return server->reserve.backlog < 0 ? -errno : worker_spawn(server, &setup);
 }
 
 void reserve_dismiss(struct reserve *reserve)

@@ -3,24 +3,24 @@
  * into one of the entries that we registered there. Committing the answer also offers the entry for
  * the next request, to whichever thread committed it.
  *
- * Spare entries belong to one thread, the keeper, which starts a worker for each that gets a
+ * Spare entries belong to one thread (spares.h), which starts a worker for each that gets a
  * request. The worker goes on serving that entry from the queue's CPU. The kernel prefers the entry
  * that was committed last, so a busy caller keeps meeting the same worker.
  *
  * The kernel knows an entry by its address, and the worker uses a second mapping of its pages. At a
- * deadline the keeper puts new pages under that address and commits the error, so the late call
- * still has its own bytes.
+ * deadline the spares' thread puts new pages under that address and commits the error, so the late
+ * call still has its own bytes.
  *
- * The usher is a worker that is started with the mount. It takes the entries for which no worker
- * could be started, and refuses their requests or leaves them to the porter.
+ * The refuser is a worker that is started with the mount. It takes the entries for which no worker
+ * could be started, and refuses their requests or leaves them to the reserve worker.
  */
 #include <sys/mman.h>
 
 #include "base/proc.h"
 #include "serve/admission.h"
 #include "serve/connection.h"
-#include "serve/keeper.h"
 #include "serve/room.h"
+#include "serve/spares.h"
 #include "serve/wire.h"
 
 #define OVER_IO_URING (UINT64_C(1) << 41) /* Linux 6.14 */
@@ -42,16 +42,16 @@ struct ring_queue {
 struct ring_worker {
 	struct ring_queue *queue;
 	struct ring_entry *first; /* the entry that it was started for */
-	struct ring_header *view; /* our mapping of the entry's pages, or the usher's copy */
+	struct ring_header *view; /* our mapping of the entry's pages, or the refuser's copy */
 	bool replied;
 };
 
 struct ring {
-	struct keeper *_Atomic keeper;
+	struct spares *_Atomic spares;
 	_Atomic uint64_t regular_node; /* one that the kernel probably holds: see nudge_queue() */
 
-	struct ring_worker usher;
-	pthread_mutex_t lock; /* guards the usher's work, which follows */
+	struct ring_worker refuser;
+	pthread_mutex_t lock; /* guards the refuser's work, which follows */
 	pthread_cond_t changed;
 	struct entry_queue unserved;
 	bool dismissed;
@@ -64,7 +64,7 @@ static struct ring_worker *own(const struct worker *worker)
 	return worker->own;
 }
 
-/* Null once the watchdog or the porter has taken it. */
+/* Null once the watchdog or the reserve worker has taken it. */
 static struct ring_entry *entry_of(const struct worker *worker)
 {
 	return worker->ticket;
@@ -128,7 +128,7 @@ static bool is_on_regular_file(uint32_t opcode)
  * A request that found no free entry is fetched only by a commit on its queue; registering more
  * entries does not move it. So that it need not wait for a hung request's commit, each new worker
  * has the kernel send a request that means nothing: the answer to fetching no bytes from the cache
- * of a regular file. Where none is known, the keeper's many spares have to do.
+ * of a regular file. Where none is known, the many spares have to do.
  */
 static void nudge_queue(const struct worker *worker)
 {
@@ -157,7 +157,7 @@ static void give_back(struct worker *worker)
 	size_t used = roundup(own(worker)->view->payload_size, worker->server->page_size);
 
 	madvise(payload_of(worker) + used, MAX_TRANSFER - used, MADV_REMOVE);
-	keeper_take_back(worker->server->ring->keeper, entry_of(worker), 0);
+	spares_take_back(worker->server->ring->spares, entry_of(worker), 0);
 }
 
 /*
@@ -263,23 +263,23 @@ static void find_worker(struct server *server, struct ring_entry *entry)
 	pthread_mutex_unlock(&ring->lock);
 }
 
-static void serve_copy(struct worker *usher, struct ring_entry *entry)
+static void serve_copy(struct worker *refuser, struct ring_entry *entry)
 {
-	copy_entry(own(usher)->view, entry->address);
-	usher->ticket = entry;
-	usher->last = true;
-	serve_one(usher);
-	if (entry_of(usher)) {
-		copy_entry(entry->address, own(usher)->view);
-		keeper_take_back(usher->server->ring->keeper, entry, 0);
+	copy_entry(own(refuser)->view, entry->address);
+	refuser->ticket = entry;
+	refuser->last = true;
+	serve_one(refuser);
+	if (entry_of(refuser)) {
+		copy_entry(entry->address, own(refuser)->view);
+		spares_take_back(refuser->server->ring->spares, entry, 0);
 	}
 }
 
-static void be_usher(struct worker *usher)
+static void refuse_entries(struct worker *refuser)
 {
-	struct ring *ring = usher->server->ring;
+	struct ring *ring = refuser->server->ring;
 
-	usher->scratch = payload_of(usher);
+	refuser->scratch = payload_of(refuser);
 	pthread_mutex_lock(&ring->lock);
 	while (!ring->dismissed) {
 		struct ring_entry *entry = STAILQ_FIRST(&ring->unserved);
@@ -289,26 +289,26 @@ static void be_usher(struct worker *usher)
 		}
 		STAILQ_REMOVE_HEAD(&ring->unserved, link);
 		pthread_mutex_unlock(&ring->lock);
-		serve_copy(usher, entry);
+		serve_copy(refuser, entry);
 		pthread_mutex_lock(&ring->lock);
 	}
 	pthread_mutex_unlock(&ring->lock);
 }
 
-/* The porter works on a copy of the message, and touches the entry only to answer. */
-static void serve_deferred(struct worker *porter, size_t length)
+/* The reserve worker works on a copy of the message, and touches the entry only to answer. */
+static void serve_deferred(struct worker *worker, size_t length)
 {
-	struct ring_worker state = {.view = entry_of(porter)->address};
+	struct ring_worker state = {.view = entry_of(worker)->address};
 
-	porter->own = &state;
-	wire_dispatch(porter, length);
-	porter->own = NULL;
-	keeper_take_back(porter->server->ring->keeper, entry_of(porter), 0);
+	worker->own = &state;
+	wire_dispatch(worker, length);
+	worker->own = NULL;
+	spares_take_back(worker->server->ring->spares, entry_of(worker), 0);
 }
 
 static void fail(struct worker *worker, int error)
 {
-	keeper_take_back(worker->server->ring->keeper, entry_of(worker), error);
+	spares_take_back(worker->server->ring->spares, entry_of(worker), error);
 	worker->ticket = NULL;
 }
 
@@ -327,7 +327,7 @@ int ring_probe(struct error *error)
 			error, -EOPNOTSUPP,
 			"FUSE over io_uring is switched off: root turns it on with echo 1 > " RING_SWITCH);
 
-	return keeper_probe(error);
+	return spares_probe(error);
 }
 
 static int start(struct server *server)
@@ -342,7 +342,7 @@ static int start(struct server *server)
 	if (!ring)
 		return -ENOMEM;
 	*ring = (struct ring){
-		.usher.view = ring_map(NULL, 0),
+		.refuser.view = ring_map(NULL, 0),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
 		.unserved = STAILQ_HEAD_INITIALIZER(ring->unserved),
@@ -354,8 +354,9 @@ static int start(struct server *server)
 	server->ring = ring;
 	server->transport_flags |= OVER_IO_URING;
 
-	struct worker_setup usher = {"flowfs-usher", &ring_transport, &ring->usher, be_usher, -1};
-	return worker_spawn(server, ring->usher.view != MAP_FAILED ? &usher : NULL);
+	struct worker_setup refuser = {"flowfs-refuser", &ring_transport, &ring->refuser,
+				       refuse_entries, -1};
+	return worker_spawn(server, ring->refuser.view != MAP_FAILED ? &refuser : NULL);
 }
 
 static bool greeted(struct server *server)
@@ -367,7 +368,7 @@ static bool greeted(struct server *server)
 			    "the kernel did not offer the ring transport: using /dev/fuse");
 		return false;
 	}
-	if (keeper_start(server, find_worker, &server->ring->keeper) < 0)
+	if (spares_start(server, find_worker, &server->ring->spares) < 0)
 		server_raise(server, &server->disconnected);
 	return true;
 }
@@ -390,9 +391,9 @@ static void stop(struct server *server)
 
 	if (!ring)
 		return;
-	keeper_stop(ring->keeper);
-	if (ring->usher.view != MAP_FAILED)
-		munmap(ring->usher.view, ring_entry_size());
+	spares_stop(ring->spares);
+	if (ring->refuser.view != MAP_FAILED)
+		munmap(ring->refuser.view, ring_entry_size());
 	free(ring);
 }
 

@@ -28,7 +28,7 @@ struct ring_entry {
 	struct iovec parts[2];
 	uint64_t commit_id;
 
-	/* On its way back to the keeper. */
+	/* On its way back to the spares' thread. */
 	int error; /* to commit in new pages; 0 if the answer is in place */
 	STAILQ_ENTRY(ring_entry) link;
 };

@@ -71,16 +71,16 @@ unsigned room_count_stuck(struct server *server)
 
 	pthread_mutex_lock(&server->pool.lock);
 	LIST_FOREACH(worker, &server->pool.workers, link)
-		count += worker != server->reserve.porter && is_stuck(worker);
+		count += worker != server->reserve.worker && is_stuck(worker);
 	pthread_mutex_unlock(&server->pool.lock);
 	return count;
 }
 
-bool room_porter_is_stuck(struct server *server)
+bool room_reserve_is_stuck(struct server *server)
 {
 	pthread_mutex_lock(&server->pool.lock);
-	struct worker *porter = server->reserve.porter;
-	bool stuck = !porter || is_stuck(porter);
+	struct worker *worker = server->reserve.worker;
+	bool stuck = !worker || is_stuck(worker);
 	pthread_mutex_unlock(&server->pool.lock);
 	return stuck;
 }

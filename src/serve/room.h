@@ -16,9 +16,10 @@ struct census {
 /* Of those that got their room before BEFORE_NS. */
 struct census room_census(struct server *server, int64_t before_ns);
 
-/* The workers, besides the porter, that wait for a lock or are in a call that is not healthy. */
+/* The workers, besides the reserve worker, that wait for a lock or are in a call that is not
+ * healthy. */
 unsigned room_count_stuck(struct server *server);
-bool room_porter_is_stuck(struct server *server);
+bool room_reserve_is_stuck(struct server *server);
 
 /* Waits for room for the worker's message, or sets its refusal. It has to leave in both cases. */
 void room_enter(struct worker *worker);

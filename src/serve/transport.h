@@ -29,8 +29,8 @@ struct transport_ops {
 	ssize_t (*answer)(struct worker *worker, const struct iovec *parts, int count);
 	/* Answers in the worker's place, under its lock. Never waits. */
 	void (*fail)(struct worker *worker, int error);
-	/* Has the porter serve the copy of a message that another worker received. */
-	void (*serve_deferred)(struct worker *porter, size_t length);
+	/* Has the reserve worker serve the copy of a message that another worker received. */
+	void (*serve_deferred)(struct worker *worker, size_t length);
 
 	/* Optional. CALLER may be null. OVERLAPS: more like it may come before it is answered. */
 	void (*place)(struct worker *worker, const struct caller *caller, bool overlaps);

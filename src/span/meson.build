@@ -1,9 +1,9 @@
 sources += files(
   'deadlines.c',
-  'door.c',
   'drain.c',
   'functions.c',
-  'lookup.c',
+  'handshake.c',
+  'open_spans.c',
   'reader.c',
   'spans.c',
 )

@@ -11,7 +11,7 @@
 #include "trace/spans.h"
 
 #define IDLE_TICK_NS (20 * NS_PER_MS)
-#define GREETING_PATIENCE_NS (100 * NS_PER_MS)
+#define HANDSHAKE_PATIENCE_NS (100 * NS_PER_MS)
 
 static uint64_t take_flows(struct spans *spans)
 {
@@ -123,10 +123,11 @@ static void *watch(void *argument)
 					   ? round->next_ns
 					   : round->now_ns + IDLE_TICK_NS;
 		struct timespec left = clock_timespec(MAX(until_ns - clock_now_ns(), 0));
-		struct pollfd door = {has_room ? spans->door.fd : -1, POLLIN, 0};
-		bool idle = has_room && spans->greetings == 0 && spans->count == 0;
+		struct pollfd listening = {has_room ? spans->listening.fd : -1, POLLIN, 0};
+		bool idle = has_room && spans->handshakes == 0 && spans->count == 0;
 
-		has_room = ppoll(&door, 1, idle ? NULL : &left, NULL) <= 0 || spans_admit(spans);
+		has_room =
+			ppoll(&listening, 1, idle ? NULL : &left, NULL) <= 0 || spans_admit(spans);
 	}
 	return NULL;
 }
@@ -140,7 +141,7 @@ static void destroy(void *context)
 		next = LIST_NEXT(thread, link);
 		free_thread(thread);
 	}
-	cleanup_close(&spans->door.fd);
+	cleanup_close(&spans->listening.fd);
 	function_lists_destroy(&spans->functions);
 	hash_destroy(&spans->by_tid);
 	round_destroy(&spans->round);
@@ -148,25 +149,25 @@ static void destroy(void *context)
 	free(spans);
 }
 
-int spans_start(struct monitor *monitor, const struct spans_door *door)
+int spans_start(struct monitor *monitor, const struct spans_listening *listening)
 {
 	struct spans *spans = malloc(sizeof(*spans));
 	if (!spans) {
-		close(door->fd);
+		close(listening->fd);
 		return -ENOMEM;
 	}
 
 	*spans = (struct spans){
 		.monitor = monitor,
 		.source = {spans_innermost, spans_name, destroy, spans},
-		.door = *door,
+		.listening = *listening,
 		.drain_lock = PTHREAD_MUTEX_INITIALIZER,
 		.idle_lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake = PTHREAD_COND_INITIALIZER,
 		.lock = PTHREAD_RWLOCK_INITIALIZER,
 		.feed = trace_feed_new(monitor->tracer, false),
 	};
-	snprintf(spans->name, sizeof(spans->name), "%s", door->name);
+	snprintf(spans->name, sizeof(spans->name), "%s", listening->name);
 
 	int r = spans->feed ? hash_init(&spans->by_tid) : -ENOMEM;
 	if (r == 0)
@@ -174,7 +175,7 @@ int spans_start(struct monitor *monitor, const struct spans_door *door)
 	if (r == 0)
 		r = round_init(&spans->round, monitor);
 	if (r == 0)
-		r = thread_start(&spans->watcher, "flowfs-door", watch, spans);
+		r = thread_start(&spans->watcher, "flowfs-accept", watch, spans);
 	if (r < 0) {
 		destroy(spans);
 		return r;
@@ -198,14 +199,14 @@ bool spans_stop(struct spans *spans)
 	pthread_mutex_unlock(&spans->idle_lock);
 
 	/* This also refuses new callers, though the guardian shares the descriptor. */
-	shutdown(spans->door.fd, SHUT_RDWR);
+	shutdown(spans->listening.fd, SHUT_RDWR);
 	pthread_join(spans->watcher, NULL);
-	close(take_fd(&spans->door.fd));
+	close(take_fd(&spans->listening.fd));
 	if (spans->draining)
 		pthread_join(spans->drainer, NULL);
 	spans_conclude(spans);
 
-	for (int64_t until_ns = clock_now_ns() + GREETING_PATIENCE_NS; spans->greetings > 0;
+	for (int64_t until_ns = clock_now_ns() + HANDSHAKE_PATIENCE_NS; spans->handshakes > 0;
 	     clock_sleep_ns(NS_PER_MS))
 		if (clock_now_ns() > until_ns)
 			return false;

@@ -10,14 +10,14 @@
 
 struct spans;
 
-struct spans_door {
+struct spans_listening {
 	const char *name; /* of the socket */
 	int fd;           /* listens there, and is taken */
 	bool (*is_allowed)(const struct ucred *peer);
 };
 
 /* Before the monitor has any work. If it succeeds, the monitor has the result. */
-int spans_start(struct monitor *monitor, const struct spans_door *door);
+int spans_start(struct monitor *monitor, const struct spans_listening *listening);
 
 /*
  * The rest accept null. This one records what has ended, and what is open as open. It returns false

@@ -30,10 +30,10 @@ struct spans {
 	char name[SPAN_SOCKET_MAX];
 
 	/* The thread that lets programs in and keeps their deadlines. It waits for nothing else. */
-	struct spans_door door;
+	struct spans_listening listening;
 	pthread_t watcher;
 	struct round round;
-	atomic_uint greetings; /* detached threads */
+	atomic_uint handshakes; /* detached threads */
 	atomic_bool complained;
 	atomic_bool stopped;
 
@@ -82,7 +82,7 @@ void spans_remove_thread(struct span_thread *thread);
 void spans_renew_flows(struct span_thread *thread);
 struct span_thread *spans_first_thread(struct spans *spans);
 
-/* door.c. Takes those who wait, and returns false if it has no room for them now. */
+/* handshake.c. Takes those who wait, and returns false if it has no room for them now. */
 bool spans_admit(struct spans *spans);
 
 /* drain.c */
@@ -94,7 +94,7 @@ void spans_conclude(void *context);
 /* deadlines.c. Returns whether any thread has ever had one. */
 bool spans_keep_deadlines(struct spans *spans);
 
-/* lookup.c */
+/* open_spans.c */
 uint64_t spans_find_outer(pid_t tid, const char *socket);
 uint64_t spans_innermost(void *context, const struct caller *caller);
 void spans_name(void *context, pid_t tid, uint64_t flow, char *text, size_t size);

@@ -26,7 +26,7 @@ def ring_off(sandbox):
 def test_auto_takes_the_ring_where_it_is_offered(ring, mount):
     m = mount("--transport", "auto")
     (m / "f").write_text("x")
-    system.wait_until(lambda: system.threads_named("flowfs-keeper", m.pid), "a keeper")
+    system.wait_until(lambda: system.threads_named("flowfs-spares", m.pid), "the thread of the spare entries")
     assert m.unmount().header["transport"] == "ring"
 
 

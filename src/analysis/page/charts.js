@@ -6,7 +6,7 @@ const timeMargin = width => HAS_NAMES && width > 560 ? 132 : 76;
 
 const directionKeys = () => legend(DIRECTIONS.map(name => key(name, name)));
 
-// Calls EACH(value, start, length) for every stretch of equal values other than 0.
+// Calls EACH(value, start, length) for every interval of equal values other than 0.
 function runs(values, each) {
   for (let start = 0, end = 1; start < values.length; end++) {
     if (end < values.length && values[end] === values[start])
@@ -147,7 +147,7 @@ function heatmapSection() {
 
 const OFFSETS_HEIGHT = 120;
 
-// For each step, the stretches of the file's bands that were touched: [first, end, TOUCH bits].
+// For each step, the intervals of the file's bands that were touched: [first, end, TOUCH bits].
 function touchesOf({cells, bands}, steps) {
   const touches = Array.from({length: steps.count}, () => []);
   unpack(cells, (bits, start, length) => {
@@ -181,9 +181,9 @@ function drawOffsets(width, file) {
     plot.add("text", {x: plot.x(0.5), y: plot.y(0.5), "text-anchor": "middle"}, "none in this stretch");
   DIRECTIONS.forEach((name, n) => {
     let d = "";
-    touches.forEach((stretches, i) => {
+    touches.forEach((intervals, i) => {
       const pixels = new Uint8Array(OFFSETS_HEIGHT);
-      for (const [first, end, bits] of stretches)
+      for (const [first, end, bits] of intervals)
         if (bits & (2 - n))
           pixels.fill(1, Math.floor(pixel(first)), Math.ceil(pixel(end)));
       runs(pixels, (_, start, length) => {

@@ -1,4 +1,4 @@
-// The stretch of time that every chart over time shows, and the ways to change it.
+// The interval of time that every chart over time shows, and the ways to change it.
 
 const totalSeries = Object.fromEntries(
   Object.entries(data.series).map(([name, text]) => [name, series(text)]));

@@ -1,9 +1,9 @@
-/* A shift is one thread's work for one recording. It may get stuck, and is then left behind. */
+/* A recorder is one thread's work for one recording. It may get stuck, and is then left behind. */
 #pragma once
 
 #include "kernel/kernel.h"
 
-struct shift {
+struct recorder {
 	const struct kernel_setup *setup;
 	unsigned categories;
 	struct trace_feed *feed;
@@ -14,24 +14,24 @@ struct shift {
 
 	/* The rest is kernel.c's. */
 	struct kernel *kernel;
-	void (*work)(struct shift *shift);
+	void (*work)(struct recorder *recorder);
 	int stage;
 	int users;
 };
 
-enum shift_stage {
-	SHIFT_STARTING,
-	SHIFT_WATCHING,
-	SHIFT_WRITTEN
+enum recorder_stage {
+	RECORDER_STARTING,
+	RECORDER_WATCHING,
+	RECORDER_WRITTEN
 };
 
 /* Tells whoever starts or stops the recording that they may go on. */
-void shift_reach(struct shift *shift, enum shift_stage stage);
+void recorder_reach(struct recorder *recorder, enum recorder_stage stage);
 
 /* Keeps SHIFT and its feed for another thread, until that drops it. */
-void shift_hold(struct shift *shift);
-void shift_drop(struct shift *shift);
+void recorder_hold(struct recorder *recorder);
+void recorder_drop(struct recorder *recorder);
 
 /* The two kinds of work. */
-void sampler_work(struct shift *shift);
-void store_work(struct shift *shift);
+void sampler_work(struct recorder *recorder);
+void store_work(struct recorder *recorder);

@@ -6,10 +6,10 @@
 #include "base/thread.h"
 #include "span/state.h"
 
-#define MOST_GREETINGS 16 /* each takes up to three descriptors */
+#define MOST_HANDSHAKES 16 /* each takes up to three descriptors */
 #define HELLO_PATIENCE_MS 2000
 
-struct greeting {
+struct handshake {
 	struct spans *spans;
 	int fd;
 	pid_t pid;
@@ -40,12 +40,12 @@ static void answer(int fd, int memory_fd)
 /* In a container a thread has another number, which is the last of its list. */
 static void try_thread(pid_t tid, void *context)
 {
-	struct greeting *greeting = context;
+	struct handshake *handshake = context;
 	AUTO_FREE char *status = NULL;
 	long inner = tid;
 
-	if (greeting->tid || proc_read(tid, "status", &status) < 0 ||
-	    strtol(proc_field(status, "Tgid"), NULL, 10) != greeting->pid)
+	if (handshake->tid || proc_read(tid, "status", &status) < 0 ||
+	    strtol(proc_field(status, "Tgid"), NULL, 10) != handshake->pid)
 		return;
 	for (char *at = (char *)proc_field(status, "NSpid"); *at > '\0' && *at != '\n';) {
 		char *after;
@@ -53,86 +53,86 @@ static void try_thread(pid_t tid, void *context)
 		inner = strtol(at, &after, 10);
 		at = after > at ? after : "";
 	}
-	if (inner == greeting->hello.tid)
-		greeting->tid = tid;
+	if (inner == handshake->hello.tid)
+		handshake->tid = tid;
 }
 
-static void welcome(struct greeting *greeting)
+static void welcome(struct handshake *handshake)
 {
-	struct monitor *monitor = greeting->spans->monitor;
+	struct monitor *monitor = handshake->spans->monitor;
 	struct caller caller;
 
-	try_thread(greeting->hello.tid, greeting);
-	if (!greeting->tid)
-		proc_each_thread(greeting->pid, try_thread, greeting);
+	try_thread(handshake->hello.tid, handshake);
+	if (!handshake->tid)
+		proc_each_thread(handshake->pid, try_thread, handshake);
 
-	struct trace_feed *feed = greeting->tid ? trace_feed_new(monitor->tracer, false) : NULL;
+	struct trace_feed *feed = handshake->tid ? trace_feed_new(monitor->tracer, false) : NULL;
 	if (!feed)
 		return;
-	callers_identify(monitor->callers, feed, greeting->tid, clock_now_ns(), false, NULL,
+	callers_identify(monitor->callers, feed, handshake->tid, clock_now_ns(), false, NULL,
 			 &caller);
 	trace_feed_free(feed);
 
-	AUTO_CLOSE int memory_fd = spans_add_thread(greeting->spans, &caller);
+	AUTO_CLOSE int memory_fd = spans_add_thread(handshake->spans, &caller);
 	if (memory_fd >= 0)
-		answer(greeting->fd, memory_fd);
-	else if (memory_fd != -ESHUTDOWN && !atomic_exchange(&greeting->spans->complained, true))
+		answer(handshake->fd, memory_fd);
+	else if (memory_fd != -ESHUTDOWN && !atomic_exchange(&handshake->spans->complained, true))
 		log_message(monitor->log, "cannot take the spans of pid %d, and perhaps others: %s",
-			    greeting->pid, strerror(-memory_fd));
+			    handshake->pid, strerror(-memory_fd));
 }
 
-static void *greet(void *argument)
+static void *shake_hands(void *argument)
 {
-	struct greeting *greeting = argument;
-	struct spans *spans = greeting->spans;
-	struct span_hello *hello = &greeting->hello;
+	struct handshake *handshake = argument;
+	struct spans *spans = handshake->spans;
+	struct span_hello *hello = &handshake->hello;
 
-	poll(&(struct pollfd){greeting->fd, POLLIN, 0}, 1, HELLO_PATIENCE_MS);
-	ssize_t got = recv(greeting->fd, hello, sizeof(*hello), 0);
+	poll(&(struct pollfd){handshake->fd, POLLIN, 0}, 1, HELLO_PATIENCE_MS);
+	ssize_t got = recv(handshake->fd, hello, sizeof(*hello), 0);
 	if (got == sizeof(*hello) && hello->protocol == SPAN_PROTOCOL) {
-		welcome(greeting);
+		welcome(handshake);
 	} else if (got >= (ssize_t)sizeof(hello->protocol)) {
 		log_message(
 			spans->monitor->log,
 			"the spans of pid %d are not recorded: its libflowfs is of another release",
-			greeting->pid);
-		answer(greeting->fd, -1);
+			handshake->pid);
+		answer(handshake->fd, -1);
 	}
-	close(greeting->fd);
-	free(greeting);
-	spans->greetings--;
+	close(handshake->fd);
+	free(handshake);
+	spans->handshakes--;
 	return NULL;
 }
 
-static bool begin_greeting(struct spans *spans, int fd, pid_t pid)
+static bool begin_handshake(struct spans *spans, int fd, pid_t pid)
 {
-	struct greeting *greeting = malloc(sizeof(*greeting));
-	if (!greeting)
+	struct handshake *handshake = malloc(sizeof(*handshake));
+	if (!handshake)
 		return false;
 
-	*greeting = (struct greeting){.spans = spans, .fd = fd, .pid = pid};
-	spans->greetings++;
-	if (thread_start(NULL, "flowfs-greeter", greet, greeting) == 0)
+	*handshake = (struct handshake){.spans = spans, .fd = fd, .pid = pid};
+	spans->handshakes++;
+	if (thread_start(NULL, "flowfs-hello", shake_hands, handshake) == 0)
 		return true;
-	spans->greetings--;
-	free(greeting);
+	spans->handshakes--;
+	free(handshake);
 	return false;
 }
 
 bool spans_admit(struct spans *spans)
 {
-	if (spans->greetings >= MOST_GREETINGS)
+	if (spans->handshakes >= MOST_HANDSHAKES)
 		return false;
 
-	AUTO_CLOSE int fd = accept4(spans->door.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	AUTO_CLOSE int fd = accept4(spans->listening.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (fd < 0)
 		return errno == EAGAIN;
 
 	struct ucred peer;
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
-	    peer.pid <= 0 || !spans->door.is_allowed(&peer))
+	    peer.pid <= 0 || !spans->listening.is_allowed(&peer))
 		answer(fd, -1);
-	else if (begin_greeting(spans, fd, peer.pid))
+	else if (begin_handshake(spans, fd, peer.pid))
 		take_fd(&fd);
 	return true;
 }
