@@ -1,6 +1,6 @@
 #include "analysis/access.h"
 
-#include "analysis/stall.h"
+#include "analysis/habits.h"
 #include "base/hash.h"
 #include "base/util.h"
 

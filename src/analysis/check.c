@@ -6,10 +6,10 @@
 #include "analysis/blocked.h"
 #include "analysis/check_coverage.h"
 #include "analysis/check_functions.h"
-#include "analysis/words.h"
 #include "base/intern.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "reader/flows.h"
 
 #define LISTED_PER_KIND 20

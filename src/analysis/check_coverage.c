@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/words.h"
 
 static const struct ior_function {
 	const char *name;

@@ -1,10 +1,10 @@
 /* A culprit as a finding. */
 #include "analysis/culprits.h"
 
-#include "analysis/findings.h"
-#include "analysis/words.h"
+#include "analysis/finding.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/words.h"
 
 #define PATH_COLUMNS 200
 

@@ -1,7 +1,7 @@
 #include "analysis/diff.h"
 
-#include "analysis/words.h"
 #include "base/json.h"
+#include "base/words.h"
 
 /* The few creates of a benchmark easily double from run to run, and mean nothing by it. */
 #define LEAST_SHARE 0.02

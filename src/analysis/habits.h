@@ -9,6 +9,10 @@
 #include "reader/entry.h"
 
 #define LONG_REQUEST_NS NS_PER_S
+
+/* A request has stalled if it takes this long, and this many times what is usual. */
+#define STALL_NS LONG_REQUEST_NS
+#define STALL_FACTOR 50
 #define SLOWEST_BYTES_PER_S (10 << 20) /* of a store that is working */
 
 enum habit_holder {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/trouble.h"
-#include "analysis/words.h"
+#include "base/words.h"
 
 #define GAP_US 1000000 /* stalls that come closer than this are of one hang */
 

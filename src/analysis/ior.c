@@ -5,10 +5,10 @@
 
 #include "analysis/ior_phases.h"
 #include "analysis/ior_summary.h"
-#include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/words.h"
 
 #define ROUNDING 0.00005 /* IOR prints four decimals */
 #define SAME_BANDWIDTH 0.1

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-#include "analysis/stall.h"
+#include "analysis/habits.h"
 #include "base/util.h"
 
 #define SLOW_FACTOR 3

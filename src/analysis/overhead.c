@@ -1,12 +1,9 @@
 #include "analysis/overhead.h"
 
-#include <math.h>
+#include <string.h>
 
-#include "analysis/findings.h"
-#include "analysis/stall.h"
-#include "analysis/words.h"
+#include "analysis/habits.h"
 #include "base/json.h"
-#include "base/text.h"
 
 #define SHORTCUT_NS 1000
 #define COPY_NS_PER_BYTE 0.2 /* between the caller and the daemon */
@@ -15,10 +12,6 @@
 #define SHORTEST_PAUSE 0.25
 #define LONGEST_PAUSE 10
 #define DEAREST_TRIP 3
-
-#define LARGE_SHARE 0.25
-#define NOTICEABLE_NS 100e6
-#define WORTH_AN_OPTION 0.2 /* of all that was added */
 
 /* Distributions bring features back, so this only says where to believe the timing. */
 static bool is_one_writer_kernel(const char *release)
@@ -146,96 +139,4 @@ void overhead_merge(struct overhead *into, const struct overhead *from)
 	into->assumed_trips += from->assumed_trips;
 	into->paths_would_help_ns += from->paths_would_help_ns;
 	into->shortcut_would_help_ns += from->shortcut_would_help_ns;
-}
-
-static double sum_spans(const struct intern *parties)
-{
-	double sum_ns = 0;
-
-	for (size_t i = 0; i < parties->count; i++) {
-		const struct tally *total = intern_at(parties, i);
-
-		sum_ns += (double)(total->last_ns - total->first_ns);
-	}
-	return sum_ns;
-}
-
-static json_int_t whole(double value)
-{
-	return (json_int_t)llround(fmin(value, 0x1p62));
-}
-
-void overhead_report(struct summary *summary, json_t *report)
-{
-	const struct overhead *overhead = &summary->overhead;
-	double queued_ns = queueing_finish(&summary->queueing);
-	double added_ns = overhead->trips_ns + overhead->own_ns + overhead->lookups_ns + queued_ns;
-	double busy_ns = added_ns;
-
-	for (int group = 0; group < COST_GROUPS; group++)
-		busy_ns += overhead->groups[group].store_ns;
-
-	/* Callers without ranks may work side by side too, and then are busy for longer. */
-	double job_ns = fmax(busy_ns, fmax(sum_spans(&summary->ranks), sum_spans(&summary->hosts)));
-	json_t *parts =
-		json_pack("{s:I,s:I,s:I,s:I,s:I}", "trips_ns", whole(overhead->trips_ns), "own_ns",
-			  whole(overhead->own_ns), "lookups_ns", whole(overhead->lookups_ns),
-			  "serialised_ns", whole(queued_ns), "job_ns", whole(job_ns));
-
-	if (overhead->assumed_trips)
-		json_object_set_new(parts, "assumed_round_trip_ns", json_integer(ASSUMED_TRIP_NS));
-	json_object_set_new(report, "overhead_ns", json_integer(whole(added_ns)));
-	json_object_set_new(report, "overhead", parts);
-}
-
-static void find_serialised(const struct summary *summary, double queued_ns, json_t *findings)
-{
-	const struct queueing *queueing = &summary->queueing;
-	json_t *finding = finding_add(
-		findings, "serialised",
-		summary->overhead.shortcut_would_help_ns > 0
-			? "Use flowfs run --shortcut, whose writes do not pass through FUSE, or a file for each writer."
-			: "These writes missed the shortcut. Give each writer a file of its own.",
-		"Writes to a shared file took turns in the kernel, which lets only one at a time %s: %s waited about %s in all, most on %s. That wait comes with flowfs, and says nothing of the store.",
-		queueing->not_extending > queueing->writes / 2 ? "into a FUSE file here"
-							       : "extend a FUSE file",
-		words_count((int64_t)queueing->writes, "write").text,
-		words_duration(queued_ns).text, words_fit(queueing->worst_path, 160, false).text);
-
-	member_set_name(finding, "path", queueing->worst_path);
-	finding_weigh(finding, queued_ns);
-}
-
-bool find_overhead(const struct summary *summary, const json_t *report, json_t *findings)
-{
-	const struct overhead *overhead = &summary->overhead;
-	const json_t *parts = json_object_get(report, "overhead");
-	double queued_ns = member_number(parts, "serialised_ns");
-	double added_ns = member_number(report, "overhead_ns") - queued_ns;
-	double job_ns = member_number(parts, "job_ns");
-	char advice[512] = "";
-
-	if (queued_ns > 0)
-		find_serialised(summary, queued_ns, findings);
-	if (added_ns < LARGE_SHARE * job_ns || added_ns < NOTICEABLE_NS)
-		return false;
-
-	if (overhead->shortcut_would_help_ns > WORTH_AN_OPTION * added_ns)
-		text_append(advice, sizeof(advice), "%s",
-			    "Use flowfs run --shortcut, which takes reads and writes past FUSE. ");
-	if (overhead->paths_would_help_ns > WORTH_AN_OPTION * added_ns)
-		text_append(advice, sizeof(advice), "%s",
-			    "Use --cache paths, which spares the lookups of directories. ");
-	text_append(advice, sizeof(advice), "%s",
-		    "Take the store's speed from a run without flowfs.");
-	json_t *finding = finding_add(
-		findings, "overhead", advice,
-		"flowfs added about %s, %.0f%% of the job's time, so the job's own timings understate the store. Reads and writes account for %s, and lookups for %s.",
-		words_duration(added_ns + queued_ns).text, 100 * (added_ns + queued_ns) / job_ns,
-		words_duration(overhead->groups[COST_TRANSFERS].added_ns +
-			       overhead->groups[COST_SHORTCUTS].added_ns + queued_ns)
-			.text,
-		words_duration(overhead->groups[COST_LOOKUPS].added_ns).text);
-	finding_weigh(finding, added_ns);
-	return true;
 }

@@ -57,11 +57,3 @@ struct overhead {
 void overhead_begin_trace(struct overhead *overhead, const json_t *header);
 void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t start_ns);
 void overhead_merge(struct overhead *into, const struct overhead *from);
-
-struct summary;
-
-/* Adds "overhead_ns" and "overhead" to REPORT. */
-void overhead_report(struct summary *summary, json_t *report);
-
-/* Adds the findings "overhead" and "serialised". Returns whether there was the first. */
-bool find_overhead(const struct summary *summary, const json_t *report, json_t *findings);

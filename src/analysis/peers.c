@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "analysis/stall.h"
+#include "analysis/habits.h"
 #include "base/json.h"
 
 #define LONGEST_NS (INT64_C(1) << 60)

@@ -74,8 +74,3 @@ static inline double process_life_ns(const struct process_sum *process)
 
 /* From 0 to 1. */
 double process_io_share(const struct process_sum *process);
-
-struct summary;
-
-/* Sets "processes", "commands", their counts, and "job". Needs the report's overhead. */
-int processes_report(const struct summary *summary, enum sort_measure measure, json_t *report);

@@ -1,5 +1,5 @@
 /* Processes and commands in the report, and whether the job is bound by I/O. */
-#include "analysis/summary.h"
+#include "analysis/parts.h"
 #include "base/json.h"
 
 #define LISTED_PROCESSES 10000

@@ -4,6 +4,7 @@
 
 #include "analysis/findings.h"
 #include "analysis/incidents.h"
+#include "analysis/parts.h"
 #include "analysis/phases.h"
 #include "base/clock.h"
 #include "base/json.h"

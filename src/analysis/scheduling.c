@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-#include "analysis/words.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/sort.h"
+#include "base/words.h"
 
 #define LISTED_CALLERS 10000
 #define NOTABLE_SHARE 0.1 /* of a caller's life */

@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "analysis/words.h"
 #include "base/json.h"
 #include "base/util.h"
+#include "base/words.h"
 
 struct sheet {
 	FILE *out;

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <sys/queue.h>
 
-#include "analysis/words.h"
 #include "base/intern.h"
+#include "base/words.h"
 #include "reader/entry.h"
 
 #define SPANS_KEPT 5 /* of each name, in each order */

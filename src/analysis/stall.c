@@ -2,11 +2,11 @@
 
 #include <stdio.h>
 
-#include "analysis/findings.h"
+#include "analysis/finding.h"
 #include "analysis/incidents.h"
-#include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/words.h"
 
 #define MOST_STALLS 5
 

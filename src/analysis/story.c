@@ -3,12 +3,12 @@
 #include <inttypes.h>
 
 #include "analysis/spans.h"
-#include "analysis/words.h"
 #include "base/clock.h"
 #include "base/intern.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/words.h"
 
 #define BLOCKED_SHOWN 10
 #define SPANS_SHOWN 64

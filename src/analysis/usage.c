@@ -1,8 +1,9 @@
-/* Findings about how the program uses the store, with advice for the command that does so. */
-#include "analysis/findings.h"
-#include "analysis/words.h"
+#include "analysis/usage.h"
+
+#include "analysis/finding.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/words.h"
 
 #define SMALL_BITS 20      /* of a size below SMALL_TRANSFER */
 #define LEAST_SHARE 0.0025 /* of the job's time */

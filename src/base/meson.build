@@ -20,4 +20,5 @@ sources += files(
   'text.c',
   'thread.c',
   'units.c',
+  'words.c',
 )

@@ -2,8 +2,8 @@
 
 #include <poll.h>
 
-#include "analysis/words.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "cli/cli.h"
 #include "cli/stderr_writer.h"
 

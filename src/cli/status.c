@@ -1,5 +1,5 @@
 /* flowfs status */
-#include "analysis/words.h"
+#include "base/words.h"
 #include "cli/arguments.h"
 #include "cli/cli.h"
 #include "cli/live.h"

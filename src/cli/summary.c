@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "analysis/report.h"
-#include "analysis/words.h"
+#include "base/words.h"
 
 #define MOST_RECORDS 50000000 /* reading more would keep a job's nodes for too long */
 #define BASE_PATIENCE_NS (700 * NS_PER_MS)

@@ -1,9 +1,9 @@
 #include "cli/top_frame.h"
 
-#include "analysis/words.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/words.h"
 
 #define SLOW_NS NS_PER_S
 #define FIGURES_COLUMNS 59

@@ -5,9 +5,9 @@
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 
-#include "analysis/words.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "cli/top_frame.h"
 
 /* The alternate screen, the cursor, and wrapping at the margin. */

@@ -1,8 +1,8 @@
 /* flowfs unmount */
 #include <string.h>
 
-#include "analysis/words.h"
 #include "base/clock.h"
+#include "base/words.h"
 #include "cli/arguments.h"
 #include "cli/cli.h"
 #include "control/channel.h"

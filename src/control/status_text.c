@@ -1,8 +1,8 @@
 #include "control/status_text.h"
 
-#include "analysis/words.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "span/protocol.h"
 
 /* One line each, however long, so that grep finds a request whole. */

@@ -1,7 +1,7 @@
 #include "daemon/blocked.h"
 
-#include "analysis/words.h"
 #include "base/sort.h"
+#include "base/words.h"
 #include "daemon/messages.h"
 #include "watch/watch.h"
 

@@ -2,8 +2,8 @@
 
 #include <sys/eventfd.h>
 
-#include "analysis/words.h"
 #include "base/proc.h"
+#include "base/words.h"
 #include "control/detach.h"
 #include "daemon/messages.h"
 #include "daemon/namespace.h"

@@ -1,4 +1,4 @@
-#include "analysis/words.h"
+#include "base/words.h"
 
 #include <math.h>
 #include <stdarg.h>
