@@ -37,25 +37,16 @@ libraries = [
   cc.find_library('m'),
 ]
 
+embed = find_program('tools/embed')
+
 # Each directory adds its files to this list.
 sources = []
 subdir('src/base')
 subdir('src/config')
-subdir('src/trace')
-subdir('src/reader')
-subdir('src/analysis')
-subdir('src/export')
-subdir('src/watch')
-subdir('src/backing')
-subdir('src/monitor')
-subdir('src/shortcut')
-subdir('src/span')
-subdir('src/libflowfs')
-subdir('src/serve')
-subdir('src/fs')
 subdir('src/control')
-subdir('src/kernel')
+subdir('src/library')
 subdir('src/daemon')
+subdir('src/analysis')
 subdir('src/cli')
 
 core = static_library(

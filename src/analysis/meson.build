@@ -1,53 +1,10 @@
-sources += files(
-  'access.c',
-  'blocked.c',
-  'check.c',
-  'check_coverage.c',
-  'check_functions.c',
-  'culprit_words.c',
-  'culprits.c',
-  'diff.c',
-  'directories.c',
-  'extents.c',
-  'files.c',
-  'findings.c',
-  'habits.c',
-  'incident.c',
-  'incident_lines.c',
-  'incidents.c',
-  'ior.c',
-  'ior_json.c',
-  'ior_phases.c',
-  'ior_summary.c',
-  'lag.c',
-  'launches.c',
-  'lookups.c',
-  'overhead.c',
-  'peers.c',
-  'phases.c',
-  'phases_inferred.c',
-  'print.c',
-  'print_tables.c',
-  'print_time.c',
-  'print_trouble.c',
-  'processes.c',
-  'processes_report.c',
-  'queueing.c',
-  'report.c',
-  'scheduling.c',
-  'sites.c',
-  'spans.c',
-  'spans_kept.c',
-  'spans_print.c',
-  'spans_report.c',
-  'stall.c',
-  'story.c',
-  'summary.c',
-  'summary_merge.c',
-  'tallies.c',
-  'timeline.c',
-  'trouble.c',
-  'usage.c',
-  'words.c',
-)
+subdir('reader')
+subdir('sums')
+subdir('hangs')
+subdir('findings')
+subdir('report')
+subdir('ior')
+subdir('text')
 subdir('page')
+subdir('check')
+subdir('export')

@@ -10,9 +10,9 @@
 #include "base/units.h"
 #include "cli/cli.h"
 #include "config/config.h"
-#include "daemon/namespace.h"
-#include "shortcut/install.h"
-#include "span/protocol.h"
+#include "daemon/life/namespace.h"
+#include "daemon/shortcut/install.h"
+#include "library/protocol.h"
 
 #define ABORT_GRACE_NS (1500 * NS_PER_MS)
 #define KILL_GRACE_NS (500 * NS_PER_MS)

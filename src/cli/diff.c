@@ -1,10 +1,10 @@
 /* flowfs diff */
-#include "analysis/diff.h"
+#include "analysis/report/diff.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "analysis/report.h"
+#include "analysis/report/report.h"
 #include "base/json.h"
 #include "cli/cli.h"
 #include "cli/reading.h"

@@ -7,9 +7,9 @@
 #include "base/fusermount.h"
 #include "base/text.h"
 #include "cli/doctor.h"
-#include "daemon/namespace.h"
-#include "daemon/session.h"
-#include "kernel/kernel.h"
+#include "daemon/kernel/kernel.h"
+#include "daemon/life/namespace.h"
+#include "daemon/life/session.h"
 
 void doctor_try_device(struct examination *exam)
 {

@@ -12,8 +12,8 @@
 #include "cli/doctor.h"
 #include "cli/start.h"
 #include "control/mounts.h"
-#include "daemon/namespace.h"
-#include "serve/old_kernel.h"
+#include "daemon/life/namespace.h"
+#include "daemon/serve/old_kernel.h"
 
 #define SAMPLE "written through a mapping"
 

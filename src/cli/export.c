@@ -1,11 +1,11 @@
-#include "export/export.h"
+#include "analysis/export/export.h"
 
 #include <signal.h>
 #include <string.h>
 
+#include "analysis/export/output.h"
 #include "cli/cli.h"
 #include "cli/reading.h"
-#include "export/output.h"
 
 #define ROW(name) {#name, export_##name},
 

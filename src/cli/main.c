@@ -7,9 +7,9 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "analysis/export/export.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "export/export.h"
 
 static const struct subcommand {
 	const char *name;

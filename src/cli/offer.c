@@ -1,7 +1,7 @@
 #include "cli/offer.h"
 
 #include "base/text.h"
-#include "libflowfs/variables.h"
+#include "library/protocol.h"
 
 #define EARLY_FDS 128
 

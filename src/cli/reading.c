@@ -2,11 +2,11 @@
 
 #include <string.h>
 
+#include "analysis/reader/commands.h"
+#include "analysis/reader/within.h"
 #include "base/clock.h"
 #include "base/units.h"
 #include "cli/cli.h"
-#include "reader/commands.h"
-#include "reader/within.h"
 
 struct clock_offset {
 	int64_t ahead_us;

@@ -1,9 +1,9 @@
 /* What the commands that read traces share: the filter flags, opening, and warnings. */
 #pragma once
 
+#include "analysis/reader/traces.h"
 #include "base/intern.h"
 #include "cli/arguments.h"
-#include "reader/traces.h"
 
 struct reading {
 	struct operands operands;

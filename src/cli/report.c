@@ -1,15 +1,15 @@
 /* flowfs report */
-#include "analysis/report.h"
+#include "analysis/report/report.h"
 
 #include <limits.h>
 
-#include "analysis/ior.h"
-#include "analysis/page.h"
-#include "analysis/story.h"
+#include "analysis/export/output.h"
+#include "analysis/ior/ior.h"
+#include "analysis/page/page.h"
+#include "analysis/text/story.h"
 #include "base/json.h"
 #include "cli/cli.h"
 #include "cli/reading.h"
-#include "export/output.h"
 
 static int take_measure(void *context, const char *name, const char *value, struct error *error)
 {

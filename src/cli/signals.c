@@ -8,7 +8,7 @@
 
 #include "base/proc.h"
 #include "control/meeting.h"
-#include "daemon/daemon.h"
+#include "daemon/life/daemon.h"
 
 #define SENDER_LAG_NS (50 * NS_PER_MS) /* between the processes that it signals one by one */
 #define MEMORY_NS NS_PER_S

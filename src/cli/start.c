@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "control/meeting.h"
-#include "daemon/daemon.h"
-#include "daemon/namespace.h"
+#include "daemon/life/daemon.h"
+#include "daemon/life/namespace.h"
 
 #define STEP_NS (100 * NS_PER_MS)
 #define MEETING_TRIES 300

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "analysis/report.h"
+#include "analysis/report/report.h"
 #include "base/words.h"
 
 #define MOST_RECORDS 50000000 /* reading more would keep a job's nodes for too long */

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/words.h"
-#include "span/protocol.h"
+#include "library/protocol.h"
 
 /* One line each, however long, so that grep finds a request whole. */
 static void print_requests(FILE *out, const char *title, const json_t *list)

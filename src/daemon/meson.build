@@ -1,21 +1,10 @@
-sources += files(
-  'blocked.c',
-  'commands.c',
-  'runs.c',
-  'daemon.c',
-  'displaced.c',
-  'guardian.c',
-  'kernel_side.c',
-  'linger.c',
-  'messages.c',
-  'namespace.c',
-  'plan.c',
-  'recording.c',
-  'round_trip.c',
-  'session.c',
-  'shutdown.c',
-  'startup.c',
-  'state.c',
-  'status.c',
-  'stores.c',
-)
+subdir('trace')
+subdir('watch')
+subdir('backing')
+subdir('monitor')
+subdir('kernel')
+subdir('shortcut')
+subdir('collect')
+subdir('serve')
+subdir('fs')
+subdir('life')

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "shortcut/queue.h"
+#include "daemon/shortcut/queue.h"
 
 #define NOW_NS (1000 * NS_PER_S)
 

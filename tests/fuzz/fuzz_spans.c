@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "span/reader.h"
-#include "trace/encode_span.h"
+#include "daemon/collect/reader.h"
+#include "daemon/trace/encode_span.h"
 
 #define NOW_NS (1000 * NS_PER_S)
 

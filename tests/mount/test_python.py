@@ -10,7 +10,7 @@ import pytest
 from harness import ROOT, system
 from harness.library import around, stacks
 
-MODULE = ROOT / "src/libflowfs/flowfs.py"
+MODULE = ROOT / "src/library/flowfs.py"
 PYTHON = ["env", f"PYTHONPATH={MODULE.parent}", sys.executable, "-B", "-S"]
 
 EVERYTHING = """

@@ -139,7 +139,7 @@ def test_jumps_forks_and_ends_of_every_kind(flowfs, store, spanner):
 
 def test_cxx_scopes_end_with_an_exception(flowfs, sandbox, store):
     system.require("c++")
-    library = ROOT / os.getenv("TEST_BUILD_DIR", "build") / "src/libflowfs"
+    library = ROOT / os.getenv("TEST_BUILD_DIR", "build") / "src/library"
     system.run("c++", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include", "-xc++", "-",
                f"-L{library}", f"-Wl,-rpath,{library}", "-lflowfs", "-o", "thrower", input="""
         #include <flowfs/span.h>

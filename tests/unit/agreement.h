@@ -1,9 +1,9 @@
 /* Holds the scanner against jansson, for the property test and the fuzzer. */
 #pragma once
 
-#include "reader/decode.h"
-#include "reader/fields.h"
-#include "reader/scan.h"
+#include "analysis/reader/decode.h"
+#include "analysis/reader/fields.h"
+#include "analysis/reader/scan.h"
 
 enum verdict {
 	VERDICT_DECLINED, /* the scanner left the line to jansson */
@@ -30,7 +30,7 @@ static inline bool same_entry(const struct entry *a, const struct entry *b)
 	bool same = a->type == b->type && a->op == b->op && a->path_length == b->path_length &&
 		    a->json == b->json;
 
-#include "reader/kept.def"
+#include "analysis/reader/kept.def"
 #undef KEPT
 #undef KEY
 	return same;

@@ -3,8 +3,8 @@
 #include <jansson.h>
 
 #include "base/text.h"
-#include "trace/encode.h"
-#include "trace/flags.h"
+#include "daemon/trace/encode.h"
+#include "daemon/trace/flags.h"
 #include "unit.h"
 
 static const char *random_name(uint64_t *seed, char *name, size_t size)

@@ -1,7 +1,7 @@
 /* Fences against the rules of docs/deadlines.md, with sets of nodes as bit masks. */
 #include "base/clock.h"
 #include "base/util.h"
-#include "serve/fence.h"
+#include "daemon/serve/fence.h"
 #include "unit.h"
 
 #define STEPS 60

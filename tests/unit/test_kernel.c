@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "kernel/counters.h"
-#include "kernel/devices.h"
-#include "kernel/mappings.h"
+#include "daemon/kernel/counters.h"
+#include "daemon/kernel/devices.h"
+#include "daemon/kernel/mappings.h"
 #include "unit.h"
 
 #define TEXT_SIZE 2048

@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 
 #include "base/util.h"
+#include "daemon/fs/names.h"
 #include "flowfs/record.h"
-#include "fs/names.h"
 #include "unit.h"
 
 #define DIRECTORIES 5 /* the first nodes, from the root on */

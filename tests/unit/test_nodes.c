@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/util.h"
-#include "fs/names.h"
+#include "daemon/fs/names.h"
 #include "unit.h"
 
 #define INODES 40

@@ -1,7 +1,7 @@
 /* The originals of pages, with room for copies and without, against a plain array. */
 #include <string.h>
 
-#include "fs/originals.h"
+#include "daemon/fs/originals.h"
 #include "unit.h"
 
 #define PAGES 150 /* more than one group, and than a file's allowance */

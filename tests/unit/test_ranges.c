@@ -1,6 +1,6 @@
 /* Byte ranges against a bit mask for each range that was added. */
 #include "base/util.h"
-#include "fs/ranges.h"
+#include "daemon/fs/ranges.h"
 #include "unit.h"
 
 #define BYTES 48

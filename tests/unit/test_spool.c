@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "trace/spool.h"
+#include "daemon/trace/spool.h"
 #include "unit.h"
 
 #define SPOOL_SIZE (4 * MIB)

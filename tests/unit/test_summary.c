@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "analysis/summary.h"
+#include "analysis/sums/summary.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "unit.h"

@@ -5,7 +5,7 @@
 
 #include "base/thread.h"
 #include "capture.h"
-#include "trace/tracer.h"
+#include "daemon/trace/tracer.h"
 
 #define PATIENCE_NS (30 * NS_PER_S)
 #define SMALL_BUFFER (64 * KIB)

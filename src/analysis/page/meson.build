@@ -1,13 +1,12 @@
 sources += files(
-  '../page.c',
-  '../page_fit.c',
-  '../page_heatmap.c',
-  '../page_offsets.c',
-  '../page_series.c',
-  '../page_spans.c',
+  'page.c',
+  'page_fit.c',
+  'page_heatmap.c',
+  'page_offsets.c',
+  'page_series.c',
+  'page_spans.c',
 )
 
-embed = find_program(meson.project_source_root() / 'tools/embed')
 foreach name, parts : {
   'page_head_html': ['head.html'],
   'page_style_css': ['style.css'],

@@ -17,8 +17,8 @@
 #include <unistd.h>
 
 #include "flowfs/span.h"
-#include "span/library/thread.h"
-#include "span/protocol.h"
+#include "library/protocol.h"
+#include "library/spans/thread.h"
 
 #define IS(word) (strcmp(verb, word) == 0)
 

@@ -15,7 +15,7 @@ def build(directory: Path) -> Spanner:
         system.require("cc")
         system.run("cc", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src",
                    "-include", ROOT / "src/base/compat.h", ROOT / "tests/mount/harness/spanner.c",
-                   *sorted((ROOT / "src/span/library").glob("*.c")), "-o", program)
+                   *sorted((ROOT / "src/library/spans").glob("*.c")), "-o", program)
 
     def command(*steps: str | bytes) -> list[object]:
         return [program, *(word for step in steps for word in (

@@ -1,0 +1,5 @@
+sources += files(
+  'check.c',
+  'check_coverage.c',
+  'check_functions.c',
+)

@@ -1,0 +1,113 @@
+#include "analysis/export/common.h"
+
+#include "base/json.h"
+#include "base/text.h"
+
+static unsigned unrecorded_categories(const json_t *header)
+{
+	const json_t *names = json_object_get(header, "categories");
+	unsigned missing = json_is_array(names) ? CATEGORIES_ALL : 0;
+	const json_t *name;
+	size_t i;
+
+	json_array_foreach(names, i, name) {
+		if (!json_is_string(name))
+			continue;
+
+		int category =
+			category_from_name(json_string_value(name), json_string_length(name));
+		if (category >= 0)
+			missing &= ~CATEGORY_BIT(category);
+	}
+	return missing;
+}
+
+struct origin *origins_note(struct intern *origins, const struct entry *entry)
+{
+	/* Lines that went through grep have no header to tell their hosts apart. */
+	uint64_t key[] = {entry->mount, hash_bytes(0, entry->host, strlen(entry->host))};
+	struct origin *origin = intern_get(origins, key, sizeof(key));
+
+	if (!origin)
+		return NULL;
+	if (!origin->host[0])
+		text_printable(origin->host, sizeof(origin->host), entry->host);
+	if (entry->type == RECORD_DROPPED)
+		origin->incomplete = CATEGORIES_ALL;
+	if (entry->type != RECORD_HEADER)
+		return origin;
+
+	origin->incomplete |= unrecorded_categories(entry->json);
+	origin->pid = (int32_t)member_integer(entry->json, "pid");
+	if (!origin->directory)
+		origin->directory = strdup(member_text(entry->json, "mount"));
+	return origin->directory ? origin : NULL;
+}
+
+void origins_free(struct intern *origins)
+{
+	for (size_t i = 0; i < origins->count; i++)
+		free(((struct origin *)intern_at(origins, i))->directory);
+	intern_free(origins);
+}
+
+struct guard {
+	FILE *out;
+	entry_visitor *visit;
+	void *context;
+};
+
+static int visit_guarded(void *context, const struct entry *entry)
+{
+	const struct guard *guard = context;
+
+	return ferror(guard->out) ? -EIO : guard->visit(guard->context, entry);
+}
+
+int export_read(struct export_job *job, entry_visitor *visit, void *context)
+{
+	struct guard guard = {job->out, visit, context};
+
+	return traces_read(job->traces, job->filter, visit_guarded, &guard, job->error);
+}
+
+void *list_add(struct list *list, const void *item, size_t size)
+{
+	if (list->count == list->room) {
+		size_t room = MAX(2 * list->room, 64);
+		void *items = reallocarray(list->items, room, size);
+
+		if (!items)
+			return NULL;
+		list->items = items;
+		list->room = room;
+	}
+	return memcpy((char *)list->items + size * list->count++, item, size);
+}
+
+void write_json_text(FILE *out, const char *text)
+{
+	fputc('"', out);
+	for (const char *end = text + strlen(text); text < end;) {
+		size_t length = text_utf8_length(text, end - text);
+
+		if (length == 0)
+			fputs("\xef\xbf\xbd", out);
+		else if ((unsigned char)*text < ' ')
+			fprintf(out, "\\u%04x", *text);
+		else if (*text == '"' || *text == '\\')
+			fprintf(out, "\\%c", *text);
+		else
+			fwrite(text, 1, length, out);
+		text += MAX(length, 1);
+	}
+	fputc('"', out);
+}
+
+int64_t entry_age_ns(const struct entry *entry)
+{
+	bool running = entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT ||
+		       entry->type == RECORD_BLOCKED;
+
+	return bounded_ns(running ? member_integer(entry->json, "age_ns") : entry->dur_ns);
+}

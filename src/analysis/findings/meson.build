@@ -1,0 +1,10 @@
+sources += files(
+  'culprit_words.c',
+  'culprits.c',
+  'distortion.c',
+  'finding.c',
+  'findings.c',
+  'lag.c',
+  'stall.c',
+  'usage.c',
+)

@@ -1,0 +1,5 @@
+sources += files(
+  'incident.c',
+  'incident_lines.c',
+  'incidents.c',
+)

@@ -1,0 +1,9 @@
+sources += files(
+  'diff.c',
+  'launches.c',
+  'overhead_report.c',
+  'phases.c',
+  'phases_inferred.c',
+  'processes_report.c',
+  'report.c',
+)

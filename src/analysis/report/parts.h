@@ -1,0 +1,10 @@
+/* The parts of the report that need more than one kind of sum. */
+#pragma once
+
+#include "analysis/sums/summary.h"
+
+/* Adds "overhead_ns" and "overhead" to REPORT. */
+void overhead_report(struct summary *summary, json_t *report);
+
+/* Sets "processes", "commands", their counts, and "job". Needs the report's overhead. */
+int processes_report(const struct summary *summary, enum sort_measure measure, json_t *report);

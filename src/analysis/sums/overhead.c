@@ -1,0 +1,142 @@
+#include "analysis/sums/overhead.h"
+
+#include <string.h>
+
+#include "analysis/sums/habits.h"
+#include "base/json.h"
+
+#define SHORTCUT_NS 1000
+#define COPY_NS_PER_BYTE 0.2 /* between the caller and the daemon */
+
+/* In measured trips: the pauses that are taken for a trip, and how much of one at most. */
+#define SHORTEST_PAUSE 0.25
+#define LONGEST_PAUSE 10
+#define DEAREST_TRIP 3
+
+/* Distributions bring features back, so this only says where to believe the timing. */
+static bool is_one_writer_kernel(const char *release)
+{
+	char *rest;
+	long major = strtol(release, &rest, 10);
+	long minor = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+
+	return major > 0 && (major < 6 || (major == 6 && (minor < 2 || (minor >= 6 && minor < 9))));
+}
+
+void overhead_begin_trace(struct overhead *overhead, const json_t *header)
+{
+	int64_t trip_ns = MIN(member_integer(header, "round_trip_ns"), INT32_MAX);
+	const char *cache = member_text(header, "cache");
+
+	memset(overhead->threads, 0, sizeof(overhead->threads));
+	overhead->mount = (struct mount_traits){
+		.trip_ns = trip_ns > 0 ? trip_ns : ASSUMED_TRIP_NS,
+		.trip_assumed = trip_ns <= 0,
+		.walks_paths = !*cache || strcmp(cache, "none") == 0,
+		.has_shortcut = member_is_true(header, "settings_shortcut"),
+		.one_writer = strcmp(cache, "kernel") == 0 ||
+			      is_one_writer_kernel(member_text(header, "kernel")),
+	};
+}
+
+static enum cost_group group_of(const struct entry *entry)
+{
+	if (entry->via == VIA_SHORTCUT)
+		return COST_SHORTCUTS;
+	if (entry->op == OP_READ || entry->op == OP_WRITE)
+		return COST_TRANSFERS;
+	if (entry->op == OP_FSYNC || entry->op == OP_FSYNCDIR)
+		return COST_SYNCS;
+	return entry->op == OP_LOOKUP ? COST_LOOKUPS : COST_OTHERS;
+}
+
+static bool is_awaited(const struct entry *entry)
+{
+	return entry->op != OP_RELEASE && entry->op != OP_RELEASEDIR && !entry->writeback;
+}
+
+/*
+ * A trip's cost varies severalfold with where the scheduler puts its two ends, so a busy thread's
+ * pause since its last answer says more than the figure from mount time. The pause also holds the
+ * program's own work, except within the walk of a path.
+ */
+static double estimate_trip(const struct mount_traits *mount, const struct last_answer *last,
+			    const struct entry *entry, int64_t start_ns)
+{
+	double trip_ns = (double)mount->trip_ns;
+	double copy_ns = group_of(entry) == COST_TRANSFERS
+				 ? COPY_NS_PER_BYTE * (double)entry_bytes(entry)
+				 : 0;
+	double pause_ns = (double)(start_ns - last->at_ns);
+
+	if (!entry->tid || last->tid != entry->tid || pause_ns < SHORTEST_PAUSE * trip_ns ||
+	    pause_ns > LONGEST_PAUSE * trip_ns + 2 * copy_ns)
+		return trip_ns + copy_ns;
+
+	/* Lines are only roughly in order, so other requests may lie between the two. */
+	if (last->mid_walk && last->flow + 1 == entry->flow)
+		return pause_ns;
+	return MIN(pause_ns, DEAREST_TRIP * trip_ns + 1.5 * copy_ns);
+}
+
+void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t start_ns)
+{
+	struct last_answer *last = &overhead->threads[entry->tid % COUNT_OF(overhead->threads)];
+	struct mount_traits *mount = &overhead->mount;
+	enum cost_group group = group_of(entry);
+	struct cost *cost = &overhead->groups[group];
+	double io_ns = (double)MIN(entry->io_ns, entry->dur_ns);
+
+	/* A wait for a lock, or behind a hung call, is not of flowfs's making. */
+	bool held_up = entry->wait || entry->blocked_by || entry->ret == -ETIMEDOUT ||
+		       entry->dur_ns - entry->io_ns >= STALL_NS;
+	double own_ns = held_up ? 0 : (double)entry->dur_ns - io_ns;
+	double lookup_ns = group == COST_LOOKUPS ? MIN(io_ns, CACHED_LOOKUP_NS) : 0;
+	double trip_ns = 0;
+
+	if (!entry->wait) {
+		cost->requests++;
+		cost->store_ns += (double)entry->dur_ns - own_ns - lookup_ns;
+	}
+	if (!is_awaited(entry))
+		return;
+
+	if (group == COST_SHORTCUTS) {
+		mount->has_shortcut = true;
+		own_ns += SHORTCUT_NS;
+	} else {
+		trip_ns = estimate_trip(mount, last, entry, start_ns);
+		overhead->assumed_trips += mount->trip_assumed;
+	}
+	*last = (struct last_answer){
+		.tid = entry->tid,
+		.mid_walk = group == COST_LOOKUPS && entry->ret == 0 && mount->walks_paths,
+		.flow = entry->flow,
+		.at_ns = start_ns + entry->dur_ns,
+	};
+
+	double added_ns = trip_ns + own_ns + lookup_ns;
+	cost->added_ns += added_ns;
+	overhead->trips_ns += trip_ns;
+	overhead->own_ns += own_ns;
+	overhead->lookups_ns += lookup_ns;
+	if (group == COST_TRANSFERS && !mount->has_shortcut)
+		overhead->shortcut_would_help_ns += added_ns;
+	if (group == COST_LOOKUPS && mount->walks_paths)
+		overhead->paths_would_help_ns += added_ns;
+}
+
+void overhead_merge(struct overhead *into, const struct overhead *from)
+{
+	for (int group = 0; group < COST_GROUPS; group++) {
+		into->groups[group].requests += from->groups[group].requests;
+		into->groups[group].added_ns += from->groups[group].added_ns;
+		into->groups[group].store_ns += from->groups[group].store_ns;
+	}
+	into->trips_ns += from->trips_ns;
+	into->own_ns += from->own_ns;
+	into->lookups_ns += from->lookups_ns;
+	into->assumed_trips += from->assumed_trips;
+	into->paths_would_help_ns += from->paths_would_help_ns;
+	into->shortcut_would_help_ns += from->shortcut_would_help_ns;
+}

@@ -1,0 +1,303 @@
+#include "analysis/sums/summary.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/sort.h"
+
+#define MAX_OP_NAMES 256
+
+/* 36 years: later times and longer durations are cut to it. */
+#define LONGEST_NS (INT64_C(1) << 60)
+
+struct summary *summary_new(int64_t origin_us)
+{
+	struct summary *summary = calloc(1, sizeof(*summary));
+	if (!summary)
+		return NULL;
+
+	summary->origin_us = origin_us;
+	summary->ops = INTERN_OF(struct op_sum);
+	summary->files = INTERN_OF(struct file_sum);
+	summary->lookups = INTERN_OF(struct failed_lookup);
+	processes_init(&summary->processes);
+	summary->ranks = INTERN_OF(struct party);
+	summary->hosts = INTERN_OF(struct party);
+	summary->access = access_new();
+	summary->peers = peers_new(origin_us);
+	summary->traces = json_array();
+	summary->marks = json_array();
+	summary->slowest = json_array();
+	summary->slow_enough_ns = -1;
+	trouble_init(&summary->trouble);
+	span_sums_init(&summary->spans);
+	scheduling_init(&summary->scheduling);
+	overhead_begin_trace(&summary->overhead, NULL);
+	if (summary->access && summary->peers && summary->traces && summary->marks &&
+	    summary->slowest)
+		return summary;
+	summary_free(summary);
+	return NULL;
+}
+
+void summary_free(struct summary *summary)
+{
+	if (!summary)
+		return;
+	intern_free(&summary->ops);
+	files_free(&summary->files);
+	intern_free(&summary->lookups);
+	processes_free(&summary->processes);
+	intern_free(&summary->ranks);
+	intern_free(&summary->hosts);
+	access_free(summary->access);
+	peers_free(summary->peers);
+	trouble_free(&summary->trouble);
+	queueing_free(&summary->queueing);
+	span_sums_free(&summary->spans);
+	scheduling_free(&summary->scheduling);
+	json_decref(summary->traces);
+	json_decref(summary->marks);
+	json_decref(summary->slowest);
+	free(summary);
+}
+
+struct op_sum *summary_op(struct summary *summary, int op, const char *name)
+{
+	if (op >= 0 && summary->known_ops[op])
+		return summary->known_ops[op];
+	if (!name || (op < 0 && summary->ops.count >= MAX_OP_NAMES))
+		name = "unknown";
+
+	struct op_sum *sum = intern_get(&summary->ops, name, strlen(name));
+	if (sum) {
+		sum->op = op;
+		sum->totals.latency = &sum->latency;
+	}
+	if (op >= 0)
+		summary->known_ops[op] = sum;
+	return sum;
+}
+
+struct party *summary_host(struct summary *summary, const char *name)
+{
+	struct party *host = intern_get(&summary->hosts, name, strlen(name));
+
+	if (host) {
+		host->rank = ENTRY_ABSENT;
+		host->host = (uint32_t)intern_number(host);
+	}
+	return host;
+}
+
+struct party *summary_rank(struct summary *summary, const struct party *host, int32_t number)
+{
+	const uint32_t key[] = {number, host->host};
+	struct party *rank =
+		intern_get_for(&summary->ranks, &summary->rank_guesses, number, key, sizeof(key));
+
+	if (rank) {
+		rank->rank = number;
+		rank->host = host->host;
+	}
+	return rank;
+}
+
+static int add_to_op(struct summary *summary, const struct entry *entry, const struct tally *one)
+{
+	struct op_sum *sum = summary_op(summary, entry->op, entry->op_name);
+	if (!sum)
+		return -ENOMEM;
+
+	tally_merge(&sum->totals, one);
+	timeline_add(&sum->timeline, one->first_ns, one->max_ns, tally_op_bytes(one));
+	return 0;
+}
+
+static int add_to_callers(struct summary *summary, const struct entry *entry,
+			  const struct tally *one)
+{
+	struct party *host = summary_host(summary, entry->host);
+	if (!host)
+		return -ENOMEM;
+	tally_merge(&host->totals, one);
+	if (entry->rank >= 0) {
+		struct party *rank = summary_rank(summary, host, entry->rank);
+
+		if (!rank)
+			return -ENOMEM;
+		tally_merge(&rank->totals, one);
+	}
+	if (!entry->pid)
+		return 0;
+	return processes_add_request(&summary->processes, entry, one->first_ns, one);
+}
+
+static int add_writer(struct summary *summary, struct file_sum *file, const struct entry *entry,
+		      int64_t start_ns)
+{
+	if (!file->writer)
+		file->writer = entry->tid;
+	file->shared |= file->writer != entry->tid;
+	if (!file->shared)
+		return 0;
+	return queueing_add(&summary->queueing, entry, intern_key(&summary->files, file, NULL),
+			    start_ns, &summary->overhead.mount);
+}
+
+static int add_to_files(struct summary *summary, const struct entry *entry, int64_t start_ns,
+			const struct tally *one)
+{
+	if (!entry->path)
+		return 0;
+	if (entry_moves(entry) == MOVES_NOTHING &&
+	    lookups_add(&summary->lookups, entry, one->dur_ns, summary->files.count) < 0)
+		return -ENOMEM;
+
+	/* A name that was looked for in vain is not a file. */
+	if (entry->ret == -ENOENT)
+		return 0;
+
+	struct file_sum *file = files_add(&summary->files, &summary->file_guesses, entry, one);
+	if (!file)
+		return -ENOMEM;
+	if (entry->op == OP_WRITE && entry->ret > 0 && !entry->writeback &&
+	    entry->via != VIA_SHORTCUT)
+		return add_writer(summary, file, entry, start_ns);
+	return 0;
+}
+
+static void consider_slowest(struct summary *summary, const struct entry *entry)
+{
+	if (entry->dur_ns <= summary->slow_enough_ns)
+		return;
+
+	json_array_append_new(summary->slowest, entry_to_json(entry));
+	if (json_array_size(summary->slowest) <= SLOWEST)
+		return;
+	sort_by_member(summary->slowest, "dur_ns", DESCENDING);
+	json_array_remove(summary->slowest, SLOWEST);
+
+	summary->slow_enough_ns =
+		member_integer(json_array_get(summary->slowest, SLOWEST - 1), "dur_ns");
+}
+
+static int64_t start_of(const struct summary *summary, const struct entry *entry)
+{
+	return MIN(MAX(entry->ts_us - summary->origin_us, 0), LONGEST_NS >> 10) * NS_PER_US;
+}
+
+static int64_t duration_of(const struct entry *entry)
+{
+	return MIN(MAX(entry->dur_ns, 0), LONGEST_NS);
+}
+
+static int add_request(struct summary *summary, const struct entry *entry)
+{
+	int64_t start_ns = start_of(summary, entry);
+	const struct tally one = tally_of_request(entry, start_ns, duration_of(entry));
+
+	summary->end_ns = MAX(summary->end_ns, one.last_ns);
+	summary->injected += entry->injected;
+	overhead_add(&summary->overhead, entry, start_ns);
+	consider_slowest(summary, entry);
+	if ((entry->op == OP_READ && !summary->cached) ||
+	    (entry->op == OP_WRITE && !entry->writeback))
+		access_add(summary->access, entry);
+
+	int r = add_to_op(summary, entry, &one);
+	if (r == 0)
+		r = add_to_callers(summary, entry, &one);
+	return r < 0 ? r : add_to_files(summary, entry, start_ns, &one);
+}
+
+static int add_sign_of_life(struct summary *summary, const struct entry *entry)
+{
+	if (entry->type == RECORD_PROCESS)
+		return processes_announce(&summary->processes, entry, start_of(summary, entry));
+	summary->end_ns = MAX(summary->end_ns, start_of(summary, entry) + duration_of(entry));
+	return processes_add_interval(&summary->processes, entry, start_of(summary, entry),
+				      duration_of(entry));
+}
+
+static void add_header(struct summary *summary, const struct entry *entry)
+{
+	json_t *header = json_deep_copy(entry->json);
+	const char *cache = member_text(header, "cache");
+
+	summary->cached = *cache && strcmp(cache, "none") != 0 && strcmp(cache, "paths") != 0;
+	overhead_begin_trace(&summary->overhead, header);
+	member_set_name(header, "file", entry->file);
+	json_array_append_new(summary->traces, header);
+}
+
+int summary_add(void *context, const struct entry *entry)
+{
+	struct summary *summary = context;
+
+	/* A trace without a header must not take the settings of the one before it. */
+	if (entry->trace != summary->trace) {
+		summary->trace = entry->trace;
+		summary->cached = false;
+		overhead_begin_trace(&summary->overhead, NULL);
+		summary->trouble.categories = CATEGORIES_ALL;
+	}
+
+	int r = trouble_add(&summary->trouble, entry) ?: span_sums_add(&summary->spans, entry);
+	if (r == 0)
+		r = peers_add(summary->peers, entry);
+	if (r == 0 && summary->trouble.categories & CATEGORY_BIT(CATEGORY_SCHED))
+		r = scheduling_add(&summary->scheduling, entry);
+	if (r < 0 || entry->type == RECORD_OP)
+		return r < 0 ? r : add_request(summary, entry);
+
+	if (entry->pid && (entry->type == RECORD_PROCESS || entry->type == RECORD_SPAN ||
+			   entry->type == RECORD_THREAD))
+		return add_sign_of_life(summary, entry);
+	if (entry->type == RECORD_HEADER)
+		add_header(summary, entry);
+	else if (entry->type == RECORD_FOOTER)
+		summary->end_ns = MAX(summary->end_ns, start_of(summary, entry));
+	else if (entry->type == RECORD_DROPPED)
+		summary->dropped += MAX(member_integer(entry->json, "count"), 0);
+	else if (entry->type == RECORD_MARK && json_array_size(summary->marks) < MAX_MARKS)
+		json_array_append_new(summary->marks, json_deep_copy(entry->json));
+	return 0;
+}
+
+struct tally summary_everybody(const struct summary *summary)
+{
+	struct tally all = {0};
+
+	for (size_t i = 0; i < summary->hosts.count; i++)
+		tally_merge(&all, intern_at(&summary->hosts, i));
+	return all;
+}
+
+const char *summary_host_name(const struct summary *summary, const struct party *party)
+{
+	return intern_key(&summary->hosts, intern_at(&summary->hosts, party->host), NULL);
+}
+
+size_t summary_steps(const struct summary *summary, size_t most, int64_t *start_ns,
+		     int64_t *step_ns)
+{
+	int64_t first_ns = INT64_MAX, last_ns = 0;
+
+	*start_ns = 0;
+	*step_ns = timeline_step_ns(&(struct timeline){0});
+	for (size_t i = 0; i < summary->ops.count; i++) {
+		const struct op_sum *sum = intern_at(&summary->ops, i);
+
+		first_ns = MIN(first_ns, sum->timeline.first_ns);
+		last_ns = MAX(last_ns, sum->timeline.last_ns);
+		*step_ns = MAX(*step_ns, timeline_step_ns(&sum->timeline));
+	}
+	if (last_ns == 0)
+		return 0;
+	while ((last_ns - 1) / *step_ns - first_ns / *step_ns >= (int64_t)most)
+		*step_ns *= 2;
+	*start_ns = first_ns / *step_ns * *step_ns;
+	return howmany(last_ns - *start_ns, *step_ns);
+}

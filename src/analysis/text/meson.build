@@ -1,0 +1,7 @@
+sources += files(
+  'print.c',
+  'print_tables.c',
+  'print_time.c',
+  'print_trouble.c',
+  'story.c',
+)

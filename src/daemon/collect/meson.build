@@ -1,0 +1,9 @@
+sources += files(
+  'deadlines.c',
+  'drain.c',
+  'functions.c',
+  'handshake.c',
+  'open_spans.c',
+  'reader.c',
+  'spans.c',
+)

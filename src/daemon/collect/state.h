@@ -1,0 +1,100 @@
+/* What the files of this directory share. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/hash.h"
+#include "daemon/collect/functions.h"
+#include "daemon/collect/reader.h"
+#include "daemon/collect/spans.h"
+#include "daemon/monitor/round.h"
+
+/* A thread of a program. */
+struct span_thread {
+	struct spans *spans;
+	struct caller caller;
+	struct span_reader reader;
+	atomic_bool gone; /* though its memory does not say so */
+	struct hash_link by_tid;
+	LIST_ENTRY(span_thread) link;
+
+	/* The notes of deadlines.c. */
+	struct span_timer *timers; /* for each level, once any has had a deadline */
+	int64_t looked_ns;
+	bool stopped;
+};
+
+struct spans {
+	struct monitor *monitor;
+	struct span_source source;
+	char name[SPAN_SOCKET_MAX];
+
+	/* The thread that lets programs in and keeps their deadlines. It waits for nothing else. */
+	struct spans_listening listening;
+	pthread_t watcher;
+	struct round round;
+	atomic_uint handshakes; /* detached threads */
+	atomic_bool complained;
+	atomic_bool stopped;
+
+	/*
+	 * Guards what follows it, and may be held while the trace has no room. Only its holder
+	 * removes a thread, and new ones come first, so it may walk the list without the other
+	 * lock.
+	 */
+	pthread_mutex_t drain_lock;
+	struct trace_feed *feed;
+	struct function_lists functions;
+	int64_t complain_at_ns; /* of lost spans */
+	_Atomic uint64_t taken; /* entries and open spans */
+	unsigned concluded;     /* the last recording that has been given the open spans */
+
+	/* The drain's rest between passes. */
+	atomic_uint concluding; /* threads that want the lock above */
+	pthread_mutex_t idle_lock;
+	pthread_cond_t wake;
+
+	/* Guards the rest. Readers may take it twice. No lock is taken under it but the log's. */
+	pthread_rwlock_t lock;
+	LIST_HEAD(, span_thread) threads;
+	struct hash_table by_tid;
+	atomic_uint count;
+	uint64_t last_flows; /* the block that was given out last */
+	bool draining;       /* there is a thread for that */
+	pthread_t drainer;
+};
+
+static inline bool span_thread_has_ended(const struct span_thread *thread)
+{
+	return thread->gone || span_reader_has_ended(&thread->reader);
+}
+
+static inline void span_thread_sign(const struct span_thread *thread, struct record_span *record)
+{
+	record->pid = thread->caller.process.pid;
+	record->tid = thread->caller.tid;
+	record->rank = thread->caller.process.rank;
+}
+
+/* spans.c. Returns the descriptor of the new thread's memory, which is the caller's to close. */
+int spans_add_thread(struct spans *spans, const struct caller *caller);
+void spans_remove_thread(struct span_thread *thread);
+void spans_renew_flows(struct span_thread *thread);
+struct span_thread *spans_first_thread(struct spans *spans);
+
+/* handshake.c. Takes those who wait, and returns false if it has no room for them now. */
+bool spans_admit(struct spans *spans);
+
+/* drain.c */
+void *spans_drain(void *argument);
+
+/* Records what has ended and what is open, and then nothing more until the next recording. */
+void spans_conclude(void *context);
+
+/* deadlines.c. Returns whether any thread has ever had one. */
+bool spans_keep_deadlines(struct spans *spans);
+
+/* open_spans.c */
+uint64_t spans_find_outer(pid_t tid, const char *socket);
+uint64_t spans_innermost(void *context, const struct caller *caller);
+void spans_name(void *context, pid_t tid, uint64_t flow, char *text, size_t size);

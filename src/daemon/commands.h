@@ -1,6 +1,0 @@
-/* What clients can ask of the daemon. These run in the main thread, and so must not wait. */
-#pragma once
-
-#include "daemon/state.h"
-
-void commands_handle(void *context, uint64_t client, const json_t *message);

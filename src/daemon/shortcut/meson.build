@@ -1,0 +1,6 @@
+sources += files(
+  'collector.c',
+  'install.c',
+  'queue.c',
+  'slots.c',
+)

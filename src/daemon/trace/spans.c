@@ -1,0 +1,69 @@
+#include "daemon/trace/spans.h"
+
+#include "base/clock.h"
+#include "daemon/trace/encode_span.h"
+#include "daemon/trace/feed.h"
+
+static bool is_wanted(const struct feeds *feeds, int64_t end_ns)
+{
+	return feeds->categories & CATEGORY_BIT(CATEGORY_APP) && end_ns >= feeds->started_ns;
+}
+
+void trace_spans_before_stop(struct trace_feed *feed, void (*conclude)(void *), void *context)
+{
+	feed_owner(feed)->conclude = conclude;
+	feed_owner(feed)->conclude_context = context;
+}
+
+void trace_span(struct trace_feed *feed, const struct record_span *span)
+{
+	const struct feeds *feeds = feed_owner(feed);
+	char line[TAG_SIZE + ENCODE_SPAN_MAX];
+
+	if (is_wanted(feeds, span->start_ns + span->dur_ns) &&
+	    (span->open || span->dur_ns >= feeds->min_duration_ns))
+		feed_put(feed, RECORD_SPAN, span->start_ns, span->pid, line,
+			 encode_span(line + TAG_SIZE, &feeds->encoder, span));
+}
+
+void trace_link(struct trace_feed *feed, const struct record_span *link)
+{
+	const struct feeds *feeds = feed_owner(feed);
+	char line[TAG_SIZE + ENCODE_FIXED_MAX];
+
+	if (is_wanted(feeds, link->start_ns))
+		feed_put(feed, RECORD_LINK, link->start_ns, link->pid, line,
+			 encode_link(line + TAG_SIZE, &feeds->encoder, link));
+}
+
+void trace_functions(struct trace_feed *feed, int32_t pid, const char *list, size_t length)
+{
+	const struct feeds *feeds = feed_owner(feed);
+	int64_t now_ns = clock_now_ns();
+
+	if (!is_wanted(feeds, now_ns))
+		return;
+
+	AUTO_FREE char *line = malloc(TAG_SIZE + ENCODE_FUNCTIONS_BOUND(length));
+	size_t size =
+		line ? encode_functions(line + TAG_SIZE, &feeds->encoder, pid, list, length, now_ns)
+		     : 0;
+
+	/* The writer needs no type of its own for it. */
+	feed_put(feed, RECORD_SPAN, now_ns, pid, line, size);
+}
+
+bool trace_lost_spans(struct trace_feed *feed, uint64_t count)
+{
+	if (count == 0 || !is_wanted(feed_owner(feed), INT64_MAX))
+		return false;
+	trace_lost_records(feed, count);
+	return true;
+}
+
+json_t *trace_span_to_json(const struct trace_feed *feed, const struct record_span *span)
+{
+	char line[ENCODE_SPAN_MAX];
+
+	return json_loadb(line, encode_span(line, feed_encoder(feed), span), 0, NULL);
+}

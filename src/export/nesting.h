@@ -1,6 +1,0 @@
-/* Puts each span around what it encloses, and then every slice on a lane. */
-#pragma once
-
-#include "export/timeline.h"
-
-int nesting_settle(struct export_timeline *timeline);
