@@ -14,7 +14,7 @@ def build(directory: Path) -> Spanner:
         # The library's sources are compiled in, since some of their calls are not exported.
         system.require("cc")
         system.run("cc", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src",
-                   "-include", ROOT / "src/base/compat.h", ROOT / "tests/mount/harness/spanner.c",
+                   "-include", ROOT / "src/base/compat.h", ROOT / "tests/harness/spanner.c",
                    *sorted((ROOT / "src/library/spans").glob("*.c")), "-o", program)
 
     def command(*steps: str | bytes) -> list[object]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import system
+from harness import ROOT, system
 from harness.twin import Child, as_user, attempt, elsewhere
 
 GETFLAGS, SETFLAGS, SETSTRIPE, GETSTRIPE = 0x80086697, 0x40086698, 0x4008669a, 0x4008669b
@@ -28,7 +28,7 @@ def imitation(private):
     system.require("gcc")
     library = private / "imitation.so"
     system.run("gcc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library,
-               Path(__file__).parent / "harness" / "imitation.c")
+               ROOT / "tests/harness/imitation.c")
     return library
 
 

@@ -62,7 +62,7 @@ def test_random_operations_match_by_the_shortcut(flowfs, ext4, variant, seed):
     code = ("from pathlib import Path; from test_differential import play; "
             f"play(Path('{plain}'), Path('{store}'), {seed * 2 + (variant == 'default')})")
     run = flowfs.run(store, [sys.executable, "-Bc", code], "--shortcut", *VARIANTS[variant],
-                     cwd=ROOT / "tests/mount")
+                     cwd=ROOT / "tests")
     assert snapshot(store) == snapshot(plain)
     assert run.trace.ops("write", via="shortcut") and run.trace.ops("read", via="shortcut")
 

@@ -1,13 +1,12 @@
 """Under --shortcut, each scenario of harness/traps has the results of the bare store."""
 import re
-from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, system
+from harness import PATIENCE, ROOT, system
 from harness.operations import snapshot
 
-HARNESS = Path(__file__).with_name("harness")
+HARNESS = ROOT / "tests/harness"
 SOURCES = sorted(HARNESS.glob("traps/*.c"))
 SCENARIOS = {name: source.stem for source in SOURCES
              for name in re.findall(r"^SCENARIO\((\w+)\)", source.read_text(), re.MULTILINE)}

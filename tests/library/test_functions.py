@@ -11,7 +11,7 @@ import pytest
 from harness import KIB, ROOT, system
 from harness.library import Library, around, flags_of, stacks
 
-SOURCES = ROOT / "tests/mount/harness/functions"
+SOURCES = ROOT / "tests/harness/functions"
 ONLY = ["--functions", "f_*"]
 
 

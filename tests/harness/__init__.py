@@ -1,7 +1,7 @@
-"""What the mount tests stand on. Tests reach most of it through the fixtures in conftest.py."""
+"""What the tests stand on. Tests reach most of it through the fixtures in conftest.py."""
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 KIB = 1 << 10
 MIB = 1 << 20
 
