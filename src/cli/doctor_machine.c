@@ -123,12 +123,11 @@ void doctor_try_transport(struct examination *exam)
 
 	if (ring_probe(&error) == 0)
 		doctor_say(exam, GRADE_OK, "ring transport",
-			   "the kernel offers FUSE over io_uring");
+			   "the kernel offers FUSE over io_uring, for --transport ring");
 	else
-		doctor_advise(
-			doctor_say(exam, GRADE_NOTE, "ring transport", "%s", error.text),
-			"requests are read from /dev/fuse, which only affects speed; --transport ring is refused",
-			"it needs Linux 6.14, io_uring, and fuse.enable_uring=1");
+		doctor_advise(doctor_say(exam, GRADE_NOTE, "ring transport", "%s", error.text),
+			      "--transport ring is refused; the default, /dev/fuse, is unaffected",
+			      "it needs Linux 6.14, io_uring, and fuse.enable_uring=1");
 }
 
 void doctor_try_perf(struct examination *exam)

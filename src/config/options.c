@@ -49,7 +49,7 @@ const struct option_row option_table[] = {
 	{"engine", &option_choice, FIELD(engine), "NAME", "auto", .words = engine_names,
 	 .help = "backing calls"},
 	{"transport", &option_choice, FIELD(transport), "NAME", "auto", .words = transport_names,
-	 .help = "request channel"},
+	 .help = "request channel; auto is device"},
 	{"namespace", &option_choice, FIELD(namespace_mode), "WHERE", "auto", .only = ONLY_RUN,
 	 .words = namespace_mode_names, .help = "who sees the mount"},
 	{"kill-after", &option_duration, FIELD(kill_after_ns), "T", "120s", .only = ONLY_RUN,

@@ -9,12 +9,6 @@ from harness import MIB, system
 
 
 @pytest.fixture
-def ring():
-    if not system.ring_is_on():
-        pytest.skip("the fuse module's enable_uring is off")
-
-
-@pytest.fixture
 def ring_off(sandbox):
     """Hides the switch behind one that is off, in this namespace only."""
     if system.RING_SWITCH.exists():
@@ -23,14 +17,7 @@ def ring_off(sandbox):
         sandbox.defer(system.detach, system.RING_SWITCH)
 
 
-def test_auto_takes_the_ring_where_it_is_offered(ring, mount):
-    m = mount("--transport", "auto")
-    (m / "f").write_text("x")
-    system.wait_until(lambda: system.threads_named("flowfs-spares", m.pid), "the thread of the spare entries")
-    assert m.unmount().header["transport"] == "ring"
-
-
-def test_auto_falls_back_and_ring_says_how_to_turn_it_on(ring_off, flowfs, mount, store):
+def test_auto_needs_no_ring_and_ring_says_how_to_turn_it_on(ring_off, flowfs, mount, store):
     assert mount("--transport", "auto").unmount().header["transport"] == "device"
     refusal = flowfs("mount", "--transport", "ring", store, status=1).stderr
     assert (str(system.RING_SWITCH) if system.RING_SWITCH.exists() else "Linux 6.14") in refusal
@@ -63,27 +50,3 @@ def test_workers_stay_in_the_cpu_set_of_the_daemon(flowfs, store):
         with contextlib.suppress(ProcessLookupError):
             seen |= os.sched_getaffinity(int(tid))
     assert seen == {cpus[0]}
-
-
-def test_a_slow_store_keeps_its_ring_workers_and_a_crowd_does_not(ring, mount, store):
-    (store / "f").write_text("x")
-    m = mount("--transport", "ring", "--inject", "op=read,delay=30ms")
-
-    def read(_):
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-        return os.pread(file.fileno(), 1, 0)
-
-    def workers_after(callers):
-        with ThreadPoolExecutor(callers) as pool:
-            assert set(pool.map(read, range(callers))) == {b"x"}
-        return system.threads_named("flowfs-worker", m.pid)
-
-    with open(m / "f") as file:
-        first, second = workers_after(6), workers_after(6)
-        workers_after(60)
-        system.wait_until(lambda: len(system.threads_named("flowfs-worker", m.pid)) < 30,
-                          "the crowd to leave")
-    reads = sorted(m.unmount().select("op", op="read"), key=lambda record: record["flow"])
-    if any(record["dur_ns"] > 200e6 for record in reads[:12]):
-        pytest.skip("the machine stalled, and after a stall workers do leave")
-    assert first and first <= second

@@ -67,12 +67,12 @@ static int start_engine(struct daemon *daemon, unsigned *fd_cache, struct error 
 
 static int choose_transport(struct daemon *daemon, struct error *error)
 {
-	enum transport wanted = daemon->config->transport;
 	struct error why;
 
-	daemon->ring = wanted != TRANSPORT_DEVICE && ring_probe(&why) == 0;
+	/* Only on request: it is no faster, and its teardown had kernel faults until Linux 7.2. */
+	daemon->ring = daemon->config->transport == TRANSPORT_RING;
 	daemon->engine.wide_urings = daemon->ring;
-	if (wanted == TRANSPORT_RING && !daemon->ring)
+	if (daemon->ring && ring_probe(&why) != 0)
 		return error_set(error, -EOPNOTSUPP, "cannot use --transport ring: %s", why.text);
 	return 0;
 }
