@@ -9,9 +9,19 @@
 #include <linux/magic.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/*
+ * These two are variadic, and read each argument as a long. The upper half of an int is whatever
+ * its register or stack slot held, so every argument is widened, and those left out are 0.
+ */
+#define WIDEN_4(a, b, c, d, ...) (long)(a), (long)(b), (long)(c), (long)(d)
+#define WIDEN_7(a, b, c, ...) (long)(a), (long)(b), (long)(c), WIDEN_4(__VA_ARGS__)
+#define syscall(...) syscall(WIDEN_7(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0))
+#define prctl(option, ...) prctl(option, WIDEN_4(__VA_ARGS__, 0, 0, 0, 0))
 
 /* The kernel's headers. */
 #if FUSE_KERNEL_MINOR_VERSION < 37

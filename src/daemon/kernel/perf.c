@@ -193,7 +193,7 @@ static bool add_counter(struct tap *tap, struct perf_event_attr attr, pid_t tid,
 	if (fd < 0)
 		return false;
 	tap->fds[tap->count++] = fd;
-	return output_fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, output_fd) == 0;
+	return output_fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, (long)output_fd) == 0;
 }
 
 /* Gives TAP its first counter, with a ring of about ROOM bytes. */

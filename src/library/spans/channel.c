@@ -102,7 +102,7 @@ static int receive(int fd, int64_t until_ns)
 
 		if (left_ns <= 0)
 			return -ETIMEDOUT;
-		syscall(SYS_ppoll, &(struct pollfd){fd, POLLIN, 0}, 1L, &left, NULL, 0L);
+		syscall(SYS_ppoll, (&(struct pollfd){fd, POLLIN, 0}), 1L, &left, NULL, 0L);
 	}
 	if (r <= 0)
 		return -ECONNRESET;

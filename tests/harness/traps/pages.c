@@ -46,7 +46,7 @@ SCENARIO(writes_after_mapping)
 SCENARIO(raw_mapping_after_fstat)
 {
 	int fd = used("f");
-	long address = syscall(SYS_mmap, NULL, 4 * PAGE, PROT_READ, MAP_SHARED, fd, 0);
+	long address = syscall(SYS_mmap, NULL, 4 * PAGE, PROT_READ, MAP_SHARED, fd, 0L);
 
 	SHOW(size_of(fd));
 	write_under((char *)address, fd); // NOLINT(performance-no-int-to-ptr)
@@ -55,7 +55,7 @@ SCENARIO(raw_mapping_after_fstat)
 SCENARIO(writes_after_raw_mapping)
 {
 	int fd = used("f");
-	long address = syscall(SYS_mmap, NULL, 4 * PAGE, PROT_READ, MAP_SHARED, fd, 0);
+	long address = syscall(SYS_mmap, NULL, 4 * PAGE, PROT_READ, MAP_SHARED, fd, 0L);
 
 	write_under((char *)address, fd); // NOLINT(performance-no-int-to-ptr)
 }
