@@ -31,11 +31,10 @@ def workspace():
     os.umask(0o022)
     for name in [name for name in os.environ if name.startswith(FOREIGN_VARIABLES)]:
         del os.environ[name]
-    transport = os.getenv("TEST_TRANSPORT")
-    if transport == "device":
+    if transport := os.getenv("TEST_TRANSPORT"):
         os.environ["FLOWFS_TRANSPORT"] = transport
-    elif transport == "ring" and not system.ring_is_on():
-        system.unavailable("the fuse module's enable_uring is off")
+    if transport == "ring" and not system.ring_is_on():
+        pytest.fail("the fuse module's enable_uring is off: use tests/ring/run", pytrace=False)
     # /tmp is often a tmpfs, which may lack O_DIRECT and user attributes.
     path = Path(tempfile.mkdtemp(prefix="flowfs-", dir=os.getenv("TMPDIR", "/var/tmp"))).resolve()
     path.chmod(0o755)
@@ -131,7 +130,7 @@ def engine(request):
     return request.param
 
 
-@pytest.fixture(params=["none", "kernel", "writeback"])
+@pytest.fixture(params=["none", "paths", "kernel", "writeback"])
 def cache(request):
     return request.param
 

@@ -1,5 +1,6 @@
 """Drives the flowfs binary."""
 import json
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,17 @@ from typing import Any, Sequence
 from harness import PATIENCE, system
 from harness.sandbox import Sandbox
 from harness.trace import Record, Trace
+
+
+def on_the_ring(options: Sequence[object]) -> bool:
+    """Whether TEST_TRANSPORT puts a mount with these options on the ring."""
+    return os.getenv("TEST_TRANSPORT") == "ring" and "--transport" not in options
+
+
+def checked_trace(path: Path, ring: bool, drops: bool = False) -> Trace:
+    trace = Trace(path, drops=drops)
+    assert not ring or trace.header["transport"] == "ring"
+    return trace
 
 
 @dataclass
@@ -19,6 +31,7 @@ class Mount:
     path: Path
     trace_path: Path
     log_path: Path
+    ring: bool = False
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -47,14 +60,14 @@ class Mount:
     def unmount(self, drops: bool = False) -> Trace:
         self.flowfs("unmount", self.path)
         assert not self.is_mounted
-        return Trace(self.trace_path, drops=drops)
+        return checked_trace(self.trace_path, self.ring, drops)
 
     def close(self) -> None:
         """Ends a mount that its test left up. Its trace is checked all the same."""
         if self.is_mounted:
             self.flowfs("unmount", self.path)
             if self.trace_path.exists():
-                Trace(self.trace_path)
+                checked_trace(self.trace_path, self.ring)
 
 
 @dataclass
@@ -66,6 +79,7 @@ class Run:
     trace_path: Path
     stdout: str = ""
     stderr: str = ""
+    ring: bool = False
 
     def finish(self, status: int | None = 0, input: str = "") -> "Run":
         """Waits for the exit, and for every holder of its pipes to let go, as `| tee` would."""
@@ -78,7 +92,7 @@ class Run:
 
     @property
     def trace(self) -> Trace:
-        return Trace(self.trace_path)
+        return checked_trace(self.trace_path, self.ring)
 
 
 class Flowfs:
@@ -101,7 +115,7 @@ class Flowfs:
             at = self.sandbox.name("mount")
             system.run(*self.command[:-1], "mkdir", at)
         mount = Mount(self, source, at, trace or self.sandbox.name("trace.jsonl"),
-                      self.sandbox.name("log"))
+                      self.sandbox.name("log"), on_the_ring(options))
         self.sandbox.defer(mount.close)
         # pytest shows what is printed only if the test fails.
         self.sandbox.defer(lambda: mount.log_path.exists() and print(mount.log[-3000:]))
@@ -117,7 +131,7 @@ class Flowfs:
         trace = self.sandbox.name("trace.jsonl")
         process = self.sandbox.spawn(*self.command, "run", "--trace", trace, *options, source,
                                      "--", *command, **popen)
-        return Run(process, source, trace)
+        return Run(process, source, trace, ring=on_the_ring(options))
 
     def run(self, source: Path, command: Sequence[object], *options: object,
             status: int | None = 0, **popen: Any) -> Run:
