@@ -333,7 +333,7 @@ static bool admit(struct connections *connections, int slot)
 	return true;
 }
 
-void connections_shut(struct connections *connections)
+void connections_close(struct connections *connections)
 {
 	/* Whoever has connected already would take a reset for the daemon's death. */
 	for (int slot = 0; slot < SOCKET_COUNT; slot++) {
@@ -343,11 +343,6 @@ void connections_shut(struct connections *connections)
 		cleanup_close(&connections->sockets[slot]);
 		connections->sockets[slot] = -1;
 	}
-}
-
-void connections_close(struct connections *connections)
-{
-	connections_shut(connections);
 	pthread_mutex_lock(&connections->lock);
 	for (size_t i = 0; connections->conclusion && i < connections->count; i++)
 		if (connections->clients[i].for_mount && !connections->clients[i].concluded)

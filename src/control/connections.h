@@ -26,10 +26,9 @@ struct connections_hooks {
 
 struct connections *connections_new(const struct connections_hooks *hooks);
 
-/* These accept the mount's owner and root from now on, or nobody any more. */
+/* These accept the mount's owner and root from now on. */
 int connections_open(struct connections *connections, struct mount_identity identity);
 int connections_open_meeting(struct connections *connections, int fd);
-void connections_shut(struct connections *connections);
 
 /* Takes a connected socket. */
 int connections_adopt(struct connections *connections, int fd, enum role role);

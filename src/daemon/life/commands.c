@@ -88,7 +88,7 @@ static struct mount *find_mount(struct daemon *daemon, const json_t *message)
 {
 	const char *addressee = member_text(message, "identity");
 
-	/* Launchers name no mount, nor do the commands of older releases. */
+	/* Launchers name no mount. */
 	FOR_EACH_MOUNT(mount, daemon)
 		if (!*addressee ||
 		    strcmp(addressee, identity_text(mount->place->identity).text) == 0)

@@ -64,13 +64,13 @@ static void take_signal(struct daemon *daemon, int signal_fd)
 	shutdown_begin(daemon, again ? ENDING_CUTS_OFF | ENDING_FORCED : 0);
 }
 
-static void take_event(struct daemon *daemon, struct server_state *known, bool *aborted)
+static void take_event(struct daemon *daemon, bool *ready, bool *aborted)
 {
 	eventfd_t ignored;
 
 	eventfd_read(daemon->event_fd, &ignored);
-	struct server_state state = daemon_state(daemon);
-	if (state.ready && !known->ready) {
+	if (!*ready && daemon_state(daemon).ready) {
+		*ready = true;
 		log_flush(daemon->log, FAREWELL_NS);
 		connections_broadcast(daemon->connections, daemon_ready_event(daemon));
 		kernel_side_expect_command(daemon->kernel_side);
@@ -80,14 +80,9 @@ static void take_event(struct daemon *daemon, struct server_state *known, bool *
 		connections_broadcast(daemon->connections, json_pack("{s:s}", "event", "abort"));
 		shutdown_begin(daemon, ENDING_CUTS_OFF | ENDING_FORCED);
 	}
-	if (state.disconnected && !known->disconnected) {
-		/* The next mount may get our device number, by which older commands go. */
-		connections_shut(daemon->connections);
-	}
 	FOR_EACH_MOUNT(mount, daemon)
 		if (server_state(mount->server).disconnected)
 			shutdown_begin(daemon, 0);
-	*known = state;
 }
 
 static void say_farewell(struct daemon *daemon)
@@ -101,8 +96,7 @@ static void say_farewell(struct daemon *daemon)
 
 static void serve(struct daemon *daemon, int signal_fd)
 {
-	struct server_state known = {0};
-	bool aborted = false;
+	bool ready = false, aborted = false;
 	AUTO_CLOSE int table_fd = displaced_open(daemon);
 	struct pollfd fds[] = {
 		{signal_fd, POLLIN, 0}, {daemon->event_fd, POLLIN, 0}, {table_fd, POLLPRI, 0}};
@@ -115,7 +109,7 @@ static void serve(struct daemon *daemon, int signal_fd)
 		if (fds[2].revents)
 			displaced_check(daemon);
 		if (fds[1].revents)
-			take_event(daemon, &known, &aborted);
+			take_event(daemon, &ready, &aborted);
 		if (fds[1].revents && daemon->phase == DAEMON_LINGERING) {
 			say_farewell(daemon);
 			connections_drop_all(daemon->connections);
