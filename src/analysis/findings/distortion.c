@@ -1,6 +1,5 @@
-#include "analysis/findings/distortion.h"
-
-#include "analysis/findings/finding.h"
+/* Findings that flowfs itself has changed the job's timings. */
+#include "analysis/findings/rules.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/words.h"

@@ -1,8 +1,6 @@
 #include "analysis/findings/findings.h"
 
-#include "analysis/findings/distortion.h"
-#include "analysis/findings/stall.h"
-#include "analysis/findings/usage.h"
+#include "analysis/findings/rules.h"
 #include "base/json.h"
 #include "base/sort.h"
 

@@ -1,8 +1,8 @@
-#include "analysis/findings/stall.h"
+/* Findings about waits that went on for too long. */
+#include "analysis/findings/rules.h"
 
 #include <stdio.h>
 
-#include "analysis/findings/finding.h"
 #include "analysis/hangs/incidents.h"
 #include "analysis/sums/spans.h"
 #include "base/json.h"

@@ -1,6 +1,5 @@
-#include "analysis/findings/usage.h"
-
-#include "analysis/findings/finding.h"
+/* Findings about how the program uses the store, with advice for the command that does so. */
+#include "analysis/findings/rules.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/words.h"

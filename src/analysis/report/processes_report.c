@@ -24,33 +24,19 @@ static json_t *share_json(double part, double whole)
 	return json_real(whole > 0 ? round(1e4 * fmin(part / whole, 1)) / 1e4 : 0);
 }
 
-static json_t *process_json(const struct summary *summary, const struct process_sum *process)
+static json_t *process_json(const void *processes, const void *sum)
 {
+	const struct process_sum *process = sum;
 	json_t *item = json_pack("{s:i}", "pid", process->pid);
 
-	member_set_name(item, "host", process_host(&summary->processes, process));
-	member_set_name(item, "comm", process_command(&summary->processes, process));
+	member_set_name(item, "host", process_host(processes, process));
+	member_set_name(item, "comm", process_command(processes, process));
 	if (process->rank >= 0)
 		json_object_set_new(item, "rank", json_integer(process->rank));
 	tally_put(item, &process->totals);
 	json_object_set_new(item, "life_ns", whole_json(process_life_ns(process)));
 	json_object_set_new(item, "io_share", share_json(process_io_share(process), 1));
 	return item;
-}
-
-static int list_processes(const struct summary *summary, enum sort_measure measure, json_t *report)
-{
-	AUTO_FREE void **sorted = tallies_sorted(&summary->processes.all, measure);
-	json_t *list = json_array();
-	size_t count = 0;
-
-	if (json_object_set_new(report, "processes", list) < 0 || !sorted)
-		return -ENOMEM;
-	for (; sorted[count]; count++)
-		if (count < LISTED_PROCESSES)
-			json_array_append_new(list, process_json(summary, sorted[count]));
-	json_object_set_new(report, "process_count", amount_json(count));
-	return 0;
 }
 
 /* Each command has the same number in COMMANDS as in PROCESSES. */
@@ -76,31 +62,17 @@ static int sum_commands(const struct processes *processes, struct intern *comman
 	return 0;
 }
 
-static int list_commands(const struct intern *commands, enum sort_measure measure, json_t *report)
+static json_t *command_json(const void *commands, const void *sum)
 {
-	AUTO_FREE void **sorted = tallies_sorted(commands, measure);
-	json_t *list = json_array();
-	size_t count = 0;
+	const struct command *command = sum;
+	json_t *item = json_object();
 
-	if (json_object_set_new(report, "commands", list) < 0 || !sorted)
-		return -ENOMEM;
-	for (; sorted[count]; count++) {
-		const struct command *command = sorted[count];
-
-		if (count >= LISTED_COMMANDS)
-			continue;
-
-		json_t *item = json_object();
-		member_set_name(item, "comm", intern_key(commands, command, NULL));
-		json_object_set_new(item, "processes", amount_json(command->processes));
-		tally_put(item, &command->totals);
-		json_object_set_new(item, "life_ns", whole_json(command->life_ns));
-		json_object_set_new(item, "io_share",
-				    share_json(command->waited_ns, command->life_ns));
-		json_array_append_new(list, item);
-	}
-	json_object_set_new(report, "command_count", amount_json(count));
-	return 0;
+	member_set_name(item, "comm", intern_key(commands, command, NULL));
+	json_object_set_new(item, "processes", amount_json(command->processes));
+	tally_put(item, &command->totals);
+	json_object_set_new(item, "life_ns", whole_json(command->life_ns));
+	json_object_set_new(item, "io_share", share_json(command->waited_ns, command->life_ns));
+	return item;
 }
 
 struct life {
@@ -185,8 +157,8 @@ int processes_report(const struct summary *summary, enum sort_measure measure, j
 {
 	CLEANUP(intern_free) struct intern commands = INTERN_OF(struct command);
 
-	return list_processes(summary, measure, report)
+	return tallies_report(&summary->processes.all, measure, LISTED_PROCESSES, process_json, &summary->processes, report, "processes", "process_count")
 		       ?: sum_commands(&summary->processes, &commands)
-		       ?: list_commands(&commands, measure, report)
+		       ?: tallies_report(&commands, measure, LISTED_COMMANDS, command_json, &commands, report, "commands", "command_count")
 		       ?: judge_job(summary, &commands, report);
 }

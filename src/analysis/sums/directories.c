@@ -85,6 +85,15 @@ static int add_files(struct intern *table, const struct intern *files)
 	return 0;
 }
 
+static json_t *directory_json(const void *table, const void *sum)
+{
+	json_t *item = json_object();
+
+	member_set_name(item, "path", intern_key(table, sum, NULL));
+	json_object_set_new(item, "files", amount_json(((const struct directory *)sum)->files));
+	return tally_put(item, sum);
+}
+
 int directories_report(const struct intern *files, const struct intern *lookups,
 		       enum sort_measure measure, json_t *report)
 {
@@ -100,23 +109,6 @@ int directories_report(const struct intern *files, const struct intern *lookups,
 			directory->parent->files += directory->files;
 		}
 	}
-
-	AUTO_FREE void **sorted = tallies_sorted(&table, measure);
-	json_t *list = json_array();
-	size_t count = 0;
-
-	if (json_object_set_new(report, "directories", list) < 0 || !sorted)
-		return -ENOMEM;
-	for (; sorted[count]; count++) {
-		const struct directory *directory = sorted[count];
-
-		if (count >= LISTED_DIRECTORIES)
-			continue;
-
-		json_t *item = json_object();
-		member_set_name(item, "path", intern_key(&table, directory, NULL));
-		json_object_set_new(item, "files", amount_json(directory->files));
-		json_array_append_new(list, tally_put(item, &directory->totals));
-	}
-	return json_object_set_new(report, "directory_count", amount_json(count)) < 0 ? -ENOMEM : 0;
+	return tallies_report(&table, measure, LISTED_DIRECTORIES, directory_json, &table, report,
+			      "directories", "directory_count");
 }

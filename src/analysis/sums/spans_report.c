@@ -1,7 +1,6 @@
 /* The sums by span name, as JSON. */
-#include <math.h>
-
 #include "analysis/sums/span_tree.h"
+#include "analysis/sums/tallies.h"
 #include "base/json.h"
 #include "base/sort.h"
 
@@ -9,21 +8,17 @@
 #define DETAILED_NAMES 100 /* of functions, and as many of other spans */
 #define LISTED_AROUND 8
 
-static json_int_t whole(double value)
-{
-	return (json_int_t)llround(fmin(fmax(value, 0), 0x1p62));
-}
-
 json_t *span_totals_json(const struct span_totals *totals)
 {
 	double share = totals->dur_ns > 0 ? totals->request_ns / totals->dur_ns : 0;
 
-	return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:f}", "dur_ns", whole(totals->dur_ns),
-			 "cpu_ns", whole(totals->cpu_ns), "requests", whole(totals->requests),
-			 "bytes", whole(totals->bytes_read + totals->bytes_written), "bytes_read",
-			 whole(totals->bytes_read), "bytes_written", whole(totals->bytes_written),
-			 "request_ns", whole(totals->request_ns), "io_share",
-			 round(fmin(fmax(share, 0), 1) * 1e4) / 1e4);
+	return json_pack(
+		"{s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:f}", "dur_ns", whole_json(totals->dur_ns), "cpu_ns",
+		whole_json(totals->cpu_ns), "requests", whole_json(totals->requests), "bytes",
+		whole_json(totals->bytes_read + totals->bytes_written), "bytes_read",
+		whole_json(totals->bytes_read), "bytes_written", whole_json(totals->bytes_written),
+		"request_ns", whole_json(totals->request_ns), "io_share",
+		round(fmin(fmax(share, 0), 1) * 1e4) / 1e4);
 }
 
 static json_t *identify(const struct span_node *node)

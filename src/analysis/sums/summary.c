@@ -176,9 +176,7 @@ static void consider_slowest(struct summary *summary, const struct entry *entry)
 	json_array_append_new(summary->slowest, entry_to_json(entry));
 	if (json_array_size(summary->slowest) <= SLOWEST)
 		return;
-	sort_by_member(summary->slowest, "dur_ns", DESCENDING);
-	json_array_remove(summary->slowest, SLOWEST);
-
+	sort_keep_first(sort_by_member(summary->slowest, "dur_ns", DESCENDING), SLOWEST);
 	summary->slow_enough_ns =
 		member_integer(json_array_get(summary->slowest, SLOWEST - 1), "dur_ns");
 }

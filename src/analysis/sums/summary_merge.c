@@ -34,12 +34,6 @@ static int merge_parties(struct summary *into, const struct summary *from,
 	return 0;
 }
 
-static void cut(json_t *list, size_t most)
-{
-	while (json_array_size(list) > most)
-		json_array_remove(list, json_array_size(list) - 1);
-}
-
 static int merge_part(void *whole, void *part)
 {
 	struct summary *into = whole, *from = part;
@@ -63,8 +57,8 @@ static int merge_part(void *whole, void *part)
 	    span_sums_merge(&into->spans, &from->spans) < 0 ||
 	    scheduling_merge(&into->scheduling, &from->scheduling) < 0)
 		return -ENOMEM;
-	cut(into->marks, MAX_MARKS);
-	cut(sort_by_member(into->slowest, "dur_ns", DESCENDING), SLOWEST);
+	sort_keep_first(into->marks, MAX_MARKS);
+	sort_keep_first(sort_by_member(into->slowest, "dur_ns", DESCENDING), SLOWEST);
 	return 0;
 }
 

@@ -48,3 +48,20 @@ void **tallies_sorted(const struct intern *table, enum sort_measure measure)
 	qsort_r(items, count, sizeof(void *), by_measure, &measure);
 	return items;
 }
+
+int tallies_report(const struct intern *table, enum sort_measure measure, size_t most,
+		   json_t *(*describe)(const void *context, const void *item), const void *context,
+		   json_t *report, const char *key, const char *count_key)
+{
+	AUTO_FREE void **sorted = tallies_sorted(table, measure);
+	json_t *list = json_array();
+	size_t count = 0;
+
+	if (json_object_set_new(report, key, list) < 0 || !sorted)
+		return -ENOMEM;
+	for (; sorted[count]; count++)
+		if (count < most)
+			json_array_append_new(list, describe(context, sorted[count]));
+	return count_key && json_object_set_new(report, count_key, amount_json(count)) < 0 ? -ENOMEM
+											   : 0;
+}

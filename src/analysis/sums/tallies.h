@@ -51,7 +51,7 @@ static inline struct tally tally_of_request(const struct entry *entry, int64_t s
 
 static inline json_t *whole_json(double value)
 {
-	return json_integer(llround(fmin(value, 0x1p62)));
+	return json_integer(llround(fmin(fmax(value, 0), 0x1p62)));
 }
 
 static inline json_t *amount_json(uint64_t value)
@@ -67,3 +67,8 @@ json_t *tally_put(json_t *object, const struct tally *totals);
  * greatest first, and without those that have no request.
  */
 void **tallies_sorted(const struct intern *table, enum sort_measure measure);
+
+/* Sets KEY of REPORT to the first MOST of those, and COUNT_KEY, if any, to their whole number. */
+int tallies_report(const struct intern *table, enum sort_measure measure, size_t most,
+		   json_t *(*describe)(const void *context, const void *item), const void *context,
+		   json_t *report, const char *key, const char *count_key);

@@ -104,10 +104,7 @@ static json_t *list_busiest(struct intern *table, bool ranks)
 		json_array_append_new(list, item);
 	}
 	intern_free(table);
-	sort_by_member(list, "dur_ns", DESCENDING);
-	while (json_array_size(list) > MOST_LISTED)
-		json_array_remove(list, json_array_size(list) - 1);
-	return list;
+	return sort_keep_first(sort_by_member(list, "dur_ns", DESCENDING), MOST_LISTED);
 }
 
 static json_t *end_interval(struct activity *activity, int64_t now_ns)

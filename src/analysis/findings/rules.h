@@ -1,0 +1,17 @@
+/* The rules that make findings, but for those of culprits.h. */
+#pragma once
+
+#include "analysis/findings/culprits.h"
+#include "analysis/findings/finding.h"
+#include "analysis/sums/summary.h"
+
+/* stall.c: waits that went on for too long. These come before all others. */
+void find_stall(const json_t *report, json_t *findings);
+void find_span_timeout(const json_t *report, json_t *findings);
+
+/* distortion.c: adds "overhead" and "serialised". Returns whether there was the first. */
+bool find_overhead(const struct summary *summary, const json_t *report, json_t *findings);
+
+/* usage.c. DISTORTED says that there is a finding of overhead. */
+void find_usage(const struct summary *summary, const json_t *report, const struct blame *blame,
+		bool distorted);
