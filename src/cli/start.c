@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/resident.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "control/meeting.h"
 #include "daemon/life/daemon.h"

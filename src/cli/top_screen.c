@@ -6,7 +6,6 @@
 #include <sys/signalfd.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "base/words.h"
 #include "cli/top_frame.h"
 

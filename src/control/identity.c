@@ -5,7 +5,6 @@
 #include <sys/sysmacros.h>
 
 #include "base/clock.h"
-#include "base/util.h"
 
 #define LEAST_SERIAL (UINT32_C(1) << 26)
 #define SERIAL_LIMIT INT32_MAX /* Linux 4.18 reads the option as an int */

@@ -3,7 +3,6 @@
 #include "analysis/page/page_parts.h"
 #include "base/intern.h"
 #include "base/sort.h"
-#include "base/text.h"
 
 /* The end of a path tells more than its start. */
 #define TEXT_HEAD 200

@@ -2,8 +2,6 @@
 
 #include <sys/sysmacros.h>
 
-#include "base/util.h"
-
 const char *file_names_get(struct file_names *names, dev_t device, const char *name)
 {
 	static const char deleted[] = " (deleted)";

@@ -5,7 +5,6 @@
 #include <sys/queue.h>
 #include <sys/resource.h>
 
-#include "base/text.h"
 #include "daemon/kernel/ring.h"
 
 #define LARGEST_RING (512 * KIB)

@@ -1,7 +1,6 @@
 #include "daemon/life/plan.h"
 
 #include "base/launch.h"
-#include "base/text.h"
 #include "control/meeting.h"
 
 json_t *plan_terms(const struct daemon_plan *plan)

@@ -7,7 +7,6 @@
 #include <sys/mman.h>
 
 #include "base/fusermount.h"
-#include "base/text.h"
 
 int session_check_device(struct error *error)
 {

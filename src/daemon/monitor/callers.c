@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/launch.h"
 #include "base/proc.h"
-#include "base/text.h"
 
 /* Both caches are direct-mapped. A collision costs a second look and a repeated record. */
 #define SLOTS TRACE_CALLERS /* so that the tracer forgets a process only when we do */
