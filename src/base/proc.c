@@ -225,15 +225,8 @@ int64_t proc_cpu_ns(pid_t pid)
 
 bool pids_add(struct pids *pids, pid_t pid)
 {
-	if (pids->count == pids->room) {
-		size_t room = MAX(2 * pids->room, 8);
-		pid_t *longer = reallocarray(pids->list, room, sizeof(pid));
-
-		if (!longer)
-			return false;
-		pids->list = longer;
-		pids->room = room;
-	}
+	if (!RESERVE(pids->list, pids->room, pids->count + 1))
+		return false;
 	pids->list[pids->count++] = pid;
 	return true;
 }

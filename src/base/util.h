@@ -45,3 +45,12 @@ static inline long or_errno(long result)
 {
 	return result < 0 ? -errno : result;
 }
+
+/* Gives the array LIST, which has ROOM items of SIZE, room for NEEDED. False without memory. */
+#define RESERVE_ITEMS(list, room, needed, size)                                                    \
+	((needed) <= (room) || ({                                                                  \
+		 size_t room_ = 2 * (needed) + 6;                                                  \
+		 void *longer_ = reallocarray(list, room_, size);                                  \
+		 longer_ && ((list) = longer_, (room) = room_);                                    \
+	 }))
+#define RESERVE(list, room, needed) RESERVE_ITEMS(list, room, needed, sizeof(*(list)))

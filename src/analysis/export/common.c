@@ -73,15 +73,8 @@ int export_read(struct export_job *job, entry_visitor *visit, void *context)
 
 void *list_add(struct list *list, const void *item, size_t size)
 {
-	if (list->count == list->room) {
-		size_t room = MAX(2 * list->room, 64);
-		void *items = reallocarray(list->items, room, size);
-
-		if (!items)
-			return NULL;
-		list->items = items;
-		list->room = room;
-	}
+	if (!RESERVE_ITEMS(list->items, list->room, list->count + 1, size))
+		return NULL;
 	return memcpy((char *)list->items + size * list->count++, item, size);
 }
 

@@ -29,15 +29,9 @@
 void comparison_add(struct comparison *comparison, uint32_t member, uint64_t group,
 		    const struct request_classes *classes, bool partial)
 {
-	if (comparison->count + classes->count > comparison->room) {
-		size_t room = 2 * comparison->room + classes->count;
-		struct lag_row *rows = reallocarray(comparison->rows, room, sizeof(*rows));
-
-		comparison->failed |= !rows;
-		if (!rows)
-			return;
-		comparison->rows = rows;
-		comparison->room = room;
+	if (!RESERVE(comparison->rows, comparison->room, comparison->count + classes->count)) {
+		comparison->failed = true;
+		return;
 	}
 	for (uint32_t i = 0; i < classes->count; i++) {
 		struct lag_row *row = &comparison->rows[comparison->count++];

@@ -29,15 +29,8 @@ static int note_process(void *context, const struct entry *entry)
 
 	if (entry->type != RECORD_PROCESS)
 		return 0;
-	if (commands->count == commands->room) {
-		size_t room = MAX(2 * commands->room, 64);
-		struct naming *namings = reallocarray(commands->namings, room, sizeof(*namings));
-
-		if (!namings)
-			return -ENOMEM;
-		commands->namings = namings;
-		commands->room = room;
-	}
+	if (!RESERVE(commands->namings, commands->room, commands->count + 1))
+		return -ENOMEM;
 
 	bool is_named = filter_names_command(search->filter, member_text(entry->json, "comm"));
 	commands->namings[commands->count++] =

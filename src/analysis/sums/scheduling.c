@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "analysis/sums/tallies.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/sort.h"
@@ -122,8 +123,7 @@ static json_t *times_json(const struct caller_time *caller)
 				  caller->sampled);
 
 	for (enum spent spent = 0; spent < SPENT_COUNT; spent++)
-		json_object_set_new(times, keys[spent],
-				    json_integer(llround(fmin(caller->spent_ns[spent], 0x1p62))));
+		json_object_set_new(times, keys[spent], whole_json(caller->spent_ns[spent]));
 	return times;
 }
 

@@ -8,16 +8,7 @@
 
 bool held_reserve(struct held_locks *locks, size_t changes)
 {
-	size_t needed = locks->count + 2 * changes;
-	if (needed <= locks->room)
-		return true;
-
-	struct held_lock *list = reallocarray(locks->list, 2 * needed, sizeof(*list));
-	if (!list)
-		return false;
-	locks->list = list;
-	locks->room = 2 * needed;
-	return true;
+	return RESERVE(locks->list, locks->room, locks->count + 2 * changes);
 }
 
 /* How many held locks lie wholly before OFFSET. */

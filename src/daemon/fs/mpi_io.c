@@ -40,16 +40,7 @@ static bool make_room(struct mpi_io *state)
 	for (size_t i = state->count; i-- > 0;)
 		if (kill(state->threads[i].tid, 0) < 0 && errno == ESRCH)
 			state->threads[i] = state->threads[--state->count];
-	if (state->count < state->room / 2)
-		return true;
-
-	size_t room = 2 * state->room + 8;
-	struct mpi_io_thread *more = reallocarray(state->threads, room, sizeof(*more));
-	if (more) {
-		state->threads = more;
-		state->room = room;
-	}
-	return more;
+	return RESERVE(state->threads, state->room, 2 * state->count + 1);
 }
 
 /* Needs the lock. Null without memory. */

@@ -124,20 +124,6 @@ static bool decode(const union record *record, struct event *event)
 	}
 }
 
-static bool make_room(struct events *events)
-{
-	if (events->count < events->room)
-		return true;
-
-	size_t room = MAX(2 * events->room, 256);
-	struct event *longer = reallocarray(events->list, room, sizeof(*longer));
-	if (!longer)
-		return false;
-	events->list = longer;
-	events->room = room;
-	return true;
-}
-
 static void take_record(struct perf_ring *ring, const union record *record, struct events *events)
 {
 	struct event event = {.order = events->order++, .inherited = ring->shared};
@@ -145,7 +131,7 @@ static void take_record(struct perf_ring *ring, const union record *record, stru
 	if (record->header.type == PERF_RECORD_LOST) {
 		events->lost += record->lost.count;
 		events->overflow |= !ring->was_full;
-	} else if (!make_room(events)) {
+	} else if (!RESERVE(events->list, events->room, events->count + 1)) {
 		events->lost++;
 		events->overflow = true;
 	} else if (decode(record, &event)) {

@@ -85,16 +85,8 @@ void stretches_add(struct stretches *stretches, const struct subject *subject,
 
 void stretches_note(struct stretches *stretches, const struct stretch *stretch)
 {
-	if (stretches->fresh_count == stretches->fresh_room) {
-		size_t room = MAX(2 * stretches->fresh_room, 8);
-		struct stretch *longer = reallocarray(stretches->fresh, room, sizeof(*longer));
-
-		if (!longer)
-			return;
-		stretches->fresh = longer;
-		stretches->fresh_room = room;
-	}
-	stretches->fresh[stretches->fresh_count++] = *stretch;
+	if (RESERVE(stretches->fresh, stretches->fresh_room, stretches->fresh_count + 1))
+		stretches->fresh[stretches->fresh_count++] = *stretch;
 }
 
 int64_t stretches_settle(struct stretches *stretches, const struct subject *subject,
