@@ -5,7 +5,8 @@
  * A wake-up across CPUs costs more than serving a small request, and the kernel wakes listeners in
  * turn. So each CPU with a busy caller has a seat, held by one worker that is pinned there, and no
  * more listen than there are such callers. A spare is woken only if requests may overlap beyond
- * that. Should a request hang when nobody listens, the watchdog brings one.
+ * that, since always keeping one would halve a lone caller's speed. Should a request hang when
+ * nobody listens, the watchdog brings one within 7 ms.
  *
  * That must not depend on starting a thread then, so some worker is always listening or parked. The
  * last one takes on a request only if it can start a successor. Till then it waits, and further

@@ -1,5 +1,6 @@
 /*
- * The ring transport: FUSE over io_uring. The kernel has a queue for each CPU, and puts a request
+ * The ring transport: FUSE over io_uring, without libfuse's, whose fixed threads a hung call would
+ * block. The kernel has a queue for each CPU, and puts a request
  * into one of the entries that we registered there. Committing the answer also offers the entry for
  * the next request, to whichever thread committed it.
  *

@@ -1,3 +1,8 @@
+/*
+ * Keeps the deadlines of a mount's requests, and waits on nothing. One event loop with linked
+ * timeouts could not: a timeout does not end a call that has started, submitting can itself block,
+ * a few hung calls use up a thread's kernel helpers, and many operations have no opcode.
+ */
 #pragma once
 
 #include "daemon/monitor/round.h"

@@ -11,6 +11,7 @@
 /* Hung writeback and readahead occupy these slots, and a healthy file needs one too. */
 #define MAX_BACKGROUND 2048
 
+/* Not passthrough, whose reads and writes would never reach the trace. */
 static uint64_t wanted_flags(const struct config *config)
 {
 	uint64_t flags = FUSE_ASYNC_READ | FUSE_POSIX_LOCKS | FUSE_FLOCK_LOCKS | FUSE_BIG_WRITES |
