@@ -81,13 +81,14 @@ def test_a_client_tells_nothing_to_a_listener_of_another_user(flowfs, user_flowf
     # With the daemon and its guardian gone, the mock is the only candidate.
     point = flowfs.sandbox.mkdir("dead")
     fd = flowfs.sandbox.open(Path("/dev/fuse"), os.O_RDWR)
-    options = f"fd={fd},rootmode=40000,user_id={system.NOBODY},group_id={system.NOBODY}"
+    options = (f"fd={fd},rootmode=40000,user_id={system.NOBODY},group_id={system.NOBODY},"
+               "max_read=100000001")
     assert system.libc.mount(b"mock", bytes(point), b"fuse.flowfs", 0, options.encode()) == 0
     flowfs.sandbox.defer(system.detach, point, True)
     device, = (line.split()[2] for line in Path("/proc/thread-self/mountinfo").open()
                if f" {point} " in line)
     with socket.socket(socket.AF_UNIX) as mock:
-        mock.bind(f"\0flowfs/{device}/mock")
+        mock.bind(f"\0flowfs/{device}/100000001/mock")
         mock.listen()
         mock.settimeout(PATIENCE)
         assert "no daemon that answers" in user_flowfs("status", point, status=1).stderr

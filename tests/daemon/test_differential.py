@@ -59,7 +59,7 @@ def test_random_operations_match_by_the_shortcut(flowfs, ext4, variant, seed):
     plain, store = ext4 / "plain", ext4 / "backing"
     plain.mkdir()
     store.mkdir()
-    code = ("from pathlib import Path; from test_differential import play; "
+    code = ("from pathlib import Path; from daemon.test_differential import play; "
             f"play(Path('{plain}'), Path('{store}'), {seed * 2 + (variant == 'default')})")
     run = flowfs.run(store, [sys.executable, "-Bc", code], "--shortcut", *VARIANTS[variant],
                      cwd=ROOT / "tests")
