@@ -113,6 +113,7 @@ struct record_request {
 	bool writeback;
 	bool mapped; /* a read for a mapping or a splice */
 	bool injected;
+	bool unfinished; /* its thread died in it, or jumped out of it */
 };
 
 static inline const char *request_op_name(const struct record_request *request)
@@ -197,6 +198,23 @@ struct record_span {
 	bool open;      /* it had not ended after DUR_NS */
 	unsigned value_count;
 	struct record_value values[SPAN_VALUES_MAX];
+};
+
+enum unseen_reason {
+	UNSEEN_NO_LIBRARY,
+	UNSEEN_MAPPING,
+	UNSEEN_IO_URING,
+	UNSEEN_RAW_CALLS,
+	UNSEEN_REASON_COUNT,
+};
+
+/* Something that a trace of the shortcut cannot hold. */
+struct record_unseen {
+	int64_t time_ns;
+	int32_t pid;
+	enum unseen_reason reason;
+	char comm[16];
+	const char *path; /* or null */
 };
 
 struct record_process {

@@ -127,13 +127,9 @@ static bool is_intact(const char *environment, size_t size)
 	return size > 0;
 }
 
-/* Returns whether the environment settles the matter: it is whole, and names one launcher. */
-static bool read_environment(pid_t tid, struct known_rank *seen, bool *intact)
+/* Returns whether it names just one launcher. */
+static bool parse_environment(const char *text, size_t size, struct known_rank *seen)
 {
-	AUTO_FREE char *environment = NULL;
-	ssize_t got = proc_read(tid, "environ", &environment);
-	size_t size = (size_t)MAX(got, 0);
-	const char *text = got < 0 ? "" : environment;
 	int found = 0;
 
 	seen->launcher = NO_LAUNCHER;
@@ -144,8 +140,19 @@ static bool read_environment(pid_t tid, struct known_rank *seen, bool *intact)
 	}
 	snprintf(seen->job, sizeof(seen->job), "%s", first_value(text, size, job_variables));
 	snprintf(seen->step, sizeof(seen->step), "%s", first_value(text, size, step_variables));
+	return found == 1;
+}
+
+/* Returns whether the environment settles the matter: it is whole, and names one launcher. */
+static bool read_environment(pid_t tid, struct known_rank *seen, bool *intact)
+{
+	AUTO_FREE char *environment = NULL;
+	ssize_t got = proc_read(tid, "environ", &environment);
+	size_t size = (size_t)MAX(got, 0);
+	const char *text = got < 0 ? "" : environment;
+
 	*intact = is_intact(text, size);
-	return *intact && found == 1;
+	return parse_environment(text, size, seen) && *intact;
 }
 
 /* ELDER is the process's parent, or the program that it ran before. */
@@ -249,15 +256,34 @@ static int32_t world_size(const struct known_rank *seen)
 	return place.size;
 }
 
+static void put_rank(const struct known_rank *seen, struct record_process *process)
+{
+	bool has_rank = seen->launcher != NO_LAUNCHER;
+
+	process->rank = has_rank ? seen->places[seen->launcher].rank : NO_RANK;
+	process->world_size = has_rank ? world_size(seen) : 0;
+	memcpy(process->job, seen->job, sizeof(process->job));
+	memcpy(process->step, seen->step, sizeof(process->step));
+}
+
 void launch_describe(pid_t tid, struct record_process *process)
 {
 	struct known_rank seen = sight(process->pid, tid, 0);
-	bool has_rank = seen.launcher != NO_LAUNCHER;
 
-	process->rank = has_rank ? seen.places[seen.launcher].rank : NO_RANK;
-	process->world_size = has_rank ? world_size(&seen) : 0;
-	memcpy(process->job, seen.job, sizeof(process->job));
-	memcpy(process->step, seen.step, sizeof(process->step));
+	put_rank(&seen, process);
+}
+
+void launch_describe_variables(const char *variables, size_t size, pid_t parent,
+			       struct record_process *process)
+{
+	struct known_rank seen = {.pid = process->pid};
+
+	if (!parse_environment(variables, size, &seen) && parent > 0) {
+		struct known_rank elder = sight(parent, parent, 1);
+
+		inherit(&seen, true, &elder);
+	}
+	put_rank(&seen, process);
 }
 
 static void keep_run(const struct known_rank *run)

@@ -24,6 +24,11 @@ struct launch_stamp launch_read_stamp(pid_t pid);
  */
 void launch_describe(pid_t tid, struct record_process *process);
 
+/* The same from VARIABLES of its environment, each with a terminator, for one that may have gone.
+ */
+void launch_describe_variables(const char *variables, size_t size, pid_t parent,
+			       struct record_process *process);
+
 /*
  * A daemon in a user namespace may not read the environment of a run, which stays outside. So a run
  * that joins it sends an introduction, from which its descendants can take their rank.

@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
+#include "cli/preload.h"
 #include "config/config.h"
 #include "daemon/life/namespace.h"
-#include "daemon/shortcut/install.h"
 #include "library/protocol.h"
 
 #define ABORT_GRACE_NS (1500 * NS_PER_MS)
@@ -62,15 +62,18 @@ static void enter_mounts(const struct launcher *launcher)
 
 static void take_shortcut(const struct launcher *launcher)
 {
-	char devices[MAX_DIRECTORIES * 24] = "";
+	char devices[MAX_DIRECTORIES * PATH_MAX] = "", point[PATH_MAX];
 	const json_t *mount;
 	struct error error;
 	size_t i;
 
 	json_array_foreach(json_object_get(launcher->welcome, "mounts"), i, mount)
 		if (json_object_get(mount, "shortcut"))
-			text_append(devices, sizeof(devices), "%s%lld", i ? "," : "",
-				    (long long)member_integer(mount, "shortcut"));
+			text_append(
+				devices, sizeof(devices), "%s:%zu%s",
+				i ? "" : member_text(launcher->welcome, "span_socket"),
+				strlen(message_unpack_bytes(mount, "mount", point, sizeof(point))),
+				point);
 	if (*devices && shortcut_install(devices, is_covered, launcher, &error) < 0)
 		_exit(cli_fail(EXIT_RUN_FAILED, "%s", error.text));
 }

@@ -8,7 +8,7 @@
 #include "cli/cli.h"
 #include "cli/signals.h"
 #include "flowfs/span.h"
-#include "library/spans/thread.h"
+#include "library/spans/stack.h"
 
 static _Noreturn void become(char **command)
 {

@@ -52,7 +52,9 @@ def _load() -> Any:
     # PyDLL keeps the interpreter's lock: getting it back takes far longer than these calls.
     try:
         try:
-            library = ctypes.PyDLL("libflowfs.so.1")
+            library = ctypes.PyDLL(None)  # the shortcut's, or one that the program is linked with
+            if not hasattr(library, "flowfs_begin"):
+                library = ctypes.PyDLL("libflowfs.so.1")
         except OSError:
             library = ctypes.PyDLL(_carried_library())
     except (OSError, subprocess.SubprocessError) as error:

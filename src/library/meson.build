@@ -1,11 +1,13 @@
-subdir('shortcut')
-
 span_library_sources = files(
-  'spans/calls.c',
-  'spans/channel.c',
+  'channel/hello.c',
+  'channel/system.c',
+  'channel/thread.c',
+  'spans/api.c',
   'spans/entries.c',
-  'spans/thread.c',
+  'spans/stack.c',
 )
+subdir('calls')
+
 header = meson.project_source_root() / 'include/flowfs/span.h'
 versions = meson.current_source_dir() / 'versions.map'
 
@@ -72,5 +74,5 @@ foreach name, file : carried
   )
 endforeach
 
-# For `flowfs span`.
-sources += span_library_sources
+# For `flowfs span` and `flowfs run`.
+sources += [span_library_sources, files('program.c')]

@@ -18,7 +18,7 @@
 
 #include "flowfs/span.h"
 #include "library/protocol.h"
-#include "library/spans/thread.h"
+#include "library/spans/stack.h"
 
 #define IS(word) (strcmp(verb, word) == 0)
 

@@ -15,7 +15,8 @@ def build(directory: Path) -> Spanner:
         system.require("cc")
         system.run("cc", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src",
                    "-include", ROOT / "src/base/compat.h", ROOT / "tests/harness/spanner.c",
-                   *sorted((ROOT / "src/library/spans").glob("*.c")), "-o", program)
+                   ROOT / "src/base/hash.c", *sorted(ROOT.glob("src/library/spans/*.c")),
+                   *sorted(ROOT.glob("src/library/channel/*.c")), "-o", program)
 
     def command(*steps: str | bytes) -> list[object]:
         return [program, *(word for step in steps for word in (

@@ -172,7 +172,8 @@ static void the_worst_record_is_within_its_bound(void **state)
 			INT32_MIN, INT32_MIN, INT32_MIN, text,      text,      text,
 			text,      text,      name,      INT64_MIN, INT64_MIN, UINT64_MAX,
 			~0U,       ~0U,       ~0U,       ~0U,       ~0U,       ~0U,
-			true,      true,      true,      true,      true,      true};
+			true,      true,      true,      true,      true,      true,
+			true};
 		struct record_wait wait = {INT64_MIN, INT64_MIN, name, name, VIA_SYSCALL};
 		AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
 		size_t length = encode_wait(line, &encoder, RECORD_TIMEOUT, &request, &wait);

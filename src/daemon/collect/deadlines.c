@@ -94,7 +94,10 @@ bool spans_keep_deadlines(struct spans *spans)
 	round_begin(&spans->round);
 	pthread_rwlock_rdlock(&spans->lock);
 	LIST_FOREACH(thread, &spans->threads, link) {
-		if (!thread->reader.memory->has_deadlines || span_thread_has_ended(thread))
+		if (span_thread_has_ended(thread))
+			continue;
+		any |= calls_keep_deadlines(thread);
+		if (!thread->reader.memory->has_deadlines)
 			continue;
 		examine_thread(thread, last_round_ns);
 		any = true;

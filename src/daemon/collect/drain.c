@@ -12,6 +12,7 @@
 #define TICK_NS (5 * NS_PER_MS)
 #define BUSY_TICK_NS (NS_PER_MS / 2)
 #define BUSY_BYTES (SPAN_QUEUE_BYTES / 16) /* of one queue, in one pass */
+#define CATCH_UP_NS (200 * NS_PER_MS)
 #define SWEEP_INTERVAL_NS NS_PER_S
 #define COMPLAINT_INTERVAL_NS (60 * NS_PER_S)
 
@@ -21,6 +22,7 @@ struct turn {
 	bool recording;
 	bool announced;
 	uint64_t taken;
+	struct tally calls;
 	struct span_item *open; /* copies of its frames, if they are to be recorded */
 	unsigned open_count;
 };
@@ -40,6 +42,16 @@ static void debug(const struct monitor *monitor, const struct span_item *item)
 			  span->flow);
 }
 
+static void announce(struct turn *turn, int64_t time_ns)
+{
+	struct spans *spans = turn->thread->spans;
+
+	if (!turn->announced)
+		callers_announce(spans->monitor->callers, spans->feed,
+				 &turn->thread->caller.process, time_ns);
+	turn->announced = true;
+}
+
 static void record(struct turn *turn, struct span_item *item)
 {
 	struct span_thread *thread = turn->thread;
@@ -49,10 +61,7 @@ static void record(struct turn *turn, struct span_item *item)
 	turn->taken++;
 	if (!turn->recording)
 		return;
-	if (!turn->announced)
-		callers_announce(spans->monitor->callers, spans->feed, &thread->caller.process,
-				 item->record.start_ns);
-	turn->announced = true;
+	announce(turn, item->record.start_ns);
 	if (item->kind == SPAN_ENTRY_SPAN)
 		trace_span(spans->feed, &item->record);
 	else if (item->kind == SPAN_ENTRY_LINK)
@@ -63,6 +72,12 @@ static void take(struct span_item *item, void *context)
 {
 	struct turn *turn = context;
 	struct spans *spans = turn->thread->spans;
+
+	if (item->kind == SPAN_ENTRY_CALL) {
+		announce(turn, item->call.request.start_ns);
+		calls_record(turn->thread, &item->call, &turn->calls);
+		return;
+	}
 
 	/* Asked each time, since the next recording may begin at any moment. */
 	turn->recording = tracer_recordings(spans->monitor->tracer) != spans->concluded;
@@ -95,11 +110,12 @@ static void copy_open(struct turn *turn)
 		trace_lost_spans(turn->thread->spans->feed, depth);
 }
 
-static void count_lost(const struct span_thread *thread, uint64_t count)
+static void count_lost(const struct span_thread *thread, struct span_losses lost)
 {
 	struct spans *spans = thread->spans;
 
-	if (!trace_lost_spans(spans->feed, count) || clock_now_ns() < spans->complain_at_ns)
+	trace_lost_ops(spans->feed, lost.calls);
+	if (!trace_lost_spans(spans->feed, lost.spans) || clock_now_ns() < spans->complain_at_ns)
 		return;
 	spans->complain_at_ns = clock_now_ns() + COMPLAINT_INTERVAL_NS;
 	log_message(
@@ -120,6 +136,13 @@ static void drain(struct span_thread *thread, bool with_open, bool ended)
 	if (with_open)
 		copy_open(&turn);
 	count_lost(thread, span_reader_drain(&thread->reader, clock_now_ns(), take, &turn));
+	if (ended)
+		calls_record_unfinished(thread, &turn.calls);
+	if (turn.calls.requests) {
+		pthread_mutex_lock(&spans->notes_lock);
+		tally_merge(&spans->totals, &turn.calls);
+		pthread_mutex_unlock(&spans->notes_lock);
+	}
 
 	turn.recording = tracer_recordings(spans->monitor->tracer) != spans->concluded;
 	for (unsigned i = turn.open_count; i-- > 0;) {
@@ -171,13 +194,18 @@ static bool pass(struct spans *spans, bool concluding, bool sweeping)
 void *spans_drain(void *argument)
 {
 	struct spans *spans = argument;
+	unsigned recorded = 0;
 
 	for (int64_t swept_ns = 0; !spans->stopped;) {
 		int64_t now_ns = clock_now_ns();
 		bool sweeping = now_ns - swept_ns > SWEEP_INTERVAL_NS;
+		unsigned now_recorded = tracer_categories(spans->monitor->tracer);
 
 		if (sweeping)
 			swept_ns = now_ns;
+		if (now_recorded != recorded)
+			spans_refresh(spans);
+		recorded = now_recorded;
 		pthread_mutex_lock(&spans->drain_lock);
 		int64_t until_ns = now_ns + (pass(spans, false, sweeping) ? BUSY_TICK_NS : TICK_NS);
 		pthread_mutex_unlock(&spans->drain_lock);
@@ -198,10 +226,31 @@ void spans_conclude(void *context)
 {
 	struct spans *spans = context;
 
+	spans_await_handshakes(spans, clock_now_ns() + CATCH_UP_NS);
+	unseen_repeat(spans);
 	spans->concluding++;
 	pthread_mutex_lock(&spans->drain_lock);
 	pass(spans, true, false);
 	spans->concluded = tracer_recordings(spans->monitor->tracer);
 	pthread_mutex_unlock(&spans->drain_lock);
+	spans->concluding--;
+}
+
+void spans_catch_up(struct spans *spans)
+{
+	if (!spans || spans->stopped || spans->listening.quick_fd < 0)
+		return;
+
+	int64_t until_ns = clock_now_ns() + CATCH_UP_NS;
+	bool locked;
+	spans_await_handshakes(spans, until_ns);
+	spans->concluding++;
+	while (!(locked = pthread_mutex_trylock(&spans->drain_lock) == 0) &&
+	       clock_now_ns() < until_ns)
+		clock_sleep_ns(BUSY_TICK_NS);
+	if (locked) {
+		pass(spans, false, false);
+		pthread_mutex_unlock(&spans->drain_lock);
+	}
 	spans->concluding--;
 }

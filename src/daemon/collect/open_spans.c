@@ -11,7 +11,7 @@
 
 #define MOST_NAMED 8 /* spans in a message */
 
-static struct span_thread *find_thread(struct spans *spans, pid_t tid)
+struct span_thread *spans_find_thread(struct spans *spans, pid_t tid)
 {
 	for (struct hash_link *link = hash_first(&spans->by_tid, hash_mix(0, (uint64_t)tid)); link;
 	     link = hash_next(link)) {
@@ -41,7 +41,7 @@ uint64_t spans_innermost(void *context, const struct caller *caller)
 		return caller->outer_span;
 
 	pthread_rwlock_rdlock(&spans->lock);
-	const struct span_thread *thread = find_thread(spans, caller->tid);
+	const struct span_thread *thread = spans_find_thread(spans, caller->tid);
 	uint64_t flow = thread ? span_reader_innermost(&thread->reader) : caller->outer_span;
 	pthread_rwlock_unlock(&spans->lock);
 	return flow;
@@ -76,7 +76,7 @@ void spans_name(void *context, pid_t tid, uint64_t flow, char *text, size_t size
 
 	text[0] = '\0';
 	pthread_rwlock_rdlock(&spans->lock);
-	const struct span_thread *thread = find_thread(spans, tid);
+	const struct span_thread *thread = spans_find_thread(spans, tid);
 	for (int count = 0; flow && (thread = find_span(spans, thread, flow, &item)); count++) {
 		if (count == MOST_NAMED || strlen(text) + strlen(item.record.name) + 20 > size) {
 			text_append(text, size, " in ...");

@@ -8,6 +8,7 @@
 #define MOST_DROPPED (UINT64_C(1) << 40)
 #define GIVE_BACK_BYTES (64 * KIB) /* of room at a time, so that no cache line is fought over */
 #define FRAME_TRIES 4
+#define MOST_ERRNO 4095
 
 /* A thread may go on while we read, so its clock may be somewhat ahead of ours. */
 #define LEAD_NS (3600 * NS_PER_S)
@@ -70,6 +71,82 @@ static bool take_span(struct span_item *item, const struct span_entry *entry, in
 	return true;
 }
 
+static void take_numbers(struct span_call *call, const struct call_values *values)
+{
+	static const char *const locks[] = {NULL, "read", "write", "unlock"};
+	struct record_request *request = &call->request;
+	unsigned traits = values->traits;
+
+	call->number = values->number;
+	call->traits = traits;
+	request->op = values->op;
+	request->has = values->has & ~(values->offset < 0 ? HAS_OFFSET : 0) &
+		       ~(values->new_offset < 0 ? HAS_NEW_OFFSET : 0);
+	request->set = values->set & (2 * SET_MTIME - 1);
+	request->lock = locks[values->lock % COUNT_OF(locks)];
+	request->offset = values->offset;
+	request->new_offset = values->new_offset;
+	request->size = values->size;
+	request->flags = request->command = values->flags;
+	request->mode = values->mode & (S_IFMT | ALLPERMS);
+	request->owner = values->owner;
+	request->group = values->group;
+	request->datasync = traits & CALL_DATASYNC;
+	request->wait = traits & CALL_WAITS;
+	request->deleted = traits & CALL_DELETED;
+	request->injected = traits & CALL_INJECTED;
+	request->unfinished = traits & CALL_UNFINISHED;
+	request->writeback = request->mapped = false;
+}
+
+/* The path moves down by a byte, so that it and the text after it both get a terminator. */
+static bool take_call(struct span_item *item, const struct span_entry *entry, int64_t now_ns)
+{
+	struct span_call *call = &item->call;
+	struct record_request *request = &call->request;
+	struct call_values values;
+
+	if (item->length < sizeof(values) || item->length > sizeof(values) + 2 * CALL_PATH_MAX)
+		return false;
+	memcpy(&values, item->text, sizeof(values));
+
+	size_t length = item->length - sizeof(values);
+	char *path = item->text + sizeof(values) - 1;
+	if (values.op >= OP_COUNT || values.path_length > length || values.ret < -MOST_ERRNO ||
+	    entry->dur_ns < 0 || entry->dur_ns > now_ns + LEAD_NS - entry->start_ns)
+		return false;
+	memmove(path, path + 1, values.path_length);
+	path[values.path_length] = item->text[item->length] = '\0';
+
+	const char *other = length > values.path_length ? path + values.path_length + 1 : NULL;
+	bool is_xattr = op_table[values.op].category == CATEGORY_XATTR;
+	take_numbers(call, &values);
+	request->span = entry->outer;
+	request->start_ns = entry->start_ns;
+	request->name = NULL;
+	request->path = *path == '/' ? path : NULL;
+	request->target = values.op == OP_SYMLINK ? other : NULL;
+	request->xattr = is_xattr ? other : NULL;
+	request->new_path = other && *other == '/' && !is_xattr && !request->target ? other : NULL;
+	call->token = entry->flow;
+	call->result = (struct record_result){
+		.ret = values.ret,
+		.dur_ns = entry->dur_ns,
+		.io_ns = entry->dur_ns,
+		.cpu_ns = MIN(entry->cpu_ns, entry->dur_ns),
+		.via = VIA_SHORTCUT,
+	};
+	return true;
+}
+
+/* Out of range stays out of range. */
+static int64_t our_time(const struct span_reader *reader, int64_t theirs_ns)
+{
+	int64_t ours_ns;
+
+	return __builtin_add_overflow(theirs_ns, reader->clock_offset_ns, &ours_ns) ? 0 : ours_ns;
+}
+
 /* ITEM has the text that follows ENTRY. */
 static bool take_entry(struct span_item *item, const struct span_entry *entry, int64_t now_ns)
 {
@@ -81,6 +158,8 @@ static bool take_entry(struct span_item *item, const struct span_entry *entry, i
 	if (entry->start_ns <= 0 || entry->start_ns > now_ns + LEAD_NS ||
 	    (entry->outer && !span_is_flow(entry->outer)))
 		return false;
+	if (entry->kind == SPAN_ENTRY_CALL)
+		return take_call(item, entry, now_ns);
 
 	*(char *)mempcpy(record->name, item->text, entry->name_length) = '\0';
 	record->span = entry->outer;
@@ -109,27 +188,46 @@ static bool copy_entry(struct span_reader *reader, uint64_t head, struct span_en
 		return false;
 	item->length = span_entry_length(entry) - sizeof(*entry);
 	memcpy(item->text, at + sizeof(*entry), item->length);
+	entry->start_ns = our_time(reader, entry->start_ns);
 	reader->tail += room;
 	return true;
 }
 
-uint64_t span_reader_drain(struct span_reader *reader, int64_t now_ns, span_visitor *visit,
-			   void *context)
+bool span_reader_is_last_call(const struct span_reader *reader, const struct span_call *call)
+{
+	return reader->last_call.number == call->number &&
+	       reader->last_call.start_ns == call->request.start_ns;
+}
+
+static uint64_t take_dropped(struct span_reader *reader, size_t kind)
+{
+	uint64_t count = reader->memory->dropped[kind] - reader->dropped[kind];
+
+	reader->dropped[kind] += count;
+	return count < MOST_DROPPED ? count : 1;
+}
+
+struct span_losses span_reader_drain(struct span_reader *reader, int64_t now_ns,
+				     span_visitor *visit, void *context)
 {
 	struct span_memory *memory = reader->memory;
 	uint64_t head = atomic_load_explicit(&memory->head, memory_order_acquire);
-	uint64_t dropped = memory->dropped;
-	uint64_t lost = dropped - reader->dropped < MOST_DROPPED ? dropped - reader->dropped : 1;
+	struct span_losses lost = {take_dropped(reader, 0), take_dropped(reader, 1)};
 	struct span_entry entry;
 	struct span_item item;
 
-	reader->dropped = dropped;
 	for (uint64_t given = reader->tail; reader->tail != head;) {
 		if (!copy_entry(reader, head, &entry, &item)) {
 			reader->tail = head;
-			lost++;
+			lost.spans++;
 		} else if (!take_entry(&item, &entry, now_ns)) {
-			lost++;
+			lost.spans++;
+		} else if (item.kind == SPAN_ENTRY_CALL) {
+			if (!span_reader_is_last_call(reader, &item.call)) {
+				reader->last_call =
+					(struct call_mark){item.call.number, entry.start_ns};
+				visit(&item, context);
+			}
 		} else if (item.kind != SPAN_ENTRY_SPAN) {
 			visit(&item, context);
 		} else if (entry.flow != reader->last_flow) {
@@ -195,6 +293,7 @@ bool span_reader_frame(const struct span_reader *reader, unsigned level, int64_t
 		return false;
 
 	entry.kind = SPAN_ENTRY_SPAN;
+	entry.start_ns = our_time(reader, entry.start_ns);
 	entry.dur_ns = entry.start_ns > 0 ? MAX(now_ns - entry.start_ns, 0) : 0;
 	entry.cpu_ns = -1;
 	if (!steady)
@@ -204,4 +303,25 @@ bool span_reader_frame(const struct span_reader *reader, unsigned level, int64_t
 	item->record.open = true;
 	item->deadline_ns = MAX(item->deadline_ns, 0);
 	return true;
+}
+
+bool span_reader_call(const struct span_reader *reader, unsigned level, int64_t now_ns,
+		      struct span_item *item)
+{
+	const struct call_frame *frame = &reader->memory->calls[level];
+	uint64_t number = frame->number;
+	struct span_entry entry = frame->entry;
+
+	atomic_signal_fence(memory_order_seq_cst);
+	item->length = MIN(entry.values_length, sizeof(frame->values) + sizeof(frame->text));
+	memcpy(item->text, (const char *)frame + offsetof(struct call_frame, values), item->length);
+	atomic_thread_fence(memory_order_acquire);
+	if (number == 0 || number != frame->number)
+		return false;
+
+	entry.kind = SPAN_ENTRY_CALL;
+	entry.start_ns = our_time(reader, entry.start_ns);
+	entry.dur_ns = entry.start_ns > 0 ? MAX(now_ns - entry.start_ns, 0) : 0;
+	entry.cpu_ns = -1;
+	return take_entry(item, &entry, now_ns);
 }

@@ -5,15 +5,30 @@
 
 struct span_reader {
 	struct span_memory *memory;
-	uint64_t tail; /* the one in the memory is only a copy */
-	uint64_t dropped;
+	uint64_t tail;           /* the one in the memory is only a copy */
+	int64_t clock_offset_ns; /* what makes the thread's times ours */
+	uint64_t dropped[2];
 	uint64_t last_flow; /* of the last span that was drained */
+	struct call_mark {
+		uint16_t number;
+		int64_t start_ns;
+	} last_call;
+};
+
+/* The record has no flows but its span's, and no caller. Its paths are absolute. */
+struct span_call {
+	struct record_request request;
+	struct record_result result;
+	uint64_t token; /* of its open file, or 0 */
+	uint16_t number;
+	unsigned traits;
 };
 
 /* A copy of an entry or a frame, which makes sense. */
 struct span_item {
 	enum span_entry_kind kind;
 	struct record_span record; /* without pid, tid and rank. Its values point into TEXT */
+	struct span_call call;     /* in its place, for a call. Its strings too lie in TEXT */
 	int64_t deadline_ns;       /* of a frame */
 	size_t length;             /* of TEXT */
 	char text[SPAN_ENTRY_MAX];
@@ -21,9 +36,18 @@ struct span_item {
 
 typedef void span_visitor(struct span_item *item, void *context);
 
-/* Visits what the queue holds, and returns how many entries were lost or made no sense. */
-uint64_t span_reader_drain(struct span_reader *reader, int64_t now_ns, span_visitor *visit,
-			   void *context);
+/* What the thread has dropped. An entry that makes no sense counts as a span. */
+struct span_losses {
+	uint64_t spans;
+	uint64_t calls;
+};
+
+/* Visits what the queue holds. */
+struct span_losses span_reader_drain(struct span_reader *reader, int64_t now_ns,
+				     span_visitor *visit, void *context);
+
+/* A call is queued before it leaves its frame, and its thread may die or jump in between. */
+bool span_reader_is_last_call(const struct span_reader *reader, const struct span_call *call);
 
 /* The rest only look, so any thread may call them. */
 unsigned span_reader_depth(const struct span_reader *reader);
@@ -33,3 +57,12 @@ bool span_reader_has_ended(const struct span_reader *reader);
 /* Copies the open span at LEVEL, counted from the outermost. False if it has just ended. */
 bool span_reader_frame(const struct span_reader *reader, unsigned level, int64_t now_ns,
 		       struct span_item *item);
+
+/* The same for a call in progress. Its result has only its duration so far. */
+bool span_reader_call(const struct span_reader *reader, unsigned level, int64_t now_ns,
+		      struct span_item *item);
+
+static inline bool span_reader_is_calling(const struct span_reader *reader, unsigned level)
+{
+	return atomic_load_explicit(&reader->memory->calls[level].number, memory_order_relaxed);
+}

@@ -7,10 +7,10 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "daemon/collect/state.h"
-#include "daemon/monitor/shared.h"
 #include "daemon/trace/spans.h"
 
 #define IDLE_TICK_NS (20 * NS_PER_MS)
+#define LAST_PATIENCE_NS (2 * NS_PER_S)
 #define HANDSHAKE_PATIENCE_NS (100 * NS_PER_MS)
 
 static uint64_t take_flows(struct spans *spans)
@@ -34,7 +34,37 @@ static void free_thread(struct span_thread *thread)
 {
 	munmap(thread->reader.memory, sizeof(struct span_memory));
 	free(thread->timers);
+	free(thread->watched);
 	free(thread);
+}
+
+static void tell_settings(const struct spans *spans, struct span_memory *memory)
+{
+	struct monitor *monitor = spans->monitor;
+
+	memory->debug = monitor->config->debug;
+	memory->wants_cpu = tracer_categories(monitor->tracer) & CATEGORY_BIT(CATEGORY_CPU);
+	memory->clearings = (uint32_t)monitor->injector.clearings;
+	memory->injected_ops = monitor->injector.ops;
+}
+
+void spans_refresh(struct spans *spans)
+{
+	struct span_thread *thread;
+
+	if (!spans)
+		return;
+
+	/* From now on a new thread must not make its first call before it has heard from us. */
+	const struct monitor *monitor = spans->monitor;
+	if ((monitor->config->debug || monitor->injector.ops ||
+	     tracer_categories(monitor->tracer) & CATEGORY_BIT(CATEGORY_CPU)) &&
+	    atomic_exchange(&spans->is_quick, false))
+		shutdown(spans->listening.quick_fd, SHUT_RDWR);
+	pthread_rwlock_rdlock(&spans->lock);
+	LIST_FOREACH(thread, &spans->threads, link)
+		tell_settings(spans, thread->reader.memory);
+	pthread_rwlock_unlock(&spans->lock);
 }
 
 static int insert(struct spans *spans, struct span_thread *thread)
@@ -50,10 +80,15 @@ static int insert(struct spans *spans, struct span_thread *thread)
 		spans->draining = true;
 	}
 
-	/* One with the same ID has called exec. */
+	/* The earlier of two with the same ID has called exec. */
 	for (struct hash_link *link = hash_first(&spans->by_tid, hash); link;
-	     link = hash_next(link))
-		CONTAINER_OF(link, struct span_thread, by_tid)->gone = true;
+	     link = hash_next(link)) {
+		struct span_thread *other = CONTAINER_OF(link, struct span_thread, by_tid);
+
+		if (other->program != thread->program)
+			(other->joined_ns < thread->joined_ns ? other : thread)->gone = true;
+	}
+	tell_settings(spans, thread->reader.memory);
 	thread->reader.memory->next_flows = take_flows(spans);
 	hash_insert(&spans->by_tid, &thread->by_tid, hash);
 	LIST_INSERT_HEAD(&spans->threads, thread, link);
@@ -61,21 +96,17 @@ static int insert(struct spans *spans, struct span_thread *thread)
 	return 0;
 }
 
-int spans_add_thread(struct spans *spans, const struct caller *caller)
+int spans_add_thread(struct spans *spans, const struct span_thread *model,
+		     struct span_memory *memory)
 {
-	struct span_memory *memory = NULL;
-	AUTO_CLOSE int fd = shared_memory_new("flowfs-spans", sizeof(*memory), (void **)&memory);
-	if (fd < 0)
-		return fd;
-
 	struct span_thread *thread = malloc(sizeof(*thread));
 	if (!thread) {
 		munmap(memory, sizeof(*memory));
 		return -ENOMEM;
 	}
-	*thread = (struct span_thread){.spans = spans, .caller = *caller, .reader.memory = memory};
-	memory->daemon = getpid();
-	memory->debug = spans->monitor->config->debug;
+	*thread = *model;
+	thread->spans = spans;
+	thread->reader.memory = memory;
 	memory->recording = true;
 	callers_expect_spans(spans->monitor->callers, spans_find_outer, spans->name);
 
@@ -89,7 +120,7 @@ int spans_add_thread(struct spans *spans, const struct caller *caller)
 	pthread_mutex_lock(&spans->idle_lock);
 	pthread_cond_signal(&spans->wake);
 	pthread_mutex_unlock(&spans->idle_lock);
-	return take_fd(&fd);
+	return 0;
 }
 
 void spans_remove_thread(struct span_thread *thread)
@@ -112,22 +143,34 @@ struct span_thread *spans_first_thread(struct spans *spans)
 	return first;
 }
 
+/* A socket that is shut for good is always ready, and may still have some waiting. */
 static void *watch(void *argument)
 {
 	struct spans *spans = argument;
 	struct round *round = &spans->round;
+	int quick_fd = spans->listening.quick_fd;
 	bool has_room = true;
 
-	while (!spans->stopped) {
-		int64_t until_ns = spans_keep_deadlines(spans) || !has_room
-					   ? round->next_ns
-					   : round->now_ns + IDLE_TICK_NS;
-		struct timespec left = clock_timespec(MAX(until_ns - clock_now_ns(), 0));
-		struct pollfd listening = {has_room ? spans->listening.fd : -1, POLLIN, 0};
+	for (int64_t due_ns = 0; !spans->stopped;) {
+		if (clock_now_ns() >= due_ns)
+			due_ns = spans_keep_deadlines(spans) ? round->next_ns
+							     : round->now_ns + IDLE_TICK_NS;
+
+		struct timespec left =
+			clock_timespec(MIN(MAX(due_ns - clock_now_ns(), 0),
+					   has_room ? IDLE_TICK_NS : SHORTEST_TICK_NS));
+		struct pollfd sockets[] = {{spans->listening.fd, POLLIN, 0}, {quick_fd, POLLIN, 0}};
 		bool idle = has_room && spans->handshakes == 0 && spans->count == 0;
 
-		has_room =
-			ppoll(&listening, 1, idle ? NULL : &left, NULL) <= 0 || spans_admit(spans);
+		ppoll(sockets, has_room ? COUNT_OF(sockets) : 0, idle ? NULL : &left, NULL);
+		has_room = true;
+		for (size_t i = 0; i < COUNT_OF(sockets); i++) {
+			int r = sockets[i].revents ? spans_admit(spans, sockets[i].fd) : 0;
+
+			has_room &= r == 0 || r == -EAGAIN;
+			if (i == 1 && r == -EAGAIN && sockets[i].revents & POLLHUP)
+				quick_fd = -1;
+		}
 	}
 	return NULL;
 }
@@ -142,6 +185,9 @@ static void destroy(void *context)
 		free_thread(thread);
 	}
 	cleanup_close(&spans->listening.fd);
+	cleanup_close(&spans->listening.quick_fd);
+	intern_free(&spans->unseen);
+	open_flows_destroy(&spans->open_flows);
 	function_lists_destroy(&spans->functions);
 	hash_destroy(&spans->by_tid);
 	round_destroy(&spans->round);
@@ -154,6 +200,7 @@ int spans_start(struct monitor *monitor, const struct spans_listening *listening
 	struct spans *spans = malloc(sizeof(*spans));
 	if (!spans) {
 		close(listening->fd);
+		close(listening->quick_fd);
 		return -ENOMEM;
 	}
 
@@ -162,6 +209,10 @@ int spans_start(struct monitor *monitor, const struct spans_listening *listening
 		.source = {spans_innermost, spans_name, destroy, spans},
 		.listening = *listening,
 		.drain_lock = PTHREAD_MUTEX_INITIALIZER,
+		.root_length = listening->root ? strlen(listening->root) : 0,
+		.is_quick = listening->quick_fd >= 0,
+		.notes_lock = PTHREAD_MUTEX_INITIALIZER,
+		.unseen = INTERN_OF(struct unseen_note),
 		.idle_lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake = PTHREAD_COND_INITIALIZER,
 		.lock = PTHREAD_RWLOCK_INITIALIZER,
@@ -172,6 +223,10 @@ int spans_start(struct monitor *monitor, const struct spans_listening *listening
 	int r = spans->feed ? hash_init(&spans->by_tid) : -ENOMEM;
 	if (r == 0)
 		r = function_lists_init(&spans->functions);
+	if (r == 0)
+		r = open_flows_init(&spans->open_flows);
+	if (r == 0)
+		spans_refresh(spans);
 	if (r == 0)
 		r = round_init(&spans->round, monitor);
 	if (r == 0)
@@ -191,6 +246,9 @@ bool spans_stop(struct spans *spans)
 	if (!spans)
 		return true;
 
+	/* A short process may have come and gone, and have all its records in memory that waits
+	 * here. */
+	spans_await_handshakes(spans, clock_now_ns() + LAST_PATIENCE_NS);
 	pthread_rwlock_wrlock(&spans->lock);
 	spans->stopped = true;
 	pthread_rwlock_unlock(&spans->lock);
@@ -200,17 +258,25 @@ bool spans_stop(struct spans *spans)
 
 	/* This also refuses new callers, though the guardian shares the descriptor. */
 	shutdown(spans->listening.fd, SHUT_RDWR);
+	shutdown(spans->listening.quick_fd, SHUT_RDWR);
 	pthread_join(spans->watcher, NULL);
-	close(take_fd(&spans->listening.fd));
 	if (spans->draining)
 		pthread_join(spans->drainer, NULL);
 	spans_conclude(spans);
 
-	for (int64_t until_ns = clock_now_ns() + HANDSHAKE_PATIENCE_NS; spans->handshakes > 0;
-	     clock_sleep_ns(NS_PER_MS))
-		if (clock_now_ns() > until_ns)
-			return false;
-	return true;
+	/* Whoever still waits for an answer gets a reset. */
+	for (int fd; (fd = accept4(spans->listening.fd, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+		close(fd);
+	return spans_await_handshakes(spans, clock_now_ns() + HANDSHAKE_PATIENCE_NS);
+}
+
+void spans_add_totals(struct spans *spans, struct tally *totals)
+{
+	if (!spans)
+		return;
+	pthread_mutex_lock(&spans->notes_lock);
+	tally_merge(totals, &spans->totals);
+	pthread_mutex_unlock(&spans->notes_lock);
 }
 
 uint64_t spans_count(const struct spans *spans)

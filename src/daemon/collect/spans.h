@@ -1,12 +1,13 @@
 /*
- * The daemon's side of libflowfs. It gives each thread of a program its memory, records the spans
- * that end, keeps the deadlines of those that are open, and tells the monitor which a caller is in.
+ * The daemon's side of the library. It shares memory with each thread of a program, records the
+ * spans and calls that end, keeps the deadlines of those that have not, and tells the monitor which
+ * span a caller is in.
  */
 #pragma once
 
 #include <sys/socket.h>
 
-#include "daemon/monitor/monitor.h"
+#include "daemon/monitor/snapshot.h"
 
 struct spans;
 
@@ -14,6 +15,10 @@ struct spans_listening {
 	const char *name; /* of the socket */
 	int fd;           /* listens there, and is taken */
 	bool (*is_allowed)(const struct ucred *peer);
+
+	/* For the shortcut. Without it these are -1 and null. */
+	int quick_fd;     /* listens at NAME with QUICK_SOCKET_SUFFIX, and is taken */
+	const char *root; /* is cut off paths, and is kept; null for whole paths */
 };
 
 /* Before the monitor has any work. If it succeeds, the monitor has the result. */
@@ -24,6 +29,16 @@ int spans_start(struct monitor *monitor, const struct spans_listening *listening
  * if a thread of ours is stuck, and so nothing may be freed.
  */
 bool spans_stop(struct spans *spans);
+
+/* Records what has ended by now, but waits only a moment for that. */
+void spans_catch_up(struct spans *spans);
+
+/* Tells the threads what has changed of the rules and the categories. */
+void spans_refresh(struct spans *spans);
+
+/* Of the calls that have ended, and of those in progress. */
+void spans_add_totals(struct spans *spans, struct tally *totals);
+void spans_add_snapshots(struct spans *spans, struct snapshots *snapshots);
 
 /* About how many spans and links there have been, recorded or not. */
 uint64_t spans_count(const struct spans *spans);

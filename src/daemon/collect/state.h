@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "daemon/collect/functions.h"
+#include "daemon/collect/open_flows.h"
 #include "daemon/collect/reader.h"
 #include "daemon/collect/spans.h"
 #include "daemon/monitor/round.h"
@@ -14,6 +15,8 @@ struct span_thread {
 	struct spans *spans;
 	struct caller caller;
 	struct span_reader reader;
+	uint64_t program; /* these two from its hello */
+	int64_t joined_ns;
 	atomic_bool gone; /* though its memory does not say so */
 	struct hash_link by_tid;
 	LIST_ENTRY(span_thread) link;
@@ -22,12 +25,22 @@ struct span_thread {
 	struct span_timer *timers; /* for each level, once any has had a deadline */
 	int64_t looked_ns;
 	bool stopped;
+
+	/* Calls that were given a flow while in progress. The notes' lock guards them. */
+	struct watched_call *watched;
+	atomic_uint watched_count;
+};
+
+struct unseen_note {
+	struct record_unseen record;
+	unsigned recording; /* the last that has it */
 };
 
 struct spans {
 	struct monitor *monitor;
 	struct span_source source;
 	char name[SPAN_SOCKET_MAX];
+	size_t root_length;
 
 	/* The thread that lets programs in and keeps their deadlines. It waits for nothing else. */
 	struct spans_listening listening;
@@ -35,6 +48,7 @@ struct spans {
 	struct round round;
 	atomic_uint handshakes; /* detached threads */
 	atomic_bool complained;
+	atomic_bool is_quick; /* the second socket is open */
 	atomic_bool stopped;
 
 	/*
@@ -45,9 +59,16 @@ struct spans {
 	pthread_mutex_t drain_lock;
 	struct trace_feed *feed;
 	struct function_lists functions;
+	struct open_flows open_flows;
 	int64_t complain_at_ns; /* of lost spans */
 	_Atomic uint64_t taken; /* entries and open spans */
 	unsigned concluded;     /* the last recording that has been given the open spans */
+
+	/* Guards these, and the threads' watched calls. Only the trace's locks are taken under it.
+	 */
+	pthread_mutex_t notes_lock;
+	struct tally totals;
+	struct intern unseen;
 
 	/* The drain's rest between passes. */
 	atomic_uint concluding; /* threads that want the lock above */
@@ -76,14 +97,20 @@ static inline void span_thread_sign(const struct span_thread *thread, struct rec
 	record->rank = thread->caller.process.rank;
 }
 
-/* spans.c. Returns the descriptor of the new thread's memory, which is the caller's to close. */
-int spans_add_thread(struct spans *spans, const struct caller *caller);
+/* spans.c. A new thread is like MODEL, and takes MEMORY even if that fails. */
+int spans_add_thread(struct spans *spans, const struct span_thread *model,
+		     struct span_memory *memory);
+struct span_thread *spans_find_thread(struct spans *spans, pid_t tid); /* needs the lock */
 void spans_remove_thread(struct span_thread *thread);
 void spans_renew_flows(struct span_thread *thread);
 struct span_thread *spans_first_thread(struct spans *spans);
 
-/* handshake.c. Takes those who wait, and returns false if it has no room for them now. */
-bool spans_admit(struct spans *spans);
+/* handshake.c. Takes one who waits at SOCKET. -EAGAIN if none does; another error if there is no
+ * room. */
+int spans_admit(struct spans *spans, int socket);
+
+/* Waits until all who have connected are in, or UNTIL_NS has come. */
+bool spans_await_handshakes(struct spans *spans, int64_t until_ns);
 
 /* drain.c */
 void *spans_drain(void *argument);
@@ -91,8 +118,26 @@ void *spans_drain(void *argument);
 /* Records what has ended and what is open, and then nothing more until the next recording. */
 void spans_conclude(void *context);
 
-/* deadlines.c. Returns whether any thread has ever had one. */
+/* deadlines.c. Returns whether any work needs looking at. */
 bool spans_keep_deadlines(struct spans *spans);
+
+/* calls.c. This gives a call its caller, and its paths as they are recorded. */
+void calls_sign(const struct span_thread *thread, struct span_call *call);
+const char *calls_relative_path(const struct spans *spans, const char *path);
+
+/* Both need the drain's lock, and add to TOTALS. The second is for a thread that has ended. */
+void calls_record(struct span_thread *thread, struct span_call *call, struct tally *totals);
+void calls_record_unfinished(struct span_thread *thread, struct tally *totals);
+
+/* call_deadlines.c. Returns whether the thread is in a call that is being watched. */
+bool calls_keep_deadlines(struct span_thread *thread);
+
+/* The flow that a call was given while it was in progress, or 0. It is given only once. */
+uint64_t calls_take_flow(struct span_thread *thread, const struct span_call *call);
+
+/* unseen.c. The second repeats what still holds, for a recording that lacks it. */
+void unseen_add(struct spans *spans, const struct record_unseen *unseen);
+void unseen_repeat(struct spans *spans);
 
 /* open_spans.c */
 uint64_t spans_find_outer(pid_t tid, const char *socket);

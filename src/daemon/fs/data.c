@@ -5,7 +5,6 @@
 #include "daemon/fs/handlers.h"
 #include "daemon/fs/late_error.h"
 #include "daemon/fs/pages.h"
-#include "daemon/fs/shortcut.h"
 #include "daemon/fs/writeback.h"
 
 #define LARGEST_COPY (1024 * MIB) /* the answer counts bytes in 32 bits */
@@ -99,8 +98,6 @@ static long handle_lseek(struct fs_request *req)
 
 	req->offset = BACKING_SYSCALL(
 		req->rq.backing, lseek(req->at.handle->fd, record->offset, (int)record->flags));
-	if (req->at.handle->tag)
-		lseek(req->at.handle->fd, req->at.handle->tag, SEEK_SET);
 	return MIN(req->offset, 0);
 }
 
@@ -281,7 +278,6 @@ static void serve_fsync(fuse_req_t fuse, enum op op, fuse_ino_t node, bool datas
 
 	req_init(&req, fuse, op, node, file);
 	req.rq.record.datasync = datasync;
-	shortcut_catch_up(req.at.handle);
 	req_serve(&req, handle_fsync);
 }
 

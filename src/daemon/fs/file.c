@@ -7,7 +7,6 @@
 #include "daemon/fs/late_error.h"
 #include "daemon/fs/lock.h"
 #include "daemon/fs/pin.h"
-#include "daemon/fs/shortcut.h"
 #include "daemon/fs/stores.h"
 #include "daemon/fs/writeback.h"
 
@@ -259,7 +258,6 @@ void on_flush(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 
 	req_init(&req, fuse, OP_CLOSE, node, file);
 	req.lock_owner = file->lock_owner;
-	shortcut_catch_up(req.at.handle);
 	req_serve(&req, handle_close);
 }
 

@@ -1,7 +1,6 @@
 #include "daemon/fs/fs.h"
 
 #include "daemon/fs/handlers.h"
-#include "daemon/shortcut/collector.h"
 
 static void on_forget_many(fuse_req_t fuse, size_t count, struct fuse_forget_data *items)
 {
@@ -35,20 +34,6 @@ static void on_any_getattr(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_in
 		on_getattr(fuse, node, file);
 }
 
-/* The shortcut's transfers get their paths when they are recorded, so that comes first. */
-static void on_any_unlink(fuse_req_t fuse, fuse_ino_t parent, const char *name)
-{
-	collector_catch_up(((struct fs *)fuse_req_userdata(fuse))->collector);
-	on_unlink(fuse, parent, name);
-}
-
-static void on_any_rename(fuse_req_t fuse, fuse_ino_t parent, const char *name,
-			  fuse_ino_t new_parent, const char *new_name, unsigned flags)
-{
-	collector_catch_up(((struct fs *)fuse_req_userdata(fuse))->collector);
-	on_rename(fuse, parent, name, new_parent, new_name, flags);
-}
-
 static void on_any_statfs(fuse_req_t fuse, fuse_ino_t node)
 {
 	pid_t prober = ((const struct fs *)fuse_req_userdata(fuse))->prober;
@@ -68,10 +53,10 @@ const struct fuse_lowlevel_ops fs_operations = {
 	.readlink = on_readlink,
 	.mknod = on_mknod,
 	.mkdir = on_mkdir,
-	.unlink = on_any_unlink,
+	.unlink = on_unlink,
 	.rmdir = on_rmdir,
 	.symlink = on_symlink,
-	.rename = on_any_rename,
+	.rename = on_rename,
 	.link = on_link,
 	.open = on_open,
 	.read = on_read,
@@ -164,11 +149,6 @@ int fs_introduce_root(struct fs *fs, const char *mountpoint)
 	int r = (int)or_errno(stat(mountpoint, &ignored));
 	fs->introducing = false;
 	return r;
-}
-
-void fs_offer_shortcut(struct fs *fs, struct collector *collector)
-{
-	fs->collector = collector;
 }
 
 void fs_expect_probe(struct fs *fs, pid_t tid)

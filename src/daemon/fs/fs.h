@@ -7,7 +7,6 @@
 #include "config/config.h"
 #include "daemon/backing/backing.h"
 
-struct collector;
 struct fs;
 
 /* Their user data is a struct fs. */
@@ -27,8 +26,6 @@ void fs_map_only_own_ids(struct fs *fs);
 /* The kernel takes the root for uid 0's until it asks. Has it ask, unrecorded, before any caller.
  */
 int fs_introduce_root(struct fs *fs, const char *mountpoint);
-
-void fs_offer_shortcut(struct fs *fs, struct collector *collector);
 
 /* The statfs calls of thread TID, unless 0, get this error at once, and count as no request. */
 #define FS_PROBE_ERROR ENODATA

@@ -16,7 +16,6 @@ struct fs {
 	const struct config *config;
 	struct backing_engine *engine;
 	struct log *log;
-	struct collector *collector; /* null without --shortcut */
 	atomic_bool warned_of_fds;
 	atomic_bool introducing;
 	_Atomic pid_t prober;

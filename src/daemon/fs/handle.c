@@ -5,7 +5,6 @@
 #include "daemon/fs/coherence.h"
 #include "daemon/fs/late_error.h"
 #include "daemon/fs/lock.h"
-#include "daemon/fs/shortcut.h"
 
 #define STATUS_FLAGS (O_APPEND | O_DIRECT | O_NOATIME)
 
@@ -69,7 +68,6 @@ int handle_open(struct fs_request *req, struct node *node, int fd, int flags)
 
 void handle_retire(struct fs *fs, struct handle *handle)
 {
-	shortcut_withdraw(handle, false);
 	if (handle->took_locks)
 		locks_release_handle(fs, handle);
 
@@ -117,34 +115,21 @@ void handle_put_promptly(struct fs *fs, struct handle *handle)
  * The application can change its flags with F_SETFL, and writeback through its handle must have
  * neither. Changing the one descriptor, unlike reopening the file, needs no permission.
  */
-static int enter(struct handle *handle, int mask, int flags, bool wait)
+int handle_enter(struct handle *handle, int mask, int flags)
 {
 	pthread_mutex_lock(&handle->gate);
-	while (((handle->status_flags ^ flags) & mask) && handle->users > 0 && wait)
+	while (((handle->status_flags ^ flags) & mask) && handle->users > 0)
 		pthread_cond_wait(&handle->gate_free, &handle->gate);
 
 	int wanted = (handle->status_flags & ~mask) | (flags & mask);
-	int r = wanted != handle->status_flags && handle->users > 0 ? -EBUSY : 0;
-	if (r == 0 && wanted != handle->status_flags) {
-		shortcut_withdraw(handle, true);
-		r = (int)or_errno(fcntl(handle->fd, F_SETFL, wanted));
-	}
+	int r = wanted == handle->status_flags ? 0
+					       : (int)or_errno(fcntl(handle->fd, F_SETFL, wanted));
 	if (r == 0) {
 		handle->status_flags = wanted;
 		handle->users++;
 	}
 	pthread_mutex_unlock(&handle->gate);
 	return r;
-}
-
-int handle_enter(struct handle *handle, int mask, int flags)
-{
-	return enter(handle, mask, flags, true);
-}
-
-int handle_try_enter(struct handle *handle, int flags)
-{
-	return handle->mpi_io == MPI_IO_USED ? -EBUSY : enter(handle, STATUS_FLAGS, flags, false);
 }
 
 void handle_leave(struct handle *handle)

@@ -42,8 +42,6 @@ struct handle {
 	pthread_cond_t gate_free;
 	unsigned users;
 	int status_flags;
-	_Atomic uint32_t grant; /* of the shortcut, which shares the descriptor; or 0 */
-	_Atomic uint32_t tag;   /* the offset by which the shortcut knows it; or 0 */
 
 	off_t position; /* of a directory, under the gate's mutex; -1 if unknown */
 };
@@ -63,5 +61,4 @@ void handle_put_promptly(struct fs *fs, struct handle *handle);
 
 /* Brackets a call for which the flags in MASK (O_APPEND and the like) must be as in FLAGS. */
 int handle_enter(struct handle *handle, int mask, int flags);
-int handle_try_enter(struct handle *handle, int flags); /* -EBUSY in place of a wait */
 void handle_leave(struct handle *handle);

@@ -8,7 +8,6 @@
 #include "daemon/fs/handlers.h"
 #include "daemon/fs/lfs.h"
 #include "daemon/fs/mirror.h"
-#include "daemon/fs/shortcut.h"
 #include "daemon/fs/stores.h"
 
 #define ARGUMENT_ROOM 64
@@ -214,8 +213,6 @@ void on_ioctl(fuse_req_t fuse, fuse_ino_t node, unsigned command, void *argument
 	struct fs_request *req = &io.req;
 
 	(void)flags;
-	if (shortcut_answer(fuse, req_handle_of(file), command, input, input_size))
-		return;
 	req_init(req, fuse, OP_IOCTL, node, file);
 	req->rq.record.has = HAS_COMMAND;
 	req->rq.record.command = command;

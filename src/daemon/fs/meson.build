@@ -32,7 +32,6 @@ sources += files(
   'ranges.c',
   'remove.c',
   'reread.c',
-  'shortcut.c',
   'size.c',
   'space.c',
   'stale.c',

@@ -7,7 +7,6 @@
 
 #include "daemon/fs/lock.h"
 #include "daemon/fs/pin.h"
-#include "daemon/fs/shortcut.h"
 
 #define REMEMBERED_PATHS 16
 #define LOCK_TEST ".locktest."          /* OMPIO creates FILE.locktest.RANK before it opens FILE */
@@ -163,7 +162,6 @@ static long open_file(struct fs_request *req, long (*run)(struct fs_request *req
 static long ask_type(struct fs_request *req, long (*run)(struct fs_request *req))
 {
 	struct handle *handle;
-	bool used = false;
 
 	int r = follow_caller(req, 0);
 	if (r < 0)
@@ -175,12 +173,9 @@ static long ask_type(struct fs_request *req, long (*run)(struct fs_request *req)
 	LIST_FOREACH(handle, &req->at.node->handles, link) {
 		if (handle->opener.process.pid != req->rq.record.pid)
 			continue;
-		used |= handle->mpi_io != MPI_IO_UNUSED;
 		handle->mpi_io = handle->mpi_io == MPI_IO_UNUSED ? MPI_IO_ASKED : MPI_IO_USED;
 	}
 	nodes_unlock(&req->fs->nodes);
-	if (used)
-		shortcut_recall(req->fs, req->at.node, &req->rq.abandoned);
 	return run(req);
 }
 

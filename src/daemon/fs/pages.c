@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "daemon/fs/coherence.h"
-#include "daemon/fs/shortcut.h"
 
 /* Before Linux 6.16, a page can be dropped while a copy of it is still on its way to us. */
 #define STALE_LINGER_NS (2 * NS_PER_S)
@@ -56,8 +55,6 @@ int pages_prepare(struct fs_request *req)
 	if (access->kind == ACCESS_CACHED_WRITE)
 		reread_examine(req);
 	pthread_mutex_unlock(&contents->lock);
-	if (access->kind == ACCESS_PAGE_READ)
-		shortcut_recall(req->fs, req->at.node, &req->rq.abandoned);
 	return r;
 }
 

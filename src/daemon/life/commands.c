@@ -118,10 +118,10 @@ void commands_handle(void *context, uint64_t client, const json_t *message)
 	struct daemon *daemon = context;
 
 	/* The command sees all that has finished, and the program what the command has changed. */
-	collector_catch_up(daemon->collector);
+	spans_catch_up(daemon->monitor.spans);
 	json_t *reply = run_command(
 		&(struct control_command){daemon, find_mount(daemon, message), client, message});
-	collector_catch_up(daemon->collector);
+	spans_refresh(daemon->monitor.spans);
 	if (reply)
 		connections_send(daemon->connections, client, reply);
 }

@@ -135,7 +135,6 @@ static bool tear_down(struct daemon *daemon)
 		fuse_session_destroy(mount->session);
 		fs_free(mount->fs);
 	}
-	collector_free(daemon->collector);
 	blocked_free(daemon->blocked);
 	free(daemon->mounts);
 	monitor_destroy(&daemon->monitor);

@@ -61,9 +61,7 @@ json_t *daemon_ready_event(const struct daemon *daemon)
 	const char *kind = daemon->user_namespace ? "user" : "mount";
 
 	FOR_EACH_MOUNT(mount, daemon) {
-		json_t *device = daemon->collector
-					 ? json_integer((json_int_t)mount->place->identity.device)
-					 : NULL;
+		json_t *device = daemon->config->shortcut ? json_true() : NULL;
 
 		json_array_append_new(points,
 				      json_pack("{s:o,s:o*}", "mount",

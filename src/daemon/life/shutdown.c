@@ -269,7 +269,6 @@ static json_t *finish_trace(struct daemon *daemon)
 static void conclude(struct daemon *daemon)
 {
 	list_outstanding(daemon);
-	collector_stop(daemon->collector);
 	daemon->trace_threads += !spans_stop(daemon->monitor.spans);
 	blocked_stop(daemon->blocked);
 
@@ -309,7 +308,7 @@ static void *shut_down(void *argument)
 
 	/* Nobody could clear a rehearsed hang later. */
 	injector_clear(&daemon->monitor.injector);
-	collector_catch_up(daemon->collector);
+	spans_catch_up(daemon->monitor.spans);
 	wait_for(daemon, is_released, RELEASES_NS);
 	bool sparing = linger_is_wanted(daemon);
 	bool drained = drain_writeback(daemon, sparing);

@@ -13,6 +13,7 @@
 #include "daemon/life/status.h"
 #include "daemon/life/stores.h"
 #include "daemon/trace/sink.h"
+#include "library/protocol.h"
 
 #define MAX_FD_CACHE 1024
 #define MIN_OPEN_FILES 128
@@ -217,7 +218,16 @@ static void start_spans(struct daemon *daemon)
 	char name[SPAN_SOCKET_MAX];
 
 	snprintf(name, sizeof(name), "flowfs-spans/%016" PRIx64, identity_random());
-	struct spans_listening listening = {name, channel_listen(name), channel_is_allowed};
+	struct spans_listening listening = {name, channel_listen(name), channel_is_allowed, -1,
+					    NULL};
+	if (daemon->config->shortcut) {
+		char quick[SPAN_SOCKET_MAX + 1];
+
+		snprintf(quick, sizeof(quick), "%s" QUICK_SOCKET_SUFFIX, name);
+		listening.quick_fd = channel_listen(quick);
+		if (daemon->plan.count == 1 && daemon->mounts->source[1])
+			listening.root = daemon->mounts->source;
+	}
 	int r = listening.fd < 0 ? listening.fd : spans_start(&daemon->monitor, &listening);
 	if (r < 0)
 		log_message(daemon->log, "spans are not recorded, and their deadlines not kept: %s",
@@ -230,15 +240,6 @@ static int start_serving(struct daemon *daemon, struct error *error)
 			 daemon->event_fd) < 0)
 		return error_set(error, -ENOMEM, "cannot start the daemon: out of memory");
 	start_spans(daemon);
-
-	int started = daemon->config->shortcut
-			      ? collector_start(&daemon->collector, &daemon->monitor)
-			      : 0;
-	if (started < 0)
-		return error_set(error, started, "cannot start the shortcut: %s",
-				 strerror(-started));
-	FOR_EACH_MOUNT(mount, daemon)
-		fs_offer_shortcut(mount->fs, daemon->collector);
 	if (chdir("/") < 0)
 		return error_set(error, -errno, "cannot change to /: %s", strerror(errno));
 

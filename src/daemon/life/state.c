@@ -37,7 +37,7 @@ struct server_state daemon_state(struct daemon *daemon)
 
 		add_state(&sum, &one);
 	}
-	collector_add_totals(daemon->collector, &sum.answered);
+	spans_add_totals(daemon->monitor.spans, &sum.answered);
 	return sum;
 }
 
@@ -47,7 +47,7 @@ struct snapshots daemon_snapshots(struct daemon *daemon)
 
 	FOR_EACH_MOUNT(mount, daemon)
 		server_add_snapshots(mount->server, &snapshots);
-	collector_add_snapshots(daemon->collector, &snapshots);
+	spans_add_snapshots(daemon->monitor.spans, &snapshots);
 	snapshots_complete(&snapshots);
 	return snapshots;
 }

@@ -2,11 +2,11 @@
  * waits. */
 #pragma once
 
+#include "daemon/collect/spans.h"
 #include "daemon/fs/fs.h"
 #include "daemon/life/guardian.h"
 #include "daemon/life/plan.h"
 #include "daemon/serve/server.h"
-#include "daemon/shortcut/collector.h"
 
 /* A daemon only moves down this list, and may skip a phase. */
 enum daemon_phase {
@@ -67,7 +67,6 @@ struct daemon {
 	struct tracer *tracer;
 	int64_t round_trip_ns; /* 0 if unknown */
 	struct monitor monitor;
-	struct collector *collector;     /* null without --shortcut */
 	struct blocked *blocked;         /* null if it could not start */
 	struct kernel_side *kernel_side; /* likewise */
 

@@ -24,6 +24,7 @@
 struct program {
 	struct record_process process;
 	uint64_t stamp; /* changes with exec and pid reuse; 0 if the environment was not read */
+	uint64_t introduced; /* as what, if it was */
 	uint64_t outer_span;
 	bool announced; /* the tracer has been told of it */
 	bool may_exec;  /* unnoticed: a fork may keep its name, as when Python starts Python */
@@ -202,6 +203,21 @@ void callers_announce(struct callers *callers, struct trace_feed *feed,
 	pthread_mutex_unlock(&slot->lock);
 	if (lacking)
 		trace_process(feed, process, now_ns);
+}
+
+void callers_introduce(struct callers *callers, struct trace_feed *feed,
+		       struct record_process *process, uint64_t program, int64_t now_ns)
+{
+	struct process_slot *slot = lock_process(callers, process->pid);
+	struct program *known = &slot->program;
+
+	if (known->process.pid == process->pid && known->introduced == program)
+		*process = known->process;
+	else if (known->introduced || !same_process(&known->process, process))
+		*known = (struct program){.process = *process};
+	known->introduced = program;
+	pthread_mutex_unlock(&slot->lock);
+	callers_announce(callers, feed, process, now_ns);
 }
 
 static int find_cpu(const struct callers *callers, pid_t tid)

@@ -41,3 +41,8 @@ void callers_seen(struct callers *callers, pid_t tid, bool cautious, int64_t now
 /* Tells the tracer of a caller identified earlier, if it has been forgotten since. */
 void callers_announce(struct callers *callers, struct trace_feed *feed,
 		      const struct record_process *process, int64_t now_ns);
+
+/* The same for one that has spoken for itself. Its threads all give the same PROGRAM, and get one
+ * PROCESS. */
+void callers_introduce(struct callers *callers, struct trace_feed *feed,
+		       struct record_process *process, uint64_t program, int64_t now_ns);

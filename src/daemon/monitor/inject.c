@@ -16,6 +16,7 @@ int injector_add(struct injector *injector, const struct rule *rule)
 {
 	pthread_mutex_lock(&injector->lock);
 	bool room = injector->count < MAX_RULES;
+	injector->ops |= room ? rule->ops : 0;
 	if (room)
 		injector->rules[injector->count++] = (struct armed_rule){.rule = *rule};
 	pthread_mutex_unlock(&injector->lock);
@@ -26,6 +27,7 @@ void injector_clear(struct injector *injector)
 {
 	pthread_mutex_lock(&injector->lock);
 	injector->count = 0;
+	injector->ops = 0;
 	injector->clearings++;
 	pthread_cond_broadcast(&injector->cleared);
 	pthread_mutex_unlock(&injector->lock);

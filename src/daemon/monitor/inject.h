@@ -10,6 +10,7 @@
 
 struct injector {
 	atomic_uint count;
+	_Atomic uint64_t ops; /* a bit for each that a rule may hit */
 	pthread_mutex_t lock;
 	pthread_cond_t cleared;
 	_Atomic uint64_t clearings;

@@ -4,6 +4,5 @@ sources += files(
   'inject.c',
   'monitor.c',
   'round.c',
-  'shared.c',
   'snapshot.c',
 )

@@ -6,8 +6,8 @@
  * The daemon's lock order, whole. A thread takes a lock only while it holds none but earlier ones.
  *
  *   1. the tracer's control (daemon/trace/tracer.c)
- *   2. the device transport's (daemon/serve/device.c); or a handle's gate, then the shortcut's
- *      collector's; or the IDs' (daemon/fs/ids.h)
+ *   2. the device transport's (daemon/serve/device.c); or a handle's gate; or the IDs'
+ * (daemon/fs/ids.h)
  *   3. the pool's, then one worker's (daemon/serve/worker.h)
  *   4. the node table's (daemon/fs/nodes.h), then one file's contents' (daemon/fs/contents.h)
  *   5. any one of:

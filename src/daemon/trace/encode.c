@@ -167,6 +167,19 @@ size_t encode_blocked(char *out, const struct encoder *encoder,
 	return end_line(out, at);
 }
 
+size_t encode_unseen(char *out, const struct encoder *encoder, const struct record_unseen *unseen)
+{
+	static const char *const reasons[UNSEEN_REASON_COUNT] = {"no_library", "mapping",
+								 "io_uring", "raw_calls"};
+	char *at = put_host(put_time(PUT(out, "{\"type\":\"unseen\""), encoder, unseen->time_ns),
+			    encoder);
+
+	at = put_signed(LABEL(at, "pid"), unseen->pid);
+	at = put_string(LABEL(at, "comm"), unseen->comm, sizeof(unseen->comm));
+	at = put_word(LABEL(at, "reason"), reasons[unseen->reason]);
+	return end_line(out, unseen->path ? NAME(at, "path", unseen->path, RECORD_PATH_MAX) : at);
+}
+
 size_t encode_process(char *out, const struct encoder *encoder,
 		      const struct record_process *process, int64_t now_ns)
 {

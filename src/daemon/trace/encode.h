@@ -48,6 +48,8 @@ size_t encode_wait(char *out, const struct encoder *encoder, enum record_type ty
 /* This one needs ENCODE_LINE_MAX. */
 size_t encode_blocked(char *out, const struct encoder *encoder,
 		      const struct record_blocked *blocked);
+/* And so does this. */
+size_t encode_unseen(char *out, const struct encoder *encoder, const struct record_unseen *unseen);
 size_t encode_process(char *out, const struct encoder *encoder,
 		      const struct record_process *process, int64_t now_ns);
 /* This one needs twice ENCODE_FIXED_MAX. */

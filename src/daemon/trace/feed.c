@@ -219,7 +219,7 @@ void trace_op(struct trace_feed *feed, const struct record_request *request,
 
 void trace_lost_ops(struct trace_feed *feed, uint64_t count)
 {
-	if (count == 0 || !(feed->feeds->categories & CATEGORY_BIT(CATEGORY_DATA)))
+	if (count == 0 || !(feed->feeds->categories & CATEGORIES_OF_OPS))
 		return;
 
 	pthread_mutex_lock(&feed->lock);

@@ -53,6 +53,15 @@ void trace_functions(struct trace_feed *feed, int32_t pid, const char *list, siz
 	feed_put(feed, RECORD_SPAN, now_ns, pid, line, size);
 }
 
+/* To the writer it is like a mark: news, and of no caller. */
+void trace_unseen(struct trace_feed *feed, const struct record_unseen *unseen)
+{
+	AUTO_FREE char *line = malloc(TAG_SIZE + ENCODE_LINE_MAX);
+
+	feed_put(feed, RECORD_MARK, unseen->time_ns, 0, line,
+		 line ? encode_unseen(line + TAG_SIZE, feed_encoder(feed), unseen) : 0);
+}
+
 bool trace_lost_spans(struct trace_feed *feed, uint64_t count)
 {
 	if (count == 0 || !is_wanted(feed_owner(feed), INT64_MAX))

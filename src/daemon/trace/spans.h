@@ -13,6 +13,9 @@ void trace_link(struct trace_feed *feed, const struct record_span *link);
 /* LIST is an object's path and then names, each with its terminator. */
 void trace_functions(struct trace_feed *feed, int32_t pid, const char *list, size_t length);
 
+/* It is recorded whatever the categories and filters. */
+void trace_unseen(struct trace_feed *feed, const struct record_unseen *unseen);
+
 /* Counts spans and links that were lost before they got here. Returns whether the trace lacks any.
  */
 bool trace_lost_spans(struct trace_feed *feed, uint64_t count);

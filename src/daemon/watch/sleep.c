@@ -33,6 +33,8 @@ static const struct {
 	/* A lock or lease that another program holds. */
 	{"flock", SLEEP_HARMLESS},
 	{"setlk", SLEEP_HARMLESS},
+	{"lock_inode_wait", SLEEP_HARMLESS},
+	{"lock_file_wait", SLEEP_HARMLESS},
 	{"nlmclnt", SLEEP_HARMLESS},
 	{"break_lease", SLEEP_HARMLESS},
 	/* Pipes, sockets and terminals. Whoever waits for the mutex of one is in state D. */

@@ -6,7 +6,7 @@
 #include "base/util.h"
 #include "library/functions/objects.h"
 #include "library/protocol.h"
-#include "library/spans/thread.h"
+#include "library/spans/stack.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define LEFT_OUT_SLOTS 16384

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/util.h"
 #include "library/protocol.h"
-#include "library/spans/thread.h"
+#include "library/spans/stack.h"
 
 #define MAX_OBJECTS 1024
 

@@ -107,11 +107,11 @@ void span_frame_set_value(struct span_frame *frame, const char *key, bool is_tex
 	atomic_store_explicit(&frame->version, version + 1, memory_order_release);
 }
 
-void span_queue_frame(struct span_channel *channel, const struct span_frame *frame,
+void span_queue_frame(struct thread *thread, const struct span_frame *frame,
 		      enum span_entry_kind kind, int64_t dur_ns, int64_t cpu_ns)
 {
 	size_t length = span_entry_length(&frame->entry);
-	struct span_entry *entry = span_channel_reserve(channel, length, false);
+	struct span_entry *entry = thread_reserve(thread, length, FOR_SPAN, false);
 
 	if (!entry)
 		return;
@@ -120,20 +120,20 @@ void span_queue_frame(struct span_channel *channel, const struct span_frame *fra
 	entry->dur_ns = dur_ns;
 	entry->cpu_ns = cpu_ns;
 	memcpy(entry + 1, frame->text, length - sizeof(*entry));
-	span_channel_publish(channel, length);
+	thread_publish(thread, length);
 }
 
-void span_queue_link(struct span_channel *channel, const struct span_entry *link, const char *name)
+void span_queue_link(struct thread *thread, const struct span_entry *link, const char *name)
 {
 	size_t length = measure(name, SPAN_NAME_MAX);
-	struct span_entry *entry = span_channel_reserve(channel, sizeof(*entry) + length, false);
+	struct span_entry *entry = thread_reserve(thread, sizeof(*entry) + length, FOR_SPAN, false);
 
 	if (!entry)
 		return;
 	*entry = *link;
 	entry->name_length = (uint8_t)length;
 	memcpy(entry + 1, name, length);
-	span_channel_publish(channel, sizeof(*entry) + length);
+	thread_publish(thread, sizeof(*entry) + length);
 }
 
 static char *put_text(char *out, const char *text, size_t most)
@@ -143,11 +143,11 @@ static char *put_text(char *out, const char *text, size_t most)
 	return out + 1;
 }
 
-void span_queue_functions(struct span_channel *channel, const char *object,
-			  const char *const *names, size_t count)
+void span_queue_functions(struct thread *thread, const char *object, const char *const *names,
+			  size_t count)
 {
 	for (size_t sent = 0; sent < count;) {
-		struct span_entry *entry = span_channel_reserve(channel, SPAN_ENTRY_MAX, true);
+		struct span_entry *entry = thread_reserve(thread, SPAN_ENTRY_MAX, FOR_SPAN, true);
 		if (!entry)
 			return;
 
@@ -157,6 +157,6 @@ void span_queue_functions(struct span_channel *channel, const char *object,
 			at = put_text(at, names[sent++], SPAN_NAME_MAX);
 		*entry = (struct span_entry){.kind = SPAN_ENTRY_FUNCTIONS,
 					     .values_length = (uint32_t)(at - values)};
-		span_channel_publish(channel, span_entry_length(entry));
+		thread_publish(thread, span_entry_length(entry));
 	}
 }

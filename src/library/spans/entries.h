@@ -1,7 +1,7 @@
 /* What a thread writes into its frames and its queue. */
 #pragma once
 
-#include "library/spans/channel.h"
+#include "library/channel/thread.h"
 
 /* ENTRY has the numbers. */
 void span_frame_fill(struct span_frame *frame, const struct span_entry *entry, const char *comp,
@@ -9,8 +9,8 @@ void span_frame_fill(struct span_frame *frame, const struct span_entry *entry, c
 void span_frame_set_value(struct span_frame *frame, const char *key, bool is_text,
 			  const void *value, size_t length);
 
-void span_queue_frame(struct span_channel *channel, const struct span_frame *frame,
+void span_queue_frame(struct thread *thread, const struct span_frame *frame,
 		      enum span_entry_kind kind, int64_t dur_ns, int64_t cpu_ns);
-void span_queue_link(struct span_channel *channel, const struct span_entry *link, const char *name);
-void span_queue_functions(struct span_channel *channel, const char *object,
-			  const char *const *names, size_t count);
+void span_queue_link(struct thread *thread, const struct span_entry *link, const char *name);
+void span_queue_functions(struct thread *thread, const char *object, const char *const *names,
+			  size_t count);

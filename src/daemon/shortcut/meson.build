@@ -1,6 +1,0 @@
-sources += files(
-  'collector.c',
-  'install.c',
-  'queue.c',
-  'slots.c',
-)

@@ -1,0 +1,92 @@
+/* The calls of flowfs/span.h. */
+#include "flowfs/span.h"
+
+#include "library/spans/stack.h"
+
+#define LONGEST_DEADLINE_S 1e9
+
+static const char *or_unnamed(const char *name)
+{
+	return name && *name ? name : "unnamed";
+}
+
+static void begin(const char *comp, const char *name, const void *scope)
+{
+	name = or_unnamed(name);
+	span_push(comp && *comp ? comp : "other", name, strnlen(name, SPAN_NAME_MAX + 1),
+		  (struct span_key){.frame = scope});
+}
+
+void flowfs_begin(const char *comp, const char *name)
+{
+	if (span_is_on())
+		begin(comp, name, NULL);
+}
+
+void flowfs_end(void)
+{
+	if (span_is_on())
+		span_pop_own();
+}
+
+char flowfs_scope_begin(const char *comp, const char *name, void *scope)
+{
+	if (!span_is_on())
+		return 0;
+	begin(comp, name, scope);
+	return 1;
+}
+
+void flowfs_scope_end(void *scope)
+{
+	if (span_is_on())
+		span_pop((struct span_key){.frame = scope});
+}
+
+void flowfs_int(const char *key, int64_t value)
+{
+	if (span_is_on())
+		span_set_value(or_unnamed(key), false, &value, sizeof(value));
+}
+
+void flowfs_text(const char *key, const char *value)
+{
+	if (span_is_on())
+		span_set_value(or_unnamed(key), true, value ? value : "",
+			       value ? strnlen(value, SPAN_TEXT_MAX + 1) : 0);
+}
+
+void flowfs_deadline(double seconds)
+{
+	if (!span_is_on())
+		return;
+
+	/* Unlike the operators, these raise no floating-point exception for a NaN. */
+	if (__builtin_isgreater(seconds, 0) && __builtin_isless(seconds, LONGEST_DEADLINE_S))
+		span_set_deadline(seconds < 1e-9 ? 1 : (int64_t)(seconds * 1e9 + 0.5));
+	else
+		span_set_deadline(0);
+}
+
+void flowfs_link_begin(const char *name, int64_t id)
+{
+	if (span_is_on())
+		span_link(or_unnamed(name), id, LINK_BEGIN);
+}
+
+void flowfs_link_step(const char *name, int64_t id)
+{
+	if (span_is_on())
+		span_link(or_unnamed(name), id, LINK_STEP);
+}
+
+void flowfs_link_end(const char *name, int64_t id)
+{
+	if (span_is_on())
+		span_link(or_unnamed(name), id, LINK_END);
+}
+
+int flowfs_enabled(void)
+{
+	return span_is_on();
+}

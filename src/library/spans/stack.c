@@ -1,0 +1,207 @@
+#include "library/spans/stack.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "library/channel/system.h"
+#include "library/spans/entries.h"
+
+#define CPU_TRUSTED_NS (10 * NS_PER_US) /* how long a reading of the CPU clock is carried on */
+
+/* The thread's CPU time at NOW_NS. */
+static int64_t cpu_at(struct thread *thread, int64_t now_ns)
+{
+	if (now_ns - thread->cpu_read_ns > CPU_TRUSTED_NS) {
+		thread->cpu_ns = system_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+		thread->cpu_read_ns = now_ns;
+	}
+	return thread->cpu_ns + (now_ns - thread->cpu_read_ns);
+}
+
+static void open_frame(struct thread *thread, struct level *level, const char *comp,
+		       const char *name, size_t length)
+{
+	struct span_memory *memory = thread->memory;
+	uint32_t depth = atomic_load_explicit(&memory->depth, memory_order_relaxed);
+	uint64_t flow = depth < SPAN_DEPTH ? thread_take_flow(thread) : 0;
+
+	if (!flow) {
+		memory->dropped[FOR_SPAN]++;
+		return;
+	}
+
+	struct span_entry entry = {.flow = flow, .outer = level->flow, .start_ns = system_now_ns()};
+	entry.cpu_ns = cpu_at(thread, entry.start_ns);
+	span_frame_fill(&memory->frames[depth], &entry, comp, name, length);
+	level->flow = flow;
+	level->frame = depth;
+}
+
+void span_push(const char *comp, const char *name, size_t length, struct span_key key)
+{
+	ENTER(thread, FOR_SPAN);
+
+	if (!thread)
+		return;
+
+	struct level level = {key, thread->innermost, NO_FRAME};
+	bool joined = thread_has_memory(thread, FOR_SPAN);
+	struct span_memory *memory = thread->memory;
+	if (thread->depth == SPAN_LEVELS) {
+		thread->excess++;
+		if (joined)
+			memory->dropped[FOR_SPAN]++;
+		return;
+	}
+	if (joined)
+		open_frame(thread, &level, comp, name, length);
+
+	/* In this order, so that a handler that jumps out leaves no frame without its level. */
+	thread->levels[thread->depth] = level;
+	atomic_signal_fence(memory_order_seq_cst);
+	thread->depth++;
+	thread_show_innermost(thread);
+	if (level.frame == NO_FRAME)
+		return;
+	atomic_store_explicit(&memory->depth, level.frame + 1, memory_order_release);
+	if (memory->debug)
+		span_queue_frame(thread, &memory->frames[level.frame], SPAN_ENTRY_START, 0, 0);
+}
+
+static void close_frame(struct thread *thread, uint32_t index, int64_t now_ns)
+{
+	struct span_memory *memory = thread->memory;
+	const struct span_frame *frame = &memory->frames[index];
+	int64_t dur_ns = now_ns - frame->entry.start_ns;
+	int64_t cpu_ns = cpu_at(thread, now_ns) - frame->entry.cpu_ns;
+
+	span_queue_frame(thread, frame, SPAN_ENTRY_SPAN, dur_ns, MAX(MIN(cpu_ns, dur_ns), 0));
+	atomic_store_explicit(&memory->depth, index, memory_order_release);
+}
+
+static void unwind(struct thread *thread, size_t depth)
+{
+	int64_t now_ns = thread->memory ? system_now_ns() : 0;
+
+	for (; thread->depth > depth; thread->depth--)
+		if (thread->memory && thread->levels[thread->depth - 1].frame != NO_FRAME)
+			close_frame(thread, thread->levels[thread->depth - 1].frame, now_ns);
+	thread_show_innermost(thread);
+}
+
+static inline void pop(struct thread *thread, struct span_key key, bool any_frame)
+{
+	if (thread->excess > 0) {
+		thread->excess--;
+		return;
+	}
+	for (size_t depth = thread->depth; depth-- > 0;) {
+		const struct span_key *found = &thread->levels[depth].key;
+
+		if (found->function == key.function && (any_frame || found->frame == key.frame)) {
+			unwind(thread, depth);
+			return;
+		}
+	}
+}
+
+void span_pop(struct span_key key)
+{
+	ENTER(thread, FOR_NO_RECORD);
+
+	if (thread)
+		pop(thread, key, false);
+}
+
+void span_pop_own(void)
+{
+	ENTER(thread, FOR_NO_RECORD);
+
+	if (thread)
+		pop(thread, (struct span_key){0}, true);
+}
+
+bool span_innermost_key(struct span_key *key)
+{
+	ENTER(thread, FOR_NO_RECORD);
+
+	if (!thread || thread->depth == 0 || thread->excess > 0)
+		return false;
+	*key = thread->levels[thread->depth - 1].key;
+	return true;
+}
+
+static struct span_frame *innermost_frame(struct thread *thread)
+{
+	if (!thread || thread->depth == 0 || thread->excess > 0)
+		return NULL;
+
+	uint32_t index = thread->levels[thread->depth - 1].frame;
+	return index == NO_FRAME ? NULL : &thread->memory->frames[index];
+}
+
+void span_set_value(const char *key, bool is_text, const void *value, size_t length)
+{
+	ENTER(thread, FOR_NO_RECORD);
+	struct span_frame *frame = innermost_frame(thread);
+
+	if (frame)
+		span_frame_set_value(frame, key, is_text, value, length);
+}
+
+void span_set_deadline(int64_t allowed_ns)
+{
+	ENTER(thread, FOR_NO_RECORD);
+	struct span_frame *frame = innermost_frame(thread);
+
+	if (!frame)
+		return;
+	atomic_store_explicit(&frame->deadline_ns, allowed_ns, memory_order_relaxed);
+	atomic_store_explicit(&thread->memory->has_deadlines, true, memory_order_release);
+}
+
+void span_link(const char *name, int64_t id, enum link_phase phase)
+{
+	ENTER(thread, FOR_SPAN);
+
+	if (thread && thread_has_memory(thread, FOR_SPAN))
+		span_queue_link(thread,
+				&(struct span_entry){.kind = SPAN_ENTRY_LINK,
+						     .phase = phase,
+						     .flow = (uint64_t)id,
+						     .outer = thread->innermost,
+						     .start_ns = system_now_ns()},
+				name);
+}
+
+void span_make_inheritable(void)
+{
+	ENTER(thread, FOR_NO_RECORD);
+	char value[160];
+	int error = errno;
+
+	if (!thread || !thread->innermost)
+		return;
+	snprintf(value, sizeof(value), "%s:%llu", library_socket,
+		 (unsigned long long)thread->innermost);
+	setenv(SPAN_OUTER_VARIABLE, value, true);
+	errno = error;
+}
+
+void span_send_functions(const char *object, const char *const *names, size_t count)
+{
+	ENTER(thread, FOR_SPAN);
+
+	if (thread && thread_has_memory(thread, FOR_SPAN))
+		span_queue_functions(thread, object, names, count);
+}
+
+__attribute__((destructor(101))) static void end_open_spans(void)
+{
+	ENTER(thread, FOR_NO_RECORD);
+
+	if (thread && thread->depth > 0 && thread->pid == SYSTEM(getpid)) {
+		thread->excess = 0;
+		unwind(thread, 0);
+	}
+}

@@ -1,0 +1,46 @@
+/*
+ * The calling thread's spans, for the rest of the library. Each call does nothing while spans are
+ * off, preserves errno, and may be made in a signal handler, except span_make_inheritable().
+ */
+#pragma once
+
+#include "library/channel/thread.h"
+
+static inline bool span_is_on(void)
+{
+	return library_socket;
+}
+
+/* Where the shortcut's library is loaded before libflowfs, the loader gives both the first one's.
+ */
+#define SHARED(name) __asm__(SPAN_SYMBOL(name)) __attribute__((visibility("default")))
+
+/* NAME need not be terminated. */
+void span_push(const char *comp, const char *name, size_t length, struct span_key key) SHARED(push);
+
+/*
+ * Ends the innermost span with this key, and first those inside it, which a longjmp or an exception
+ * has skipped. Does nothing if there is none. Past 65536 levels spans are only counted.
+ */
+void span_pop(struct span_key key) SHARED(pop);
+
+/* The same for the innermost span whose key has no function. */
+void span_pop_own(void) SHARED(pop_own);
+
+/* Returns false if there is no open span. */
+bool span_innermost_key(struct span_key *key) SHARED(innermost_key);
+
+void span_set_value(const char *key, bool is_text, const void *value, size_t length)
+	SHARED(set_value);
+void span_set_deadline(int64_t allowed_ns) SHARED(set_deadline);
+void span_link(const char *name, int64_t id, enum link_phase phase) SHARED(link);
+
+/*
+ * Sets a variable, by which the innermost span encloses the spans and requests of programs that are
+ * started from now on, whether or not they have the library.
+ */
+void span_make_inheritable(void) SHARED(make_inheritable);
+
+/* Tells which functions of the file OBJECT become spans. The daemon leaves out repetitions. */
+void span_send_functions(const char *object, const char *const *names, size_t count)
+	SHARED(send_functions);
