@@ -1,4 +1,4 @@
-/* libFuzzer's target: whatever a program leaves in its spans' memory, the records are sound JSON.
+/* libFuzzer's target: whatever a program leaves in its shared memory, the records are sound JSON.
  */
 #include <jansson.h>
 
@@ -16,14 +16,36 @@ struct scribble {
 	uint64_t tail;
 	uint64_t length;
 	uint64_t dropped;
+	int64_t clock_offset_ns;
 	uint32_t depth;
 	uint32_t version;
 	uint8_t level;
 	uint8_t mends; /* if odd, the first entry gets numbers that chance would seldom find */
 };
 
+static void check_call(struct span_call *call, const struct encoder *encoder)
+{
+	struct record_request *request = &call->request;
+
+	request->flow = request->open_flow = 1;
+	request->pid = request->tid = request->rank = 1;
+
+	AUTO_FREE char *line = malloc(encode_bound(request));
+	size_t length = encode_result(line, encoder, RECORD_OP, request, &call->result);
+	json_auto_t *json = json_loadb(line, length, JSON_REJECT_DUPLICATES, NULL);
+	if (!json || length > ENCODE_LINE_MAX || call->result.dur_ns < 0 ||
+	    request->start_ns + call->result.dur_ns <= 0 ||
+	    (request->path && *request->path != '/'))
+		abort();
+}
+
 static void check_item(struct span_item *item, void *encoder)
 {
+	if (item->kind == SPAN_ENTRY_CALL) {
+		check_call(&item->call, encoder);
+		return;
+	}
+
 	const struct record_span *span = &item->record;
 	bool is_list = item->kind == SPAN_ENTRY_FUNCTIONS;
 	bool is_link = item->kind == SPAN_ENTRY_LINK;
@@ -71,17 +93,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (scribble.mends % 2) {
 		mend(&first, size);
 		scribble.length = span_entry_room(size);
+		scribble.clock_offset_ns %= 2;
 	}
 	encoder_init(&encoder, "host", 0);
 
-	struct span_reader reader = {.memory = &memory, .tail = scribble.tail};
+	struct span_reader reader = {.memory = &memory,
+				     .tail = scribble.tail,
+				     .clock_offset_ns = scribble.clock_offset_ns};
 	char *place = memory.queue + scribble.tail % SPAN_QUEUE_BYTES;
 	memcpy(place, data, size);
 	memcpy(place, &first, sizeof(first));
 	memory.head = scribble.tail + scribble.length;
-	memory.dropped = scribble.dropped;
-	if (span_reader_drain(&reader, NOW_NS, check_item, &encoder) > INT64_MAX >> 20 ||
-	    reader.tail != memory.head)
+	memory.dropped[scribble.level % 2] = scribble.dropped;
+	struct span_losses lost = span_reader_drain(&reader, NOW_NS, check_item, &encoder);
+	if (lost.spans + lost.calls > INT64_MAX >> 20 || reader.tail != memory.head)
 		abort();
 
 	struct span_frame *frame = &memory.frames[scribble.level];
@@ -93,6 +118,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (span_reader_frame(&reader, scribble.level, NOW_NS, &item))
 		check_item(&item, &encoder);
 
+	struct call_frame *call = &memory.calls[scribble.level % CALL_DEPTH];
+	size_t kept = MIN(size, sizeof(*call) - offsetof(struct call_frame, entry));
+	memcpy((char *)call + offsetof(struct call_frame, entry), place, kept);
+	call->number = scribble.version;
+	if (span_reader_call(&reader, scribble.level % CALL_DEPTH, NOW_NS, &item))
+		check_item(&item, &encoder);
+
+	memset(call, 0, offsetof(struct call_frame, entry) + kept);
 	memset(place, 0, size);
 	memset(frame, 0, sizeof(*frame));
 	return 0;

@@ -160,12 +160,12 @@ static void welcome(struct handshake *handshake)
 			     (uint64_t)clock_now_ns());
 	if (r == 0) {
 		identify(handshake, feed, &model);
-		r = map_memory(&handshake->memory_fd, &memory)
-			    ?: spans_add_thread(spans, &model, memory);
+		r = map_memory(&handshake->memory_fd, &memory);
 	}
-	if (r < 0 && r != -ESHUTDOWN && feed && hello->kind == HELLO_BRING)
+	if (r < 0 && feed && hello->kind == HELLO_BRING)
 		trace_lost_ops(feed, 1);
 	trace_feed_free(feed);
+	r = r ?: spans_add_thread(spans, &model, memory);
 	if (r == 0 && hello->kind == HELLO_JOIN)
 		answer(handshake->fd, handshake->memory_fd);
 	else if (r < 0 && r != -ESHUTDOWN && !atomic_exchange(&spans->complained, true))
