@@ -366,24 +366,37 @@ static struct record_process describe(pid_t pid)
 	return process;
 }
 
-/* The launcher is the nearest ancestor that is not this rank. The job's cpuset still applies. */
-void launch_unbind(pid_t parent)
+/* The launcher is the nearest ancestor, from PARENT up, that is not this rank. */
+static pid_t find_launcher(pid_t parent)
 {
-	struct known_rank run = sight(getppid(), getppid(), 0);
 	struct record_process self = describe(getpid());
-	cpu_set_t ours;
-	cpu_set_t theirs;
 
-	keep_run(&run);
 	if (self.rank == NO_RANK)
-		return;
+		return -1;
 	for (; parent > 1; parent = launch_read_stamp(parent).parent) {
 		struct record_process ancestor = describe(parent);
 
 		if (ancestor.rank != self.rank || ancestor.world_size != self.world_size)
-			break;
+			return parent;
 	}
-	if (parent <= 1 || sched_getaffinity(0, sizeof(ours), &ours) < 0 ||
+	return 0;
+}
+
+pid_t launch_starter(void)
+{
+	return find_launcher(getppid());
+}
+
+/* The job's cpuset still applies. */
+void launch_unbind(pid_t parent)
+{
+	struct known_rank run = sight(getppid(), getppid(), 0);
+	cpu_set_t ours;
+	cpu_set_t theirs;
+
+	keep_run(&run);
+	parent = find_launcher(parent);
+	if (parent <= 0 || sched_getaffinity(0, sizeof(ours), &ours) < 0 ||
 	    sched_getaffinity(parent, sizeof(theirs), &theirs) < 0)
 		return;
 	CPU_OR(&ours, &ours, &theirs);

@@ -39,6 +39,9 @@ void launch_meet(const json_t *introduction);
 /* How many ranks the launcher of this process starts on this host, or 0 if it does not say. */
 unsigned launch_local_size(void);
 
+/* The process that started this one's rank; 0 if that is out of sight, or -1 without a rank. */
+pid_t launch_starter(void);
+
 /*
  * For the child of a run that will be its daemon. Meets the run and, if that is a rank, trades the
  * core that it was bound to for its launcher's CPUs. PARENT is the run's.

@@ -22,7 +22,7 @@ static void add_mount(const struct mount_entry *entry, void *list)
 		return;
 
 	int r = live_ask_entry(entry, status_command(), LISTING_PATIENCE_NS, &status, &error);
-	if (r < 0 && !mounts_still_has(entry))
+	if (r < 0 && !(*entry->socket ? channel_is_offered(entry) : mounts_still_has(entry)))
 		return;
 	if (r < 0)
 		status = json_pack("{s:o,s:o}", "mount", printable_json(entry->point), "error",

@@ -61,8 +61,6 @@ static int apply(struct config *config, enum config_command command, const struc
 	/* To name a trace is to ask for one, unless this same layer says otherwise. */
 	if (find_assignment(layer, offsetof(struct config, trace)))
 		config->no_trace = false;
-	if (find_assignment(layer, offsetof(struct config, cache)))
-		config->cache_given = true;
 	if (find_assignment(layer, offsetof(struct config, on_timeout)))
 		config->on_timeout_given = true;
 	for (size_t i = 0; r == 0 && i < layer->count; i++) {
@@ -118,8 +116,6 @@ static int load(struct config *config, enum config_command command, int argc, ch
 		r = apply(config, command, &environment, error);
 	if (r == 0)
 		r = apply(config, command, &flags, error);
-	if (config->shortcut && !config->cache_given)
-		config->cache = CACHE_PATHS;
 	if (config->shortcut && !config->on_timeout_given)
 		config->on_timeout = ON_TIMEOUT_ABORT;
 	return r < 0 ? r : config_check(config, error);
@@ -142,16 +138,18 @@ int config_check(const struct config *config, struct error *error)
 {
 	if (config->keep && !config->rotate_size)
 		return error_set(error, -EINVAL, "--keep counts pieces, so it needs --rotate SIZE");
-	if (config->shortcut && config->on_timeout == ON_TIMEOUT_FAIL)
+	if (config->shortcut && !config->mountpoint && config->on_timeout == ON_TIMEOUT_FAIL)
 		return error_set(
 			error, -EINVAL,
 			"--shortcut cannot have --on-timeout fail, since a caller that makes its own call cannot be freed: use abort or warn");
-	if (config->shortcut && config_caches_data(config))
-		return error_set(
-			error, -EINVAL,
-			"--shortcut cannot have --cache %s, since its transfers go past the kernel's cache: use paths or none",
-			cache_mode_names[config->cache]);
 	return 0;
+}
+
+void config_drop_shortcut(struct config *config)
+{
+	config->shortcut = false;
+	if (!config->on_timeout_given)
+		config->on_timeout = ON_TIMEOUT_FAIL;
 }
 
 int config_copy(struct config *copy, const struct config *config)

@@ -80,8 +80,7 @@ struct config {
 	enum on_timeout on_timeout;
 	enum cache_mode cache;
 	bool shortcut;
-	bool cache_given; /* these two have other defaults under the shortcut */
-	bool on_timeout_given;
+	bool on_timeout_given; /* the shortcut has another default */
 	enum engine engine;
 	enum transport transport;
 	enum namespace_mode namespace_mode;
@@ -119,6 +118,9 @@ int config_copy(struct config *copy, const struct config *config);
 
 /* Refuses options that make no sense together. */
 int config_check(const struct config *config, struct error *error);
+
+/* Leaves the settings as they would be without --shortcut. */
+void config_drop_shortcut(struct config *config);
 
 /* Sets one option from text, as its flag would. */
 int config_set(struct config *config, const char *name, const char *value, struct error *error);

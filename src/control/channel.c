@@ -89,30 +89,58 @@ bool channel_is_retired(const struct mount_entry *entry)
 	return fd >= 0;
 }
 
-static int find_daemon(const struct mount_entry *entry)
+int channel_each_name(const char *prefix, void (*visit)(const char *name, void *context),
+		      void *context)
 {
 	FILE *sockets = fopen("/proc/net/unix", "re");
 	if (!sockets)
 		return -errno;
 
-	char prefix[64] = " @";
-	channel_prefix(prefix + 2, sizeof(prefix) - 2, entry->identity);
-
+	/* Each accepted connection is listed under the listener's name too. */
+	AUTO_JSON json_t *seen = json_object();
 	AUTO_FREE char *line = NULL;
-	size_t size = 0;
-	int fd = -ECONNREFUSED;
-	while (fd < 0 && getline(&line, &size, sockets) > 0) {
-		char *name = strstr(line, prefix);
-		if (!name)
+	for (size_t size = 0; getline(&line, &size, sockets) > 0;) {
+		char *name = strstr(line, " @");
+		if (!name || strncmp(name + 2, prefix, strlen(prefix)) != 0)
 			continue;
-		name[strcspn(name, "\n")] = '\0';
 
-		int r = dial_daemon(name + 2, entry);
-		if (r != -EACCES && r != -ECONNREFUSED)
-			fd = r;
+		name += 2;
+		name[strcspn(name, "\n")] = '\0';
+		if (json_object_get(seen, name))
+			continue;
+		json_object_set_new_nocheck(seen, name, json_true());
+		visit(name, context);
 	}
 	fclose(sockets);
-	return fd;
+	return 0;
+}
+
+struct dialling {
+	const struct mount_entry *entry;
+	int fd;
+};
+
+static void try_name(const char *name, void *context)
+{
+	struct dialling *dialling = context;
+
+	if (dialling->fd >= 0)
+		return;
+
+	int r = dial_daemon(name, dialling->entry);
+	if (r != -EACCES && r != -ECONNREFUSED)
+		dialling->fd = r;
+}
+
+static int find_daemon(const struct mount_entry *entry)
+{
+	struct dialling dialling = {entry, -ECONNREFUSED};
+	char prefix[64];
+
+	if (*entry->socket)
+		return channel_dial(entry->socket, entry->owner);
+	channel_prefix(prefix, sizeof(prefix), entry->identity);
+	return channel_each_name(prefix, try_name, &dialling) ?: dialling.fd;
 }
 
 int channel_connect(struct channel *channel, const struct mount_entry *entry, struct error *error)
@@ -120,7 +148,9 @@ int channel_connect(struct channel *channel, const struct mount_entry *entry, st
 	int fd = find_daemon(entry);
 
 	*channel = (struct channel){.fd = MAX(fd, -1), .addressee = identity_text(entry->identity)};
-	if (fd < 0 && !mounts_still_has(entry))
+	if (fd == -ECONNREFUSED && *entry->socket)
+		return error_set(error, -ESRCH, "the run on %s has ended", entry->point);
+	if (fd < 0 && !*entry->socket && !mounts_still_has(entry))
 		return error_set(error, -ESRCH, "the mount on %s has ended", entry->point);
 	if (fd == -ECONNREFUSED && channel_is_retired(entry))
 		return error_set(error, -ESHUTDOWN,

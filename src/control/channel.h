@@ -68,6 +68,10 @@ char *message_unpack_bytes(const json_t *message, const char *key, char *buffer,
 /* The start of the socket name for a mount. */
 void channel_prefix(char *prefix, size_t size, struct mount_identity identity);
 
+/* Visits each name in the abstract namespace that starts with PREFIX, once. */
+int channel_each_name(const char *prefix, void (*visit)(const char *name, void *context),
+		      void *context);
+
 /* Both return a socket in the abstract namespace. -EACCES if the listener is not OWNER's. */
 int channel_listen(const char *name);
 int channel_dial(const char *name, uid_t owner);

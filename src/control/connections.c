@@ -73,17 +73,23 @@ static void client_close(struct client *client)
 	free(client->output);
 }
 
-int connections_open(struct connections *connections, struct mount_identity identity)
+int connections_open_socket(struct connections *connections, int fd)
 {
 	int slot = MEETING_SOCKET + 1;
-	char name[80];
 
 	while (connections->sockets[slot] >= 0)
 		slot++;
+	connections->sockets[slot] = fd;
+	return MIN(fd, 0);
+}
+
+int connections_open(struct connections *connections, struct mount_identity identity)
+{
+	char name[80];
+
 	channel_prefix(name, sizeof(name), identity);
 	text_append(name, sizeof(name), "%016" PRIx64, identity_random());
-	connections->sockets[slot] = channel_listen(name);
-	return MIN(connections->sockets[slot], 0);
+	return connections_open_socket(connections, channel_listen(name));
 }
 
 int connections_open_meeting(struct connections *connections, int fd)

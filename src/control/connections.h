@@ -28,6 +28,7 @@ struct connections *connections_new(const struct connections_hooks *hooks);
 
 /* These accept the mount's owner and root from now on. */
 int connections_open(struct connections *connections, struct mount_identity identity);
+int connections_open_socket(struct connections *connections, int fd); /* or passes an error on */
 int connections_open_meeting(struct connections *connections, int fd);
 
 /* Takes a connected socket. */

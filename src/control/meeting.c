@@ -35,7 +35,7 @@ static uint64_t hash_text(uint64_t seed, const char *text)
 	return hash_bytes(seed, text, strlen(text));
 }
 
-static uintmax_t own_namespace(void)
+uintmax_t meeting_namespace(void)
 {
 	struct stat namespace = {0};
 
@@ -45,9 +45,9 @@ static uintmax_t own_namespace(void)
 
 /* By the paths' text, since resolving them could hang. */
 int meeting_name(struct place *place, const char *const *mountpoints, int count,
-		 const json_t *terms)
+		 const json_t *terms, bool private)
 {
-	uint64_t hash = own_namespace();
+	uint64_t hash = meeting_namespace();
 
 	for (int i = 0; i < count; i++) {
 		char tidy[PATH_MAX];
@@ -57,18 +57,20 @@ int meeting_name(struct place *place, const char *const *mountpoints, int count,
 			return r;
 		hash = hash_text(hash, tidy);
 	}
-	if (!terms) {
+	if (terms) {
+		AUTO_FREE char *text = json_dumps(terms, JSON_SORT_KEYS);
+
+		if (!text)
+			return -ENOMEM;
+		hash = hash_text(hash_text(hash_text(hash, text), meeting_job()), meeting_step());
+	}
+	if (private)
+		snprintf(place->name, sizeof(place->name),
+			 PRIVATE_PREFIX "%u/%016" PRIx64 "/%016" PRIx64, meeting_namespace(), getuid(),
+			 hash_text(0, meeting_job()), hash);
+	else
 		snprintf(place->name, sizeof(place->name), "flowfs/run/%u/%016" PRIx64, getuid(),
 			 hash);
-		return 0;
-	}
-
-	AUTO_FREE char *text = json_dumps(terms, JSON_SORT_KEYS);
-	if (!text)
-		return -ENOMEM;
-	snprintf(place->name, sizeof(place->name), PRIVATE_PREFIX "%u/%016" PRIx64 "/%016" PRIx64,
-		 own_namespace(), getuid(), hash_text(0, meeting_job()),
-		 hash_text(hash_text(hash, text), meeting_step()));
 	return 0;
 }
 
@@ -92,35 +94,32 @@ bool meeting_is_held(const struct place *place)
 	return fd >= 0;
 }
 
-void meeting_each_private(void (*visit)(pid_t daemon, bool our_job, void *context), void *context)
+struct private_tour {
+	char prefix[64];
+	void (*visit)(pid_t daemon, bool our_job, void *context);
+	void *context;
+};
+
+static void visit_place(const char *name, void *context)
 {
-	FILE *sockets = fopen("/proc/net/unix", "re");
-	if (!sockets)
+	const struct private_tour *tour = context;
+	char *rest;
+	uid_t owner = (uid_t)strtoul(name + strlen(tour->prefix), &rest, 10);
+
+	if (*rest != '/' || (getuid() != 0 && getuid() != owner))
 		return;
 
-	/* Each accepted connection is listed under the listener's name too. */
-	AUTO_JSON json_t *seen = json_object();
-	AUTO_FREE char *line = NULL;
-	char prefix[64];
-	size_t length = snprintf(prefix, sizeof(prefix), " @" PRIVATE_PREFIX, own_namespace());
-	for (size_t size = 0; getline(&line, &size, sockets) > 0;) {
-		char *name = strstr(line, prefix);
-		if (!name)
-			continue;
+	AUTO_CLOSE int fd = channel_dial(name, owner);
+	pid_t daemon = channel_peer(fd);
+	if (daemon > 0)
+		tour->visit(daemon, strtoull(rest + 1, NULL, 16) == hash_text(0, meeting_job()),
+			    tour->context);
+}
 
-		char *rest;
-		uid_t owner = (uid_t)strtoul(name + length, &rest, 10);
-		name[strcspn(name, "\n")] = '\0';
-		if (*rest != '/' || (getuid() != 0 && getuid() != owner) ||
-		    json_object_get(seen, name))
-			continue;
+void meeting_each_private(void (*visit)(pid_t daemon, bool our_job, void *context), void *context)
+{
+	struct private_tour tour = {.visit = visit, .context = context};
 
-		AUTO_CLOSE int fd = channel_dial(name + 2, owner);
-		pid_t daemon = channel_peer(fd);
-		json_object_set_new_nocheck(seen, name, json_true());
-		if (daemon > 0)
-			visit(daemon, strtoull(rest + 1, NULL, 16) == hash_text(0, meeting_job()),
-			      context);
-	}
-	fclose(sockets);
+	snprintf(tour.prefix, sizeof(tour.prefix), PRIVATE_PREFIX, meeting_namespace());
+	channel_each_name(tour.prefix, visit_place, &tour);
 }

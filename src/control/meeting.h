@@ -4,7 +4,8 @@
  * until that daemon is ready or has failed.
  *
  * On the host there is one place for a user and mount point. Private namespaces have one for each
- * job step and set of options too, by which commands from outside also find them.
+ * job step and set of options too, by which commands from outside also find them. So has the
+ * shortcut, whose runs commands find by other names (unmounted.h).
  */
 #pragma once
 
@@ -21,9 +22,12 @@ struct place {
 const char *meeting_job(void);
 const char *meeting_step(void);
 
-/* TERMS is null for the host's namespace. */
+/* The number of this process's mount namespace. */
+uintmax_t meeting_namespace(void);
+
+/* Only those with the same TERMS meet there. They are null for a mount in the host's namespace. */
 int meeting_name(struct place *place, const char *const *mountpoints, int count,
-		 const json_t *terms);
+		 const json_t *terms, bool private);
 
 /*
  * Returns a listening socket and sets *FIRST, or one connected to the first's. -EAGAIN: try again.

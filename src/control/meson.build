@@ -7,4 +7,5 @@ sources += files(
   'mounts.c',
   'reach.c',
   'status_text.c',
+  'unmounted.c',
 )

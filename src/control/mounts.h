@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "control/identity.h"
 
+#define SOCKET_NAME_MAX 107
+
 struct mount_entry {
 	char point[PATH_MAX];
 	char source[PATH_MAX];
@@ -19,6 +21,9 @@ struct mount_entry {
 	bool flowfs;
 	bool noexec;
 	bool propagated; /* it is the copy of a mount in another namespace, and follows that */
+
+	/* Empty, except for a directory of the shortcut (unmounted.h). VIEWER is then its daemon. */
+	char socket[SOCKET_NAME_MAX];
 };
 
 /* In the order in which they were mounted. */

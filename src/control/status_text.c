@@ -101,30 +101,38 @@ static void print_settings(FILE *out, const json_t *status)
 	words_wrap(out, "Settings: ", "%s", text + (text[0] == ' '));
 }
 
-static void print_totals(FILE *out, const json_t *totals)
+static void print_totals(FILE *out, const json_t *totals, bool mounted)
 {
-	words_wrap(out, "Totals:   ", "%s, %s, %s, %s written, %s read; %s, %s",
+	char served[128] = "";
+
+	if (mounted)
+		text_append(served, sizeof(served), "; %s, %s",
+		   words_count(member_integer(totals, "open_files"), "open file").text,
+		   words_count(member_integer(totals, "workers"), "worker").text);
+	words_wrap(out, "Totals:   ", "%s, %s, %s, %s written, %s read%s",
 		   words_count(member_integer(totals, "requests"), "request").text,
 		   words_count(member_integer(totals, "errors"), "error").text,
 		   words_count(member_integer(totals, "timeouts"), "timeout").text,
 		   units_size(member_integer(totals, "bytes_written")).text,
-		   units_size(member_integer(totals, "bytes_read")).text,
-		   words_count(member_integer(totals, "open_files"), "open file").text,
-		   words_count(member_integer(totals, "workers"), "worker").text);
+		   units_size(member_integer(totals, "bytes_read")).text, served);
 }
 
 void status_print(FILE *out, const json_t *status)
 {
 	const json_t *tracing = json_object_get(status, "tracing");
 	const json_t *rule;
+	char way[64] = "by the shortcut";
 	size_t i;
 
-	words_wrap(out, "", "%s on %s: %s (%s), pid %lld, up %s, engine %s, transport %s%s",
+	if (json_object_get(status, "engine"))
+		snprintf(way, sizeof(way), "engine %s, transport %s", member_text(status, "engine"),
+			 member_text(status, "transport"));
+	words_wrap(out, "", "%s on %s: %s (%s), pid %lld, up %s, %s%s",
 		   member_text(status, "mount"), member_text(status, "host"),
 		   member_text(status, "source"), member_text(status, "fs_type"),
 		   (long long)member_integer(status, "pid"),
 		   words_duration(member_number(status, "uptime_ns")).text,
-		   member_text(status, "engine"), member_text(status, "transport"),
+way,
 		   member_is_true(status, "ending") ? "; it is ending" : "");
 	print_requests(out, "In flight, oldest first", json_object_get(status, "in_flight"));
 	if (json_array_size(json_object_get(status, "abandoned")))
@@ -134,7 +142,7 @@ void status_print(FILE *out, const json_t *status)
 	print_spans(out, json_object_get(status, "spans"));
 
 	fputc('\n', out);
-	print_totals(out, json_object_get(status, "totals"));
+	print_totals(out, json_object_get(status, "totals"), json_object_get(status, "engine"));
 	if (json_is_object(tracing))
 		words_wrap(out, "Trace:    ", "%s, %s dropped", member_text(tracing, "path"),
 			   words_count(member_integer(tracing, "dropped"), "record").text);

@@ -12,7 +12,7 @@ struct kernel;
 
 struct kernel_directory {
 	const char *point;
-	dev_t device; /* of our mount */
+	dev_t device; /* of our mount; 0 if there is none */
 	const struct mount_entry *store;
 };
 

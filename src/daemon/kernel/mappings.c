@@ -2,6 +2,17 @@
 
 #include <sys/sysmacros.h>
 
+/* Memory that no store holds has names like paths too. */
+static bool is_stored(const char *name)
+{
+	static const char *const others[] = {"/proc/", "/sys/", "/dev/", "/memfd:", "/SYSV", "//", "/[", "/anon_hugepage"};
+
+	for (size_t i = 0; i < COUNT_OF(others); i++)
+		if (strncmp(name, others[i], strlen(others[i])) == 0)
+			return false;
+	return true;
+}
+
 const char *file_names_get(struct file_names *names, dev_t device, const char *name)
 {
 	static const char deleted[] = " (deleted)";
@@ -10,10 +21,11 @@ const char *file_names_get(struct file_names *names, dev_t device, const char *n
 	for (size_t i = 0; i < setup->count; i++) {
 		const struct kernel_directory *directory = &setup->directories[i];
 
-		if (directory->device != device || !path_is_within(name, directory->point))
+		if ((directory->device ? directory->device != device : !directory->point[1] && !is_stored(name)) ||
+		    !path_is_within(name, directory->point))
 			continue;
 
-		const char *path = setup->count > 1 ? name : name + strlen(directory->point);
+		const char *path = setup->count > 1 || !directory->point[1] ? name : name + strlen(directory->point);
 		size_t length = strlen(path);
 		if (length > strlen(deleted) &&
 		    strcmp(path + length - strlen(deleted), deleted) == 0)

@@ -40,7 +40,7 @@ static void list_requests(void *context, watch_request_visitor *visit, void *sta
 {
 	struct daemon *daemon = ((struct blocked *)context)->daemon;
 	struct snapshots snapshots = daemon_snapshots(daemon);
-	const char *prefix = daemon->plan.count > 1 ? "" : daemon->mounts->place->point;
+	const char *prefix = daemon_path_prefix(daemon);
 
 	for (size_t i = 0; i < snapshots.count; i++) {
 		const struct snapshot *snapshot = &snapshots.list[i];

@@ -62,7 +62,7 @@ static json_t *command_mark(const struct control_command *command)
 /* Lets the daemon of another run reach the store without passing through this mount. */
 static json_t *command_lend(const struct control_command *command)
 {
-	if (!command->daemon->plan.for_run)
+	if (!command->daemon->plan.for_run || command->daemon->config->shortcut)
 		return event_error("the mount is not a run's");
 	return json_pack("{s:s,s:i,s:s}", "event", "ok", "fd", command->mount->root_fd, "fs_type",
 			 command->mount->backing.type);
@@ -89,7 +89,7 @@ static struct mount *find_mount(struct daemon *daemon, const json_t *message)
 	const char *addressee = member_text(message, "identity");
 
 	/* Launchers name no mount. */
-	FOR_EACH_MOUNT(mount, daemon)
+	FOR_EACH_DIRECTORY(mount, daemon)
 		if (!*addressee ||
 		    strcmp(addressee, identity_text(mount->place->identity).text) == 0)
 			return mount;

@@ -78,7 +78,10 @@ static void take_event(struct daemon *daemon, bool *ready, bool *aborted)
 	if (daemon->monitor.aborting && !*aborted) {
 		*aborted = true;
 		connections_broadcast(daemon->connections, json_pack("{s:s}", "event", "abort"));
-		shutdown_begin(daemon, ENDING_CUTS_OFF | ENDING_FORCED);
+
+		/* With no mount to end, the trace goes on until the runs have ended their commands. */
+		if (!daemon->config->shortcut || daemon->runs.last_client)
+			shutdown_begin(daemon, ENDING_CUTS_OFF | ENDING_FORCED);
 	}
 	FOR_EACH_MOUNT(mount, daemon)
 		if (server_state(mount->server).disconnected)
@@ -229,6 +232,7 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 	daemon_advance(&daemon, DAEMON_SERVING);
 	blocked_start(&daemon);
 	kernel_side_start(&daemon);
+	eventfd_write(daemon.event_fd, 1); /* without a mount, it is ready now */
 	serve(&daemon, signal_fd);
 	say_farewell(&daemon);
 	if (tear_down(&daemon))

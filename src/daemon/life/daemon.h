@@ -1,4 +1,4 @@
-/* The process that serves a mount. */
+/* The process that serves a mount, or collects what the shortcut sees. */
 #pragma once
 
 #include "base/clock.h"
@@ -12,7 +12,7 @@
  * socket connected to it. Call it before the process has threads. The daemon sends:
  *
  *   starting  pid, step: what it is about to do, which may hang
- *   ready     pid, mounts; if they are private: namespace ("mount" or "user")
+ *   ready     pid, mounts, shortcut; if they are private: namespace ("mount" or "user")
  *   elsewhere text: why a run that may move has to; an error follows, unless it asked to join
  *   occupied  mount: a live mount is there already, which this run may join; an error follows
  *   left      failed, lost_writes: the mount goes on for other runs

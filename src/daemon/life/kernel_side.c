@@ -47,7 +47,7 @@ void kernel_side_start(struct daemon *daemon)
 	if (side) {
 		side->daemon = daemon;
 		side->descriptors_left = daemon->engine.fds_left / DESCRIPTOR_SHARE;
-		FOR_EACH_MOUNT(mount, daemon)
+		FOR_EACH_DIRECTORY(mount, daemon)
 			side->directories[mount - daemon->mounts] = (struct kernel_directory){
 				mount->place->point, mount->place->identity.device,
 				&mount->backing};

@@ -24,6 +24,23 @@ json_t *plan_terms(const struct daemon_plan *plan)
 	return terms;
 }
 
+/* The ranks of one launch belong together, and so do other runs that name the same trace file. */
+json_t *plan_unmounted_terms(const struct daemon_plan *plan)
+{
+	const char *trace = plan->config->trace;
+	bool names_file =
+		!plan->config->no_trace && !strstr(trace, "%p") && trace[strlen(trace) - 1] != '/';
+	json_t *terms = plan_terms(plan);
+	pid_t starter = launch_starter();
+	char path[PATH_MAX];
+
+	if (starter < 0 && names_file && path_tidy(trace, path) == 0)
+		json_object_set_new(terms, "trace", hex_json(path));
+	else
+		json_object_set_new(terms, "starter", json_integer(starter < 0 ? getpid() : starter));
+	return terms;
+}
+
 json_t *plan_join_command(const struct daemon_plan *plan)
 {
 	return json_pack("{s:s,s:o,s:o,s:o,s:b,s:o}", "command", "join", "terms", plan_terms(plan),

@@ -18,4 +18,7 @@ struct daemon_plan {
 
 /* What two runs must agree on to share a daemon. */
 json_t *plan_terms(const struct daemon_plan *plan);
+
+/* The same for the shortcut, which has no mount that would force strangers to share. */
+json_t *plan_unmounted_terms(const struct daemon_plan *plan);
 json_t *plan_join_command(const struct daemon_plan *plan);

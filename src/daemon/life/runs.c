@@ -53,7 +53,7 @@ json_t *runs_join(const struct control_command *command)
 	char refusal[2 * PATH_MAX];
 
 	/* It tries again when we have gone. */
-	if (daemon_is_ending(daemon))
+	if (daemon_is_ending(daemon) || daemon->monitor.aborting)
 		return NULL;
 
 	if (daemon->plan.for_run && member_is_true(message, "may_move") &&
@@ -90,7 +90,7 @@ json_t *runs_leave(const struct control_command *command)
 	if (!daemon_is_ending(daemon) && connections_count(daemon->connections, ROLE_OWNER) > 1) {
 		dismiss(daemon, command->client);
 	} else if (!daemon_is_ending(daemon) && runs->joined + 1 < runs->expected &&
-		   !member_is_true(command->message, "signalled")) {
+		   !daemon->monitor.aborting && !member_is_true(command->message, "signalled")) {
 		runs->last_client = command->client;
 		runs->wait_until_ns = clock_now_ns() + LATE_RUN_WAIT_NS;
 	} else {

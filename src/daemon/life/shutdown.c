@@ -302,13 +302,8 @@ static void stop_serving(struct daemon *daemon, bool drained, int64_t until_ns)
 	wait_for(daemon, has_let_go, GRACE_NS);
 }
 
-static void *shut_down(void *argument)
+static void end_mounts(struct daemon *daemon)
 {
-	struct daemon *daemon = argument;
-
-	/* Nobody could clear a rehearsed hang later. */
-	injector_clear(&daemon->monitor.injector);
-	spans_catch_up(daemon->monitor.spans);
 	wait_for(daemon, is_released, RELEASES_NS);
 	bool sparing = linger_is_wanted(daemon);
 	bool drained = drain_writeback(daemon, sparing);
@@ -328,6 +323,20 @@ static void *shut_down(void *argument)
 		stop_serving(daemon, drained, until_ns);
 		conclude(daemon);
 	}
+}
+
+static void *shut_down(void *argument)
+{
+	struct daemon *daemon = argument;
+
+	/* Nobody could clear a rehearsed hang later. */
+	injector_clear(&daemon->monitor.injector);
+	spans_refresh(daemon->monitor.spans);
+	spans_catch_up(daemon->monitor.spans);
+	if (daemon->config->shortcut)
+		conclude(daemon);
+	else
+		end_mounts(daemon);
 
 	int event_fd = daemon->event_fd;
 	daemon_advance(daemon, DAEMON_ENDED);
@@ -432,6 +441,9 @@ static void *attempt_unmount(void *argument)
 json_t *shutdown_unmount(const struct control_command *command)
 {
 	struct daemon *daemon = command->daemon;
+
+	if (daemon->config->shortcut)
+		return event_error("a run with --shortcut has no mount, and ends with its command; flowfs trace stop ends its trace");
 
 	connections_set_role(daemon->connections, command->client, ROLE_WATCHER);
 	if (member_is_true(command->message, "force")) {

@@ -14,6 +14,13 @@ bool daemon_is_ending(const struct daemon *daemon)
 	return daemon->phase >= DAEMON_ENDING;
 }
 
+const char *daemon_path_prefix(const struct daemon *daemon)
+{
+	const char *point = daemon->mounts->place->point;
+
+	return daemon->plan.count > 1 || !point[1] ? "" : point;
+}
+
 static void add_state(struct server_state *sum, const struct server_state *one)
 {
 	sum->ready &= one->ready;

@@ -31,7 +31,7 @@ struct runs {
 	int64_t wait_until_ns;
 };
 
-/* One directory. */
+/* One directory. Under the shortcut it has only a source, a backing, and its place's names. */
 struct mount {
 	char source[PATH_MAX];
 	int root_fd; /* of the source; owned by FS once there is one */
@@ -43,9 +43,11 @@ struct mount {
 	bool displaced; /* the user has been told that it has left the tree */
 };
 
-#define FOR_EACH_MOUNT(mount, daemon)                                                              \
-	for (struct mount * (mount) = (daemon)->mounts;                                            \
-	     (mount) < (daemon)->mounts + (daemon)->plan.count; (mount)++)
+#define FOR_EACH_OF(mount, daemon, count) \
+	for (struct mount * (mount) = (daemon)->mounts; (mount) < (daemon)->mounts + (count); (mount)++)
+#define FOR_EACH_DIRECTORY(mount, daemon) FOR_EACH_OF(mount, daemon, (daemon)->plan.count)
+#define FOR_EACH_MOUNT(mount, daemon) \
+	FOR_EACH_OF(mount, daemon, (daemon)->config->shortcut ? 0 : (daemon)->plan.count)
 
 struct daemon {
 	_Atomic enum daemon_phase phase;
@@ -90,6 +92,9 @@ struct control_command {
 /* The only way to change the phase. Returns the one before. */
 enum daemon_phase daemon_advance(struct daemon *daemon, enum daemon_phase phase);
 bool daemon_is_ending(const struct daemon *daemon);
+
+/* What records' paths lack at their start: the one directory's path, or else "". */
+const char *daemon_path_prefix(const struct daemon *daemon);
 
 struct server_state daemon_state(struct daemon *daemon);
 struct snapshots daemon_snapshots(struct daemon *daemon);

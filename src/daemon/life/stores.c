@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "control/detach.h"
+#include "control/unmounted.h"
 #include "daemon/life/messages.h"
 #include "daemon/life/namespace.h"
 
@@ -80,7 +81,7 @@ static int open_store(struct daemon *daemon, int index, struct error *error)
 	const char *typed = daemon->plan.directories[index];
 
 	daemon_announce(daemon, "opening", typed);
-	int r = clear_mountpoint(daemon, daemon->plan.mountpoints[index], error);
+	int r = daemon->config->shortcut ? 0 : clear_mountpoint(daemon, daemon->plan.mountpoints[index], error);
 	if (r < 0)
 		return r;
 	mount->root_fd = open_directory("directory", typed, mount->source, error);
@@ -98,6 +99,10 @@ static int open_store(struct daemon *daemon, int index, struct error *error)
 	mounts_holding(mount->source, &mount->backing);
 	if (daemon->plan.private && mount->backing.flowfs)
 		borrow_store(mount);
+
+	/* The shortcut only observes, and so keeps no filesystem busy. */
+	if (daemon->config->shortcut)
+		close(take_fd(&mount->root_fd));
 	return 0;
 }
 
@@ -137,6 +142,12 @@ static int prepare_point(struct daemon *daemon, int index, struct error *error)
 	struct attachment *place = daemon->mounts[index].place;
 	const char *typed = daemon->plan.mountpoints[index];
 
+	if (daemon->config->shortcut) {
+		memcpy(place->point, daemon->mounts[index].source, sizeof(place->point));
+		place->identity = unmounted_identity(place->point);
+		return 0;
+	}
+
 	daemon_announce(daemon, "opening", typed);
 	if (daemon->plan.for_run && daemon->config->mountpoint && access(typed, F_OK) < 0)
 		make_directories(typed);
@@ -144,7 +155,7 @@ static int prepare_point(struct daemon *daemon, int index, struct error *error)
 	if (place->under_fd < 0)
 		return place->under_fd;
 	if (strcmp(place->point, "/") == 0)
-		return error_set(error, -EINVAL, "cannot mount over /: give another mount point");
+		return error_set(error, -EINVAL, "cannot mount over /: give another mount point, or use run --shortcut");
 
 	int r = daemon->plan.may_move ? host_mount_obstacle(place->point, error) : 0;
 	if (r < 0)
