@@ -7,6 +7,7 @@
 #include "analysis/check/check_functions.h"
 #include "analysis/reader/flows.h"
 #include "analysis/sums/blocked.h"
+#include "analysis/sums/unseen.h"
 #include "base/intern.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -46,6 +47,7 @@ struct check {
 	struct coverage coverage;
 	struct functions functions;
 	struct blocked_waits blocked;
+	struct unseen unseen;
 	uint64_t requests;
 	json_t *findings;
 	json_t *counts; /* of findings, by kind */
@@ -158,6 +160,8 @@ static int visit(void *context, const struct entry *entry)
 		return add_hang(check, piece, entry);
 	case RECORD_BLOCKED:
 		return blocked_waits_add(&check->blocked, entry);
+	case RECORD_UNSEEN:
+		return unseen_add(&check->unseen, entry);
 	case RECORD_HEADER:
 		return keep(&piece->header, entry);
 	case RECORD_FOOTER:
@@ -278,7 +282,8 @@ static void judge_hang(struct check *check, const struct hang *hang)
 		 member_text(timeout, "path"));
 	if (hang->op_recorded && !flows_have(&check->flows, hang->mount, flow))
 		find(check, "unanswered", "%s timed out, and has no answer", request);
-	else if (!hang->late && strcmp(member_text(timeout, "action"), "warn") != 0)
+	else if (!hang->late && strcmp(member_text(timeout, "action"), "warn") != 0 &&
+strcmp(member_text(timeout, "via"), via_name(VIA_SHORTCUT)) != 0)
 		find(check, "no_late",
 		     "%s was failed at its deadline, and has no late result: its effect is unknown",
 		     request);
@@ -332,6 +337,7 @@ static void check_free(struct check *check)
 	intern_free(&check->pieces);
 	intern_free(&check->hangs);
 	blocked_waits_free(&check->blocked);
+	unseen_free(&check->unseen);
 	functions_free(&check->functions);
 	json_decref(check->findings);
 	json_decref(check->counts);
@@ -364,6 +370,7 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 		coverage_json(&check.coverage), "ior_posix", coverage_ior_json(&check.coverage),
 		"warnings", list_doubts(traces_warnings(traces)));
 	blocked_waits_report(&check.blocked, *verdict);
+	unseen_report(&check.unseen, *verdict);
 	if (!*verdict || functions_report(&check.functions, *verdict) < 0)
 		return error_set(error, -ENOMEM, "out of memory");
 	return 0;
@@ -379,12 +386,15 @@ void check_print(FILE *out, const json_t *verdict)
 	int64_t traces = member_integer(verdict, "traces");
 	int64_t requests = member_integer(verdict, "requests");
 	const json_t *findings = json_object_get(verdict, "findings");
+	const char *unseen = member_text(verdict, "unseen_text");
 	const char *kind;
 	json_t *count;
 
 	fprintf(out, "%s: %" PRId64 " request%s in %" PRId64 " trace%s\n",
-		member_is_true(verdict, "ok") ? "Whole and consistent" : "Problems found", requests,
+		!member_is_true(verdict, "ok") ? "Problems found" : *unseen ? "Consistent, but not all was seen" : "Whole and consistent", requests,
 		plural(requests), traces, plural(traces));
+	if (*unseen)
+		words_wrap(out, "Unseen: ", "%s", unseen);
 	for (size_t i = 0; i < json_array_size(findings); i++)
 		words_wrap(out, "  - ", "%s", member_text(json_array_get(findings, i), "text"));
 	json_object_foreach(json_object_get(verdict, "finding_counts"), kind, count)

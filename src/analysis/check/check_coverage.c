@@ -28,7 +28,7 @@ void coverage_add(struct coverage *coverage, const struct entry *entry)
 	if (entry->op == ENTRY_ABSENT)
 		return;
 	coverage->ops[entry->op].count++;
-	coverage->ops[entry->op].errors += entry->ret < 0;
+	coverage->ops[entry->op].errors += entry->ret < 0 && !entry->unfinished;
 	coverage->ops[entry->op].uring += entry->via == VIA_URING;
 	coverage->ops[entry->op].syscall += entry->via == VIA_SYSCALL;
 	coverage->ops[entry->op].shortcut += entry->via == VIA_SHORTCUT;
@@ -106,7 +106,7 @@ static void print_function(FILE *out, const json_t *row, bool has_spans)
 		return;
 	}
 	fprintf(out, "  %-18s %-14s %s\n", member_text(row, "function"), *names ? state : "unknown",
-		*names ? names : "sync() does not reach FUSE");
+		*names ? names : "sync() names no file, and is not traced");
 }
 
 void coverage_print(FILE *out, const json_t *verdict)

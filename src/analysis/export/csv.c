@@ -33,7 +33,7 @@ static const struct column {
 	{"writeback", FROM_ENTRY}, {"injected", FROM_ENTRY}, {"deleted", FROM_ENTRY},
 	{"action", FROM_TEXT}, {"wchan", FROM_TEXT}, {"text", FROM_TEXT}, {"count", FROM_NUMBER},
 	{"syscall", FROM_TEXT}, {"name", FROM_ENTRY}, {"comp", FROM_ENTRY}, {"span", FROM_ENTRY},
-	{"mapped", FROM_ENTRY},
+	{"mapped", FROM_ENTRY}, {"unfinished", FROM_ENTRY}, {"reason", FROM_TEXT},
 	/* clang-format on */
 };
 

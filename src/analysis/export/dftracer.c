@@ -90,6 +90,8 @@ static void write_request_args(struct dftracer *df, const struct entry *entry)
 		fprintf(df->out, ",\"span\":%" PRIu64, entry->span);
 	if (entry->injected)
 		fputs(",\"injected\":true", df->out);
+	if (entry->unfinished)
+		fputs(",\"unfinished\":true", df->out);
 	write_text_arg(df, "error", entry->error);
 }
 
@@ -138,6 +140,7 @@ static void write_event(struct dftracer *df, const struct entry *entry, const ch
 	else
 		write_text_arg(df, "name", entry->name);
 	write_text_arg(df, "syscall", member_text(entry->json, "syscall"));
+	write_text_arg(df, "reason", member_text(entry->json, "reason"));
 	write_text_arg(df, "text", member_text(entry->json, "text"));
 	fputs("}}\n", df->out);
 }
@@ -146,6 +149,7 @@ static int visit(void *context, const struct entry *entry)
 {
 	struct dftracer *df = context;
 	const struct origin *origin = origins_note(&df->origins, entry);
+	const char *named = entry->path ?: entry->new_path;
 	AUTO_FREE char *path = NULL;
 
 	if (!origin)
@@ -156,9 +160,9 @@ static int visit(void *context, const struct entry *entry)
 	if (entry->type == RECORD_OP && entry->op == OP_RELEASE)
 		return 0;
 
-	bool is_whole = !origin->directory || entry->type == RECORD_BLOCKED;
-	if (entry->path &&
-	    asprintf(&path, "%s%s", is_whole ? "" : origin->directory, entry->path) < 0) {
+	bool is_whole = !origin->directory || strcmp(origin->directory, "/") == 0 || entry->type == RECORD_BLOCKED;
+	if (named &&
+	    asprintf(&path, "%s%s", is_whole ? "" : origin->directory, named) < 0) {
 		path = NULL;
 		return -ENOMEM;
 	}

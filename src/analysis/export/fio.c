@@ -13,6 +13,7 @@ struct file {
 	char name[64];
 	size_t steps_left;
 	uint64_t written_end;
+	uint64_t read_end; /* of the latest read */
 	bool open;
 	bool needs_data;
 };
@@ -25,6 +26,7 @@ struct replay_step {
 	uint64_t offset;
 	uint32_t length;
 	bool writes;
+	bool unplaced;
 };
 
 struct replay {
@@ -41,7 +43,8 @@ static const char *action_of(const struct entry *entry)
 		return NULL;
 	if (entry->op == OP_FSYNC)
 		return entry->datasync ? "datasync" : "sync";
-	if ((entry->op == OP_READ || entry->op == OP_WRITE) && entry->ret > 0 && entry->offset >= 0)
+	if ((entry->op == OP_READ || entry->op == OP_WRITE) && entry->ret > 0 &&
+(entry->offset >= 0 || entry->via == VIA_SHORTCUT))
 		return op_table[entry->op].name;
 	return NULL;
 }
@@ -83,6 +86,7 @@ static int collect(void *context, const struct entry *entry)
 		.offset = MAX(entry->offset, 0),
 		.length = (uint32_t)entry_bytes(entry),
 		.writes = entry->op == OP_WRITE,
+		.unplaced = entry->offset < 0 && entry->op != OP_FSYNC,
 	};
 	replay->transfers += step.length > 0;
 	return list_add(&replay->steps, &step, sizeof(step)) ? 0 : -ENOMEM;
@@ -95,20 +99,31 @@ static int by_arrival(const void *left, const void *right)
 	return a->ts_us != b->ts_us ? COMPARE(a->ts_us, b->ts_us) : COMPARE(a->flow, b->flow);
 }
 
+/* A write without an offset is taken to append, and such a read to follow the one before. */
+static uint64_t offset_of(const struct replay_step *step)
+{
+	if (!step->unplaced)
+		return step->offset;
+	return step->writes ? step->file->written_end : step->file->read_end;
+}
+
 /* A file is open only from its first step to its last, to stay within the limit of open files. */
 static void write_step(FILE *out, const struct replay_step *step)
 {
 	struct file *file = step->file;
-	uint64_t end = step->offset + step->length;
+	uint64_t offset = offset_of(step);
+	uint64_t end = offset + step->length;
 
 	if (!file->open)
 		fprintf(out, "%s open\n", file->name);
 	file->open = true;
-	fprintf(out, "%s %s %" PRIu64 " %" PRIu32 "\n", file->name, step->action, step->offset,
+	fprintf(out, "%s %s %" PRIu64 " %" PRIu32 "\n", file->name, step->action, offset,
 		step->length);
 	if (--file->steps_left == 0)
 		fprintf(out, "%s close\n", file->name);
 
+	if (!step->writes && step->length > 0)
+		file->read_end = end;
 	if (step->writes)
 		file->written_end = MAX(file->written_end, end);
 	else if (end > file->written_end)

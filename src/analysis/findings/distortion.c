@@ -33,6 +33,7 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 	double queued_ns = member_number(parts, "serialised_ns");
 	double added_ns = member_number(report, "overhead_ns") - queued_ns;
 	double job_ns = member_number(parts, "job_ns");
+	double lookups_ns = overhead->groups[COST_LOOKUPS].added_ns;
 	char advice[512] = "";
 
 	if (queued_ns > 0)
@@ -42,7 +43,7 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 
 	if (overhead->shortcut_would_help_ns > WORTH_AN_OPTION * added_ns)
 		text_append(advice, sizeof(advice), "%s",
-			    "Use flowfs run --shortcut, which takes reads and writes past FUSE. ");
+			    "Use flowfs run --shortcut, which takes the calls past FUSE. ");
 	if (overhead->paths_would_help_ns > WORTH_AN_OPTION * added_ns)
 		text_append(advice, sizeof(advice), "%s",
 			    "Use --cache paths, which spares the lookups of directories. ");
@@ -50,12 +51,11 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 		    "Take the store's speed from a run without flowfs.");
 	json_t *finding = finding_add(
 		findings, "overhead", advice,
-		"flowfs added about %s, %.0f%% of the job's time, so the job's own timings understate the store. Reads and writes account for %s, and lookups for %s.",
+		"flowfs added about %s, %.0f%% of the job's time, so the job's own timings understate the store. Reads and writes account for %s%s%s.",
 		words_duration(added_ns + queued_ns).text, 100 * (added_ns + queued_ns) / job_ns,
-		words_duration(overhead->groups[COST_TRANSFERS].added_ns +
-			       overhead->groups[COST_SHORTCUTS].added_ns + queued_ns)
+		words_duration(overhead->groups[COST_TRANSFERS].added_ns + queued_ns)
 			.text,
-		words_duration(overhead->groups[COST_LOOKUPS].added_ns).text);
+		lookups_ns > 0 ? ", and lookups for " : "", lookups_ns > 0 ? words_duration(lookups_ns).text : "");
 	finding_weigh(finding, added_ns);
 	return true;
 }

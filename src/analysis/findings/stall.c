@@ -39,13 +39,18 @@ void find_span_timeout(const json_t *report, json_t *findings)
 	json_object_set(finding, "name", json_object_get(first, "name"));
 }
 
-static const char *advice_for(const json_t *incident)
+static const char *advice_for(const json_t *report, const json_t *incident)
 {
+	const json_t *header = json_array_get(json_object_get(report, "traces"), 0);
+	bool is_thread = !member_integer(json_object_get(incident, "first"), "flow");
+
 	if (member_is_true(incident, "rehearsed"))
 		return "Nothing is wrong with the store. Leave out --inject to see the job without the hang.";
 	if (member_is_true(incident, "suspended"))
 		return "Ask the scheduler whether the job was suspended then. That time is in the figures of this report.";
-	if (!member_integer(json_object_get(incident, "first"), "flow"))
+	if (is_thread && strcmp(member_text(header, "capture"), "shortcut") == 0)
+		return "Look at the filesystems on that path. The wait was outside the traced directories, or in something that the shortcut does not see, such as a mapping.";
+	if (is_thread)
 		return "Look at the filesystems on that path. Only a wait that reaches the mount can be failed, so name a network filesystem by its root.";
 	return "Send the hang at the top of this report to whoever runs the store; flowfs report --flow ID tells a request's story.";
 }
@@ -63,7 +68,7 @@ static void add_stall(json_t *findings, const json_t *report, const json_t *inci
 		text_append(outcome, sizeof(outcome), " It had not ended when the trace did.");
 
 	json_t *finding = finding_add(
-		findings, "stall", advice_for(incident),
+		findings, "stall", advice_for(report, incident),
 		"%s, %s into the trace, starting with %s.%s", member_text(incident, "title"),
 		words_since(report, first).text,
 		(json_object_get(first, "flow") ? words_request : words_blocked)(first).text,

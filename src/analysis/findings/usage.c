@@ -34,16 +34,17 @@ struct survey {
 static void add_usage(struct usage *usage, const struct request_class *alike)
 {
 	enum work work = work_of(alike->likeness);
+	enum op op = alike->likeness.op;
 	double count = (double)alike->count, ns = alike->ns;
 
 	/* That much of a lookup comes with flowfs. */
-	if (alike->likeness.op == OP_LOOKUP)
+	if (op == OP_LOOKUP)
 		ns -= MIN(ns, count * MIN(class_typical_ns(alike), CACHED_LOOKUP_NS));
 	usage->count[work] += count;
 	usage->ns[work] += ns;
 	if (alike->likeness.size <= SMALL_BITS && !alike->likeness.background)
 		usage->small_count[work] += alike->likeness.size ? count : 0;
-	if (alike->likeness.op == OP_LOOKUP && alike->likeness.failed)
+	if (alike->likeness.failed && (op == OP_LOOKUP || op == OP_STAT || op == OP_ACCESS || op == OP_OPEN))
 		usage->missed_ns += ns;
 }
 

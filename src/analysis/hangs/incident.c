@@ -7,7 +7,7 @@
 struct hang_sum {
 	const struct stall *first;
 	json_t *hosts, *jobs, *steps, *stores, *places; /* objects, as sets */
-	int64_t requests, threads, timeouts, refused, unfinished, injected;
+	int64_t requests, threads, timeouts, refused, unfinished, cut_off, injected;
 	bool missed;
 	bool was_seen; /* by the daemon, while it lasted */
 	int64_t end_us;
@@ -44,6 +44,7 @@ static void count_request(struct hang_sum *hang, const struct stall *stall)
 	hang->calls_back_us = MAX(hang->calls_back_us, stall->back_us);
 	if (!stall->back_us && stall->is_proof) {
 		hang->unfinished++;
+		hang->cut_off += watched->cut_off;
 		hang->out_until_us = MAX(hang->out_until_us, stall->site->end_us);
 	}
 }
@@ -132,6 +133,8 @@ static json_t *hang_to_json(struct hang_sum *hang)
 		"suspended", !hang->was_seen && site_would_report(first->site, first->watched->dur_ns),
 		"rehearsed", first->watched && first->watched->injected);
 	/* clang-format on */
+	if (hang->cut_off)
+		json_object_set_new(incident, "cut_off", json_integer(hang->cut_off));
 	add_ending(incident, hang);
 	json_object_set_new(incident, "title", json_string(incident_headline(incident).text));
 	json_object_set_new(incident, "lines", incident_lines(incident));

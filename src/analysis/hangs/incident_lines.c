@@ -153,6 +153,10 @@ static struct words say_ending(const json_t *incident)
 		APPEND(out, "yes, %s %s, after %s%s", only_threads ? "by" : "at",
 		       member_text(incident, "back_time"), only_threads ? "at most " : "",
 		       time_until(incident, "back_us").text);
+	else if (came_back && member_integer(incident, "cut_off") == unfinished)
+		APPEND(out, "not in time: %s had not returned when the callers died, by %s, after %s",
+		       words_count(unfinished, "call").text, member_text(incident, "end_time"),
+		       time_until(incident, "end_us").text);
 	else if (came_back)
 		APPEND(out, "no: %s had not returned when the trace ended at %s, after %s",
 		       words_count(unfinished, "call").text, member_text(incident, "end_time"),

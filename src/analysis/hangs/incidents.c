@@ -60,6 +60,10 @@ static void add_request(struct stalls *stalls, struct trouble *trouble,
 	if (!record || watched->is_span || member_is_true(record, "wait"))
 		return;
 
+	/* Any kill may catch a call on its way. */
+	if (watched->cut_off && !watched->record && watched->dur_ns < LONG_REQUEST_NS)
+		return;
+
 	struct stall stall = {
 		.record = record,
 		.watched = watched,
@@ -77,7 +81,7 @@ static void add_request(struct stalls *stalls, struct trouble *trouble,
 		stall.seen_us = MAX(stall.seen_us, stall.back_us);
 
 	bool is_out = !watched->returned && (watched->given_up || watched->op_expected);
-	bool still_holds = is_out && !(watched->injected && watched->given_up);
+	bool still_holds = is_out && !watched->cut_off && !(watched->injected && watched->given_up);
 	stall.reach_us = MAX(stall.seen_us, still_holds ? stall.site->end_us : 0);
 	stall.is_proof = watched->timed_out || is_out || is_unusual(trouble, watched, report);
 	if (stall.is_proof || stall.seen_us - stall.start_us >= LONG_REQUEST_NS / NS_PER_US ||

@@ -70,17 +70,19 @@ static const char *why_bytes_differ(const struct ior_run *run, const struct ior_
 		return "The filter leaves requests out.";
 	if (phase->processes == 0)
 		return "The trace has nothing of this phase. Is it of the same run, and was IOR's "
-		       "file under the mount?";
+		       "file in the traced directory?";
 	if (fewer && phase->errors > 0)
 		return "Requests failed, and moved nothing.";
 	if (fewer && run->dropped > 0)
 		return "Records were dropped: raise --buffer-size.";
 	if (fewer && phase->processes < phase->tasks)
 		return "Some tasks are not in the trace: give the trace of every host.";
+	if (fewer && run->unseen)
+		return "The shortcut could not see everything: run without --shortcut.";
 	if (run->cached)
 		return "The kernel's cache absorbs requests and reads ahead: use --cache none.";
 	if (!posix)
-		return "This API adds, merges or caches transfers before they reach the mount.";
+		return "This API adds, merges or caches transfers before they are traced.";
 	if (phase->access == IOR_CHECK && member_integer(phase->parameters, "deadlineForStonewall"))
 		return "Stonewalling ends the check at a point of its own.";
 	return "The trace may be of another run, be incomplete, or lack the category data.";

@@ -15,6 +15,7 @@ function hangLine(request) {
   return describe(request) +
     (request.within ? `, in ${placeOf(request.within)}` : "") +
     (request.age_ns ? `, after ${duration(request.age_ns)}` : "") +
+    (request.unfinished ? `, cut off by its thread's death after ${duration(request.dur_ns)}` : "") +
     (request.wchan ? ` in ${request.wchan}` : "") +
     ("late_ret" in request ? `; returned ${request.late_ret} after ${duration(request.late_dur_ns)}` : "");
 }
@@ -115,6 +116,7 @@ function summarySection() {
   const isOfHang = error => hung && ["ETIMEDOUT", "EINTR"].includes(error.error);
   const errors = list("errors").filter(error => !isOfHang(error));
   const boxes = [
+    report.unseen_text && alertBox("bad", "The trace lacks some of the job's I/O", [report.unseen_text]),
     ...hung ? incidentBoxes(list("errors").filter(isOfHang))
       : hangRecords().map(([all, title, lines]) => alertBox("bad", title, lines, all)),
     ...spanAlerts(),
@@ -170,6 +172,6 @@ function subject() {
     first.source ?? first.file,
     total("traces") > 1 ? plural(total("traces"), "trace") : first.host,
     report.start_us > 0 && `${date(since(report.start_us)).slice(0, 19)} ${zone.inFull}`,
-    first.cache && `cache ${first.cache}`,
+    first.capture === "shortcut" ? "by the shortcut" : first.cache && `cache ${first.cache}`,
   ].filter(Boolean).join(" · ");
 }

@@ -241,7 +241,7 @@ static void check_launch(struct census *census, const struct launch *launch)
 		     "%" PRId64 " of %d ranks%s%s %s missing (%s): %s", missing, first->world_size,
 		     first->job[0] ? " of job " : "", first->job, missing == 1 ? "is" : "are", list,
 		     are_hosts ? "a whole host's trace is probably missing"
-			       : "either a trace is missing, or not every rank used the mount");
+			       : "either a trace is missing, or not every rank used the traced directory");
 }
 
 static int by_launch(const struct outline_caller *a, const struct outline_caller *b)

@@ -86,6 +86,22 @@ static inline bool entry_is_of_span(const struct entry *entry)
 		strcmp(entry->op_name, "span") == 0);
 }
 
+/* The kernel sends these by itself, and no caller waits for them. */
+static inline bool entry_is_background(const struct entry *entry)
+{
+	return entry->writeback || entry->op == OP_RELEASE ||
+	       (entry->op == OP_RELEASEDIR && entry->via != VIA_SHORTCUT);
+}
+
+/* A name on its path does not exist. Through a mount, it is a lookup that finds that out. */
+static inline bool entry_misses_name(const struct entry *entry)
+{
+	if (entry->via == VIA_SHORTCUT)
+		return entry->ret == -ENOENT || (entry->ret == -ENOTDIR && entry->op != OP_OPENDIR);
+	return entry->ret == -ENOENT && (entry->op == OP_LOOKUP || entry->op == OP_STAT ||
+					 entry->op == OP_ACCESS || entry->op == OP_OPEN);
+}
+
 static inline enum moves entry_moves(const struct entry *entry)
 {
 	return entry->op < 0 ? MOVES_NOTHING : op_table[entry->op].moves;

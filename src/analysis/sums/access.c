@@ -29,6 +29,7 @@ struct access_piece {
 	int32_t io_ns;
 	bool whole; /* it did not pass through FUSE */
 	bool mapped;
+	bool unplaced; /* it has no offset */
 };
 
 struct stream {
@@ -123,7 +124,7 @@ static bool continues(const struct stream *stream, const struct access_piece *pi
 static void begin_transfer(struct pattern *pattern, struct stream *stream,
 			   const struct access_piece *piece)
 {
-	int64_t skip = stream->last_piece ? piece->offset - stream->end : 0;
+	int64_t skip = stream->last_piece && !piece->unplaced ? piece->offset - stream->end : 0;
 	bool strided = skip > 0 && (skip == stream->skip || stream->skip == 0);
 
 	stream->random = skip != 0 && !strided;
@@ -135,7 +136,7 @@ static void begin_transfer(struct pattern *pattern, struct stream *stream,
 		stream->from_start = false;
 	}
 	stream->io_ns = 0;
-	stream->misaligned = piece->offset % ALIGNMENT != 0;
+	stream->misaligned = !piece->unplaced && piece->offset % ALIGNMENT != 0;
 	pattern->misaligned += stream->misaligned;
 	stream->unaligned = is_unaligned_head(piece->size);
 }
@@ -194,7 +195,7 @@ static void follow(struct file_access *access, const struct access_piece *piece)
 	stream->io_ns += piece->io_ns;
 	stream->last_piece = piece->size;
 	stream->whole = piece->whole;
-	stream->end = piece->offset + piece->moved;
+	stream->end = (piece->unplaced ? stream->end : piece->offset) + piece->moved;
 }
 
 static void advance_to(struct file_access *access, uint64_t low)
@@ -251,7 +252,10 @@ void access_merge(struct file_access *into, struct file_access *from)
 
 void access_add(struct file_access *access, const struct entry *entry)
 {
-	if (entry->ret <= 0 || entry->offset < 0 || entry->offset > INT64_MAX / 2)
+	/* Such a call used the descriptor's own offset, so it is taken to follow the one before. */
+	bool unplaced = entry->via == VIA_SHORTCUT && entry->offset == ENTRY_ABSENT;
+
+	if (entry->ret <= 0 || (entry->offset < 0 && !unplaced) || entry->offset > INT64_MAX / 2)
 		return;
 	if (entry->trace != access->trace)
 		access_finish(access);
@@ -270,7 +274,14 @@ void access_add(struct file_access *access, const struct entry *entry)
 		.io_ns = entry->io_ns < STALL_NS ? (int32_t)MAX(entry->io_ns, 0) : 0,
 		.mapped = entry->mapped,
 		.whole = entry->via == VIA_SHORTCUT,
+		.unplaced = unplaced,
 	};
+
+	/* A thread's own records are in order already. */
+	if (piece.whole) {
+		follow(access, &piece);
+		return;
+	}
 	if (entry->flow >= access->low + MOST_HELD)
 		advance_to(access, entry->flow - MOST_HELD + 1);
 

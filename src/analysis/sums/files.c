@@ -50,9 +50,23 @@ static int add_copy(struct intern *files, struct file_sum *source, const struct 
 	return add_to_file(source, entry, &reading) ?: add_to_file(destination, entry, &writing);
 }
 
+/* A rename, link or copy from outside the traced directories. */
+static struct file_sum *add_arrival(struct intern *files, const struct entry *entry,
+				    const struct tally *one)
+{
+	struct file_sum *file = intern_get(files, entry->new_path, strlen(entry->new_path));
+	struct tally writing = *one;
+
+	writing.bytes_read = 0;
+	return file && add_to_file(file, entry, &writing) == 0 ? file : NULL;
+}
+
 struct file_sum *files_add(struct intern *files, struct intern_guesses *guesses,
 			   const struct entry *entry, const struct tally *one)
 {
+	if (!entry->path)
+		return add_arrival(files, entry, one);
+
 	struct file_sum *file =
 		intern_get_for(files, guesses, entry->tid, entry->path, entry->path_length);
 	if (!file)

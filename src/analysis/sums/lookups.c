@@ -41,8 +41,7 @@ static const char *name_made(const struct entry *entry)
 
 int lookups_add(struct intern *lookups, const struct entry *entry, double dur_ns, size_t file_count)
 {
-	bool failed = entry->ret == -ENOENT && (entry->op == OP_LOOKUP || entry->op == OP_STAT ||
-						entry->op == OP_ACCESS || entry->op == OP_OPEN);
+	bool failed = entry_misses_name(entry);
 	const char *path = failed ? entry->path : entry->ret >= 0 ? name_made(entry) : NULL;
 	if (!path)
 		return 0;

@@ -21,4 +21,5 @@ sources += files(
   'tallies.c',
   'timeline.c',
   'trouble.c',
+  'unseen.c',
 )

@@ -5,7 +5,7 @@
 #include "analysis/sums/habits.h"
 #include "base/json.h"
 
-#define SHORTCUT_NS 1000
+#define ASSUMED_CALL_NS 1000
 #define COPY_NS_PER_BYTE 0.2 /* between the caller and the daemon */
 
 /* In measured trips: the pauses that are taken for a trip, and how much of one at most. */
@@ -26,6 +26,7 @@ static bool is_one_writer_kernel(const char *release)
 void overhead_begin_trace(struct overhead *overhead, const json_t *header)
 {
 	int64_t trip_ns = MIN(member_integer(header, "round_trip_ns"), INT32_MAX);
+	int64_t call_ns = MIN(member_integer(header, "call_cost_ns"), INT32_MAX);
 	const char *cache = member_text(header, "cache");
 
 	memset(overhead->threads, 0, sizeof(overhead->threads));
@@ -34,6 +35,7 @@ void overhead_begin_trace(struct overhead *overhead, const json_t *header)
 		.trip_assumed = trip_ns <= 0,
 		.walks_paths = !*cache || strcmp(cache, "none") == 0,
 		.has_shortcut = member_is_true(header, "settings_shortcut"),
+		.call_ns = call_ns > 0 ? call_ns : ASSUMED_CALL_NS,
 		.one_writer = strcmp(cache, "kernel") == 0 ||
 			      is_one_writer_kernel(member_text(header, "kernel")),
 	};
@@ -41,18 +43,11 @@ void overhead_begin_trace(struct overhead *overhead, const json_t *header)
 
 static enum cost_group group_of(const struct entry *entry)
 {
-	if (entry->via == VIA_SHORTCUT)
-		return COST_SHORTCUTS;
 	if (entry->op == OP_READ || entry->op == OP_WRITE)
 		return COST_TRANSFERS;
 	if (entry->op == OP_FSYNC || entry->op == OP_FSYNCDIR)
 		return COST_SYNCS;
 	return entry->op == OP_LOOKUP ? COST_LOOKUPS : COST_OTHERS;
-}
-
-static bool is_awaited(const struct entry *entry)
-{
-	return entry->op != OP_RELEASE && entry->op != OP_RELEASEDIR && !entry->writeback;
 }
 
 /*
@@ -89,6 +84,7 @@ void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t 
 
 	/* A wait for a lock, or behind a hung call, is not of flowfs's making. */
 	bool held_up = entry->wait || entry->blocked_by || entry->ret == -ETIMEDOUT ||
+(entry->injected && entry->via == VIA_SHORTCUT) ||
 		       entry->dur_ns - entry->io_ns >= STALL_NS;
 	double own_ns = held_up ? 0 : (double)entry->dur_ns - io_ns;
 	double lookup_ns = group == COST_LOOKUPS ? MIN(io_ns, CACHED_LOOKUP_NS) : 0;
@@ -98,12 +94,12 @@ void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t 
 		cost->requests++;
 		cost->store_ns += (double)entry->dur_ns - own_ns - lookup_ns;
 	}
-	if (!is_awaited(entry))
+	if (entry_is_background(entry))
 		return;
 
-	if (group == COST_SHORTCUTS) {
+	if (entry->via == VIA_SHORTCUT) {
 		mount->has_shortcut = true;
-		own_ns += SHORTCUT_NS;
+		own_ns += (double)mount->call_ns;
 	} else {
 		trip_ns = estimate_trip(mount, last, entry, start_ns);
 		overhead->assumed_trips += mount->trip_assumed;
@@ -120,7 +116,7 @@ void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t 
 	overhead->trips_ns += trip_ns;
 	overhead->own_ns += own_ns;
 	overhead->lookups_ns += lookup_ns;
-	if (group == COST_TRANSFERS && !mount->has_shortcut)
+	if (!mount->has_shortcut)
 		overhead->shortcut_would_help_ns += added_ns;
 	if (group == COST_LOOKUPS && mount->walks_paths)
 		overhead->paths_would_help_ns += added_ns;

@@ -16,8 +16,7 @@ struct cost {
 };
 
 enum cost_group {
-	COST_TRANSFERS, /* the reads and writes that came through FUSE */
-	COST_SHORTCUTS,
+	COST_TRANSFERS,
 	COST_LOOKUPS,
 	COST_SYNCS,
 	COST_OTHERS,
@@ -30,6 +29,7 @@ struct mount_traits {
 	bool trip_assumed;
 	bool walks_paths; /* each name on the way to a file is a request */
 	bool has_shortcut;
+	int64_t call_ns; /* what the shortcut adds to a call */
 	bool one_writer; /* its kernel may let only one write at a time into any file */
 };
 

@@ -174,7 +174,7 @@ int processes_add_request(struct processes *processes, const struct entry *entry
 		return -ENOMEM;
 	tally_merge(&process->totals, one);
 	process->rank = MAX(process->rank, entry->rank);
-	if (entry->writeback || entry->op == OP_RELEASE || entry->op == OP_RELEASEDIR)
+	if (entry_is_background(entry))
 		return 0;
 
 	if (thread->process != process || thread->tid != tid) {

@@ -245,7 +245,7 @@ static int add_request(struct span_sums *spans, const struct entry *entry)
 {
 	struct span_node *node = node_of(spans, entry->mount, entry->span);
 	bool is_waited_for =
-		!entry->writeback && entry->op != OP_RELEASE && entry->op != OP_RELEASEDIR;
+		!entry_is_background(entry);
 
 	if (!node)
 		return -ENOMEM;

@@ -149,20 +149,18 @@ static int add_writer(struct summary *summary, struct file_sum *file, const stru
 static int add_to_files(struct summary *summary, const struct entry *entry, int64_t start_ns,
 			const struct tally *one)
 {
-	if (!entry->path)
-		return 0;
 	if (entry_moves(entry) == MOVES_NOTHING &&
 	    lookups_add(&summary->lookups, entry, one->dur_ns, summary->files.count) < 0)
 		return -ENOMEM;
 
 	/* A name that was looked for in vain is not a file. */
-	if (entry->ret == -ENOENT)
+	if ((!entry->path && !entry->new_path) || entry->ret == -ENOENT || entry_misses_name(entry))
 		return 0;
 
 	struct file_sum *file = files_add(&summary->files, &summary->file_guesses, entry, one);
 	if (!file)
 		return -ENOMEM;
-	if (entry->op == OP_WRITE && entry->ret > 0 && !entry->writeback &&
+	if (entry->op == OP_WRITE && entry->path && entry->ret > 0 && !entry->writeback &&
 	    entry->via != VIA_SHORTCUT)
 		return add_writer(summary, file, entry, start_ns);
 	return 0;

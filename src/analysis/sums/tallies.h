@@ -35,7 +35,7 @@ static inline struct tally tally_of_request(const struct entry *entry, int64_t s
 
 	return (struct tally){
 		.requests = 1,
-		.errors = entry->ret < 0,
+		.errors = entry->ret < 0 && !entry->unfinished,
 		.bytes_read = op_reads(entry->op) ? entry_bytes(entry) : 0,
 		.bytes_written = entry->op != OP_READ ? entry_bytes(entry) : 0,
 		.dur_ns = (double)dur_ns,

@@ -41,11 +41,23 @@ void trouble_free(struct trouble *trouble)
 	blocked_waits_free(&trouble->blocked);
 	habits_free(&trouble->habits);
 	sites_free(&trouble->sites);
+	unseen_free(&trouble->unseen);
+}
+
+/* Under a mount the kernel gives these answers itself, from what a lookup has told it. */
+static bool tells_of_name(const struct entry *entry)
+{
+	return entry->ret == -ENOENT || entry->ret == -EEXIST || entry->ret == -ENOTDIR ||
+	       entry->ret == -EISDIR || entry->ret == -ELOOP ||
+	       (entry->op == OP_READLINK && entry->ret == -EINVAL);
 }
 
 /* Answers to a question, which every healthy program gets. */
 static bool is_routine(const struct entry *entry)
 {
+	if (entry->via == VIA_SHORTCUT && !entry->injected && tells_of_name(entry))
+		return true;
+
 	switch (entry->op) {
 	case OP_LOOKUP:
 	case OP_STAT:
@@ -157,10 +169,28 @@ static int keep_long(struct trouble *trouble, const struct entry *entry)
 	return r;
 }
 
+static int add_cut_off(struct trouble *trouble, const struct entry *entry)
+{
+	struct watched *watched;
+	int r = watch(trouble, entry->mount, entry->flow, (size_t)MAX_WATCHED * 2, &watched);
+
+	if (watched && !watched->answer) {
+		watched->answer = entry_to_json(entry);
+		watched->habits = habit_keys_of(entry);
+		watched->injected |= entry->injected;
+		watched->cut_off = true;
+		watched->dur_ns = entry->dur_ns;
+	}
+	return r;
+}
+
 static int add_request(struct trouble *trouble, const struct entry *entry)
 {
 	struct watched *blocker = NULL;
 	int r = 0;
+
+	if (entry->unfinished)
+		return add_cut_off(trouble, entry);
 
 	add_answer(trouble, entry);
 	if (trouble->blocked.waits.count > 0)
@@ -185,7 +215,7 @@ static void note_report(struct watched *watched, const struct entry *entry)
 		return;
 	}
 	if (entry->type == RECORD_TIMEOUT) {
-		bool failed = !watched->is_span &&
+		bool failed = !watched->is_span && entry->via != VIA_SHORTCUT &&
 			      strcmp(member_text(entry->json, "action"), "warn") != 0;
 
 		/* The answer that we took for the call's own was the deadline's. */
@@ -258,6 +288,8 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 		return add_report(trouble, entry);
 	case RECORD_BLOCKED:
 		return blocked_waits_add(&trouble->blocked, entry);
+	case RECORD_UNSEEN:
+		return unseen_add(&trouble->unseen, entry);
 	case RECORD_HEADER:
 		trouble->categories = recorded_categories(entry->json);
 		return 0;
@@ -307,7 +339,7 @@ int trouble_merge(struct trouble *into, const struct trouble *from)
 		json_incref(watched->answer);
 	}
 	if (habits_merge(&into->habits, &from->habits) < 0 ||
-	    sites_merge(&into->sites, &from->sites) < 0)
+	    sites_merge(&into->sites, &from->sites) < 0 || unseen_merge(&into->unseen, &from->unseen) < 0)
 		return -ENOMEM;
 	return blocked_waits_merge(&into->blocked, &from->blocked) ?: merge_errors(into, from);
 }
@@ -333,6 +365,8 @@ void trouble_report(const struct trouble *trouble, json_t *report)
 	for (size_t i = 0; i < trouble->watched.count; i++) {
 		const struct watched *watched = intern_at(&trouble->watched, i);
 
+		if (!watched->record && watched->cut_off)
+			json_array_append(unfinished, watched->answer);
 		if (!watched->record)
 			continue;
 		if (watched->is_span && watched->returned)
@@ -343,12 +377,13 @@ void trouble_report(const struct trouble *trouble, json_t *report)
 					       json_pack("{s:I,s:I}", "late_ret",
 							 (json_int_t)watched->ret, "late_dur_ns",
 							 (json_int_t)watched->dur_ns));
-		else if (!watched->is_span && (watched->given_up || watched->op_expected))
+		else if (!watched->is_span && (watched->given_up || watched->op_expected || watched->cut_off))
 			json_array_append(unfinished, watched->record);
 		if (watched->timed_out)
 			json_array_append(timeouts, watched->record);
 	}
 	blocked_waits_report(&trouble->blocked, report);
+	unseen_report(&trouble->unseen, report);
 	json_object_set_new(report, "span_timeout_count",
 			    json_integer((json_int_t)trouble->span_timeout_count));
 	json_object_update_new(report, json_pack("{s:o,s:I,s:o,s:o}", "timeouts",

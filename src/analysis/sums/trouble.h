@@ -4,6 +4,7 @@
 #include "analysis/sums/blocked.h"
 #include "analysis/sums/habits.h"
 #include "analysis/sums/sites.h"
+#include "analysis/sums/unseen.h"
 
 #define RECENT_ANSWERS 4096
 
@@ -11,12 +12,13 @@
 struct watched {
 	uint64_t mount;
 	json_t *record; /* its timeout, or else its slow record */
-	json_t *answer; /* its op record, if that is long */
+	json_t *answer; /* its op record, if that is long or cut off */
 	struct habit_keys habits;
 	bool is_span;
 	bool timed_out;
 	bool given_up; /* it was answered while its call went on */
 	bool returned;
+	bool cut_off; /* by its thread's death */
 	bool op_expected;
 	bool injected;
 	int64_t ret;
@@ -31,6 +33,7 @@ struct trouble {
 	struct sites sites;
 	struct intern errors;
 	struct blocked_waits blocked;
+	struct unseen unseen;
 	uint64_t timeout_count;
 	uint64_t span_timeout_count; /* of those */
 	unsigned categories;         /* of the current trace */
@@ -53,5 +56,5 @@ int trouble_add(struct trouble *trouble, const struct entry *entry);
 /* The two must have seen different mounts. */
 int trouble_merge(struct trouble *into, const struct trouble *from);
 
-/* Sets "timeouts", "unfinished", "errors" and "blocked", and the counts that go with them. */
+/* Sets "timeouts", "unfinished", "errors", "blocked" and "unseen", and their counts. */
 void trouble_report(const struct trouble *trouble, json_t *report);

@@ -17,7 +17,7 @@ static void print_overhead(const struct sheet *sheet)
 	const json_t *parts = part(sheet, "overhead");
 	char details[512] = "";
 
-	if (sheet->all)
+	if (sheet->all && member_integer(parts, "trips_ns"))
 		text_append(details, sizeof(details),
 			    ": %s in trips through FUSE, %s of its own and %s in extra lookups",
 			    time_of(parts, "trips_ns").text, time_of(parts, "own_ns").text,

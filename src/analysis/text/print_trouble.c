@@ -46,6 +46,11 @@ static void print_timeout(const struct sheet *sheet, const json_t *record)
 		span_print_timeout(sheet->out, record);
 		return;
 	}
+	if (member_is_true(record, "unfinished")) {
+		words_wrap(sheet->out, "  - ", "%s: cut off by its thread's death after %s",
+			   words_request(record).text, time_of(record, "dur_ns").text);
+		return;
+	}
 	if (json_object_get(record, "late_ret"))
 		snprintf(fate, sizeof(fate), "it %s after %s", ret < 0 ? "failed" : "succeeded",
 			 time_of(record, "late_dur_ns").text);
@@ -80,7 +85,7 @@ static void print_unfinished(const struct sheet *sheet)
 	size_t i;
 
 	json_array_foreach(part(sheet, "unfinished"), i, record)
-		if (strcmp(member_text(record, "type"), "slow") == 0)
+		if (strcmp(member_text(record, "type"), "timeout") != 0)
 			json_array_append(slow, (json_t *)record);
 	if (json_array_size(slow) == 0 && member_integer(sheet->report, "incident_count"))
 		return;
@@ -132,7 +137,7 @@ static void print_records(const struct sheet *sheet)
 	if (dropped)
 		words_wrap(out, "", "Lost: %s were dropped, so the figures below are too low.",
 			   words_count(dropped, "record").text);
-	if (!timeouts && !blocked && !unfinished && !errors && !dropped)
+	if (!timeouts && !blocked && !unfinished && !errors && !dropped && !member_integer(sheet->report, "unseen_count"))
 		fputs("No timeouts, unfinished requests, errors or lost records.\n", out);
 	spans_print_open(out, sheet->report, sheet->most);
 	if (injected)
@@ -142,6 +147,8 @@ static void print_records(const struct sheet *sheet)
 
 void print_trouble(const struct sheet *sheet)
 {
+	if (part(sheet, "unseen_text"))
+		words_wrap(sheet->out, "Unseen: ", "%s", member_text(sheet->report, "unseen_text"));
 	print_incidents(sheet);
 	print_records(sheet);
 }

@@ -193,6 +193,11 @@ static int add_part(struct story *story, const struct entry *entry)
 	if (entry->open_flow == story->handle &&
 	    (entry->op == OP_RELEASE || entry->op == OP_RELEASEDIR))
 		return keep(story, "release", entry);
+
+	/* The shortcut has no release. The last copy to be closed ends the open file. */
+	if (entry->open_flow == story->handle && entry->op == OP_CLOSE && entry->via == VIA_SHORTCUT &&
+	    entry->ts_us >= member_integer(json_object_get(story->json, "close"), "ts_us"))
+		return keep(story, "close", entry);
 	return 0;
 }
 
@@ -292,7 +297,9 @@ static void print_result(FILE *out, const char *label, const json_t *record)
 
 	if (!record)
 		return;
-	if (*member_text(record, "error"))
+	if (member_is_true(record, "unfinished"))
+		text_append(line.text, LINE_SIZE, "none: it was cut off by its thread's death");
+	else if (*member_text(record, "error"))
 		text_append(line.text, LINE_SIZE, "failed with %s", member_text(record, "error"));
 	else
 		text_append(line.text, LINE_SIZE, "returned %" PRId64,
@@ -385,6 +392,7 @@ static void print_story(FILE *out, const json_t *story)
 		print_related(out, "  blocked    ", json_array_get(blocked, i), start_us);
 	if (more > 0)
 		fprintf(out, "  blocked    %" PRId64 " more\n", more);
+	print_related(out, "  close      ", json_object_get(story, "close"), start_us);
 	print_related(out, "  release    ", json_object_get(story, "release"), start_us);
 }
 
