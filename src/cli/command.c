@@ -6,11 +6,9 @@
 #include <sys/wait.h>
 
 #include "base/proc.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "cli/cli.h"
 #include "cli/preload.h"
-#include "config/config.h"
 #include "daemon/life/namespace.h"
 #include "library/protocol.h"
 
@@ -25,9 +23,8 @@ struct command {
 	bool stopped;
 };
 
-static bool is_covered(const void *context, const char *path)
+static bool is_covered(const struct launcher *launcher, const char *path)
 {
-	const struct launcher *launcher = context;
 	const json_t *mount;
 	char point[PATH_MAX];
 	size_t i;
@@ -62,19 +59,9 @@ static void enter_mounts(const struct launcher *launcher)
 
 static void take_shortcut(const struct launcher *launcher)
 {
-	char devices[MAX_DIRECTORIES * PATH_MAX] = "", point[PATH_MAX];
-	const json_t *mount;
 	struct error error;
-	size_t i;
 
-	json_array_foreach(json_object_get(launcher->welcome, "mounts"), i, mount)
-		if (json_object_get(mount, "shortcut"))
-			text_append(
-				devices, sizeof(devices), "%s:%zu%s",
-				i ? "" : member_text(launcher->welcome, "span_socket"),
-				strlen(message_unpack_bytes(mount, "mount", point, sizeof(point))),
-				point);
-	if (*devices && shortcut_install(devices, is_covered, launcher, &error) < 0)
+	if (preload_install(launcher->welcome, &error) < 0)
 		_exit(cli_fail(EXIT_RUN_FAILED, "%s", error.text));
 }
 
@@ -87,8 +74,10 @@ static void offer_spans(const struct launcher *launcher)
 static _Noreturn void become_command(const struct launcher *launcher, char **argv)
 {
 	signals_restore(&launcher->signals);
-	enter_mounts(launcher);
-	take_shortcut(launcher);
+	if (member_is_true(launcher->welcome, "shortcut"))
+		take_shortcut(launcher);
+	else
+		enter_mounts(launcher);
 	offer_spans(launcher);
 	execvp(argv[0], argv);
 	_exit(cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s",

@@ -101,7 +101,7 @@ static bool mount_and_use(struct trial *trial)
 		.launcher = ROLE_OWNER,
 	};
 	CLEANUP(launcher_close) struct launcher launcher;
-	if (!start_mount(&launcher, &plan))
+	if (!start_mount(&launcher, &plan, NULL))
 		return false;
 	if (trial->with_files) {
 		trial->mapped = write_through_mapping(trial->file);

@@ -60,6 +60,9 @@ struct log *launcher_log(struct launcher *launcher)
 	}
 	if (!launcher->log)
 		_exit(cli_fail(EXIT_RUN_FAILED, "out of memory or threads"));
+	if (launcher->preface[0])
+		log_message(launcher->log, "%s", launcher->preface);
+	launcher->preface[0] = '\0';
 	if (launcher->held[0])
 		log_relay(launcher->log, launcher->held, strlen(launcher->held));
 	launcher->held[0] = '\0';

@@ -42,7 +42,7 @@ int cli_mount(int argc, char **argv)
 		.launcher = config.foreground ? ROLE_OWNER : ROLE_WATCHER,
 	};
 	CLEANUP(launcher_close) struct launcher launcher;
-	if (!start_mount(&launcher, &plan))
+	if (!start_mount(&launcher, &plan, NULL))
 		return EXIT_FAILURE;
 	return config.foreground ? stay_in_front(&launcher) : EXIT_SUCCESS;
 }

@@ -51,5 +51,6 @@ void offer_library(const struct launcher *launcher, const struct daemon_plan *pl
 		setenv(FUNCTIONS_VARIABLE, plan->config->functions, true);
 	if (readlink("/proc/self/exe", program, sizeof(program) - 1) > 0)
 		setenv(PROGRAM_VARIABLE, program, true);
-	offer_stores(launcher, plan);
+	if (!plan->config->shortcut)
+		offer_stores(launcher, plan);
 }

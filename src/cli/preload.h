@@ -1,10 +1,9 @@
 /* Has the programs that this process goes on to run preload the library, which flowfs carries. */
 #pragma once
 
-#include <stdbool.h>
+#include <jansson.h>
 
 #include "base/error.h"
 
-/* DEVICES is for SHORTCUT_DEVICES. The library is never put where IS_TRACED says so. */
-int shortcut_install(const char *devices, bool (*is_traced)(const void *context, const char *path),
-		     const void *context, struct error *error);
+/* WELCOME is the daemon's event "ready". This looks at filesystems, and so may hang. */
+int preload_install(const json_t *welcome, struct error *error);

@@ -1,17 +1,29 @@
 /* flowfs run */
+#include "base/text.h"
 #include "cli/cli.h"
 #include "cli/command.h"
 #include "cli/offer.h"
 #include "cli/start.h"
 #include "cli/summary.h"
+#include "library/protocol.h"
 
-static int run_mounted(const struct daemon_plan *plan, char **command)
+/* A process has one daemon for its calls, and that is the innermost run's. */
+static void note_outer_run(struct launcher *launcher)
+{
+	const char *outer = getenv(DIRECTORIES_VARIABLE);
+
+	if (outer && !text_equals(outer, strcspn(outer, ":"), member_text(launcher->welcome, "span_socket")))
+		log_message(launcher->log, "note: this run is inside another with --shortcut, whose trace will lack the command's calls");
+}
+
+static int run_command(const struct daemon_plan *plan, char **command)
 {
 	CLEANUP(launcher_close) struct launcher launcher;
 
-	if (!start_mount(&launcher, plan))
+	if (!start_mount(&launcher, plan, command[0]))
 		return EXIT_RUN_FAILED;
 
+	note_outer_run(&launcher);
 	offer_library(&launcher, plan);
 	int status = command_run(&launcher, command, plan->config->kill_after_ns);
 	if (!launcher_finish(&launcher))
@@ -56,5 +68,5 @@ int cli_run(int argc, char **argv)
 		plan.directories[i] = operands.words[i];
 		plan.mountpoints[i] = config.mountpoint ? config.mountpoint : operands.words[i];
 	}
-	return run_mounted(&plan, operands.rest);
+	return run_command(&plan, operands.rest);
 }

@@ -1,12 +1,17 @@
 #include "cli/start.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "base/resident.h"
+#include "base/text.h"
 #include "base/units.h"
+#include "base/words.h"
 #include "control/meeting.h"
 #include "daemon/life/daemon.h"
 #include "daemon/life/namespace.h"
+#include "library/program.h"
 
 #define STEP_NS (100 * NS_PER_MS)
 #define MEETING_TRIES 300
@@ -33,15 +38,19 @@ static bool is_undecided(const struct start *start)
 }
 
 /* A step that ends far too late was suspended, and that time does not count. */
+static void wait_a_step(struct start *start)
+{
+	int64_t due_ns = clock_now_ns() + STEP_NS;
+
+	launcher_wait(start->launcher, due_ns);
+	if (clock_now_ns() - due_ns > 2 * STEP_NS)
+		start->began_ns += clock_now_ns() - due_ns;
+}
+
 static void await_answer(struct start *start)
 {
-	while (start->launcher->state == LAUNCHER_WAITING && is_undecided(start)) {
-		int64_t due_ns = clock_now_ns() + STEP_NS;
-
-		launcher_wait(start->launcher, due_ns);
-		if (clock_now_ns() - due_ns > 2 * STEP_NS)
-			start->began_ns += clock_now_ns() - due_ns;
-	}
+	while (start->launcher->state == LAUNCHER_WAITING && is_undecided(start))
+		wait_a_step(start);
 }
 
 static void join(struct start *start)
@@ -62,9 +71,9 @@ static void hold_meeting(struct daemon_plan *plan, int fd)
 
 static int name_meeting(struct place *place, const struct daemon_plan *plan, bool private)
 {
-	AUTO_JSON json_t *terms = private ? plan_terms(plan) : NULL;
+	AUTO_JSON json_t *terms = plan->config->shortcut ? plan_unmounted_terms(plan) : private ? plan_terms(plan) : NULL;
 
-	return meeting_name(place, plan->mountpoints, plan->count, terms);
+	return meeting_name(place, plan->mountpoints, plan->count, terms, private);
 }
 
 /* A neighbour has found that the host's namespace will not do. */
@@ -197,10 +206,11 @@ static void give_up(const struct start *start)
 	} else if (launcher->signals.endings) {
 		log_message(launcher_log(launcher), "interrupted while %s", launcher->step);
 	} else if (launcher->state == LAUNCHER_DROPPED) {
-		log_message(launcher_log(launcher), "the daemon ended before the mount was ready");
+		log_message(launcher_log(launcher), "the daemon ended before it was ready");
 	} else {
 		log_message(launcher_log(launcher),
-			    "mounting timed out after %s while %s: the store does not answer",
+			    "%s timed out after %s while %s: the store does not answer",
+start->plan.config->shortcut ? "starting" : "mounting",
 			    units_duration(start->allowed_ns).text, launcher->step);
 	}
 	if (!start->own_daemon)
@@ -210,7 +220,68 @@ static void give_up(const struct start *start)
 	launcher_await_hangup(launcher);
 }
 
-bool start_mount(struct launcher *launcher, const struct daemon_plan *plan)
+/* In a child, since the program or a directory of PATH may lie on a store that hangs. */
+static enum program_kind inspect(struct start *start, const char *program)
+{
+	struct launcher *launcher = start->launcher;
+	char path[PATH_MAX];
+	int status = 0;
+
+	snprintf(launcher->step, sizeof(launcher->step), "reading %s", words_fit(program, 200, false).text);
+	pid_t child = fork();
+	if (child == 0) {
+		closefrom(STDIN_FILENO);
+		program = program_find(program, path, sizeof(path));
+		_exit((int)(program ? program_inspect(AT_FDCWD, program) : PROGRAM_ORDINARY));
+	}
+	while (child > 0 && waitpid(child, &status, WNOHANG) == 0) {
+		if (!is_undecided(start)) {
+			kill(child, SIGKILL);
+			break;
+		}
+		wait_a_step(start);
+	}
+	return WIFEXITED(status) ? WEXITSTATUS(status) : PROGRAM_ORDINARY;
+}
+
+static bool traces_root(const struct daemon_plan *plan)
+{
+	char tidy[PATH_MAX];
+
+	return path_tidy(plan->directories[0], tidy) == 0 && strcmp(tidy, "/") == 0;
+}
+
+/* Gives up the shortcut where it would see nothing of PROGRAM, or a mount point is asked for. */
+static void choose_capture(struct start *start, const char *program)
+{
+	static const char *const kinds[] = {
+		[PROGRAM_STATIC] = "is static, or made for another loader",
+		[PROGRAM_SETUID] = "is setuid or setgid",
+		[PROGRAM_GO] = "is a Go program",
+	};
+	struct config *config = start->plan.config;
+	char *preface = start->launcher->preface;
+	const size_t size = sizeof(start->launcher->preface);
+
+	if (config->mountpoint) {
+		text_append(preface, size, "--mountpoint needs a mount");
+	} else {
+		enum program_kind kind = inspect(start, program);
+
+		if (kind == PROGRAM_ORDINARY || kind >= COUNT_OF(kinds))
+			return;
+		text_append(preface, size, "'%s' %s, and no library can see its calls",
+			    words_fit(program, 200, false).text, kinds[kind]);
+		if (traces_root(&start->plan)) {
+			text_append(preface, size, ", nor can / be mounted over: name the directories that it uses");
+			return;
+		}
+	}
+	text_append(preface, size, ": mounting, as without --shortcut");
+	config_drop_shortcut(config);
+}
+
+bool start_mount(struct launcher *launcher, const struct daemon_plan *plan, const char *program)
 {
 	int64_t timeout_ns = config_timeout_ns(plan->config, OP_STAT, false);
 	struct start start = {
@@ -229,7 +300,10 @@ bool start_mount(struct launcher *launcher, const struct daemon_plan *plan)
 		return false;
 	}
 
-	enum namespace_mode mode = plan->for_run ? plan->config->namespace_mode : NAMESPACE_HOST;
+	if (plan->config->shortcut)
+		choose_capture(&start, program);
+
+	enum namespace_mode mode = plan->for_run && !plan->config->shortcut ? plan->config->namespace_mode : NAMESPACE_HOST;
 	struct error ignored;
 	start.plan.meeting_fd = -1;
 	start.plan.private = mode == NAMESPACE_PRIVATE ||

@@ -43,7 +43,7 @@ static bool await_exit(struct launcher *launcher, pid_t child, int64_t until_ns)
 }
 
 /* In a child, since the trace may lie on the store that hangs. The text fits in a pipe. */
-static void print_report(struct launcher *launcher, char *trace)
+static bool print_report(struct launcher *launcher, char *trace)
 {
 	int64_t patience_ns = BASE_PATIENCE_NS;
 	int ends[2];
@@ -53,7 +53,7 @@ static void print_report(struct launcher *launcher, char *trace)
 			(launcher_total(launcher, "ops") + launcher_total(launcher, "spans")) *
 			PATIENCE_PER_RECORD_NS;
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
-		return;
+		return false;
 
 	AUTO_CLOSE int from_child = ends[0];
 	pid_t child = fork();
@@ -61,16 +61,18 @@ static void print_report(struct launcher *launcher, char *trace)
 		write_report(trace, ends[1]);
 	close(ends[1]);
 	if (child < 0)
-		return;
+		return false;
 	if (!await_exit(launcher, child, clock_now_ns() + patience_ns)) {
 		kill(child, SIGKILL);
-		return;
+		return false;
 	}
 
 	char text[16 * KIB];
 	ssize_t length = read(from_child, text, sizeof(text));
-	if (length > 0 && text[length - 1] == '\n')
-		log_relay(launcher->log, text, length);
+	if (length <= 0 || text[length - 1] != '\n')
+		return false;
+	log_relay(launcher->log, text, length);
+	return true;
 }
 
 void summary_print(struct launcher *launcher)
@@ -80,6 +82,9 @@ void summary_print(struct launcher *launcher)
 	json_int_t spans = launcher_total(launcher, "spans");
 	json_int_t records = launcher_total(launcher, "ops") + spans;
 	json_int_t blocked = launcher_total(launcher, "blocked");
+	json_int_t unseen = launcher_total(launcher, "unseen");
+	json_int_t timeouts = launcher_total(launcher, "timeouts");
+	bool reported = false;
 
 	message_unpack_bytes(launcher->event, "trace", trace, sizeof(trace));
 	if (pieces > 1)
@@ -87,17 +92,19 @@ void summary_print(struct launcher *launcher)
 			launcher->log,
 			"the trace was written in %lld pieces, of which the last is named below; give them to flowfs report",
 			pieces);
-	else if (member_is_true(launcher->event, "complete") && records + blocked > 0 &&
+	else if (member_is_true(launcher->event, "complete") && records + blocked + unseen + timeouts > 0 &&
 		 records <= MOST_RECORDS)
-		print_report(launcher, trace);
-	if (launcher_total(launcher, "requests") == 0 && blocked == 0)
+		reported = print_report(launcher, trace);
+	if (unseen > 0 && !reported)
+		log_message(launcher->log, "WARNING: some of the job's I/O was unseen by the shortcut (%s), and had no deadline. To see it, run without --shortcut", words_count(unseen, "case").text);
+	if (launcher_total(launcher, "requests") == 0 && blocked + unseen == 0 && (timeouts == 0 || spans > 0))
 		log_message(
 			launcher->log,
-			"WARNING: the command made no request on %s, so nothing%s was traced. It may have run on another node (start flowfs run once for each rank: srun flowfs run ...), in another mount namespace such as a container's, or on a path outside the mount",
+			"WARNING: the command made no request on %s, so nothing%s was traced. It may have run on another node (start flowfs run once for each rank: srun flowfs run ...), in another mount namespace such as a container's, or on a path outside that directory",
 			launcher->mount, spans ? " but its spans" : "");
 	log_message(launcher->log, "%s, %s, %s%s%s dropped%s%s",
 		    words_count(launcher_total(launcher, "requests"), "request").text,
-		    words_count(launcher_total(launcher, "timeouts"), "timeout").text,
+		    words_count(timeouts, "timeout").text,
 		    blocked ? words_count(blocked, "blocked thread").text : "", blocked ? ", " : "",
 		    words_count(launcher_total(launcher, "dropped"), "record").text,
 		    *trace ? "; trace: " : "", trace);

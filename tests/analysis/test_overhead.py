@@ -86,9 +86,9 @@ def test_an_old_trace_gets_a_stated_assumption(flowfs, plan, report):
 @pytest.mark.parametrize("op, header, options", [
     ("read", {}, ["--shortcut"]),
     ("read", dict(settings_shortcut=True), []),
-    ("lookup", {}, ["--cache paths"]),
-    ("lookup", dict(cache="paths"), []),
-    ("stat", {}, []),
+    ("lookup", {}, ["--shortcut", "--cache paths"]),
+    ("lookup", dict(cache="paths"), ["--shortcut"]),
+    ("stat", {}, ["--shortcut"]),
 ])
 def test_the_finding_names_what_helps(plan, report, op, header, options):
     found = findings(report(plan([dict(op=op)] * 6000, **header)))

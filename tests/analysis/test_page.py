@@ -90,6 +90,17 @@ def test_every_chart_is_drawn_and_answers_the_mouse(show):
     assert page.problems == []
 
 
+def test_what_the_shortcut_missed_leaves_no_all_clear(show):
+    unseen = {"type": "unseen", "ts_us": START_US, "host": "n01", "pid": 100, "comm": "db",
+              "reason": "mapping", "path": HOSTILE[1]}
+    cut_off = op(999, 170, via="shortcut", ret=-4, error="EINTR", unfinished=True)
+    page = show([*job(), unseen, cut_off], capture="shortcut")
+    assert page.texts("#summary h2") == ["The trace lacks some of the job's I/O",
+                                         "1 request never finished, short of a deadline"]
+    first, second = page.texts("#summary li")
+    assert HOSTILE[1] in first and "run without --shortcut" in first and "cut off" in second
+
+
 def test_the_charts_follow_the_filter(show):
     page = show(job(), "--rank", "1,3", "--op", "read")
     assert [text for text in page.texts("#heatmap text") if "rank" in text] == ["rank 1", "rank 3"]

@@ -69,7 +69,7 @@ def test_ior_by_the_shortcut(flowfs, store, layout, api, transfer):
     assert "incorrect data" not in (run.stdout + run.stderr).lower()
     trace = run.trace
     if api == "MMAP":
-        assert trace.bytes_moved("write") >= RANKS * block
+        assert trace.select("unseen", reason="mapping") and "Unseen: " in run.stderr
         return
     for rank in range(RANKS):
         path, start = ("/f", rank * block) if layout == "shared" else (f"/f.{rank:08}", 0)

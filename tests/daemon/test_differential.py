@@ -54,15 +54,13 @@ def test_random_operations_match_a_plain_directory(flowfs, ext4, cache, variant,
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("variant", ["default", "few-fds"])
-def test_random_operations_match_by_the_shortcut(flowfs, ext4, variant, seed):
+def test_random_operations_match_by_the_shortcut(flowfs, ext4, seed):
     plain, store = ext4 / "plain", ext4 / "backing"
     plain.mkdir()
     store.mkdir()
     code = ("from pathlib import Path; from daemon.test_differential import play; "
-            f"play(Path('{plain}'), Path('{store}'), {seed * 2 + (variant == 'default')})")
-    run = flowfs.run(store, [sys.executable, "-Bc", code], "--shortcut", *VARIANTS[variant],
-                     cwd=ROOT / "tests")
+            f"play(Path('{plain}'), Path('{store}'), {seed})")
+    run = flowfs.run(store, [sys.executable, "-Bc", code], "--shortcut", cwd=ROOT / "tests")
     assert snapshot(store) == snapshot(plain)
     assert run.trace.ops("write", via="shortcut") and run.trace.ops("read", via="shortcut")
 

@@ -152,6 +152,8 @@ static int visit(void *context, const struct entry *entry)
 
 	if (!piece || functions_add(&check->functions, entry) < 0)
 		return -ENOMEM;
+	if (entry->type == ENTRY_UNSEEN)
+		return unseen_add(&check->unseen, entry);
 	switch (entry->type) {
 	case RECORD_OP:
 		return add_op(check, piece, entry);
@@ -160,8 +162,6 @@ static int visit(void *context, const struct entry *entry)
 		return add_hang(check, piece, entry);
 	case RECORD_BLOCKED:
 		return blocked_waits_add(&check->blocked, entry);
-	case RECORD_UNSEEN:
-		return unseen_add(&check->unseen, entry);
 	case RECORD_HEADER:
 		return keep(&piece->header, entry);
 	case RECORD_FOOTER:

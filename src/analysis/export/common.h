@@ -50,7 +50,7 @@ static inline bool entry_is_event(const struct entry *entry)
 {
 	return entry_is_request(entry) || entry->type == RECORD_SPAN ||
 	       entry->type == RECORD_BLOCKED || entry->type == RECORD_MARK ||
-	       entry->type == RECORD_DROPPED || entry->type == RECORD_UNSEEN;
+	       entry->type == RECORD_DROPPED || entry->type == ENTRY_UNSEEN;
 }
 
 static inline const char *entry_op_name(const struct entry *entry)

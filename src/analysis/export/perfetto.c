@@ -185,7 +185,7 @@ static void draw_instant(struct drawing *drawing, const struct process *process,
 
 	if (entry->type == RECORD_BLOCKED)
 		detail = json_string_value(json_object_get(entry->json, "syscall"));
-	if (entry->type == RECORD_UNSEEN)
+	if (entry->type == ENTRY_UNSEEN)
 		detail = member_text(entry->json, "reason");
 	if (entry_is_of_span(entry) && entry->name)
 		detail = entry->name;
@@ -276,7 +276,7 @@ static int draw(void *context, const struct entry *entry)
 	bool is_placed = timeline_places(entry);
 	bool has_caller = is_placed || entry->type == RECORD_BLOCKED || entry_is_of_span(entry);
 
-	if (!has_caller && entry->type != RECORD_MARK && entry->type != RECORD_DROPPED && entry->type != RECORD_UNSEEN &&
+	if (!has_caller && entry->type != RECORD_MARK && entry->type != RECORD_DROPPED && entry->type != ENTRY_UNSEEN &&
 	    entry->type != RECORD_COUNTER)
 		return 0;
 

@@ -275,6 +275,9 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 	if (r < 0)
 		return r;
 
+	if (entry->type == ENTRY_UNSEEN)
+		return unseen_add(&trouble->unseen, entry);
+
 	switch (entry->type) {
 	case RECORD_OP:
 		return add_request(trouble, entry);
@@ -288,8 +291,6 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 		return add_report(trouble, entry);
 	case RECORD_BLOCKED:
 		return blocked_waits_add(&trouble->blocked, entry);
-	case RECORD_UNSEEN:
-		return unseen_add(&trouble->unseen, entry);
 	case RECORD_HEADER:
 		trouble->categories = recorded_categories(entry->json);
 		return 0;

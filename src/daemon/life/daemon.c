@@ -142,7 +142,8 @@ static bool tear_down(struct daemon *daemon)
 	free(daemon->mounts);
 	monitor_destroy(&daemon->monitor);
 	tracer_free(daemon->tracer);
-	backing_engine_destroy(&daemon->engine);
+	if (!daemon->config->shortcut)
+		backing_engine_destroy(&daemon->engine);
 	json_decref(daemon->runs.terms);
 	return true;
 }

@@ -247,10 +247,11 @@ static void echo_trace_losses(struct daemon *daemon, const struct trace_summary 
 
 static json_t *finish_trace(struct daemon *daemon)
 {
+	uint64_t requests = daemon->config->shortcut ? daemon_state(daemon).answered.requests : daemon->monitor.flows;
 	struct trace_summary trace;
 	json_t *event = json_pack(
 		"{s:s,s:I,s:I,s:I,s:b}", "event", "done", "requests",
-		(json_int_t)daemon->monitor.flows, "timeouts", (json_int_t)daemon->monitor.timeouts,
+		(json_int_t)requests, "timeouts", (json_int_t)daemon->monitor.timeouts,
 		"failed", (json_int_t)daemon->monitor.failed, "aborted", daemon->monitor.aborting);
 
 	tracer_retire(daemon->tracer);

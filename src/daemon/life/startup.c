@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "base/text.h"
+#include "control/unmounted.h"
 #include "daemon/collect/spans.h"
 #include "daemon/life/messages.h"
 #include "daemon/life/recording.h"
@@ -36,6 +37,11 @@ static int start_engine(struct daemon *daemon, unsigned *fd_cache, struct error 
 	/* The caller's own limit on file size is what counts, and the kernel has applied it. */
 	raise_limit(RLIMIT_FSIZE);
 
+	/* The kernel's side takes its share from the engine, which is otherwise idle. */
+	if (config->shortcut) {
+		daemon->engine.fds_left = files;
+		return 0;
+	}
 	if (files < MIN_OPEN_FILES)
 		return error_set(error, -EMFILE,
 				 "the limit on open files is %ld, and flowfs needs %d (ulimit -n)",
@@ -212,37 +218,50 @@ static int attach(struct daemon *daemon, struct mount *mount, struct error *erro
 	return 0;
 }
 
-/* A mount is of use without them. */
-static void start_spans(struct daemon *daemon)
+/* A mount is of use without that channel, but the shortcut has no other. */
+static int start_collecting(struct daemon *daemon, struct error *error)
 {
+	bool shortcut = daemon->config->shortcut;
 	char name[SPAN_SOCKET_MAX];
+	char quick[SPAN_SOCKET_MAX + sizeof(QUICK_SOCKET_SUFFIX)];
 
 	snprintf(name, sizeof(name), "flowfs-spans/%016" PRIx64, identity_random());
-	struct spans_listening listening = {name, channel_listen(name), channel_is_allowed, -1,
-					    NULL};
-	if (daemon->config->shortcut) {
-		char quick[SPAN_SOCKET_MAX + 1];
-
-		snprintf(quick, sizeof(quick), "%s" QUICK_SOCKET_SUFFIX, name);
-		listening.quick_fd = channel_listen(quick);
-		if (daemon->plan.count == 1 && daemon->mounts->source[1])
-			listening.root = daemon->mounts->source;
-	}
-	int r = listening.fd < 0 ? listening.fd : spans_start(&daemon->monitor, &listening);
+	snprintf(quick, sizeof(quick), "%s" QUICK_SOCKET_SUFFIX, name);
+	struct spans_listening listening = {
+		.name = name,
+		.fd = channel_listen(name),
+		.is_allowed = channel_is_allowed,
+		.quick_fd = shortcut ? channel_listen(quick) : -1,
+		.root = shortcut && *daemon_path_prefix(daemon) ? daemon->mounts->source : NULL,
+	};
+	int r = MIN(listening.fd, shortcut ? listening.quick_fd : 0);
+	if (r >= 0)
+		r = spans_start(&daemon->monitor, &listening);
+	if (r < 0 && shortcut)
+		return error_set(error, r, "cannot start the shortcut: %s", strerror(-r));
 	if (r < 0)
 		log_message(daemon->log, "spans are not recorded, and their deadlines not kept: %s",
 			    strerror(-r));
+	return 0;
 }
 
-static int start_serving(struct daemon *daemon, struct error *error)
+static int offer_directories(struct daemon *daemon, struct error *error)
 {
-	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer, daemon->log,
-			 daemon->event_fd) < 0)
-		return error_set(error, -ENOMEM, "cannot start the daemon: out of memory");
-	start_spans(daemon);
-	if (chdir("/") < 0)
-		return error_set(error, -errno, "cannot change to /: %s", strerror(errno));
+	FOR_EACH_DIRECTORY(mount, daemon) {
+		int r = connections_open_socket(
+			daemon->connections,
+			unmounted_listen(mount->source, spans_socket(daemon->monitor.spans)));
+		if (r < 0)
+			return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
+	}
+	if (daemon->config->mount_options)
+		daemon_tell(daemon, "note: --shortcut mounts nothing, so -o %s has no effect",
+			    daemon->config->mount_options);
+	return 0;
+}
 
+static int serve_mounts(struct daemon *daemon, struct error *error)
+{
 	FOR_EACH_MOUNT(mount, daemon) {
 		warn_of_bypass(daemon, mount);
 		int r = attach(daemon, mount, error);
@@ -275,10 +294,27 @@ static int start_serving(struct daemon *daemon, struct error *error)
 
 	daemon->round_trip_ns =
 		round_trip_measure(daemon->mounts->fs, daemon->mounts->place->point);
+	return 0;
+}
+
+static int start_serving(struct daemon *daemon, struct error *error)
+{
+	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer, daemon->log,
+			 daemon->event_fd) < 0)
+		return error_set(error, -ENOMEM, "cannot start the daemon: out of memory");
+	if (chdir("/") < 0)
+		return error_set(error, -errno, "cannot change to /: %s", strerror(errno));
+
+	int r = start_collecting(daemon, error);
+	if (r == 0)
+		r = daemon->config->shortcut ? offer_directories(daemon, error) : serve_mounts(daemon, error);
+	if (r < 0)
+		return r;
+
 	AUTO_JSON json_t *header = status_describe_mount(daemon, NULL);
 	tracer_complete_header(daemon->tracer, header);
 
-	int r = daemon->plan.meeting_fd < 0
+	r = daemon->plan.meeting_fd < 0
 			? 0
 			: connections_open_meeting(daemon->connections, daemon->plan.meeting_fd);
 	if (r < 0)
@@ -290,6 +326,8 @@ static int start_serving(struct daemon *daemon, struct error *error)
 
 int startup_check_options(const struct config *config, struct error *error)
 {
+	if (config->shortcut)
+		return 0;
 	if (config->allow_other && geteuid() != 0)
 		return error_set(
 			error, -EPERM,
@@ -310,7 +348,7 @@ int startup_run(struct daemon *daemon, struct error *error)
 		r = open_log(daemon, error);
 	if (r == 0)
 		r = start_engine(daemon, &fd_cache, error);
-	if (r == 0)
+	if (r == 0 && !daemon->config->shortcut)
 		r = choose_transport(daemon, error);
 	if (r == 0)
 		r = make_filesystems(daemon, fd_cache, error);
