@@ -10,7 +10,7 @@
 #include "cli/cli.h"
 #include "cli/preload.h"
 #include "daemon/life/namespace.h"
-#include "library/protocol.h"
+#include "library/channel/hello.h"
 
 #define ABORT_GRACE_NS (1500 * NS_PER_MS)
 #define KILL_GRACE_NS (500 * NS_PER_MS)
@@ -79,6 +79,8 @@ static _Noreturn void become_command(const struct launcher *launcher, char **arg
 	else
 		enter_mounts(launcher);
 	offer_spans(launcher);
+	if (launcher->command_is_unseen && hello_init())
+		hello_tell_unseen(UNSEEN_NO_LIBRARY, 0, basename(argv[0]), NULL);
 	execvp(argv[0], argv);
 	_exit(cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s",
 		       argv[0], strerror(errno)));

@@ -28,7 +28,8 @@ struct launcher {
 	struct log *log;
 	int stderr_writer; /* negative if the log writes to standard error itself */
 	struct signals signals;
-	char preface[1024]; /* of our own, which the log starts with */
+	bool command_is_unseen; /* by the shortcut, which goes on for want of a mount */
+	char preface[1024];     /* of our own, which the log starts with */
 
 	/* What the daemon has said. */
 	pid_t daemon;

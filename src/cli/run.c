@@ -12,8 +12,11 @@ static void note_outer_run(struct launcher *launcher)
 {
 	const char *outer = getenv(DIRECTORIES_VARIABLE);
 
-	if (outer && !text_equals(outer, strcspn(outer, ":"), member_text(launcher->welcome, "span_socket")))
-		log_message(launcher->log, "note: this run is inside another with --shortcut, whose trace will lack the command's calls");
+	if (outer &&
+	    !text_equals(outer, strcspn(outer, ":"), member_text(launcher->welcome, "span_socket")))
+		log_message(
+			launcher->log,
+			"note: this run is inside another with --shortcut, whose trace will lack the command's calls");
 }
 
 static int run_command(const struct daemon_plan *plan, char **command)

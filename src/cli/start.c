@@ -71,7 +71,9 @@ static void hold_meeting(struct daemon_plan *plan, int fd)
 
 static int name_meeting(struct place *place, const struct daemon_plan *plan, bool private)
 {
-	AUTO_JSON json_t *terms = plan->config->shortcut ? plan_unmounted_terms(plan) : private ? plan_terms(plan) : NULL;
+	AUTO_JSON json_t *terms = plan->config->shortcut ? plan_unmounted_terms(plan)
+				  : private              ? plan_terms(plan)
+							 : NULL;
 
 	return meeting_name(place, plan->mountpoints, plan->count, terms, private);
 }
@@ -210,7 +212,7 @@ static void give_up(const struct start *start)
 	} else {
 		log_message(launcher_log(launcher),
 			    "%s timed out after %s while %s: the store does not answer",
-start->plan.config->shortcut ? "starting" : "mounting",
+			    start->plan.config->shortcut ? "starting" : "mounting",
 			    units_duration(start->allowed_ns).text, launcher->step);
 	}
 	if (!start->own_daemon)
@@ -227,7 +229,8 @@ static enum program_kind inspect(struct start *start, const char *program)
 	char path[PATH_MAX];
 	int status = 0;
 
-	snprintf(launcher->step, sizeof(launcher->step), "reading %s", words_fit(program, 200, false).text);
+	snprintf(launcher->step, sizeof(launcher->step), "reading %s",
+		 words_fit(program, 200, false).text);
 	pid_t child = fork();
 	if (child == 0) {
 		closefrom(STDIN_FILENO);
@@ -273,7 +276,10 @@ static void choose_capture(struct start *start, const char *program)
 		text_append(preface, size, "'%s' %s, and no library can see its calls",
 			    words_fit(program, 200, false).text, kinds[kind]);
 		if (traces_root(&start->plan)) {
-			text_append(preface, size, ", nor can / be mounted over: name the directories that it uses");
+			start->launcher->command_is_unseen = true;
+			text_append(
+				preface, size,
+				", nor can / be mounted over: name the directories that it uses");
 			return;
 		}
 	}
@@ -303,7 +309,9 @@ bool start_mount(struct launcher *launcher, const struct daemon_plan *plan, cons
 	if (plan->config->shortcut)
 		choose_capture(&start, program);
 
-	enum namespace_mode mode = plan->for_run && !plan->config->shortcut ? plan->config->namespace_mode : NAMESPACE_HOST;
+	enum namespace_mode mode = plan->for_run && !plan->config->shortcut
+					   ? plan->config->namespace_mode
+					   : NAMESPACE_HOST;
 	struct error ignored;
 	start.plan.meeting_fd = -1;
 	start.plan.private = mode == NAMESPACE_PRIVATE ||

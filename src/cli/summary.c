@@ -92,12 +92,16 @@ void summary_print(struct launcher *launcher)
 			launcher->log,
 			"the trace was written in %lld pieces, of which the last is named below; give them to flowfs report",
 			pieces);
-	else if (member_is_true(launcher->event, "complete") && records + blocked + unseen + timeouts > 0 &&
-		 records <= MOST_RECORDS)
+	else if (member_is_true(launcher->event, "complete") &&
+		 records + blocked + unseen + timeouts > 0 && records <= MOST_RECORDS)
 		reported = print_report(launcher, trace);
 	if (unseen > 0 && !reported)
-		log_message(launcher->log, "WARNING: some of the job's I/O was unseen by the shortcut (%s), and had no deadline. To see it, run without --shortcut", words_count(unseen, "case").text);
-	if (launcher_total(launcher, "requests") == 0 && blocked + unseen == 0 && (timeouts == 0 || spans > 0))
+		log_message(
+			launcher->log,
+			"WARNING: some of the job's I/O was unseen by the shortcut (%s), and had no deadline. To see it, run without --shortcut",
+			words_count(unseen, "case").text);
+	if (launcher_total(launcher, "requests") == 0 && blocked + unseen == 0 &&
+	    (timeouts == 0 || spans > 0))
 		log_message(
 			launcher->log,
 			"WARNING: the command made no request on %s, so nothing%s was traced. It may have run on another node (start flowfs run once for each rank: srun flowfs run ...), in another mount namespace such as a container's, or on a path outside that directory",

@@ -68,7 +68,8 @@ static int show(struct top *top)
 		screen_draw(&(struct screen){0}, top->status);
 	json_decref(top->status);
 	if (r == -ESRCH)
-		return cli_fail(EXIT_SUCCESS, "the %s on %s has ended", *top->entry.socket ? "run" : "mount", top->entry.point);
+		return cli_fail(EXIT_SUCCESS, "the %s on %s has ended",
+				*top->entry.socket ? "run" : "mount", top->entry.point);
 	return r < 0 ? cli_fail(EXIT_FAILURE, "%s", error.text) : EXIT_SUCCESS;
 }
 

@@ -66,8 +66,8 @@ int meeting_name(struct place *place, const char *const *mountpoints, int count,
 	}
 	if (private)
 		snprintf(place->name, sizeof(place->name),
-			 PRIVATE_PREFIX "%u/%016" PRIx64 "/%016" PRIx64, meeting_namespace(), getuid(),
-			 hash_text(0, meeting_job()), hash);
+			 PRIVATE_PREFIX "%u/%016" PRIx64 "/%016" PRIx64, meeting_namespace(),
+			 getuid(), hash_text(0, meeting_job()), hash);
 	else
 		snprintf(place->name, sizeof(place->name), "flowfs/run/%u/%016" PRIx64, getuid(),
 			 hash);

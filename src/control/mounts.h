@@ -22,7 +22,8 @@ struct mount_entry {
 	bool noexec;
 	bool propagated; /* it is the copy of a mount in another namespace, and follows that */
 
-	/* Empty, except for a directory of the shortcut (unmounted.h). VIEWER is then its daemon. */
+	/* Empty, except for a directory of the shortcut (unmounted.h). VIEWER is then its daemon.
+	 */
 	char socket[SOCKET_NAME_MAX];
 };
 

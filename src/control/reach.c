@@ -127,7 +127,7 @@ int reach_find(const char *typed, struct mount_entry *entry, struct error *error
 	bool on_host = mounts_holding(path, entry) == 0 && entry->flowfs &&
 		       strcmp(entry->point, path) == 0;
 	bool chosen = search.daemon || search.nearest == NEAR_BY_RUN ||
-(search.nearest == NEAR_BY_JOB && *meeting_job());
+		      (search.nearest == NEAR_BY_JOB && *meeting_job());
 	if (on_host && search.daemon && channel_find_daemon(entry) == search.daemon)
 		return 0;
 	if (on_host && !chosen)
@@ -143,10 +143,11 @@ int reach_find(const char *typed, struct mount_entry *entry, struct error *error
 			return r;
 	}
 	if (search.count > 1)
-		return error_set(
-			error, -ENOTUNIQ,
-			"%u runs %s %s, with the daemons %s: name one as /proc/PID/root%s",
-			search.count, *private.socket ? "trace" : "have a private mount on", private.point, search.pids, private.point);
+		return error_set(error, -ENOTUNIQ,
+				 "%u runs %s %s, with the daemons %s: name one as /proc/PID/root%s",
+				 search.count,
+				 *private.socket ? "trace" : "have a private mount on",
+				 private.point, search.pids, private.point);
 	*entry = private;
 	return 0;
 }

@@ -107,8 +107,8 @@ static void print_totals(FILE *out, const json_t *totals, bool mounted)
 
 	if (mounted)
 		text_append(served, sizeof(served), "; %s, %s",
-		   words_count(member_integer(totals, "open_files"), "open file").text,
-		   words_count(member_integer(totals, "workers"), "worker").text);
+			    words_count(member_integer(totals, "open_files"), "open file").text,
+			    words_count(member_integer(totals, "workers"), "worker").text);
 	words_wrap(out, "Totals:   ", "%s, %s, %s, %s written, %s read%s",
 		   words_count(member_integer(totals, "requests"), "request").text,
 		   words_count(member_integer(totals, "errors"), "error").text,
@@ -131,8 +131,7 @@ void status_print(FILE *out, const json_t *status)
 		   member_text(status, "mount"), member_text(status, "host"),
 		   member_text(status, "source"), member_text(status, "fs_type"),
 		   (long long)member_integer(status, "pid"),
-		   words_duration(member_number(status, "uptime_ns")).text,
-way,
+		   words_duration(member_number(status, "uptime_ns")).text, way,
 		   member_is_true(status, "ending") ? "; it is ending" : "");
 	print_requests(out, "In flight, oldest first", json_object_get(status, "in_flight"));
 	if (json_array_size(json_object_get(status, "abandoned")))

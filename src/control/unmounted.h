@@ -1,13 +1,14 @@
 /*
- * How commands find a run of the shortcut, which is in no mount table. For each directory its daemon
- * listens under a name that says whose it is, and has a hash of the path. So finding it asks
+ * How commands find a run of the shortcut, which is in no mount table. For each directory its
+ * daemon listens under a name that says whose it is, and has a hash of the path. So finding it asks
  * neither a store nor a daemon.
  */
 #pragma once
 
 #include "control/mounts.h"
 
-/* How near a run is to the caller. Of several runs on one directory, a command takes the nearest. */
+/* How near a run is to the caller. Of several runs on one directory, a command takes the nearest.
+ */
 enum nearness {
 	NEAR_NOT,
 	NEAR_BY_JOB,

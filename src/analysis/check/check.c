@@ -47,7 +47,7 @@ struct check {
 	struct coverage coverage;
 	struct functions functions;
 	struct blocked_waits blocked;
-	struct unseen unseen;
+	struct unseen_sum unseen;
 	uint64_t requests;
 	json_t *findings;
 	json_t *counts; /* of findings, by kind */
@@ -153,7 +153,7 @@ static int visit(void *context, const struct entry *entry)
 	if (!piece || functions_add(&check->functions, entry) < 0)
 		return -ENOMEM;
 	if (entry->type == ENTRY_UNSEEN)
-		return unseen_add(&check->unseen, entry);
+		return unseen_sum_add(&check->unseen, entry);
 	switch (entry->type) {
 	case RECORD_OP:
 		return add_op(check, piece, entry);
@@ -283,7 +283,7 @@ static void judge_hang(struct check *check, const struct hang *hang)
 	if (hang->op_recorded && !flows_have(&check->flows, hang->mount, flow))
 		find(check, "unanswered", "%s timed out, and has no answer", request);
 	else if (!hang->late && strcmp(member_text(timeout, "action"), "warn") != 0 &&
-strcmp(member_text(timeout, "via"), via_name(VIA_SHORTCUT)) != 0)
+		 strcmp(member_text(timeout, "via"), via_name(VIA_SHORTCUT)) != 0)
 		find(check, "no_late",
 		     "%s was failed at its deadline, and has no late result: its effect is unknown",
 		     request);
@@ -337,7 +337,7 @@ static void check_free(struct check *check)
 	intern_free(&check->pieces);
 	intern_free(&check->hangs);
 	blocked_waits_free(&check->blocked);
-	unseen_free(&check->unseen);
+	unseen_sum_free(&check->unseen);
 	functions_free(&check->functions);
 	json_decref(check->findings);
 	json_decref(check->counts);
@@ -370,7 +370,7 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 		coverage_json(&check.coverage), "ior_posix", coverage_ior_json(&check.coverage),
 		"warnings", list_doubts(traces_warnings(traces)));
 	blocked_waits_report(&check.blocked, *verdict);
-	unseen_report(&check.unseen, *verdict);
+	unseen_sum_report(&check.unseen, *verdict);
 	if (!*verdict || functions_report(&check.functions, *verdict) < 0)
 		return error_set(error, -ENOMEM, "out of memory");
 	return 0;
@@ -391,8 +391,10 @@ void check_print(FILE *out, const json_t *verdict)
 	json_t *count;
 
 	fprintf(out, "%s: %" PRId64 " request%s in %" PRId64 " trace%s\n",
-		!member_is_true(verdict, "ok") ? "Problems found" : *unseen ? "Consistent, but not all was seen" : "Whole and consistent", requests,
-		plural(requests), traces, plural(traces));
+		!member_is_true(verdict, "ok") ? "Problems found"
+		: *unseen                      ? "Consistent, but not all was seen"
+					       : "Whole and consistent",
+		requests, plural(requests), traces, plural(traces));
 	if (*unseen)
 		words_wrap(out, "Unseen: ", "%s", unseen);
 	for (size_t i = 0; i < json_array_size(findings); i++)

@@ -160,9 +160,9 @@ static int visit(void *context, const struct entry *entry)
 	if (entry->type == RECORD_OP && entry->op == OP_RELEASE)
 		return 0;
 
-	bool is_whole = !origin->directory || strcmp(origin->directory, "/") == 0 || entry->type == RECORD_BLOCKED;
-	if (named &&
-	    asprintf(&path, "%s%s", is_whole ? "" : origin->directory, named) < 0) {
+	bool is_whole = !origin->directory || strcmp(origin->directory, "/") == 0 ||
+			entry->type == RECORD_BLOCKED;
+	if (named && asprintf(&path, "%s%s", is_whole ? "" : origin->directory, named) < 0) {
 		path = NULL;
 		return -ENOMEM;
 	}

@@ -44,7 +44,7 @@ static const char *action_of(const struct entry *entry)
 	if (entry->op == OP_FSYNC)
 		return entry->datasync ? "datasync" : "sync";
 	if ((entry->op == OP_READ || entry->op == OP_WRITE) && entry->ret > 0 &&
-(entry->offset >= 0 || entry->via == VIA_SHORTCUT))
+	    (entry->offset >= 0 || entry->via == VIA_SHORTCUT))
 		return op_table[entry->op].name;
 	return NULL;
 }

@@ -276,8 +276,8 @@ static int draw(void *context, const struct entry *entry)
 	bool is_placed = timeline_places(entry);
 	bool has_caller = is_placed || entry->type == RECORD_BLOCKED || entry_is_of_span(entry);
 
-	if (!has_caller && entry->type != RECORD_MARK && entry->type != RECORD_DROPPED && entry->type != ENTRY_UNSEEN &&
-	    entry->type != RECORD_COUNTER)
+	if (!has_caller && entry->type != RECORD_MARK && entry->type != RECORD_DROPPED &&
+	    entry->type != ENTRY_UNSEEN && entry->type != RECORD_COUNTER)
 		return 0;
 
 	const struct origin *origin = origins_note(&timeline->origins, entry);

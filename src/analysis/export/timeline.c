@@ -67,7 +67,8 @@ static void place_backing(struct placement *placed, const struct entry *entry)
 	placed->backing.start_ns = request->start_ns + TIMELINE_GAP_NS;
 	placed->backing.end_ns = MAX(request->end_ns, placed->backing.start_ns + TIMELINE_GAP_NS);
 	placed->backing.drawn = entry->type == RECORD_LATE;
-	if (entry->type != RECORD_OP || entry->io_ns <= 0 || entry->via == VIA_SHORTCUT || !slice_has_room(request))
+	if (entry->type != RECORD_OP || entry->io_ns <= 0 || entry->via == VIA_SHORTCUT ||
+	    !slice_has_room(request))
 		return;
 
 	int64_t io_ns = MIN(MAX(entry->io_ns, TIMELINE_GAP_NS), length - 4 * TIMELINE_GAP_NS);

@@ -53,9 +53,9 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 		findings, "overhead", advice,
 		"flowfs added about %s, %.0f%% of the job's time, so the job's own timings understate the store. Reads and writes account for %s%s%s.",
 		words_duration(added_ns + queued_ns).text, 100 * (added_ns + queued_ns) / job_ns,
-		words_duration(overhead->groups[COST_TRANSFERS].added_ns + queued_ns)
-			.text,
-		lookups_ns > 0 ? ", and lookups for " : "", lookups_ns > 0 ? words_duration(lookups_ns).text : "");
+		words_duration(overhead->groups[COST_TRANSFERS].added_ns + queued_ns).text,
+		lookups_ns > 0 ? ", and lookups for " : "",
+		lookups_ns > 0 ? words_duration(lookups_ns).text : "");
 	finding_weigh(finding, added_ns);
 	return true;
 }

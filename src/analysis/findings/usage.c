@@ -44,7 +44,8 @@ static void add_usage(struct usage *usage, const struct request_class *alike)
 	usage->ns[work] += ns;
 	if (alike->likeness.size <= SMALL_BITS && !alike->likeness.background)
 		usage->small_count[work] += alike->likeness.size ? count : 0;
-	if (alike->likeness.failed && (op == OP_LOOKUP || op == OP_STAT || op == OP_ACCESS || op == OP_OPEN))
+	if (alike->likeness.failed &&
+	    (op == OP_LOOKUP || op == OP_STAT || op == OP_ACCESS || op == OP_OPEN))
 		usage->missed_ns += ns;
 }
 

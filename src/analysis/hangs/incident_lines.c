@@ -154,7 +154,8 @@ static struct words say_ending(const json_t *incident)
 		       member_text(incident, "back_time"), only_threads ? "at most " : "",
 		       time_until(incident, "back_us").text);
 	else if (came_back && member_integer(incident, "cut_off") == unfinished)
-		APPEND(out, "not in time: %s had not returned when the callers died, by %s, after %s",
+		APPEND(out,
+		       "not in time: %s had not returned when the callers died, by %s, after %s",
 		       words_count(unfinished, "call").text, member_text(incident, "end_time"),
 		       time_until(incident, "end_us").text);
 	else if (came_back)

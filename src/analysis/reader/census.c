@@ -237,11 +237,13 @@ static void check_launch(struct census *census, const struct launch *launch)
 		return;
 
 	bool are_hosts = list_gaps(launch, list, sizeof(list)) && launch->ranks > 1;
-	warnings_add(census->warnings, WARNING_MISSING_RANKS,
-		     "%" PRId64 " of %d ranks%s%s %s missing (%s): %s", missing, first->world_size,
-		     first->job[0] ? " of job " : "", first->job, missing == 1 ? "is" : "are", list,
-		     are_hosts ? "a whole host's trace is probably missing"
-			       : "either a trace is missing, or not every rank used the traced directory");
+	warnings_add(
+		census->warnings, WARNING_MISSING_RANKS,
+		"%" PRId64 " of %d ranks%s%s %s missing (%s): %s", missing, first->world_size,
+		first->job[0] ? " of job " : "", first->job, missing == 1 ? "is" : "are", list,
+		are_hosts
+			? "a whole host's trace is probably missing"
+			: "either a trace is missing, or not every rank used the traced directory");
 }
 
 static int by_launch(const struct outline_caller *a, const struct outline_caller *b)

@@ -7,12 +7,12 @@
 #include "base/json.h"
 
 static const char *const type_names[ENTRY_TYPE_COUNT] = {
-	[RECORD_HEADER] = "header",      [RECORD_PROCESS] = "process", [RECORD_OP] = "op",
-	[RECORD_SLOW] = "slow",          [RECORD_TIMEOUT] = "timeout", [RECORD_LATE] = "late",
-	[RECORD_MARK] = "mark",          [RECORD_DROPPED] = "dropped", [RECORD_FOOTER] = "footer",
-	[RECORD_BLOCKED] = "blocked",    [RECORD_SPAN] = "span",       [RECORD_LINK] = "link",
-	[RECORD_THREAD] = "thread",      [RECORD_FAULT] = "fault",     [RECORD_COUNTER] = "counter",
-	[ENTRY_UNSEEN] = "unseen", [ENTRY_FUNCTIONS] = "functions",
+	[RECORD_HEADER] = "header",   [RECORD_PROCESS] = "process",    [RECORD_OP] = "op",
+	[RECORD_SLOW] = "slow",       [RECORD_TIMEOUT] = "timeout",    [RECORD_LATE] = "late",
+	[RECORD_MARK] = "mark",       [RECORD_DROPPED] = "dropped",    [RECORD_FOOTER] = "footer",
+	[RECORD_BLOCKED] = "blocked", [RECORD_SPAN] = "span",          [RECORD_LINK] = "link",
+	[RECORD_THREAD] = "thread",   [RECORD_FAULT] = "fault",        [RECORD_COUNTER] = "counter",
+	[ENTRY_UNSEEN] = "unseen",    [ENTRY_FUNCTIONS] = "functions",
 };
 
 const char *entry_type_name(const struct entry *entry)

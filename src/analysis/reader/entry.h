@@ -1,6 +1,7 @@
 /* A record as it is read back from a trace. */
 #pragma once
 
+#include <errno.h>
 #include <jansson.h>
 #include <string.h>
 

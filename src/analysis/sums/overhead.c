@@ -84,7 +84,7 @@ void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t 
 
 	/* A wait for a lock, or behind a hung call, is not of flowfs's making. */
 	bool held_up = entry->wait || entry->blocked_by || entry->ret == -ETIMEDOUT ||
-(entry->injected && entry->via == VIA_SHORTCUT) ||
+		       (entry->injected && entry->via == VIA_SHORTCUT) ||
 		       entry->dur_ns - entry->io_ns >= STALL_NS;
 	double own_ns = held_up ? 0 : (double)entry->dur_ns - io_ns;
 	double lookup_ns = group == COST_LOOKUPS ? MIN(io_ns, CACHED_LOOKUP_NS) : 0;

@@ -244,8 +244,7 @@ static int add_span(struct span_sums *spans, const struct entry *entry)
 static int add_request(struct span_sums *spans, const struct entry *entry)
 {
 	struct span_node *node = node_of(spans, entry->mount, entry->span);
-	bool is_waited_for =
-		!entry_is_background(entry);
+	bool is_waited_for = !entry_is_background(entry);
 
 	if (!node)
 		return -ENOMEM;

@@ -41,7 +41,7 @@ void trouble_free(struct trouble *trouble)
 	blocked_waits_free(&trouble->blocked);
 	habits_free(&trouble->habits);
 	sites_free(&trouble->sites);
-	unseen_free(&trouble->unseen);
+	unseen_sum_free(&trouble->unseen);
 }
 
 /* Under a mount the kernel gives these answers itself, from what a lookup has told it. */
@@ -276,7 +276,7 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 		return r;
 
 	if (entry->type == ENTRY_UNSEEN)
-		return unseen_add(&trouble->unseen, entry);
+		return unseen_sum_add(&trouble->unseen, entry);
 
 	switch (entry->type) {
 	case RECORD_OP:
@@ -340,7 +340,8 @@ int trouble_merge(struct trouble *into, const struct trouble *from)
 		json_incref(watched->answer);
 	}
 	if (habits_merge(&into->habits, &from->habits) < 0 ||
-	    sites_merge(&into->sites, &from->sites) < 0 || unseen_merge(&into->unseen, &from->unseen) < 0)
+	    sites_merge(&into->sites, &from->sites) < 0 ||
+	    unseen_sum_merge(&into->unseen, &from->unseen) < 0)
 		return -ENOMEM;
 	return blocked_waits_merge(&into->blocked, &from->blocked) ?: merge_errors(into, from);
 }
@@ -378,13 +379,14 @@ void trouble_report(const struct trouble *trouble, json_t *report)
 					       json_pack("{s:I,s:I}", "late_ret",
 							 (json_int_t)watched->ret, "late_dur_ns",
 							 (json_int_t)watched->dur_ns));
-		else if (!watched->is_span && (watched->given_up || watched->op_expected || watched->cut_off))
+		else if (!watched->is_span &&
+			 (watched->given_up || watched->op_expected || watched->cut_off))
 			json_array_append(unfinished, watched->record);
 		if (watched->timed_out)
 			json_array_append(timeouts, watched->record);
 	}
 	blocked_waits_report(&trouble->blocked, report);
-	unseen_report(&trouble->unseen, report);
+	unseen_sum_report(&trouble->unseen, report);
 	json_object_set_new(report, "span_timeout_count",
 			    json_integer((json_int_t)trouble->span_timeout_count));
 	json_object_update_new(report, json_pack("{s:o,s:I,s:o,s:o}", "timeouts",

@@ -33,7 +33,7 @@ struct trouble {
 	struct sites sites;
 	struct intern errors;
 	struct blocked_waits blocked;
-	struct unseen unseen;
+	struct unseen_sum unseen;
 	uint64_t timeout_count;
 	uint64_t span_timeout_count; /* of those */
 	unsigned categories;         /* of the current trace */

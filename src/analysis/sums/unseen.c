@@ -11,14 +11,15 @@ static const struct {
 	const char *name;
 	const char *what;
 } reasons[UNSEEN_REASONS] = {
-	{"no_library", "the calls of a program without its library (static, setuid, or with a cleared environment)"},
+	{"no_library",
+	 "the calls of a program without its library (static, setuid, or with a cleared environment)"},
 	{"mapping", "reads and writes through a mapping"},
 	{"io_uring", "calls through io_uring"},
 	{"raw_calls", "system calls that go past the C library, as Go's do"},
 	{"", "some calls"},
 };
 
-static int keep(struct unseen *unseen, const json_t *record)
+static int keep(struct unseen_sum *unseen, const json_t *record)
 {
 	if (!unseen->records)
 		unseen->records = json_array();
@@ -27,7 +28,7 @@ static int keep(struct unseen *unseen, const json_t *record)
 	return json_array_append_new(unseen->records, json_deep_copy(record)) < 0 ? -ENOMEM : 0;
 }
 
-int unseen_add(struct unseen *unseen, const struct entry *entry)
+int unseen_sum_add(struct unseen_sum *unseen, const struct entry *entry)
 {
 	size_t reason = 0;
 
@@ -39,7 +40,7 @@ int unseen_add(struct unseen *unseen, const struct entry *entry)
 	return keep(unseen, entry->json);
 }
 
-int unseen_merge(struct unseen *into, const struct unseen *from)
+int unseen_sum_merge(struct unseen_sum *into, const struct unseen_sum *from)
 {
 	int r = 0;
 
@@ -53,7 +54,7 @@ int unseen_merge(struct unseen *into, const struct unseen *from)
 	return r;
 }
 
-void unseen_free(struct unseen *unseen)
+void unseen_sum_free(struct unseen_sum *unseen)
 {
 	json_decref(unseen->records);
 	for (size_t reason = 0; reason < UNSEEN_REASONS; reason++)
@@ -75,7 +76,7 @@ static struct words name_case(const json_t *record, int64_t count)
 	return out;
 }
 
-void unseen_report(const struct unseen *unseen, json_t *report)
+void unseen_sum_report(const struct unseen_sum *unseen, json_t *report)
 {
 	char text[4 * KIB] = "";
 	int64_t count = 0;
@@ -89,7 +90,9 @@ void unseen_report(const struct unseen *unseen, json_t *report)
 		count += unseen->counts[reason];
 	}
 	json_object_set_new(report, "unseen",
-			    unseen->records ? sort_by_member(json_copy(unseen->records), "ts_us", ASCENDING) : json_array());
+			    unseen->records
+				    ? sort_by_member(json_copy(unseen->records), "ts_us", ASCENDING)
+				    : json_array());
 	json_object_set_new(report, "unseen_count", json_integer(count));
 	if (count == 0)
 		return;

@@ -137,7 +137,8 @@ static void print_records(const struct sheet *sheet)
 	if (dropped)
 		words_wrap(out, "", "Lost: %s were dropped, so the figures below are too low.",
 			   words_count(dropped, "record").text);
-	if (!timeouts && !blocked && !unfinished && !errors && !dropped && !member_integer(sheet->report, "unseen_count"))
+	if (!timeouts && !blocked && !unfinished && !errors && !dropped &&
+	    !member_integer(sheet->report, "unseen_count"))
 		fputs("No timeouts, unfinished requests, errors or lost records.\n", out);
 	spans_print_open(out, sheet->report, sheet->most);
 	if (injected)

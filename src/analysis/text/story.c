@@ -195,7 +195,8 @@ static int add_part(struct story *story, const struct entry *entry)
 		return keep(story, "release", entry);
 
 	/* The shortcut has no release. The last copy to be closed ends the open file. */
-	if (entry->open_flow == story->handle && entry->op == OP_CLOSE && entry->via == VIA_SHORTCUT &&
+	if (entry->open_flow == story->handle && entry->op == OP_CLOSE &&
+	    entry->via == VIA_SHORTCUT &&
 	    entry->ts_us >= member_integer(json_object_get(story->json, "close"), "ts_us"))
 		return keep(story, "close", entry);
 	return 0;

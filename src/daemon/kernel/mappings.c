@@ -5,7 +5,8 @@
 /* Memory that no store holds has names like paths too. */
 static bool is_stored(const char *name)
 {
-	static const char *const others[] = {"/proc/", "/sys/", "/dev/", "/memfd:", "/SYSV", "//", "/[", "/anon_hugepage"};
+	static const char *const others[] = {
+		"/proc/", "/sys/", "/dev/", "/memfd:", "/SYSV", "//", "/[", "/anon_hugepage"};
 
 	for (size_t i = 0; i < COUNT_OF(others); i++)
 		if (strncmp(name, others[i], strlen(others[i])) == 0)
@@ -21,11 +22,14 @@ const char *file_names_get(struct file_names *names, dev_t device, const char *n
 	for (size_t i = 0; i < setup->count; i++) {
 		const struct kernel_directory *directory = &setup->directories[i];
 
-		if ((directory->device ? directory->device != device : !directory->point[1] && !is_stored(name)) ||
+		if ((directory->device ? directory->device != device
+				       : !directory->point[1] && !is_stored(name)) ||
 		    !path_is_within(name, directory->point))
 			continue;
 
-		const char *path = setup->count > 1 || !directory->point[1] ? name : name + strlen(directory->point);
+		const char *path = setup->count > 1 || !directory->point[1]
+					   ? name
+					   : name + strlen(directory->point);
 		size_t length = strlen(path);
 		if (length > strlen(deleted) &&
 		    strcmp(path + length - strlen(deleted), deleted) == 0)

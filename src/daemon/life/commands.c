@@ -90,9 +90,8 @@ static struct mount *find_mount(struct daemon *daemon, const json_t *message)
 
 	/* Launchers name no mount. */
 	FOR_EACH_DIRECTORY(mount, daemon)
-		if (!*addressee ||
-		    strcmp(addressee, identity_text(mount->place->identity).text) == 0)
-			return mount;
+	if (!*addressee || strcmp(addressee, identity_text(mount->place->identity).text) == 0)
+		return mount;
 	return NULL;
 }
 

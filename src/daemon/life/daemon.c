@@ -79,7 +79,8 @@ static void take_event(struct daemon *daemon, bool *ready, bool *aborted)
 		*aborted = true;
 		connections_broadcast(daemon->connections, json_pack("{s:s}", "event", "abort"));
 
-		/* With no mount to end, the trace goes on until the runs have ended their commands. */
+		/* With no mount to end, the trace goes on until the runs have ended their commands.
+		 */
 		if (!daemon->config->shortcut || daemon->runs.last_client)
 			shutdown_begin(daemon, ENDING_CUTS_OFF | ENDING_FORCED);
 	}

@@ -8,7 +8,9 @@
 
 int displaced_open(const struct daemon *daemon)
 {
-	return daemon->plan.for_run && !daemon->config->shortcut ? open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC) : -1;
+	return daemon->plan.for_run && !daemon->config->shortcut
+		       ? open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC)
+		       : -1;
 }
 
 static void *remove_copy(void *argument)

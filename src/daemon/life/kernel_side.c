@@ -48,9 +48,8 @@ void kernel_side_start(struct daemon *daemon)
 		side->daemon = daemon;
 		side->descriptors_left = daemon->engine.fds_left / DESCRIPTOR_SHARE;
 		FOR_EACH_DIRECTORY(mount, daemon)
-			side->directories[mount - daemon->mounts] = (struct kernel_directory){
-				mount->place->point, mount->place->identity.device,
-				&mount->backing};
+		side->directories[mount - daemon->mounts] = (struct kernel_directory){
+			mount->place->point, mount->place->identity.device, &mount->backing};
 		side->kernel = kernel_start(&(struct kernel_setup){
 			.tracer = daemon->tracer,
 			.log = daemon->log,

@@ -61,8 +61,9 @@ json_t *daemon_ready_event(const struct daemon *daemon)
 	const char *kind = daemon->user_namespace ? "user" : "mount";
 
 	FOR_EACH_DIRECTORY(mount, daemon)
-		json_array_append_new(points, json_pack("{s:o}", "mount", hex_json(mount->place->point)));
-	return json_pack("{s:s,s:i,s:b,s:o,s:o,s:s*,s:s*}", "event", "ready", "pid", getpid(), "shortcut", daemon->config->shortcut, "mount",
+	json_array_append_new(points, json_pack("{s:o}", "mount", hex_json(mount->place->point)));
+	return json_pack("{s:s,s:i,s:b,s:o,s:o,s:s*,s:s*}", "event", "ready", "pid", getpid(),
+			 "shortcut", daemon->config->shortcut, "mount",
 			 hex_json(daemon->mounts->place->point), "mounts", points, "namespace",
 			 daemon->plan.private ? kind : NULL, "span_socket",
 			 spans_socket(daemon->monitor.spans));

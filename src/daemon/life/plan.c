@@ -37,7 +37,8 @@ json_t *plan_unmounted_terms(const struct daemon_plan *plan)
 	if (starter < 0 && names_file && path_tidy(trace, path) == 0)
 		json_object_set_new(terms, "trace", hex_json(path));
 	else
-		json_object_set_new(terms, "starter", json_integer(starter < 0 ? getpid() : starter));
+		json_object_set_new(terms, "starter",
+				    json_integer(starter < 0 ? getpid() : starter));
 	return terms;
 }
 

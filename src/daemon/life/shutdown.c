@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
-#include "daemon/collect/spans.h"
+#include "daemon/collect/state.h"
 #include "daemon/life/blocked.h"
 #include "daemon/life/linger.h"
 #include "daemon/life/messages.h"
@@ -247,12 +247,13 @@ static void echo_trace_losses(struct daemon *daemon, const struct trace_summary 
 
 static json_t *finish_trace(struct daemon *daemon)
 {
-	uint64_t requests = daemon->config->shortcut ? daemon_state(daemon).answered.requests : daemon->monitor.flows;
+	uint64_t requests = daemon->config->shortcut ? daemon_state(daemon).answered.requests
+						     : daemon->monitor.flows;
 	struct trace_summary trace;
 	json_t *event = json_pack(
-		"{s:s,s:I,s:I,s:I,s:b}", "event", "done", "requests",
-		(json_int_t)requests, "timeouts", (json_int_t)daemon->monitor.timeouts,
-		"failed", (json_int_t)daemon->monitor.failed, "aborted", daemon->monitor.aborting);
+		"{s:s,s:I,s:I,s:I,s:b}", "event", "done", "requests", (json_int_t)requests,
+		"timeouts", (json_int_t)daemon->monitor.timeouts, "failed",
+		(json_int_t)daemon->monitor.failed, "aborted", daemon->monitor.aborting);
 
 	tracer_retire(daemon->tracer);
 	if (tracer_stop(daemon->tracer, TRACE_PATIENCE_NS, &trace) == -ENOENT)
@@ -280,6 +281,9 @@ static void conclude(struct daemon *daemon)
 					 (json_int_t)spans_count(daemon->monitor.spans),
 					 "lost_writes", (json_int_t)daemon->monitor.lost_writes,
 					 "detaching", linger_is_attached(daemon)));
+	if (daemon->config->shortcut)
+		json_object_set_new(event, "unseen",
+				    json_integer((json_int_t)daemon->monitor.spans->unseen.count));
 	log_flush(daemon->log, GRACE_NS);
 	connections_relay(daemon->connections, json_pack("{s:s}", "event", "speaker"));
 	connections_conclude(daemon->connections, event);
@@ -444,7 +448,8 @@ json_t *shutdown_unmount(const struct control_command *command)
 	struct daemon *daemon = command->daemon;
 
 	if (daemon->config->shortcut)
-		return event_error("a run with --shortcut has no mount, and ends with its command; flowfs trace stop ends its trace");
+		return event_error(
+			"a run with --shortcut has no mount, and ends with its command; flowfs trace stop ends its trace");
 
 	connections_set_role(daemon->connections, command->client, ROLE_WATCHER);
 	if (member_is_true(command->message, "force")) {

@@ -247,12 +247,14 @@ static int start_collecting(struct daemon *daemon, struct error *error)
 
 static int offer_directories(struct daemon *daemon, struct error *error)
 {
-	FOR_EACH_DIRECTORY(mount, daemon) {
+	FOR_EACH_DIRECTORY(mount, daemon)
+	{
 		int r = connections_open_socket(
 			daemon->connections,
 			unmounted_listen(mount->source, spans_socket(daemon->monitor.spans)));
 		if (r < 0)
-			return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
+			return error_set(error, r, "cannot open the control socket: %s",
+					 strerror(-r));
 	}
 	if (daemon->config->mount_options)
 		daemon_tell(daemon, "note: --shortcut mounts nothing, so -o %s has no effect",
@@ -307,7 +309,8 @@ static int start_serving(struct daemon *daemon, struct error *error)
 
 	int r = start_collecting(daemon, error);
 	if (r == 0)
-		r = daemon->config->shortcut ? offer_directories(daemon, error) : serve_mounts(daemon, error);
+		r = daemon->config->shortcut ? offer_directories(daemon, error)
+					     : serve_mounts(daemon, error);
 	if (r < 0)
 		return r;
 
@@ -315,8 +318,8 @@ static int start_serving(struct daemon *daemon, struct error *error)
 	tracer_complete_header(daemon->tracer, header);
 
 	r = daemon->plan.meeting_fd < 0
-			? 0
-			: connections_open_meeting(daemon->connections, daemon->plan.meeting_fd);
+		    ? 0
+		    : connections_open_meeting(daemon->connections, daemon->plan.meeting_fd);
 	if (r < 0)
 		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
 	if (daemon->plan.for_run)

@@ -43,10 +43,11 @@ struct mount {
 	bool displaced; /* the user has been told that it has left the tree */
 };
 
-#define FOR_EACH_OF(mount, daemon, count) \
-	for (struct mount * (mount) = (daemon)->mounts; (mount) < (daemon)->mounts + (count); (mount)++)
+#define FOR_EACH_OF(mount, daemon, count)                                                          \
+	for (struct mount * (mount) = (daemon)->mounts; (mount) < (daemon)->mounts + (count);      \
+	     (mount)++)
 #define FOR_EACH_DIRECTORY(mount, daemon) FOR_EACH_OF(mount, daemon, (daemon)->plan.count)
-#define FOR_EACH_MOUNT(mount, daemon) \
+#define FOR_EACH_MOUNT(mount, daemon)                                                              \
 	FOR_EACH_OF(mount, daemon, (daemon)->config->shortcut ? 0 : (daemon)->plan.count)
 
 struct daemon {

@@ -42,7 +42,8 @@ static void list_mounts(const struct daemon *daemon, json_t *description)
 	json_t *points = json_array();
 	json_t *types = json_array();
 
-	FOR_EACH_DIRECTORY(mount, daemon) {
+	FOR_EACH_DIRECTORY(mount, daemon)
+	{
 		json_array_append_new(points, printable_json(mount->place->point));
 		json_array_append_new(types, printable_json(mount->backing.type));
 	}
@@ -62,14 +63,19 @@ json_t *status_describe_mount(const struct daemon *daemon, const struct mount *m
 		"{s:o,s:o,s:o,s:s,s:s,s:o}", "source",
 		printable_json(as_root ? "/" : mount->source), "mount",
 		printable_json(as_root ? "/" : mount->place->point), "fs_type",
-		printable_json(mount->backing.type), "capture", shortcut ? "shortcut" : "mount", "cache",
-		cache_mode_names[shortcut ? CACHE_NONE : daemon->config->cache],
+		printable_json(mount->backing.type), "capture", shortcut ? "shortcut" : "mount",
+		"cache", cache_mode_names[shortcut ? CACHE_NONE : daemon->config->cache],
 		"settings", config_to_json(daemon->config));
 	if (!shortcut)
-		json_object_update_new(description, json_pack("{s:s,s:s,s:s}", "engine",
-		engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC], "transport",
-		transport_names[daemon->ring ? TRANSPORT_RING : TRANSPORT_DEVICE], "namespace",
-		namespace_mode_names[daemon->plan.private ? NAMESPACE_PRIVATE : NAMESPACE_HOST]));
+		json_object_update_new(
+			description,
+			json_pack("{s:s,s:s,s:s}", "engine",
+				  engine_names[daemon->engine.uring ? ENGINE_URING : ENGINE_SYNC],
+				  "transport",
+				  transport_names[daemon->ring ? TRANSPORT_RING : TRANSPORT_DEVICE],
+				  "namespace",
+				  namespace_mode_names[daemon->plan.private ? NAMESPACE_PRIVATE
+									    : NAMESPACE_HOST]));
 	if (daemon->round_trip_ns)
 		json_object_set_new(description, "round_trip_ns",
 				    json_integer(daemon->round_trip_ns));

@@ -81,7 +81,9 @@ static int open_store(struct daemon *daemon, int index, struct error *error)
 	const char *typed = daemon->plan.directories[index];
 
 	daemon_announce(daemon, "opening", typed);
-	int r = daemon->config->shortcut ? 0 : clear_mountpoint(daemon, daemon->plan.mountpoints[index], error);
+	int r = daemon->config->shortcut
+			? 0
+			: clear_mountpoint(daemon, daemon->plan.mountpoints[index], error);
 	if (r < 0)
 		return r;
 	mount->root_fd = open_directory("directory", typed, mount->source, error);
@@ -155,7 +157,9 @@ static int prepare_point(struct daemon *daemon, int index, struct error *error)
 	if (place->under_fd < 0)
 		return place->under_fd;
 	if (strcmp(place->point, "/") == 0)
-		return error_set(error, -EINVAL, "cannot mount over /: give another mount point, or use run --shortcut");
+		return error_set(
+			error, -EINVAL,
+			"cannot mount over /: give another mount point, or use run --shortcut");
 
 	int r = daemon->plan.may_move ? host_mount_obstacle(place->point, error) : 0;
 	if (r < 0)
