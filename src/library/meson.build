@@ -1,10 +1,10 @@
 span_library_sources = files(
   'channel/hello.c',
-  'channel/system.c',
   'channel/thread.c',
   'spans/api.c',
   'spans/entries.c',
   'spans/stack.c',
+  'system.c',
 )
 subdir('calls')
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "library/channel/system.h"
+#include "library/system.h"
 
 #define MOST_INTERPRETERS 4
 

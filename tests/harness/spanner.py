@@ -15,7 +15,8 @@ def build(directory: Path) -> Spanner:
         system.require("cc")
         system.run("cc", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src",
                    "-include", ROOT / "src/base/compat.h", ROOT / "tests/harness/spanner.c",
-                   ROOT / "src/base/hash.c", *sorted(ROOT.glob("src/library/spans/*.c")),
+                   ROOT / "src/base/hash.c", ROOT / "src/library/system.c",
+                   *sorted(ROOT.glob("src/library/spans/*.c")),
                    *sorted(ROOT.glob("src/library/channel/*.c")), "-o", program)
 
     def command(*steps: str | bytes) -> list[object]:

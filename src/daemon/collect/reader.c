@@ -1,6 +1,7 @@
 #include "daemon/collect/reader.h"
 
 #include <linux/futex.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/util.h"

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "library/calls/files.h"
-#include "library/channel/system.h"
 #include "library/channel/thread.h"
+#include "library/system.h"
 
 struct call {
 	struct call_frame *frame; /* null unless it is being recorded */

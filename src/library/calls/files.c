@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "base/util.h"
-#include "library/channel/system.h"
+#include "library/system.h"
 
 /* A library in other people's programs has nowhere else to keep these. */
 struct open_file *_Atomic file_blocks[FILE_BLOCKS];

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/util.h"
-#include "library/channel/system.h"
+#include "library/system.h"
 
 #define MOST_DIRECTORIES 16
 #define DIRECTORIES_BYTES (MOST_DIRECTORIES * CALL_PATH_MAX)
@@ -58,7 +58,7 @@ bool paths_init(const char *socket)
 	const char *at = secure_getenv(DIRECTORIES_VARIABLE);
 	size_t length = strlen(socket);
 
-	if (!at || strlen(at) >= sizeof(known.names) || strncmp(at, socket, length) != 0)
+	if (!at || strlen(at) >= sizeof(known.names) || strstr(at, socket) != at)
 		return false;
 	at = (const char *)memcpy(known.names, at, strlen(at) + 1) + length;
 	while (known.count < MOST_DIRECTORIES && *at == ':') {

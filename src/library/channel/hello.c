@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/util.h"
-#include "library/channel/system.h"
+#include "library/system.h"
 
 #define ANSWER_PATIENCE_NS (5 * NS_PER_S)
 #define QUICK_PATIENCE_NS (500 * NS_PER_MS)

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "library/channel/hello.h"
-#include "library/channel/system.h"
+#include "library/system.h"
 
 #define ROOM_PATIENCE_NS (500 * NS_PER_MS)
 #define POLL_NS (100 * NS_PER_US)

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "library/channel/system.h"
 #include "library/spans/entries.h"
+#include "library/system.h"
 
 #define CPU_TRUSTED_NS (10 * NS_PER_US) /* how long a reading of the CPU clock is carried on */
 

@@ -1,4 +1,4 @@
-#include "library/channel/system.h"
+#include "library/system.h"
 
 #include <link.h>
 #include <stdatomic.h>
@@ -118,9 +118,11 @@ void *system_find(const char *name, bool in_libc)
 /* A static program has no other than the one that it was linked with. */
 #define OF_LIBC(name)                                                                              \
 	({                                                                                         \
-		static __typeof__(name) *_Atomic kept;                                             \
-		__typeof__(name) *function = atomic_load_explicit(&kept, memory_order_relaxed);    \
-		function ? function : (kept = system_find(#name, true) ?: (void *)(name));         \
+		static void *_Atomic kept;                                                         \
+		void *function = atomic_load_explicit(&kept, memory_order_relaxed);                \
+		if (!function)                                                                     \
+			kept = function = system_find(#name, true) ?: (void *)(name);              \
+		(__typeof__(name) *)function;                                                      \
 	})
 
 long system_call(long number, long a, long b, long c, long d, long e, long f)
