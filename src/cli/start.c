@@ -247,13 +247,6 @@ static enum program_kind inspect(struct start *start, const char *program)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : PROGRAM_ORDINARY;
 }
 
-static bool traces_root(const struct daemon_plan *plan)
-{
-	char tidy[PATH_MAX];
-
-	return path_tidy(plan->directories[0], tidy) == 0 && strcmp(tidy, "/") == 0;
-}
-
 /* Gives up the shortcut where it would see nothing of PROGRAM, or a mount point is asked for. */
 static void choose_capture(struct start *start, const char *program)
 {
@@ -275,7 +268,7 @@ static void choose_capture(struct start *start, const char *program)
 			return;
 		text_append(preface, size, "'%s' %s, and no library can see its calls",
 			    words_fit(program, 200, false).text, kinds[kind]);
-		if (traces_root(&start->plan)) {
+		if (plan_traces_root(&start->plan)) {
 			start->launcher->command_is_unseen = true;
 			text_append(
 				preface, size,

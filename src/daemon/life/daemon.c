@@ -208,7 +208,11 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 	struct error error;
 
 	leave_launcher(socket, &daemon.plan.meeting_fd);
-	resident_make(RESIDENT_ALL);
+
+	/* The launcher has copied all but the system's libraries, which only a mount or / can hold
+	 * up. */
+	if (!plan->config->shortcut || plan_traces_root(plan))
+		resident_make(RESIDENT_ALL);
 	daemon.runs = (struct runs){.terms = plan_terms(plan),
 				    .expected = plan->for_run ? launch_local_size() : 0};
 	daemon.mounts = calloc(plan->count, sizeof(*daemon.mounts));
@@ -237,6 +241,10 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 	eventfd_write(daemon.event_fd, 1); /* without a mount, it is ready now */
 	serve(&daemon, signal_fd);
 	say_farewell(&daemon);
+
+	/* With no mount to see gone, a launcher need not wait for our exit. */
+	if (daemon.config->shortcut)
+		connections_drop_all(daemon.connections);
 	if (tear_down(&daemon))
 		exit(EXIT_SUCCESS);
 	_exit(EXIT_SUCCESS);

@@ -3,6 +3,13 @@
 #include "base/launch.h"
 #include "control/meeting.h"
 
+bool plan_traces_root(const struct daemon_plan *plan)
+{
+	char tidy[PATH_MAX];
+
+	return path_tidy(plan->directories[0], tidy) == 0 && strcmp(tidy, "/") == 0;
+}
+
 json_t *plan_terms(const struct daemon_plan *plan)
 {
 	static const char *const own_to_a_run[] = {"mountpoint", "namespace", "kill-after"};

@@ -16,6 +16,9 @@ struct daemon_plan {
 	int meeting_fd; /* the listening socket of meeting_attend(), or -1 */
 };
 
+/* By the text alone. No other directory can be given with the root. */
+bool plan_traces_root(const struct daemon_plan *plan);
+
 /* What two runs must agree on to share a daemon. */
 json_t *plan_terms(const struct daemon_plan *plan);
 
