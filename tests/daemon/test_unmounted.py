@@ -113,6 +113,17 @@ def test_commands_find_it_by_its_directory(flowfs, sandbox, store):
     assert status(flowfs) == {"mounts": []}
 
 
+def test_status_answers_while_the_store_hangs(flowfs, stoppable):
+    run = flowfs.start(stoppable.path, ["sh", "-c", 'echo; read -r _; [ -e "$0/f" ]; true',
+                                        stoppable.path], "--shortcut")
+    assert run.process.stdout.readline() == "\n"
+    with stoppable.hung():
+        print(file=run.process.stdin, flush=True)
+        hung, = system.wait_until(lambda: status(flowfs, stoppable.path)["in_flight"], "the call")
+    assert (hung["path"], hung["via"]) == ("/f", "shortcut")
+    run.finish()
+
+
 def test_root_finds_a_users_run_and_others_do_not(flowfs, user_flowfs, user_store):
     run = hold(user_flowfs, user_store)
     assert status(flowfs, user_store)["pid"] == status(user_flowfs, user_store)["pid"]

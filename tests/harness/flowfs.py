@@ -13,7 +13,7 @@ from harness.trace import Record, Trace
 
 def on_the_ring(options: Sequence[object]) -> bool:
     """Whether TEST_TRANSPORT puts a mount with these options on the ring."""
-    return os.getenv("TEST_TRANSPORT") == "ring" and "--transport" not in options
+    return os.getenv("TEST_TRANSPORT") == "ring" and not {"--transport", "--shortcut"} & {*options}
 
 
 def checked_trace(path: Path, ring: bool, drops: bool = False) -> Trace:
