@@ -11,7 +11,7 @@
 
 #define TICK_NS (5 * NS_PER_MS)
 #define BUSY_TICK_NS (NS_PER_MS / 2)
-#define BUSY_BYTES (SPAN_QUEUE_BYTES / 16) /* of one queue, in one pass */
+#define PASS_BYTES (SPAN_QUEUE_BYTES / 4) /* that a queue should gain between two passes */
 #define CATCH_UP_NS (200 * NS_PER_MS)
 #define SWEEP_INTERVAL_NS NS_PER_S
 #define COMPLAINT_INTERVAL_NS (60 * NS_PER_S)
@@ -157,14 +157,14 @@ static void drain(struct span_thread *thread, bool with_open, bool ended)
 		spans->taken += turn.taken;
 }
 
-/* Returns whether a queue is filling fast. */
-static bool pass(struct spans *spans, bool concluding, bool sweeping)
+/* Returns the most bytes that it took from one queue. */
+static uint64_t pass(struct spans *spans, bool concluding, bool sweeping)
 {
 	const struct monitor *monitor = spans->monitor;
 	bool recording = !spans->stopped &&
 			 (tracer_categories(monitor->tracer) & CATEGORY_BIT(CATEGORY_APP) ||
 			  monitor->config->debug);
-	bool busy = false;
+	uint64_t most = 0;
 
 	for (struct span_thread *thread = spans_first_thread(spans), *next; thread; thread = next) {
 		uint64_t tail = thread->reader.tail;
@@ -175,7 +175,7 @@ static bool pass(struct spans *spans, bool concluding, bool sweeping)
 
 		bool ended = span_thread_has_ended(thread);
 		drain(thread, ended || concluding, ended);
-		busy |= thread->reader.tail - tail > BUSY_BYTES;
+		most = MAX(most, thread->reader.tail - tail);
 		next = LIST_NEXT(thread, link);
 		if (ended) {
 			spans_remove_thread(thread);
@@ -188,7 +188,7 @@ static bool pass(struct spans *spans, bool concluding, bool sweeping)
 	unsigned number = tracer_recordings(monitor->tracer);
 	if (number != spans->concluded && tracer_categories(monitor->tracer))
 		function_lists_record(&spans->functions, spans->feed, number);
-	return busy;
+	return most;
 }
 
 void *spans_drain(void *argument)
@@ -196,7 +196,7 @@ void *spans_drain(void *argument)
 	struct spans *spans = argument;
 	unsigned recorded = 0;
 
-	for (int64_t swept_ns = 0; !spans->stopped;) {
+	for (int64_t swept_ns = 0, passed_ns = 0; !spans->stopped;) {
 		int64_t now_ns = clock_now_ns();
 		bool sweeping = now_ns - swept_ns > SWEEP_INTERVAL_NS;
 		unsigned now_recorded = tracer_categories(spans->monitor->tracer);
@@ -207,8 +207,14 @@ void *spans_drain(void *argument)
 			spans_refresh(spans);
 		recorded = now_recorded;
 		pthread_mutex_lock(&spans->drain_lock);
-		int64_t until_ns = now_ns + (pass(spans, false, sweeping) ? BUSY_TICK_NS : TICK_NS);
+		uint64_t most = pass(spans, false, sweeping);
 		pthread_mutex_unlock(&spans->drain_lock);
+
+		/* Each wake-up takes a core from some rank. */
+		int64_t fill_ns = MIN(now_ns - passed_ns, TICK_NS) * (int64_t)PASS_BYTES /
+				  (int64_t)MIN(most + 1, SPAN_QUEUE_BYTES);
+		int64_t until_ns = now_ns + MAX(MIN(fill_ns, TICK_NS), BUSY_TICK_NS);
+		passed_ns = now_ns;
 
 		/* A mutex is not fair, and a busy program would keep a window from ending. */
 		while (spans->concluding > 0)

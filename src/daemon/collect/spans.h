@@ -43,6 +43,9 @@ void spans_add_snapshots(struct spans *spans, struct snapshots *snapshots);
 /* About how many spans and links there have been, recorded or not. */
 uint64_t spans_count(const struct spans *spans);
 
+/* How many things the trace has, or would have, an unseen record of. */
+size_t spans_count_unseen(struct spans *spans);
+
 /* What a program needs in SPAN_SOCKET_VARIABLE. */
 const char *spans_socket(const struct spans *spans);
 

@@ -60,3 +60,13 @@ void unseen_repeat(struct spans *spans)
 	}
 	pthread_mutex_unlock(&spans->notes_lock);
 }
+
+size_t spans_count_unseen(struct spans *spans)
+{
+	if (!spans)
+		return 0;
+	pthread_mutex_lock(&spans->notes_lock);
+	size_t count = spans->unseen.count;
+	pthread_mutex_unlock(&spans->notes_lock);
+	return count;
+}

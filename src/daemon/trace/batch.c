@@ -35,15 +35,17 @@ static int compare(const void *left, const void *right)
 	return COMPARE(first, second);
 }
 
-/* The lines by time, with a null after the last. Null without memory. */
+/* The lines by time, with a null after the last. Null if they are in order, or without memory. */
 static const char **sort(const char *tagged, size_t length)
 {
 	size_t count = 0;
+	bool in_order = true;
 
-	for (const char *at = tagged; at < tagged + length; at = line_after(at))
-		count++;
+	for (const char *at = tagged, *before = at; at < tagged + length;
+	     before = at, at = line_after(at), count++)
+		in_order = in_order && compare(&before, &at) <= 0;
 
-	const char **lines = calloc(count + 1, sizeof(*lines));
+	const char **lines = in_order ? NULL : calloc(count + 1, sizeof(*lines));
 	if (!lines)
 		return NULL;
 	for (size_t i = 0; i < count; i++, tagged = line_after(tagged))

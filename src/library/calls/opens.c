@@ -13,6 +13,11 @@
 /* No raw transfer fits into a shorter life, and a look at each file would slow mdtest down. */
 #define BRIEF_NS (20 * NS_PER_US)
 
+#define LOOK_INTERVAL_NS (200 * NS_PER_US)
+#define FREE_LOOKS 128
+
+static atomic_bool has_met_link; /* at the end of a traced name */
+
 static bool is_tmpfile(int flags)
 {
 	return (flags & O_TMPFILE) == O_TMPFILE;
@@ -107,6 +112,22 @@ static struct open_file *add_file(const struct opening *opening, int fd, struct 
 	return file;
 }
 
+/*
+ * The look at a link costs as much as a cached open. So a process that opens faster than any remote
+ * store answers is spared most of them, until one has found a link.
+ */
+static bool may_look(const struct call *call)
+{
+	static _Atomic int64_t paid_until_ns;
+	int64_t now_ns = call->frame->entry.start_ns, paid_ns = paid_until_ns;
+
+	if (paid_ns > now_ns && !has_met_link && call->frame->entry.dur_ns < LOOK_INTERVAL_NS / 2)
+		return false;
+	paid_until_ns = MIN(MAX(paid_ns, now_ns - LOOK_INTERVAL_NS * FREE_LOOKS), now_ns) +
+			LOOK_INTERVAL_NS;
+	return true;
+}
+
 /* Only the kernel knows where a link at the end of the name has led. */
 __attribute__((noinline)) static void settle(struct opening *opening, int fd, struct path typed)
 {
@@ -118,6 +139,8 @@ __attribute__((noinline)) static void settle(struct opening *opening, int fd, st
 	if (path.length && path.length == typed.length &&
 	    memcmp(text, typed.text, path.length) == 0)
 		paths_note_no_link(typed);
+	else if (call->frame && typed.length && !deleted)
+		has_met_link = true;
 
 	struct open_file *file = add_file(opening, fd, path);
 	if (file)
@@ -164,8 +187,8 @@ void opening_end(struct opening *opening, long fd)
 			end_outside(opening, (int)fd);
 	} else {
 		call_stop_clock(call);
-		if (is_tmpfile(opening->flags) || !(opening->flags & (O_EXCL | O_NOFOLLOW) ||
-						    paths_is_no_link(call_path(call)))) {
+		if (is_tmpfile(opening->flags) ||
+		    (!(opening->flags & (O_EXCL | O_NOFOLLOW)) && may_look(call))) {
 			settle(opening, (int)fd, call_path(call));
 			return;
 		}
