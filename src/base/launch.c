@@ -27,7 +27,7 @@ struct launcher_kind {
 /*
  * Of nested launchers the innermost counts. This order decides where ancestry does not tell:
  * Slurm is late because the ranks of an mpirun or torchrun inside a Slurm job inherit its
- * variables.
+ * variables. library/channel/hello.c has the starts of all these names.
  */
 static const struct launcher_kind launchers[] = {
 	{"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", false},

@@ -59,7 +59,6 @@ enum hello_kind {
 	HELLO_FAULT,  /* answered by a fault_answer. The text is a path */
 };
 
-#define HELLO_VARIABLES_MAX 2048
 #define HELLO_TEXT_MAX 4096
 
 struct hello {

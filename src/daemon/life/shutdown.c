@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
-#include "daemon/collect/state.h"
 #include "daemon/life/blocked.h"
 #include "daemon/life/linger.h"
 #include "daemon/life/messages.h"
@@ -282,8 +281,9 @@ static void conclude(struct daemon *daemon)
 					 "lost_writes", (json_int_t)daemon->monitor.lost_writes,
 					 "detaching", linger_is_attached(daemon)));
 	if (daemon->config->shortcut)
-		json_object_set_new(event, "unseen",
-				    json_integer((json_int_t)daemon->monitor.spans->unseen.count));
+		json_object_set_new(
+			event, "unseen",
+			json_integer((json_int_t)spans_count_unseen(daemon->monitor.spans)));
 	log_flush(daemon->log, GRACE_NS);
 	connections_relay(daemon->connections, json_pack("{s:s}", "event", "speaker"));
 	connections_conclude(daemon->connections, event);

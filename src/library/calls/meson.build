@@ -27,7 +27,7 @@ if preloaded == ''
     include_directories: includes,
     c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-ftls-model=initial-exec'],
     link_args: [
-      '-Wl,-S,-z,now,-z,defs,--gc-sections',
+      '-Wl,-S,-z,now,-z,defs,-z,noseparate-code,--gc-sections',
       '-Wl,--version-script,' + meson.current_source_dir() / 'versions.map',
     ],
     link_depends: 'versions.map',

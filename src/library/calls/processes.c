@@ -21,9 +21,16 @@ int __cxa_atexit(void (*run)(void *), void *argument, void *object); /* NOLINT: 
 
 static int64_t started_ns;
 
+/* A pipe's or a terminal's name is not worth the look, which costs ten times this. */
 static void adopt(int fd)
 {
-	files_adopt(fd);
+	struct statx file = {.stx_mode = S_IFREG};
+
+	SYSTEM(statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &file);
+	if (S_ISREG(file.stx_mode) || S_ISDIR(file.stx_mode))
+		files_adopt(fd);
+	else
+		files_forget(fd, fd);
 }
 
 /* One that the wrappers have not met was opened past them. */
@@ -35,7 +42,9 @@ static void check_descriptor(int fd)
 	if (files_find(fd))
 		return;
 	if (paths_is_traced((struct path){link, paths_of_descriptor(fd, link, &deleted)}))
-		calls_tell_unseen(UNSEEN_RAW_CALLS, files_adopt(fd));
+		adopt(fd);
+	if (call_traced_file(fd))
+		calls_tell_unseen(UNSEEN_RAW_CALLS, call_traced_file(fd));
 	else if (strcmp(link, "anon_inode:[io_uring]") == 0)
 		calls_tell_unseen(UNSEEN_IO_URING, NULL);
 }

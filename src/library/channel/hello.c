@@ -18,6 +18,7 @@
 #define RETRY_NS (100 * NS_PER_MS)
 #define RETRY_SILENT_NS (60 * NS_PER_S)
 #define POLL_NS (100 * NS_PER_US)
+#define LONGEST_VARIABLE 96
 #define CLOCK_GAP_NS (50 * NS_PER_US)
 
 /* A library in other people's programs has nowhere else to keep these. */
@@ -25,21 +26,27 @@ static struct sockaddr_un address = {.sun_family = AF_UNIX};
 static socklen_t address_length;
 static _Atomic int64_t retry_at_ns;
 static size_t variables_length;
-static char variables[HELLO_VARIABLES_MAX];
+static char variables[HELLO_TEXT_MAX];
+
+static bool is_of_a_launcher(const char *variable)
+{
+	static const char starts[][8] = {"RANK=",   "WORLD_",  "TORCHEL", "OMPI_CO",
+					 "PMI",     "PALS_RA", "FLUX_",   "SLURM_P",
+					 "SLURM_S", "SLURM_J", "PBS_JOB", "LSB_JOB"};
+
+	for (size_t i = 0; i < COUNT_OF(starts); i++)
+		if (*variable == *starts[i] && strncmp(variable, starts[i], strlen(starts[i])) == 0)
+			return true;
+	return false;
+}
 
 /* Now, since the program may write over its environment, and may be gone when the daemon looks. */
 static void keep_launch_variables(void)
 {
-	static const char *const parts[] = {"RANK",   "_SIZE",   "JOB",        "_STEP_",
-					    "PROCID", "PMI_ID=", "_NAMESPACE", "_RUN_ID"};
-
 	for (char **variable = environ; *variable; variable++) {
-		size_t name = strcspn(*variable, "=") + 1, size = strlen(*variable) + 1;
-		bool wanted = false;
+		size_t size = is_of_a_launcher(*variable) ? strlen(*variable) + 1 : SIZE_MAX;
 
-		for (size_t i = 0; i < COUNT_OF(parts) && !wanted && name < size; i++)
-			wanted = memmem(*variable, name, parts[i], strlen(parts[i])) != NULL;
-		if (wanted && size - name < 128 && variables_length + size <= sizeof(variables)) {
+		if (size <= LONGEST_VARIABLE && variables_length + size <= sizeof(variables)) {
 			memcpy(variables + variables_length, *variable, size);
 			variables_length += size;
 		}
