@@ -192,14 +192,12 @@ size_t paths_of_descriptor(int fd, char *path, bool *deleted)
 	return (size_t)length - (*deleted ? mark : 0);
 }
 
-static size_t look_at_directory(char *path, size_t length, char *real)
+static size_t look_at_directory(const char *path, size_t length, char *real)
 {
-	char after = path[length];
 	bool deleted;
 
-	path[length] = '\0';
-	long fd = SYSTEM(openat, AT_FDCWD, length ? path : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	path[length] = after;
+	*(char *)mempcpy(real, path, MAX(length, 1)) = '\0';
+	long fd = SYSTEM(openat, AT_FDCWD, real, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0)
 		return 0;
 	length = paths_of_descriptor((int)fd, real, &deleted);
@@ -208,7 +206,7 @@ static size_t look_at_directory(char *path, size_t length, char *real)
 }
 
 /* Returns 0 if the directory is as it is written, or cannot be found. */
-static size_t find_directory(char *path, size_t length, char *real)
+static size_t find_directory(const char *path, size_t length, char *real)
 {
 	uint64_t key = key_of(path, length);
 	struct linked *slot = &known.linked[key / 2 % LINKED_SLOTS];
