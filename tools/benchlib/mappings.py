@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from benchlib import subjects
-from benchlib.workloads import output_of
+from benchlib.commands import output_of
 
 MIB = 32
 PATTERNS = {"one value": "b'x' * size", "random bytes": "os.urandom(size)",

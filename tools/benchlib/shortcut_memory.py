@@ -73,9 +73,10 @@ def measure(binary: str, store: Path, transfers: int, processes: int) -> None:
             print(f"  after each {count // PARTS} {order}:",
                   ", ".join(f"{size:.1f}" for size in sizes), "MiB")
         print(f"  for each of {THREADS} threads that read, with its stack: "
-              f"{(mib_after('threads', THREADS) - sizes[-1]) / THREADS:.2f} MiB")
+              f"{(mib_after('threads', THREADS) - sizes[-1]) / THREADS:.2f} MiB "
+              "(target: under 1.5)")
 
-    subjects.check_shortcut(
-        trace, (transfers // PARTS + processes // PARTS) * PARTS + THREADS * THREAD_READS)
+    reads = (transfers // PARTS + processes // PARTS) * PARTS + THREADS * THREAD_READS
+    subjects.check_shortcut(trace, {"read": reads})
     (store / "file").unlink()
     trace.unlink()

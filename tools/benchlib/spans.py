@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from benchlib import subjects
-from benchlib.workloads import output_of
+from benchlib.commands import output_of
 
 CALLS = 200_000  # that spans.c makes
 

@@ -5,13 +5,18 @@ import os
 import shutil
 import subprocess
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Iterator
 
+from benchlib import darshan
+
 RING_SWITCH = Path("/sys/module/fuse/parameters/enable_uring")
 HP = ["passthrough_hp", "--foreground", "--nopassthrough"]
 STRACE = ["strace", "-f", "--seccomp-bpf", "-ttt", "-T", "-y", "-e", "trace=%file,%desc"]
+
+TRANSFERS = ("read", "write")
 
 BASELINE = os.getenv("BENCH_BASELINE", "")  # another build, to compare a change with
 
@@ -32,9 +37,9 @@ SCHED_VM = ["--categories", "default,sched,vm"]
 RUNS = {
     "run": ["--transport", "device"],
     "run-sched-vm": ["--transport", "device", *SCHED_VM],
-    "shortcut-sched-vm": ["--transport", "device", "--shortcut", *SCHED_VM],
-    "shortcut": ["--transport", "device", "--shortcut"],
-    "shortcut-5ms": ["--transport", "device", "--shortcut", "--inject", "op=write,delay=5ms"],
+    "shortcut-sched-vm": ["--shortcut", *SCHED_VM],
+    "shortcut": ["--shortcut"],
+    "shortcut-5ms": ["--shortcut", "--inject", "op=write,delay=5ms"],
 }
 
 # Each is followed by the backing directory and the mount point.
@@ -59,10 +64,17 @@ class Place:
     daemon: int = 0
     costs: dict[str, float] = field(default_factory=dict)
     launcher: list[str] = field(default_factory=list)  # what the job as a whole starts with
-    transfers: int = 0  # reads and writes that the workload made
+    without_mpi: list[str] = field(default_factory=list)  # or that, for a job without MPI
+    calls: dict[str, int] = field(default_factory=dict)  # by operation, that the workload made
+
+    @property
+    def transfers(self) -> int:
+        return sum(self.calls.get(op, 0) for op in TRANSFERS)
 
 
 def why_not(name: str) -> str | None:
+    if name == "darshan":
+        return None if darshan.library() else "darshan-parser is not on PATH, beside its library"
     program = SERVERS[name][0] if name in SERVERS else name
     if name not in (*FLOWFS, *RUNS, "none") and not shutil.which(program):
         return f"{program} is not on PATH"
@@ -101,12 +113,29 @@ def check_footer(trace: Path, requests: int = 1) -> Any:
     return footer
 
 
-def check_shortcut(trace: Path, transfers: int) -> None:
+def check_shortcut(trace: Path, calls: dict[str, int]) -> None:
+    """Transfers must come out exactly. Programs make a few more of the other calls."""
     check_footer(trace)
-    found = int(subprocess.run(["grep", "-cF", '"via":"shortcut"', trace], check=False,
-                               stdout=subprocess.PIPE, env={**os.environ, "LC_ALL": "C"}).stdout)
-    if found != transfers:
-        faults.append(f"{found} records came by the shortcut, for {transfers} transfers")
+    with subprocess.Popen(["cut", '-d"', "-f4,8", trace], stdout=subprocess.PIPE) as cut:
+        kinds = Counter(cut.stdout or [])
+    if any(kind.startswith(b"unseen") for kind in kinds):
+        faults.append("the shortcut says that it has not seen everything")
+    for op, made in calls.items():
+        found = kinds[f'op"{op}\n'.encode()]
+        if found < made or (found > made and op in TRANSFERS):
+            faults.append(f"the shortcut has {found} records of {op}, for {made} calls")
+
+
+@contextlib.contextmanager
+def serve_darshan(store: Path, needs: darshan.Needs) -> Iterator[Place]:
+    logs = store.parent / "darshan"
+    logs.mkdir()
+    settings = darshan.settings(logs, needs)
+    place = Place(store, settings, without_mpi=[*settings, "DARSHAN_ENABLE_NONMPI=1"])
+    yield place
+    if fault := darshan.fault_in(logs, store, place.transfers):
+        faults.append(fault)
+    shutil.rmtree(logs)
 
 
 @contextlib.contextmanager
@@ -115,7 +144,7 @@ def serve_run(binary: str, options: list[str], store: Path) -> Iterator[Place]:
     place = Place(store, launcher=run_command(binary, options, store, trace))
     yield place
     if "--shortcut" in options:
-        check_shortcut(trace, place.transfers)
+        check_shortcut(trace, place.calls)
     else:
         check_footer(trace, place.transfers)
     trace.unlink()
@@ -162,8 +191,11 @@ def serve_peer(command: list[str], point: Path) -> Iterator[Place]:
             server.kill()
 
 
-def serve(name: str, binary: str, work: Path) -> contextlib.AbstractContextManager[Place]:
+def serve(name: str, binary: str, work: Path,
+          needs: darshan.Needs = darshan.Needs()) -> contextlib.AbstractContextManager[Place]:
     store, point = work / "store", work / "mount"
+    if name == "darshan":
+        return serve_darshan(store, needs)
     if name in FLOWFS:
         return serve_flowfs(BASELINE if name == "baseline" else binary,
                             FLOWFS[name], store, point)

@@ -1,28 +1,21 @@
-"""Each workload gives a rate for each of its phases: MiB/s, or for mdtest files a second."""
+"""Each workload gives a rate for each of its phases: MiB/s, or else things done in a second."""
 import json
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchlib import programs
+from benchlib.commands import output_of
+from benchlib.darshan import Needs
 from benchlib.subjects import Place
 
 KIB = 1 << 10
 MIB = 1 << 20
-LIMIT_SECONDS = 600
 
 Rates = dict[str, float]
-
-
-def output_of(*command: object) -> str:
-    result = subprocess.run([str(word) for word in command], capture_output=True, text=True,
-                            stdin=subprocess.DEVNULL, timeout=LIMIT_SECONDS)
-    if result.returncode:
-        raise SystemExit(f"bench: {result.args} failed:\n{result.stdout}{result.stderr}")
-    return result.stdout
 
 
 def warm_page_cache(directory: Path, size: int) -> None:
@@ -49,9 +42,13 @@ class Transfers:
     segments: int = 1  # blocks for each rank, which in a shared file take turns
     reads: bool = True
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(1, 2 * self.block * self.segments // self.size)
+
     def run(self, place: Place) -> Rates:
         size = self.ranks * self.block * self.segments
-        place.transfers = size // self.size * (1 + self.reads)
+        place.calls = {"write": size // self.size, "read": size // self.size * self.reads}
         warm_page_cache(place.directory.parent, 2 * size)
         return self.run_ior(place) if shutil.which("ior") else self.run_fio(place)
 
@@ -83,16 +80,25 @@ class Transfers:
 @dataclass(frozen=True)
 class Metadata:
     ranks: int
-    files: int
+    files: int  # for each rank
+    size: int = 0  # of each. Files that hold something share one directory, as in IO500
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.files)
 
     def run(self, place: Place) -> Rates:
-        text = output_of(*place.launcher, *mpirun(self.ranks), *place.prefix, "mdtest", "-F", "-u",
-                         "-n", self.files, "-d", place.directory / "md")
+        ops = ["create", "stat", "open", "unlink", *(["write", "read"] if self.size else [])]
+        place.calls = dict.fromkeys(ops, self.ranks * self.files)
+        layout = ["-w", self.size, "-e", self.size] if self.size else ["-u"]
+        warm_page_cache(place.directory.parent, 2 * self.ranks * self.files * self.size)
+        text = output_of(*place.launcher, *mpirun(self.ranks), *place.prefix, "mdtest", "-F",
+                         *layout, "-n", self.files, "-d", place.directory / "md")
         found = re.findall(r"File (creation|stat|read|removal) *:? +([\d.]+)", text)
         return {phase: float(rate) for phase, rate in found[:4]}
 
 
-WORKLOADS: dict[str, Transfers | Metadata] = {
+WORKLOADS: dict[str, Transfers | Metadata | programs.Program] = {
     "1x4K": Transfers(1, 4 * KIB, 32 * MIB),
     "1x1M": Transfers(1, MIB, 256 * MIB),
     "2x4K": Transfers(2, 4 * KIB, 32 * MIB),
@@ -106,10 +112,15 @@ WORKLOADS: dict[str, Transfers | Metadata] = {
     "16-shared": Transfers(16, 64 * KIB, 6 * MIB, shared=True, reads=False),
     "mdtest": Metadata(2, 2000),
     "mdtest-1": Metadata(1, 3000),
+    "md-own": Metadata(2, 10_000),
+    "md-shared": Metadata(2, 10_000, 3901),
+    **programs.PROGRAMS,
 }
 
 
 def why_not(name: str) -> str | None:
     if isinstance(WORKLOADS.get(name), Metadata) and not shutil.which("mdtest"):
         return "mdtest is not on PATH"
+    if name == "import" and not programs.package_directory():
+        return f"Python has no {programs.PACKAGE}"
     return None
