@@ -24,11 +24,11 @@ def agrees(comparison):
     return all(phase["bytes_agree"] for phase in comparison["phases"])
 
 
-def run_ior(flowfs, store, options):
+def run_ior(flowfs, store, options, *capture):
     summary = flowfs.sandbox.name("summary.json")
     command = mpirun(2, "ior", "-o", store / "f", *options.split(), "-O", "summaryFormat=JSON",
                      "-O", f"summaryFile={summary}")
-    run = flowfs.run(store, command)
+    run = flowfs.run(store, command, *capture)
     return run, compare(flowfs, summary, run.trace_path)
 
 
@@ -39,8 +39,9 @@ def run_ior(flowfs, store, options):
     ("-w -i 2 -k -E -D 10", ["write"] * 2),
     ("-w -r -a MPIIO", ["write", "read"]),
 ])
-def test_real_runs_agree(flowfs, store, options, phases):
-    _, comparison = run_ior(flowfs, store, f"-b 1m -t 256k -s 2 {options}")
+@pytest.mark.parametrize("capture", ["--no-shortcut", "--shortcut"])
+def test_real_runs_agree(flowfs, store, options, phases, capture):
+    _, comparison = run_ior(flowfs, store, f"-b 1m -t 256k -s 2 {options}", capture)
     assert moved(comparison) == [(access, 4 * MIB) for access in phases]
     assert agrees(comparison)
 
