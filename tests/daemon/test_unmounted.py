@@ -249,7 +249,7 @@ def test_a_process_outlives_the_run(flowfs, store):
 @pytest.fixture
 def static_writer(sandbox):
     system.run("cc", "-static", "-x", "c", "-o", "writer", "-", input="""#include <stdio.h>
-        int main(int argc, char **argv) { return fputs("data", fopen(argv[argc - 1], "w")) < 0; }""")
+        int main(int n, char **words) { return fputs("data", fopen(words[n - 1], "w")) < 0; }""")
     return sandbox.path / "writer"
 
 
