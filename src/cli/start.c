@@ -247,7 +247,7 @@ static enum program_kind inspect(struct start *start, const char *program)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : PROGRAM_ORDINARY;
 }
 
-/* Gives up the shortcut where it would see nothing of PROGRAM, or a mount point is asked for. */
+/* Gives up the shortcut where it would see nothing of PROGRAM, or an option needs a mount. */
 static void choose_capture(struct start *start, const char *program)
 {
 	static const char *const kinds[] = {
@@ -259,8 +259,8 @@ static void choose_capture(struct start *start, const char *program)
 	char *preface = start->launcher->preface;
 	const size_t size = sizeof(start->launcher->preface);
 
-	if (config->mountpoint) {
-		text_append(preface, size, "--mountpoint needs a mount");
+	if (config_demands_mount(config)) {
+		text_append(preface, size, "%s needs a mount", config_demands_mount(config));
 	} else {
 		enum program_kind kind = inspect(start, program);
 

@@ -1,5 +1,7 @@
 #include "config/config.h"
 
+#include <mntent.h>
+
 #include "base/text.h"
 #include "config/layer.h"
 
@@ -138,11 +140,21 @@ int config_check(const struct config *config, struct error *error)
 {
 	if (config->keep && !config->rotate_size)
 		return error_set(error, -EINVAL, "--keep counts pieces, so it needs --rotate SIZE");
-	if (config->shortcut && !config->mountpoint && config->on_timeout == ON_TIMEOUT_FAIL)
+	if (config->shortcut && !config_demands_mount(config) &&
+	    config->on_timeout == ON_TIMEOUT_FAIL)
 		return error_set(
 			error, -EINVAL,
 			"--shortcut cannot have --on-timeout fail, since a caller that makes its own call cannot be freed: use abort or warn");
 	return 0;
+}
+
+const char *config_demands_mount(const struct config *config)
+{
+	struct mntent asked = {.mnt_opts = config->mount_options};
+
+	if (config->mountpoint)
+		return "--mountpoint";
+	return asked.mnt_opts && hasmntopt(&asked, "ro") ? "-o ro" : NULL;
 }
 
 void config_drop_shortcut(struct config *config)

@@ -119,6 +119,9 @@ int config_copy(struct config *copy, const struct config *config);
 /* Refuses options that make no sense together. */
 int config_check(const struct config *config, struct error *error);
 
+/* The option that only a mount can honour and that must not go unheeded, or null. */
+const char *config_demands_mount(const struct config *config);
+
 /* Leaves the settings as they would be without --shortcut. */
 void config_drop_shortcut(struct config *config);
 

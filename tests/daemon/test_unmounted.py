@@ -53,7 +53,7 @@ def test_a_mount_says_that_it_is_one(flowfs, store):
 
 
 def test_options_that_cannot_be_honoured(flowfs, store):
-    assert "-o ro has no effect" in flowfs.run(store, ["true"], "--shortcut", "-o", "ro").stderr
+    assert "-o sync has no effect" in flowfs.run(store, ["true"], "--shortcut", "-o", "sync").stderr
     run = flowfs.run(store, ["touch", store / "f"], "--shortcut", "--on-timeout", "fail",
                      status=125)
     assert "--on-timeout fail" in run.stderr and not os.listdir(store)
@@ -280,6 +280,11 @@ def test_the_summary_says_what_was_unseen(flowfs, store, static_writer, options)
     text = " ".join(run.stderr.split())
     assert "unseen" in text.lower() and "run without --shortcut" in text
     assert "No timeouts" not in text and "made no request" not in text
+
+
+def test_a_read_only_store_gets_a_mount(flowfs, store):
+    run = flowfs.run(store, ["touch", store / "f"], "--shortcut", "-o", "noexec,ro", status=1)
+    assert "-o ro needs a mount" in run.stderr and not os.listdir(store)
 
 
 def test_a_mount_point_gets_a_mount(flowfs, store):
