@@ -124,7 +124,7 @@ def usage_of(guest, program):
 
 def ior_in_guest(guest, program, api):
     if f"|{api}" not in usage_of(guest, program):
-        pytest.skip(f"no {program} with {api} runs in the guest")
+        pytest.skip(f"{program} with {api} is not on PATH in the guest, or does not run there")
     return f"{program} -a {api} -w -r -W -R -C -k -G 7 -t {HARD} -b {HARD} -s {PIECES}"
 
 
@@ -150,9 +150,10 @@ def test_ior_passes_its_data_check(guest, ior, name, library, api, version):
 
 
 @pytest.mark.parametrize("version", [3, 4])
-def test_a_stopped_server_is_named(guest, name, version):
+@pytest.mark.parametrize("program", ["python", "ior"])
+def test_a_stopped_server_is_named(guest, name, version, program):
     job = job_on(name, [version], HARD, rounds=9999)
-    if "|MPIIO" in usage_of(guest, "ior"):
+    if program == "ior":
         job = ior_in_guest(guest, "ior", "MPIIO") + f" -i 9999 -o f{version}"
     here = f"/tmp/{name}"
     ranks = on_each_rank(f"cd /c$N/{version}/{name}; {job}")
