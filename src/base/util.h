@@ -11,7 +11,8 @@
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
-#define CLEANUP(function) __attribute__((cleanup(function)))
+/* clang 14 does not count the cleanup as a use. */
+#define CLEANUP(function) __attribute__((cleanup(function), unused))
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
