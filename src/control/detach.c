@@ -63,12 +63,13 @@ static int run_bounded(int (*job)(const struct target *), const struct target *t
 	return -ETIMEDOUT;
 }
 
+/* Not close(): ThreadSanitizer cannot tell that this is a child, with descriptors of its own. */
 static void leave_file(int fd)
 {
 	if (proc_fd_is_file(fd))
 		fcntl(fd, F_SETFD, 0);
 	else
-		close(fd);
+		syscall(SYS_close, fd);
 }
 
 /*
