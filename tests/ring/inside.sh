@@ -5,5 +5,7 @@ set -e
 uname -sr
 echo Y >/sys/module/fuse/parameters/enable_uring
 cd /opt/rig/tree
+# shellcheck disable=SC1091 # tests/ring/run writes it
+. ./environment
 PYTHONPATH=tests/ring TEST_TRANSPORT=ring TEST_BUILD_DIR=build timeout --foreground -s INT "$1" \
 	python3 -m pytest -p console --color=no --junitxml=/out/ring.junit.xml "${@:2}"
