@@ -140,10 +140,8 @@ def test_whole_paths_get_no_second_slash(plan, export):
     assert '"name":"/f.0"' in export("dftracer", plan([dict(size=1)], mount="/"))
 
 
-@pytest.mark.parametrize("cost_ns, expected_ns", [(250, 250), (None, 1000)])
-def test_each_call_costs_what_the_header_says(flowfs, plan, report, cost_ns, expected_ns):
-    trace = plan([dict(op=op) for op in ("open", "read", "stat", "close", "releasedir")],
-                 call_cost_ns=cost_ns)
+def test_each_call_has_one_cost_and_no_trip(flowfs, plan, report):
+    trace = plan([dict(op=op) for op in ("open", "read", "stat", "close", "releasedir")])
     result = report(trace)
-    assert result["overhead_ns"] == result["overhead"]["own_ns"] == 5 * expected_ns
+    assert result["overhead_ns"] == result["overhead"]["own_ns"] == 5 * 1000
     assert "trip" not in flowfs("report", "--all", trace).stdout

@@ -5,7 +5,7 @@
 #include "analysis/sums/habits.h"
 #include "base/json.h"
 
-#define ASSUMED_CALL_NS 1000
+#define SHORTCUT_CALL_NS 1000
 #define COPY_NS_PER_BYTE 0.2 /* between the caller and the daemon */
 
 /* In measured trips: the pauses that are taken for a trip, and how much of one at most. */
@@ -26,7 +26,6 @@ static bool is_one_writer_kernel(const char *release)
 void overhead_begin_trace(struct overhead *overhead, const json_t *header)
 {
 	int64_t trip_ns = MIN(member_integer(header, "round_trip_ns"), INT32_MAX);
-	int64_t call_ns = MIN(member_integer(header, "call_cost_ns"), INT32_MAX);
 	const char *cache = member_text(header, "cache");
 
 	memset(overhead->threads, 0, sizeof(overhead->threads));
@@ -35,7 +34,6 @@ void overhead_begin_trace(struct overhead *overhead, const json_t *header)
 		.trip_assumed = trip_ns <= 0,
 		.walks_paths = !*cache || strcmp(cache, "none") == 0,
 		.has_shortcut = member_is_true(header, "settings_shortcut"),
-		.call_ns = call_ns > 0 ? call_ns : ASSUMED_CALL_NS,
 		.one_writer = strcmp(cache, "kernel") == 0 ||
 			      is_one_writer_kernel(member_text(header, "kernel")),
 	};
@@ -99,7 +97,7 @@ void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t 
 
 	if (entry->via == VIA_SHORTCUT) {
 		mount->has_shortcut = true;
-		own_ns += (double)mount->call_ns;
+		own_ns += SHORTCUT_CALL_NS;
 	} else {
 		trip_ns = estimate_trip(mount, last, entry, start_ns);
 		overhead->assumed_trips += mount->trip_assumed;

@@ -29,7 +29,6 @@ struct mount_traits {
 	bool trip_assumed;
 	bool walks_paths; /* each name on the way to a file is a request */
 	bool has_shortcut;
-	int64_t call_ns; /* what the shortcut adds to a call */
 	bool one_writer; /* its kernel may let only one write at a time into any file */
 };
 

@@ -135,6 +135,10 @@ static bool look_at(const struct span_thread *thread, const struct span_call *ca
 			sleep.state == 'S' || !sleep_is_for_store(&sleep, CALL_FILES);
 		return !watched->work.awaits_lock && !inquiry_is_frozen(tid);
 	}
+
+	/* Another program holds the lease, but a mount too gives the open its deadline. */
+	if (strstr(sleep.wchan, "break_lease"))
+		return true;
 	if (!sleep_is_for_store(&sleep, CALL_FILES))
 		return false;
 	if ((sleep.traits & (SLEEP_STORE | SLEEP_PAGE) && !is_large) ||

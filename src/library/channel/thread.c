@@ -107,6 +107,11 @@ void thread_leave(struct thread *const *thread)
 		self.busy = NULL;
 }
 
+void thread_note_jump(void)
+{
+	self.busy = NULL;
+}
+
 static void show_life(struct span_memory *memory)
 {
 	pthread_mutexattr_t attributes;

@@ -63,6 +63,9 @@ void library_start(void);
 struct thread *thread_enter(enum purpose purpose);
 void thread_leave(struct thread *const *thread);
 
+/* The thread is about to jump, perhaps out of a handler that has interrupted the library. */
+void thread_note_jump(void);
+
 #define ENTER(thread, purpose)                                                                     \
 	CLEANUP(thread_leave) struct thread *const thread = thread_enter(purpose)
 
