@@ -55,6 +55,8 @@ void summary_free(struct summary *summary)
 	peers_free(summary->peers);
 	trouble_free(&summary->trouble);
 	queueing_free(&summary->queueing);
+	rates_free(&summary->rates);
+	rate_handles_free(&summary->handles);
 	span_sums_free(&summary->spans);
 	scheduling_free(&summary->scheduling);
 	json_decref(summary->traces);
@@ -112,7 +114,7 @@ static int add_to_op(struct summary *summary, const struct entry *entry, const s
 
 	tally_merge(&sum->totals, one);
 	timeline_add(&sum->timeline, one->first_ns, one->max_ns, tally_op_bytes(one));
-	return 0;
+	return rates_add(&summary->rates, &summary->handles, entry, one);
 }
 
 static int add_to_callers(struct summary *summary, const struct entry *entry,

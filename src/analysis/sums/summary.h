@@ -8,6 +8,7 @@
 #include "analysis/sums/peers.h"
 #include "analysis/sums/processes.h"
 #include "analysis/sums/queueing.h"
+#include "analysis/sums/rates.h"
 #include "analysis/sums/scheduling.h"
 #include "analysis/sums/spans.h"
 #include "analysis/sums/timeline.h"
@@ -46,6 +47,8 @@ struct summary {
 	struct trouble trouble;
 	struct overhead overhead;
 	struct queueing queueing;
+	struct rates rates;
+	struct rate_handles handles;
 	struct span_sums spans;
 	struct scheduling scheduling;
 

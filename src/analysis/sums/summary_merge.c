@@ -48,6 +48,7 @@ static int merge_part(void *whole, void *part)
 	    json_array_extend(into->marks, from->marks) < 0 ||
 	    json_array_extend(into->slowest, from->slowest) < 0 ||
 	    trouble_merge(&into->trouble, &from->trouble) < 0 || merge_ops(into, from) < 0 ||
+	    rates_merge(&into->rates, &from->rates) < 0 ||
 	    files_merge(&into->files, &from->files) < 0 ||
 	    lookups_merge(&into->lookups, &from->lookups, into->files.count) < 0 ||
 	    merge_parties(into, from, &from->hosts) < 0 ||

@@ -1,0 +1,144 @@
+#include "analysis/sums/spells.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+
+#define MOST_SPELLS 65536
+
+void spells_free(struct spells *spells)
+{
+	free(spells->list);
+	*spells = (struct spells){0};
+}
+
+static int64_t busy_ns(const struct spell *spell)
+{
+	return spell->last_ns - spell->first_ns - spell->idle_ns;
+}
+
+static bool are_near(const struct spell *a, const struct spell *b)
+{
+	return MAX(a->first_ns, b->first_ns) - MIN(a->last_ns, b->last_ns) <= SPELL_JOIN_NS;
+}
+
+static void join(struct spell *into, const struct spell *from)
+{
+	bool has_idle = into->idle_ns || from->idle_ns || !are_near(into, from);
+	int64_t both_ns = busy_ns(into) + busy_ns(from);
+
+	into->first_ns = MIN(into->first_ns, from->first_ns);
+	into->last_ns = MAX(into->last_ns, from->last_ns);
+	into->idle_ns = has_idle ? MAX(into->last_ns - into->first_ns - both_ns, 0) : 0;
+	into->requests += from->requests;
+}
+
+static int by_start(const void *left, const void *right)
+{
+	const struct spell *a = left, *b = right;
+
+	return COMPARE(a->first_ns, b->first_ns);
+}
+
+void spells_settle(struct spells *spells)
+{
+	struct spell *list = spells->list;
+	size_t kept = 0;
+
+	if (spells->count == 0)
+		return;
+	qsort(list, spells->count, sizeof(*list), by_start);
+	for (size_t i = 1; i < spells->count; i++) {
+		if (are_near(&list[kept], &list[i]))
+			join(&list[kept], &list[i]);
+		else
+			list[++kept] = list[i];
+	}
+	spells->count = kept + 1;
+}
+
+static void fold_pairs(struct spells *spells)
+{
+	for (size_t i = 0; i < spells->count; i++) {
+		if (i % 2)
+			join(&spells->list[i / 2], &spells->list[i]);
+		else
+			spells->list[i / 2] = spells->list[i];
+	}
+	spells->count = howmany(spells->count, 2);
+}
+
+static int make_room(struct spells *spells)
+{
+	spells_settle(spells);
+	if (spells->count < spells->room / 2)
+		return 0;
+	if (spells->room == MOST_SPELLS) {
+		fold_pairs(spells);
+		return 0;
+	}
+
+	size_t room = MAX(2 * spells->room, 4);
+	struct spell *list = reallocarray(spells->list, room, sizeof(*list));
+	if (!list)
+		return -ENOMEM;
+	spells->list = list;
+	spells->room = room;
+	return 0;
+}
+
+int spells_add(struct spells *spells, struct spell spell)
+{
+	struct spell *last = spells->count ? &spells->list[spells->count - 1] : NULL;
+
+	if (last && !last->idle_ns && are_near(last, &spell)) {
+		join(last, &spell);
+		return 0;
+	}
+	if (spells->count == spells->room && make_room(spells) < 0)
+		return -ENOMEM;
+	spells->list[spells->count++] = spell;
+	return 0;
+}
+
+int spells_merge(struct spells *into, const struct spells *from)
+{
+	for (size_t i = 0; i < from->count; i++)
+		if (spells_add(into, from->list[i]) < 0)
+			return -ENOMEM;
+	return 0;
+}
+
+size_t spells_find(const struct spells *spells, int64_t at_ns)
+{
+	size_t low = 0;
+
+	for (size_t high = spells->count; low < high;) {
+		size_t middle = (low + high) / 2;
+
+		if (spells->list[middle].last_ns > at_ns)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low;
+}
+
+int64_t spells_between(const struct spells *spells, int64_t from_ns, int64_t to_ns)
+{
+	int64_t sum_ns = 0;
+
+	for (size_t i = spells_find(spells, from_ns);
+	     from_ns < to_ns && i < spells->count && spells->list[i].first_ns < to_ns; i++) {
+		const struct spell *spell = &spells->list[i];
+		int64_t part_ns = MIN(spell->last_ns, to_ns) - MAX(spell->first_ns, from_ns);
+
+		if (spell->idle_ns)
+			part_ns = (int64_t)((double)part_ns * (double)busy_ns(spell) /
+					    (double)(spell->last_ns - spell->first_ns));
+		sum_ns += part_ns;
+	}
+	return sum_ns;
+}

@@ -1,0 +1,35 @@
+/* The times in which something ran, added in any order. Their ends stay exact. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/clock.h"
+
+/* What follows within this time is one spell. */
+#define SPELL_JOIN_NS NS_PER_MS
+
+struct spell {
+	int64_t first_ns;
+	int64_t last_ns;
+	int64_t idle_ns; /* 0, unless there were too many to keep apart */
+	uint64_t requests;
+};
+
+/* Starts zeroed. */
+struct spells {
+	struct spell *list;
+	size_t count;
+	size_t room;
+};
+
+void spells_free(struct spells *spells);
+int spells_add(struct spells *spells, struct spell spell);
+int spells_merge(struct spells *into, const struct spells *from);
+
+/* Puts them in order and apart, which the two functions after it need. */
+void spells_settle(struct spells *spells);
+
+/* The first one that ends after AT_NS, or COUNT. */
+size_t spells_find(const struct spells *spells, int64_t at_ns);
+int64_t spells_between(const struct spells *spells, int64_t from_ns, int64_t to_ns);
