@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "base/clock.h"
+#include "base/exit.h"
 #include "base/util.h"
 
 /* How long a command that is done waits for the daemon to go, or for its last messages. */
@@ -13,15 +14,7 @@
 #define LOST_WRITES_FORMAT                                                                         \
 	"%s of mapped or cached data could not be stored: the log names the files"
 
-enum {
-	EXIT_USAGE = 2,
-
-	/* As timeout(1) has them. */
-	EXIT_TIMED_OUT = 124,
-	EXIT_RUN_FAILED = 125,
-	EXIT_CANNOT_RUN = 126,
-	EXIT_NOT_FOUND = 127,
-};
+#define EXIT_USAGE 2
 
 #define SUBCOMMAND(name, arguments, summary) int cli_##name(int argc, char **argv);
 #include "cli/subcommands.def"

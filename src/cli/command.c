@@ -15,7 +15,6 @@
 #define ABORT_GRACE_NS (1500 * NS_PER_MS)
 #define KILL_GRACE_NS (500 * NS_PER_MS)
 #define KILL_STEP_NS (20 * NS_PER_MS)
-#define STATUS_UNKNOWN (-1)
 
 struct command {
 	pid_t pid;
@@ -97,7 +96,7 @@ static bool reap(struct command *command)
 		command->stopped = WIFSTOPPED(status);
 		if (WIFEXITED(status) || WIFSIGNALED(status))
 			command->status =
-				WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+				WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_BY_SIGNAL + WTERMSIG(status);
 	}
 	return command->status != STATUS_UNKNOWN;
 }
@@ -139,7 +138,7 @@ static void kill_descendants(struct launcher *launcher, struct command *command)
 	while (proc_signal_descendants(getpid(), SIGKILL) > 0 && clock_now_ns() < until_ns)
 		launcher_wait(launcher, clock_now_ns() + KILL_STEP_NS);
 	if (!reap(command))
-		command->status = 128 + SIGKILL;
+		command->status = EXIT_BY_SIGNAL + SIGKILL;
 }
 
 int command_run(struct launcher *launcher, char **argv, int64_t kill_after_ns)

@@ -108,7 +108,7 @@ static bool mount_and_use(struct trial *trial)
 		write_from_several_threads(trial->file);
 		trial->lacks_tmpfile = refuses_tmpfile(trial->point);
 	}
-	return launcher_finish(&launcher);
+	return launcher_finish(&launcher, STATUS_UNKNOWN);
 }
 
 static int try_in(const char *parent, struct trial *trial, struct error *error)

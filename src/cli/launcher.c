@@ -159,7 +159,7 @@ void launcher_await_hangup(struct launcher *launcher)
 		launcher_wait(launcher, until_ns);
 }
 
-bool launcher_finish(struct launcher *launcher)
+bool launcher_finish(struct launcher *launcher, int status)
 {
 	unsigned passed_on = UINT_MAX;
 
@@ -167,10 +167,11 @@ bool launcher_finish(struct launcher *launcher)
 	while (launcher->state == LAUNCHER_MOUNTED) {
 		if (passed_on != launcher->signals.endings)
 			channel_send(&launcher->channel,
-				     json_pack("{s:s,s:b,s:b}", "command", "stop", "signalled",
+				     json_pack("{s:s,s:i,s:b,s:b}", "command", "stop", "status", status, "signalled",
 					       launcher->signals.endings > 0, "force",
 					       launcher->signals.endings > 1));
 		passed_on = launcher->signals.endings;
+		status = STATUS_UNKNOWN; /* the daemon counts those that it is told */
 		launcher_wait(launcher, INT64_MAX);
 	}
 	if (launcher->state == LAUNCHER_DONE)

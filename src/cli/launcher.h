@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/exit.h"
 #include "base/log.h"
 #include "cli/signals.h"
 #include "control/channel.h"
@@ -56,8 +57,11 @@ void launcher_close(struct launcher *launcher);
 void launcher_wait(struct launcher *launcher, int64_t until_ns);
 void launcher_await_hangup(struct launcher *launcher);
 
-/* Asks the daemon to end, and waits until it has. Returns false if it died instead. */
-bool launcher_finish(struct launcher *launcher);
+/*
+ * Asks the daemon to end, and waits until it has. Returns false if it died instead. STATUS is the
+ * command's, or STATUS_UNKNOWN.
+ */
+bool launcher_finish(struct launcher *launcher, int status);
 
 json_int_t launcher_total(const struct launcher *launcher, const char *key);
 

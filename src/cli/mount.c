@@ -6,7 +6,7 @@ static int stay_in_front(struct launcher *launcher)
 {
 	while (!launcher->signals.endings && launcher->state == LAUNCHER_MOUNTED)
 		launcher_wait(launcher, INT64_MAX);
-	if (!launcher_finish(launcher))
+	if (!launcher_finish(launcher, STATUS_UNKNOWN))
 		return EXIT_FAILURE;
 
 	bool lost = launcher_tell_lost_writes(launcher);

@@ -82,6 +82,7 @@ int cli_trace(int argc, char **argv)
 		OPTION("trace", "FILE", "where to record; %h is the host, %p the daemon's pid"),
 		{"force", NULL, "overwrite an existing file", .set = &force},
 		{"duration", "T", "stop by itself after this time", .value = &duration},
+		OPTION("label", "TEXT", "names the trace in reports"),
 		OPTION("categories", "LIST", "what to record"),
 		OPTION("buffer-size", "N", "memory for records not yet written"),
 		OPTION("path", "GLOB", "record only operations on these paths"),

@@ -29,15 +29,13 @@ static int run_command(const struct daemon_plan *plan, char **command)
 	note_outer_run(&launcher);
 	offer_library(&launcher, plan);
 	int status = command_run(&launcher, command, plan->config->kill_after_ns);
-	if (!launcher_finish(&launcher))
+	if (!launcher_finish(&launcher, status))
 		return EXIT_RUN_FAILED;
 	if (launcher.prints_summary)
-		summary_print(&launcher);
+		summary_print(&launcher, plan->config->keep);
 
 	bool lost = launcher_tell_lost_writes(&launcher);
-	if (launcher_total(&launcher, "failed") > 0)
-		return EXIT_TIMED_OUT;
-	return lost && status == 0 ? EXIT_RUN_FAILED : status;
+	return exit_status_of_run(status, launcher_total(&launcher, "failed") > 0, lost);
 }
 
 int cli_run(int argc, char **argv)
@@ -66,6 +64,7 @@ int cli_run(int argc, char **argv)
 		.count = operands.count,
 		.launcher = ROLE_OWNER,
 		.for_run = true,
+		.command = operands.rest,
 	};
 	for (int i = 0; i < operands.count; i++) {
 		plan.directories[i] = operands.words[i];

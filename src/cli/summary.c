@@ -75,7 +75,7 @@ static bool print_report(struct launcher *launcher, char *trace)
 	return true;
 }
 
-void summary_print(struct launcher *launcher)
+void summary_print(struct launcher *launcher, unsigned keep)
 {
 	char trace[PATH_MAX];
 	json_int_t pieces = launcher_total(launcher, "pieces");
@@ -90,8 +90,8 @@ void summary_print(struct launcher *launcher)
 	if (pieces > 1)
 		log_message(
 			launcher->log,
-			"the trace was written in %lld pieces, of which the last is named below; give them to flowfs report",
-			pieces);
+			"the trace was written in %lld pieces, of which the last is named below%s; give them to flowfs report",
+			pieces, keep && pieces > keep ? ". It is partial, since --keep has removed the first" : "");
 	else if (member_is_true(launcher->event, "complete") &&
 		 records + blocked + unseen + timeouts > 0 && records <= MOST_RECORDS)
 		reported = print_report(launcher, trace);

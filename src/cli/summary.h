@@ -3,4 +3,4 @@
 
 #include "cli/launcher.h"
 
-void summary_print(struct launcher *launcher);
+void summary_print(struct launcher *launcher, unsigned keep);

@@ -168,7 +168,7 @@ int config_copy(struct config *copy, const struct config *config)
 {
 	char **strings[] = {&copy->trace,      &copy->path_glob,     &copy->functions,
 			    &copy->mountpoint, &copy->mount_options, &copy->file,
-			    &copy->log};
+			    &copy->log, &copy->label};
 	int r = 0;
 
 	*copy = *config;
@@ -191,6 +191,7 @@ void config_free(struct config *config)
 	free(config->mount_options);
 	free(config->file);
 	free(config->log);
+	free(config->label);
 	*config = (struct config){0};
 }
 

@@ -43,6 +43,7 @@ enum namespace_mode {
 };
 
 #define MAX_DIRECTORIES 16
+#define LABEL_MAX 256
 
 /* The words for the values above, each list ending with NULL. */
 extern const char *const on_timeout_names[];
@@ -68,6 +69,7 @@ struct config {
 	char *trace; /* with %h and %p still in it */
 	bool no_trace;
 	bool force;
+	char *label;
 	unsigned categories; /* CATEGORY_BITs */
 	uint64_t buffer_size;
 	char *path_glob;

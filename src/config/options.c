@@ -12,7 +12,7 @@ const char *const transport_names[] = {"auto", "device", "ring", NULL};
 const char *const namespace_mode_names[] = {"auto", "private", "host", "prefer-private", NULL};
 const char *const window_option_names[] = {"trace",       "force", "categories",
 					   "buffer-size", "path",  "min-duration",
-					   "rotate",      "keep",  NULL};
+					   "rotate",      "keep",  "label", NULL};
 
 /* A new option is a row here, a member of struct config, and a line in conf/ and in docs/. */
 const struct option_row option_table[] = {
@@ -20,6 +20,7 @@ const struct option_row option_table[] = {
 	 .help = "the trace; %h is the host, %p the pid"},
 	{"no-trace", &option_switch, FIELD(no_trace), .help = "keep deadlines, record nothing"},
 	{"force", &option_switch, FIELD(force), .help = "overwrite an existing trace file"},
+	{"label", &option_label, FIELD(label), "TEXT", .help = "names the run in reports"},
 	{"categories", &option_categories, FIELD(categories), "LIST", "default",
 	 .help = "what to record, of data, sync, file, meta, dir,\n"
 		 "xattr, lock, app, cpu, sched, vm, store, all;\n"

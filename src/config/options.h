@@ -40,7 +40,7 @@ struct option_row {
 /* It ends with a row that has no name. */
 extern const struct option_row option_table[];
 
-extern const struct option_type option_switch, option_path, option_trace_path, option_globs,
+extern const struct option_type option_switch, option_path, option_trace_path, option_globs, option_label,
 	option_choice, option_count, option_count_or_auto, option_size, option_duration,
 	option_categories, option_timeouts, option_rules, option_mount_options;
 

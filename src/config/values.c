@@ -87,6 +87,15 @@ static int parse_trace_path(const struct option_row *row, void *field, const cha
 	return parse_path(row, field, text, why);
 }
 
+static int parse_label(const struct option_row *row, void *field, const char *text,
+		       struct error *why)
+{
+	(void)row;
+	if (!*text || strlen(text) > LABEL_MAX)
+		return error_set(why, -EINVAL, "use a text of 1 to %d bytes", LABEL_MAX);
+	return replace_string(field, text, why);
+}
+
 static int parse_globs(const struct option_row *row, void *field, const char *text,
 		       struct error *why)
 {
@@ -406,6 +415,7 @@ static int parse_mount_option(const struct option_row *row, void *field, const c
 const struct option_type option_switch = {parse_switch, show_switch, FORM_SWITCH, NULL};
 const struct option_type option_path = {parse_path, show_string, FORM_SINGLE, NULL};
 const struct option_type option_trace_path = {parse_trace_path, show_string, FORM_SINGLE, NULL};
+const struct option_type option_label = {parse_label, show_string, FORM_SINGLE, NULL};
 const struct option_type option_globs = {parse_globs, show_string, FORM_LIST, NULL};
 const struct option_type option_choice = {parse_choice, show_choice, FORM_SINGLE, NULL};
 const struct option_type option_count = {parse_count, show_count, FORM_SINGLE, NULL};

@@ -6,6 +6,8 @@
 #include "analysis/check/check_coverage.h"
 #include "analysis/check/check_functions.h"
 #include "analysis/reader/flows.h"
+#include "analysis/reader/partial.h"
+#include "analysis/reader/runs.h"
 #include "analysis/sums/blocked.h"
 #include "analysis/sums/unseen.h"
 #include "base/intern.h"
@@ -289,7 +291,22 @@ static void judge_hang(struct check *check, const struct hang *hang)
 		     request);
 }
 
-static void judge(struct check *check, const json_t *warnings)
+/* What --keep removed was meant to go. */
+static void judge_recording(struct check *check, const struct recording *recording)
+{
+	const char *first = recording->traces[0]->file;
+
+	if (recording->first_pieces && !json_object_get(recording->about, "settings_keep"))
+		find(check, "missing_piece", "the pieces before %s are missing", first);
+	if (recording->middle_pieces)
+		find(check, "missing_piece", "there is a gap of %s among those after %s",
+		     words_count(recording->middle_pieces, "piece").text, first);
+	if (recording->lacks_last_pieces)
+		find(check, "missing_piece", "the pieces after %s are missing",
+		     recording->traces[recording->count - 1]->file);
+}
+
+static void judge(struct check *check, const json_t *warnings, const struct recordings *recordings)
 {
 	for (size_t i = 0; i < json_array_size(warnings); i++) {
 		const json_t *warning = json_array_get(warnings, i);
@@ -302,6 +319,8 @@ static void judge(struct check *check, const json_t *warnings)
 		find(check, "no_header", "there is no header, nor any other record");
 	for (size_t i = 0; i < check->pieces.count; i++)
 		judge_piece(check, intern_at(&check->pieces, i));
+	for (size_t i = 0; i < recordings->count; i++)
+		judge_recording(check, &recordings->list[i]);
 	for (size_t i = 0; i < check->hangs.count; i++)
 		judge_hang(check, intern_at(&check->hangs, i));
 }
@@ -359,10 +378,12 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 	int r = traces_read(traces, NULL, visit, &check, error);
 	if (r < 0)
 		return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
-	if (join_rescued(&check) < 0)
+
+	const struct runs_found *runs = traces_runs(traces);
+	if (!runs || join_rescued(&check) < 0)
 		return error_set(error, -ENOMEM, "out of memory");
 
-	judge(&check, traces_warnings(traces));
+	judge(&check, traces_warnings(traces), &runs->recordings);
 	*verdict = json_pack(
 		"{s:b,s:I,s:I,s:O,s:O,s:o,s:o,s:o}", "ok", json_object_size(check.counts) == 0,
 		"traces", (json_int_t)check.pieces.count, "requests", (json_int_t)check.requests,
@@ -371,7 +392,8 @@ int check_build(struct traces *traces, json_t **verdict, struct error *error)
 		"warnings", list_doubts(traces_warnings(traces)));
 	blocked_waits_report(&check.blocked, *verdict);
 	unseen_sum_report(&check.unseen, *verdict);
-	if (!*verdict || functions_report(&check.functions, *verdict) < 0)
+	if (!*verdict || functions_report(&check.functions, *verdict) < 0 ||
+	    traces_tell_part(traces, NULL, *verdict) < 0)
 		return error_set(error, -ENOMEM, "out of memory");
 	return 0;
 }
@@ -386,17 +408,15 @@ void check_print(FILE *out, const json_t *verdict)
 	int64_t traces = member_integer(verdict, "traces");
 	int64_t requests = member_integer(verdict, "requests");
 	const json_t *findings = json_object_get(verdict, "findings");
-	const char *unseen = member_text(verdict, "unseen_text");
 	const char *kind;
 	json_t *count;
 
 	fprintf(out, "%s: %" PRId64 " request%s in %" PRId64 " trace%s\n",
 		!member_is_true(verdict, "ok") ? "Problems found"
-		: *unseen                      ? "Consistent, but not all was seen"
+		: partial_lacks(verdict, PARTIAL_ANY) ? "Consistent, but not whole"
 					       : "Whole and consistent",
 		requests, plural(requests), traces, plural(traces));
-	if (*unseen)
-		words_wrap(out, "Unseen: ", "%s", unseen);
+	partial_print(out, verdict);
 	for (size_t i = 0; i < json_array_size(findings); i++)
 		words_wrap(out, "  - ", "%s", member_text(json_array_get(findings, i), "text"));
 	json_object_foreach(json_object_get(verdict, "finding_counts"), kind, count)

@@ -237,6 +237,7 @@ static void check_launch(struct census *census, const struct launch *launch)
 		return;
 
 	bool are_hosts = list_gaps(launch, list, sizeof(list)) && launch->ranks > 1;
+	census->warnings->lacks_host |= are_hosts;
 	warnings_add(
 		census->warnings, WARNING_MISSING_RANKS,
 		"%" PRId64 " of %d ranks%s%s %s missing (%s): %s", missing, first->world_size,

@@ -6,6 +6,7 @@
 #include "analysis/reader/commands.h"
 #include "analysis/reader/fields.h"
 #include "analysis/reader/flows.h"
+#include "analysis/reader/partial.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -25,7 +26,8 @@ struct choices {
 };
 
 struct filter {
-	bool is_empty;
+	char text[400]; /* its flags, as they were given */
+	unsigned hides; /* of enum partial_kind */
 	int64_t from_us; /* ENTRY_ABSENT if not given */
 	int64_t to_us;
 	uint64_t ops;
@@ -45,8 +47,7 @@ struct filter *filter_new(void)
 	struct filter *filter = malloc(sizeof(*filter));
 
 	if (filter)
-		*filter = (struct filter){.is_empty = true,
-					  .from_us = ENTRY_ABSENT,
+		*filter = (struct filter){.from_us = ENTRY_ABSENT,
 					  .to_us = ENTRY_ABSENT,
 					  .within = FLOWS_EMPTY};
 	return filter;
@@ -168,9 +169,26 @@ static int add_bound(struct filter *filter, bool is_end, const char *value, stru
 	return 0;
 }
 
+static enum partial_kind kind_hidden_by(const char *name)
+{
+	static const struct {
+		const char *name;
+		enum partial_kind kind;
+	} kinds[] = {{"from", PARTIAL_TIME},    {"to", PARTIAL_TIME},      {"op", PARTIAL_OPS},
+		     {"rank", PARTIAL_CALLERS}, {"pid", PARTIAL_CALLERS},  {"comm", PARTIAL_CALLERS},
+		     {"host", PARTIAL_CALLERS}, {"path", PARTIAL_PATHS}};
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++)
+		if (strcmp(name, kinds[i].name) == 0)
+			return kinds[i].kind;
+	return PARTIAL_THINNED;
+}
+
 int filter_add(struct filter *filter, const char *name, const char *value, struct error *error)
 {
-	filter->is_empty = false;
+	text_append(filter->text, sizeof(filter->text), "%s--%s %s", filter->hides ? " " : "", name,
+		    value);
+	filter->hides |= kind_hidden_by(name);
 	if (strcmp(name, "from") == 0 || strcmp(name, "to") == 0)
 		return add_bound(filter, strcmp(name, "to") == 0, value, error);
 	if (strcmp(name, "op") == 0)
@@ -194,7 +212,13 @@ int filter_add(struct filter *filter, const char *name, const char *value, struc
 
 bool filter_is_empty(const struct filter *filter)
 {
-	return filter->is_empty;
+	return !filter->hides;
+}
+
+void filter_tell_part(const struct filter *filter, json_t *report)
+{
+	if (filter->hides)
+		partial_add(report, filter->hides, "Only what passes %s is counted.", filter->text);
 }
 
 bool filter_has_flow(const struct filter *filter)

@@ -29,6 +29,9 @@ bool filter_is_empty(const struct filter *filter);
 bool filter_has_flow(const struct filter *filter);
 bool filter_passes(const struct filter *filter, const struct entry *entry, int64_t origin_us);
 
+/* Says in REPORT's "partial" what it leaves out. */
+void filter_tell_part(const struct filter *filter, json_t *report);
+
 /* Cuts a span or a thread's stretch that has passed to the time between "from" and "to". */
 void filter_clip(const struct filter *filter, struct entry *entry, int64_t origin_us);
 

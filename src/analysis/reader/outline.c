@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "analysis/reader/pass.h"
+#include "base/exit.h"
 #include "base/json.h"
 
 struct outline *outline_new(void)
@@ -20,6 +21,8 @@ void outline_free(struct outline *outline)
 {
 	if (!outline)
 		return;
+	for (size_t i = 0; i < outline->traces.count; i++)
+		json_decref(((struct outline_trace *)intern_at(&outline->traces, i))->about);
 	intern_free(&outline->traces);
 	intern_free(&outline->callers);
 	free(outline);
@@ -47,6 +50,79 @@ static bool is_whole(const struct entry *header)
 	return true;
 }
 
+/* Older headers do not number their pieces, but the names do: t.000002.jsonl. */
+static int64_t piece_in_name(const struct entry *header)
+{
+	const char *name = strrchr(header->file, '/') ?: header->file;
+	int64_t number = 0;
+
+	for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.'))
+		if (strspn(dot + 1, "0123456789") == 6 && (dot[7] == '.' || !dot[7]))
+			number = strtol(dot + 1, NULL, 10);
+	return header->line_number == 1 ? number : 0;
+}
+
+static json_t *pick_about(const json_t *header)
+{
+	static const char *const texts[] = {"command", "label", "categories", "settings_path"};
+	static const char *const settings[] = {"on_demand", "settings_min_duration", "settings_keep"};
+	json_t *about = json_object();
+
+	for (size_t i = 0; i < COUNT_OF(texts); i++)
+		if (*member_text(header, texts[i]) || json_is_array(json_object_get(header, texts[i])))
+			json_object_set_new(about, texts[i],
+					    json_deep_copy(json_object_get(header, texts[i])));
+	for (size_t i = 0; i < COUNT_OF(settings); i++)
+		if (is_on(header, settings[i]))
+			json_object_set_new(about, settings[i],
+					    json_deep_copy(json_object_get(header, settings[i])));
+	return about;
+}
+
+static void note_job(struct outline_trace *trace, const json_t *record)
+{
+	if (trace->job[0])
+		return;
+	snprintf(trace->job, sizeof(trace->job), "%s", member_text(record, "job"));
+	snprintf(trace->step, sizeof(trace->step), "%s", member_text(record, "step"));
+}
+
+static void note_rank(struct outline_trace *trace, const struct entry *entry)
+{
+	int64_t world_size = member_integer(entry->json, "world_size");
+
+	trace->lowest_rank = trace->has_ranks ? MIN(trace->lowest_rank, entry->rank) : entry->rank;
+	trace->highest_rank = MAX(trace->highest_rank, entry->rank);
+	trace->world_size = (int32_t)MIN(MAX(trace->world_size, world_size), INT32_MAX);
+	trace->has_ranks = true;
+}
+
+static uint64_t count_of(const json_t *record, const char *key)
+{
+	return MIN(MAX(member_integer(record, key), 0), FIELD_EXACT_MAX);
+}
+
+static void note_footer(struct outline_trace *trace, const struct entry *footer)
+{
+	const json_t *status = json_object_get(footer->json, "status");
+	const char *cut_by = member_text(footer->json, "cut_by");
+	uint64_t ops = count_of(footer->json, "ops");
+
+	trace->has_footer = true;
+	trace->end_us = footer->ts_us;
+	trace->is_continued = strcmp(cut_by, "rotation") == 0;
+	trace->is_stopped = strcmp(cut_by, "stop") == 0;
+	trace->status = json_is_integer(status) && json_integer_value(status) >= 0
+				? (int)MIN(json_integer_value(status), INT32_MAX)
+				: STATUS_UNKNOWN;
+	trace->absent_ops = ops - MIN(ops, footer->ops_so_far);
+
+	/* A rescued file's footer counts those of the first half too. */
+	if (!trace->is_rescued)
+		trace->dropped = MAX(trace->dropped, count_of(footer->json, "dropped") +
+							     count_of(footer->json, "dropped_other"));
+}
+
 static void note_header(struct outline_trace *trace, const struct entry *header)
 {
 	trace->file = header->file;
@@ -54,6 +130,11 @@ static void note_header(struct outline_trace *trace, const struct entry *header)
 	trace->identity = header_identity(header);
 	trace->is_rescued = json_object_get(header->json, "continues");
 	trace->is_whole = is_whole(header);
+	trace->is_rotated = is_on(header->json, "settings_rotate");
+	trace->piece = (int64_t)count_of(header->json, "piece");
+	if (!trace->piece && trace->is_rotated && !trace->is_rescued)
+		trace->piece = piece_in_name(header);
+	trace->about = pick_about(header->json);
 }
 
 static int note_caller(struct outline *outline, const struct entry *process, uint64_t host)
@@ -87,7 +168,10 @@ int outline_add(void *context, const struct entry *entry)
 		snprintf(trace->host, sizeof(trace->host), "%s", entry->host);
 	trace->mount = entry->mount;
 	trace->source = entry->trace >> 32;
-	trace->has_ranks |= entry->rank >= 0;
+	trace->id = entry->trace;
+	trace->seen_us = MAX(trace->seen_us, entry->ts_us);
+	if (entry->rank >= 0)
+		note_rank(trace, entry);
 	if (entry->ts_us && entry->trace != outline->headed_trace)
 		trace->start_us = MIN(trace->start_us ?: INT64_MAX, entry->ts_us);
 
@@ -96,7 +180,11 @@ int outline_add(void *context, const struct entry *entry)
 	if (entry->type == RECORD_HEADER)
 		note_header(trace, entry);
 	if (entry->type == RECORD_FOOTER)
-		trace->end_us = entry->ts_us;
+		note_footer(trace, entry);
+	if (entry->type == RECORD_DROPPED)
+		trace->dropped += count_of(entry->json, "count");
+	if (entry->type == RECORD_HEADER || entry->type == RECORD_PROCESS)
+		note_job(trace, entry->json);
 	return entry->type == RECORD_PROCESS ? note_caller(outline, entry, key[1]) : 0;
 }
 
@@ -122,9 +210,12 @@ static int merge_part(void *whole, void *part)
 {
 	struct outline *into = whole;
 	const struct outline *from = part;
+	size_t known = into->traces.count;
 
-	return copy_items(&into->traces, &from->traces)
-		       ?: copy_items(&into->callers, &from->callers);
+	int r = copy_items(&into->traces, &from->traces);
+	for (size_t i = known; i < into->traces.count; i++)
+		json_incref(((struct outline_trace *)intern_at(&into->traces, i))->about);
+	return r ?: copy_items(&into->callers, &from->callers);
 }
 
 static void discard_part(void *part)

@@ -7,11 +7,16 @@
 /* One host's share of one trace. Times are by that host's clock, and 0 if unknown. */
 struct outline_trace {
 	char host[256];
+	uint64_t id; /* as in an entry */
 	uint64_t mount;
 	uint32_t source;
 	int64_t start_us;
 	int64_t end_us;
+	int64_t seen_us; /* its latest record but those of op, span and thread */
+	uint64_t dropped;
+	char job[128], step[32];
 	bool has_ranks;
+	int32_t lowest_rank, highest_rank, world_size; /* if it has ranks */
 	bool is_whole; /* it was to record all of its mount's life */
 
 	/* Of its header. FILE is null without one. */
@@ -19,6 +24,16 @@ struct outline_trace {
 	uint64_t line_number;
 	uint64_t identity;
 	bool is_rescued;
+	bool is_rotated;
+	int64_t piece; /* 0 if it is none, or its number is unknown */
+	json_t *about; /* the keys that say what ran and what was recorded, if they are on */
+
+	/* Of its footer. */
+	bool has_footer;
+	bool is_continued; /* in another piece */
+	bool is_stopped;   /* before the mount's end */
+	int status;
+	uint64_t absent_ops; /* that it counts, and the file lacks */
 };
 
 struct outline_caller {

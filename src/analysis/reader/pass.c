@@ -25,6 +25,7 @@ struct section {
 	const char *host;
 	uint64_t mount;
 	uint64_t first_line; /* 0 while it has no record */
+	uint64_t ops;
 	bool is_finished;    /* it has a footer, here or in a rescued file */
 };
 
@@ -93,10 +94,24 @@ static int refuse_other_layout(struct pass *pass, struct line line)
 		pass->source->name);
 }
 
+static uint64_t trace_id(const struct pass *pass)
+{
+	return (uint64_t)pass->source->number << 32 | pass->section.number;
+}
+
+static bool is_wanted(const struct pass *pass)
+{
+	uint64_t id = trace_id(pass);
+
+	return !pass->plan->only || intern_has(pass->plan->only, &id, sizeof(id));
+}
+
 static void end_section(struct pass *pass)
 {
 	const struct section *section = &pass->section;
 
+	if (!is_wanted(pass))
+		return;
 	if (section->first_line && !section->header)
 		warnings_add(&pass->warnings, WARNING_NO_HEADER,
 			     "%s has no header, so it may be only a part of a trace",
@@ -157,13 +172,14 @@ static int deliver(struct pass *pass, const struct line *line, struct entry *ent
 	entry->line_length = line->length;
 	entry->file = pass->source->name;
 	entry->line_number = pass->lines.number;
-	entry->trace = (uint64_t)pass->source->number << 32 | section->number;
+	entry->ops_so_far = section->ops += entry->type == RECORD_OP;
+	entry->trace = trace_id(pass);
 	/* What grep took from a directory of traces has only the host to tell the mounts apart. */
 	entry->mount = section->header ? section->mount
 				       : hash_bytes(hash_mix(1, entry->trace), entry->host,
 						    strlen(entry->host));
 
-	if (!plan->visit || (plan->filter && !filter_passes(plan->filter, entry, plan->origin_us)))
+	if (!plan->visit || !is_wanted(pass) || (plan->filter && !filter_passes(plan->filter, entry, plan->origin_us)))
 		return 0;
 	if (plan->filter)
 		filter_clip(plan->filter, entry, plan->origin_us);
@@ -286,8 +302,10 @@ static int take_line(struct pass *pass, struct line line)
 	struct entry entry;
 
 	if (pass->plan->depth == PASS_OUTLINE && pass->section.header && is_plentiful(&line) &&
-	    !memchr(line.text + 1, '{', line.length - 1))
+	    !memchr(line.text + 1, '{', line.length - 1)) {
+		pass->section.ops += starts_with(&line, START_OF("op"));
 		return 0;
+	}
 	if (scan_line(&pass->scanner, line.text, line.length, &entry))
 		return deliver(pass, &line, &entry);
 

@@ -35,6 +35,9 @@ struct pass_plan {
 	/* The traces whose footer is in a rescued file, as header_identity() names them. */
 	const struct intern *rescued; /* may be null */
 
+	/* The only traces to visit, as entries name them. */
+	const struct intern *only; /* may be null */
+
 	/* Told now and then how many more of the file's bytes are done. May be null. */
 	void (*advance)(void *context, uint64_t bytes);
 	void *advance_context;

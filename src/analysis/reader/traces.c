@@ -5,6 +5,8 @@
 
 #include "analysis/reader/batches.h"
 #include "analysis/reader/census.h"
+#include "analysis/reader/partial.h"
+#include "analysis/reader/runs.h"
 #include "analysis/reader/sources.h"
 #include "base/json.h"
 
@@ -13,8 +15,16 @@ struct traces {
 	struct outline *outline;
 	json_t *ahead_us; /* by host; null if no clock is corrected */
 	struct intern rescued;
+	struct runs_found runs; /* once they are asked for */
 
+	/* For one run of another set, which owns the sources. */
+	bool is_run;
+	struct intern only;
+	int64_t origin_us; /* 0 if it has its own */
+
+	struct warnings from_sources;
 	struct warnings from_opening;
+	bool is_damaged, lacks_host;
 	json_t *warnings;
 	bool was_read;
 };
@@ -28,7 +38,10 @@ static int note_header(struct traces *traces, struct intern *headers,
 			       ? 0
 			       : -ENOMEM;
 
-	const char **first = intern_get(headers, &trace->identity, sizeof(trace->identity));
+	/* The pieces of a trace have one header, and older ones no number in it. */
+	const uint64_t key[] = {trace->identity,
+				trace->is_rotated ? trace->end_us ?: trace->piece : 0};
+	const char **first = intern_get(headers, key, sizeof(key));
 	if (!first)
 		return -ENOMEM;
 	if (*first)
@@ -56,23 +69,28 @@ static int tie_mount(struct traces *traces, struct intern *mounts,
 	return 0;
 }
 
+static const struct intern *only(const struct traces *traces)
+{
+	return traces->is_run ? &traces->only : NULL;
+}
+
 /* Comes before the first reading, since any header of any file may be the earliest. */
 static int take_outline(struct traces *traces, struct error *error)
 {
 	CLEANUP(intern_free) struct intern headers = INTERN_OF(const char *);
 	CLEANUP(intern_free) struct intern mounts = INTERN_OF(uint32_t);
 	struct pass_plan plan = {
-		.depth = PASS_OUTLINE, .visit = outline_add, .context = traces->outline};
+		.depth = PASS_OUTLINE, .only = only(traces), .visit = outline_add, .context = traces->outline};
 
 	int r = batches_run(&traces->sources, &plan, &outline_sharing, NULL, error);
 	for (size_t i = 0; r == 0 && i < traces->outline->traces.count; i++) {
 		const struct outline_trace *trace = intern_at(&traces->outline->traces, i);
 
-		r = tie_mount(traces, &mounts, trace);
+		r = traces->is_run ? 0 : tie_mount(traces, &mounts, trace); /* a run's come tied */
 		if (r == 0 && trace->file)
 			r = note_header(traces, &headers, trace);
 	}
-	for (uint32_t i = 0, until = 0; i < traces->sources.count; i++) {
+	for (uint32_t i = 0, until = 0; !traces->is_run && i < traces->sources.count; i++) {
 		struct source *source = intern_at(&traces->sources, i);
 
 		until = MAX(until, source->tied_until);
@@ -81,16 +99,25 @@ static int take_outline(struct traces *traces, struct error *error)
 	return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
 }
 
-static int gather(struct traces *traces, char *const *names, size_t count, struct error *error)
+static struct traces *traces_new(void)
 {
+	struct traces *traces = calloc(1, sizeof(*traces));
+	if (!traces)
+		return NULL;
+
 	traces->sources = INTERN_OF(struct source);
 	traces->warnings = json_array();
 	traces->outline = outline_new();
-	if (!traces->warnings || !traces->outline)
-		return error_set(error, -ENOMEM, "out of memory");
+	if (traces->warnings && traces->outline)
+		return traces;
+	traces_close(traces);
+	return NULL;
+}
 
+static int gather(struct traces *traces, char *const *names, size_t count, struct error *error)
+{
 	for (size_t i = 0; i < count; i++) {
-		int r = sources_add(&traces->sources, names[i], &traces->from_opening, error);
+		int r = sources_add(&traces->sources, names[i], &traces->from_sources, error);
 		if (r < 0)
 			return r;
 	}
@@ -101,7 +128,7 @@ int traces_open(struct traces **traces, char *const *names, size_t count, struct
 {
 	struct error problem;
 
-	*traces = calloc(1, sizeof(**traces));
+	*traces = traces_new();
 	if (!*traces)
 		return error_set(error, -ENOMEM, "out of memory");
 
@@ -119,7 +146,13 @@ void traces_close(struct traces *traces)
 {
 	if (!traces)
 		return;
-	sources_free(&traces->sources);
+	if (traces->is_run)
+		intern_free(&traces->sources);
+	else
+		sources_free(&traces->sources);
+	intern_free(&traces->only);
+	runs_free(&traces->runs);
+	warnings_clear(&traces->from_sources);
 	warnings_clear(&traces->from_opening);
 	json_decref(traces->warnings);
 	json_decref(traces->ahead_us);
@@ -146,9 +179,9 @@ int traces_correct_clock(struct traces *traces, const char *host, int64_t ahead_
 
 int64_t traces_origin_us(const struct traces *traces)
 {
-	int64_t origin_us = 0;
+	int64_t origin_us = traces->origin_us;
 
-	for (size_t i = 0; i < traces->outline->traces.count; i++) {
+	for (size_t i = 0; !traces->origin_us && i < traces->outline->traces.count; i++) {
 		const struct outline_trace *trace = intern_at(&traces->outline->traces, i);
 		int64_t start_us = trace->start_us - member_integer(traces->ahead_us, trace->host);
 
@@ -176,8 +209,10 @@ int traces_read_shared(struct traces *traces, const struct filter *filter, entry
 		.visit = visit,
 		.context = context,
 		.rescued = &traces->rescued,
+		.only = only(traces),
 	};
 
+	warnings_merge(&warnings, &traces->from_sources);
 	warnings_merge(&warnings, &traces->from_opening);
 
 	int r = batches_run(&traces->sources, &plan, sharing, &warnings, error);
@@ -185,6 +220,8 @@ int traces_read_shared(struct traces *traces, const struct filter *filter, entry
 		if (census_take(traces->outline, traces->ahead_us, &warnings) < 0)
 			r = error_set(error, -ENOMEM, "out of memory");
 		warnings_list(&warnings, traces->warnings);
+		traces->is_damaged = warnings.counts[WARNING_DAMAGED] || warnings.counts[WARNING_TORN];
+		traces->lacks_host = warnings.lacks_host;
 		traces->was_read = true;
 	}
 	warnings_clear(&warnings);
@@ -195,6 +232,7 @@ int traces_skim(struct traces *traces, entry_visitor *visit, void *context, stru
 {
 	const struct pass_plan plan = {.depth = PASS_OUTLINE,
 				       .ahead_us = traces->ahead_us,
+				       .only = only(traces),
 				       .visit = visit,
 				       .context = context};
 
@@ -204,4 +242,79 @@ int traces_skim(struct traces *traces, entry_visitor *visit, void *context, stru
 const json_t *traces_warnings(const struct traces *traces)
 {
 	return traces->warnings;
+}
+
+const struct runs_found *traces_runs(struct traces *traces)
+{
+	if (!traces->runs.list && runs_find(&traces->runs, traces->outline, traces->ahead_us) < 0)
+		return NULL;
+	return &traces->runs;
+}
+
+static int by_number(const void *left, const void *right)
+{
+	return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+static int borrow_sources(struct traces *part, const struct traces *set, const struct run *run)
+{
+	AUTO_FREE uint64_t *ids = calloc(run->trace_count, sizeof(*ids));
+	size_t count = 0;
+
+	if (!ids)
+		return -ENOMEM;
+	for (const struct recording *one = run->recordings; one; one = one->next_of_run)
+		for (size_t i = 0; i < one->count; i++)
+			ids[count++] = one->traces[i]->id;
+	qsort(ids, count, sizeof(*ids), by_number);
+	for (size_t i = 0; i < count; i++) {
+		struct source *source = intern_counterpart(&part->sources, &set->sources, ids[i] >> 32);
+
+		if (!source || !intern_get(&part->only, &ids[i], sizeof(ids[i])))
+			return -ENOMEM;
+		*source = *(const struct source *)intern_at(&set->sources, ids[i] >> 32);
+	}
+	return 0;
+}
+
+int traces_open_run(struct traces **part, struct traces *set, size_t number, int64_t origin_us,
+		    struct error *error)
+{
+	*part = traces_new();
+	if (!*part)
+		return error_set(error, -ENOMEM, "out of memory");
+	(*part)->is_run = true;
+	(*part)->origin_us = origin_us;
+	(*part)->ahead_us = json_incref(set->ahead_us);
+	if (number == 0)
+		warnings_merge(&(*part)->from_sources, &set->from_sources);
+
+	int r = borrow_sources(*part, set, &set->runs.list[number]) < 0
+			? error_set(error, -ENOMEM, "out of memory")
+			: take_outline(*part, error);
+	if (r < 0) {
+		traces_close(*part);
+		*part = NULL;
+	}
+	return r;
+}
+
+int traces_tell_part(struct traces *traces, const struct filter *filter, json_t *report)
+{
+	const struct runs_found *runs = traces_runs(traces);
+
+	if (!runs || partial_begin(report) < 0)
+		return -ENOMEM;
+	if (filter)
+		filter_tell_part(filter, report);
+	recordings_tell_part(&runs->recordings, report);
+	if (traces->is_damaged)
+		partial_add(report, PARTIAL_THINNED, "Some lines are damaged or cut off.");
+	if (traces->from_sources.counts[WARNING_NO_HEADER])
+		partial_add(report, PARTIAL_CALLERS,
+			    "A file that is named like a trace could not be read as one.");
+	if (traces->lacks_host)
+		partial_add(report, PARTIAL_CALLERS,
+			    "Some ranks are in no trace, so a host's trace is probably missing.");
+	return 0;
 }

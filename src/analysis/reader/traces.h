@@ -4,6 +4,7 @@
 #include "analysis/reader/filter.h"
 
 struct traces;
+struct runs_found;
 
 /* A result below 0 ends the reading, and is returned. */
 typedef int entry_visitor(void *context, const struct entry *entry);
@@ -53,3 +54,24 @@ int traces_skim(struct traces *traces, entry_visitor *visit, void *context, stru
  * "text". docs/reading-traces.md has the kinds.
  */
 const json_t *traces_warnings(const struct traces *traces);
+
+/* The runs that the set holds. Comes after any correction of clocks. Null without memory. */
+const struct runs_found *traces_runs(struct traces *traces);
+
+/*
+ * One of those as a set of its own, to be closed before SET. Its times count from ORIGIN_US, or if
+ * that is 0 from its own start.
+ */
+int traces_open_run(struct traces **part, struct traces *set, size_t number, int64_t origin_us,
+		    struct error *error);
+
+static inline void traces_closep(struct traces **traces)
+{
+	traces_close(*traces);
+}
+
+/*
+ * Sets "partial" and "partial_kinds" of REPORT, which has its "unseen_text" by now. Comes after the
+ * first reading. FILTER may be null.
+ */
+int traces_tell_part(struct traces *traces, const struct filter *filter, json_t *report);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/util.h"
@@ -22,6 +23,7 @@ enum warning_kind {
 
 /* Starts zeroed. */
 struct warnings {
+	bool lacks_host; /* that is what some missing ranks look like */
 	uint64_t counts[WARNING_KIND_COUNT];
 	char *texts[WARNING_KIND_COUNT][WARNINGS_PER_KIND];
 };

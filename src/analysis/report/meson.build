@@ -6,4 +6,5 @@ sources += files(
   'phases_inferred.c',
   'processes_report.c',
   'report.c',
+  'runs_report.c',
 )

@@ -8,3 +8,7 @@ void overhead_report(struct summary *summary, json_t *report);
 
 /* Sets "processes", "commands", their counts, and "job". Needs the report's overhead. */
 int processes_report(const struct summary *summary, enum sort_measure measure, json_t *report);
+
+/* Sets "runs". SUMMARY is the whole set's; a set of several runs is read again. */
+int runs_report(struct traces *traces, const struct filter *filter, const struct summary *summary,
+		json_t *report, struct error *error);

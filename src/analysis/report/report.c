@@ -166,11 +166,23 @@ static json_t *summary_to_json(struct summary *summary, enum sort_measure measur
 	    directories_report(&summary->files, &summary->lookups, measure, report) == 0 &&
 	    lookups_report(&summary->lookups, report) == 0 &&
 	    span_sums_report(&summary->spans, report) == 0 &&
-	    scheduling_report(&summary->scheduling, report) == 0 &&
-	    json_object_set_new(report, "findings", findings_of(summary, report)) == 0)
+	    scheduling_report(&summary->scheduling, report) == 0)
 		return report;
 	json_decref(report);
 	return NULL;
+}
+
+/* The findings come after all that says what the set lacks. */
+static int add_conclusions(json_t *report, struct summary *summary, struct traces *traces,
+			   const struct filter *filter, struct error *error)
+{
+	json_object_set_new(report, "warnings", json_deep_copy(traces_warnings(traces)));
+
+	int r = traces_tell_part(traces, filter, report)
+			?: runs_report(traces, filter, summary, report, error);
+	if (r == 0 && json_object_set_new(report, "findings", findings_of(summary, report)) < 0)
+		r = -ENOMEM;
+	return r ?: phases_add(report, summary, traces, filter, error);
 }
 
 int report_build(struct traces *traces, const struct filter *filter, enum sort_measure measure,
@@ -183,10 +195,8 @@ int report_build(struct traces *traces, const struct filter *filter, enum sort_m
 		return r;
 	r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing, error);
 	*report = r < 0 ? NULL : summary_to_json(summary, measure);
-	if (*report) {
-		json_object_set_new(*report, "warnings", json_deep_copy(traces_warnings(traces)));
-		r = phases_add(*report, summary, traces, filter, error);
-	}
+	if (*report)
+		r = add_conclusions(*report, summary, traces, filter, error);
 	summary_free(summary);
 	return r < 0 || *report ? r : -ENOMEM;
 }

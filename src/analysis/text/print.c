@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "analysis/ior/ior.h"
+#include "analysis/reader/partial.h"
 #include "analysis/report/report.h"
 #include "analysis/sums/scheduling.h"
 #include "analysis/sums/spans.h"
@@ -63,7 +64,8 @@ static void print_verdict(const struct sheet *sheet)
 	bool is_bound = strcmp(bound, "no") != 0;
 	char when[128] = "", trips[64] = "";
 
-	if (!job)
+	/* A share of a life means nothing if some of its requests are missing. */
+	if (!job || partial_lacks(sheet->report, PARTIAL_ANY & ~(PARTIAL_TIME | PARTIAL_CALLERS)))
 		return;
 	if (is_bound && member_number(job, "active_ns") < member_number(job, "trace_ns") / 2)
 		snprintf(when, sizeof(when), " for %s of the trace's %s",
@@ -117,6 +119,8 @@ static void print_overview(const struct sheet *sheet)
 			    words_count(member_integer(failed, "count"), "lookup").text,
 			    time_of(failed, "dur_ns").text);
 	fputc('\n', sheet->out);
+	if (!sheet->brief)
+		print_runs(sheet, false);
 	print_verdict(sheet);
 	words_wrap(sheet->out, "", "%s in %s, on %s%s: %s written, %s read%s.",
 		   words_count(member_integer(report, "requests"), "request").text,
@@ -155,8 +159,13 @@ static void print_findings(const struct sheet *sheet)
 
 	if (!sheet->brief)
 		all.most = count;
-	if (count > 0 || !sheet->brief)
-		fputs(count ? "\nFindings\n" : "\nFindings: none.\n", sheet->out);
+	if (count > 0)
+		fputs("\nFindings\n", sheet->out);
+	else if (!sheet->brief)
+		fprintf(sheet->out, "\nFindings: %s.\n",
+			is_partial(sheet)       ? "this part shows none, which says nothing of the rest"
+			: has_failed_run(sheet) ? "no rule applies to what was done before the failure"
+						: "none");
 	print_rows(&all, part(sheet, "findings"), (int64_t)count, print_finding);
 }
 

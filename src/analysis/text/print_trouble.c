@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "analysis/hangs/incidents.h"
+#include "analysis/reader/partial.h"
 #include "analysis/sums/spans.h"
 #include "analysis/text/sheet.h"
 
@@ -115,7 +116,6 @@ static void print_records(const struct sheet *sheet)
 	FILE *out = sheet->out;
 	int64_t timeouts = member_integer(sheet->report, "timeout_count");
 	int64_t blocked = member_integer(sheet->report, "blocked_count");
-	int64_t dropped = member_integer(sheet->report, "dropped");
 	int64_t injected = member_integer(sheet->report, "injected");
 	size_t unfinished = json_array_size(part(sheet, "unfinished"));
 	size_t errors = json_array_size(part(sheet, "errors"));
@@ -134,11 +134,8 @@ static void print_records(const struct sheet *sheet)
 		fputs("Errors:\n", out);
 		print_rows(sheet, part(sheet, "errors"), (int64_t)errors, print_error);
 	}
-	if (dropped)
-		words_wrap(out, "", "Lost: %s were dropped, so the figures below are too low.",
-			   words_count(dropped, "record").text);
-	if (!timeouts && !blocked && !unfinished && !errors && !dropped &&
-	    !member_integer(sheet->report, "unseen_count"))
+	if (!timeouts && !blocked && !unfinished && !errors && !is_partial(sheet) &&
+	    !has_failed_run(sheet))
 		fputs("No timeouts, unfinished requests, errors or lost records.\n", out);
 	spans_print_open(out, sheet->report, sheet->most);
 	if (injected)
@@ -148,8 +145,10 @@ static void print_records(const struct sheet *sheet)
 
 void print_trouble(const struct sheet *sheet)
 {
-	if (part(sheet, "unseen_text"))
-		words_wrap(sheet->out, "Unseen: ", "%s", member_text(sheet->report, "unseen_text"));
+	partial_print(sheet->out, sheet->report);
+	if (is_partial(sheet) && member_integer(sheet->report, "incident_count"))
+		fputc('\n', sheet->out);
 	print_incidents(sheet);
+	print_runs(sheet, true);
 	print_records(sheet);
 }

@@ -47,4 +47,13 @@ static inline void print_rows(const struct sheet *sheet, const json_t *list, int
 		fprintf(sheet->out, "  and %lld more\n", (long long)(total - (int64_t)shown));
 }
 
+static inline bool is_partial(const struct sheet *sheet)
+{
+	return json_array_size(part(sheet, "partial")) > 0;
+}
+
+bool has_failed_run(const struct sheet *sheet);
+
+/* The runs that FAILED, or else the others. */
+void print_runs(const struct sheet *sheet, bool failed);
 void print_trouble(const struct sheet *sheet);

@@ -13,6 +13,7 @@ struct daemon_plan {
 	bool may_move;      /* to one, if the host's will not do */
 	enum role launcher; /* an owner if the mount is to end with the process that starts it */
 	bool for_run;
+	char *const *command; /* of a run */
 	int meeting_fd; /* the listening socket of meeting_attend(), or -1 */
 };
 

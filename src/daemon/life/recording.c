@@ -118,9 +118,8 @@ static int start(const struct control_command *command, struct trace_start *star
 		return error_set(error, fd, "cannot write a trace in '%s': %s",
 				 text_printable(shown, sizeof(shown), directory), strerror(-fd));
 
-	AUTO_JSON json_t *header = status_describe_mount(daemon, NULL);
+	AUTO_JSON json_t *header = status_describe_trace(daemon, &config);
 	struct trace_settings settings = recording_settings(&config);
-	json_object_set_new(header, "settings", config_to_json(&config));
 	json_object_set_new(header, "on_demand", json_true());
 	settings.directory_fd = fd;
 	settings.directory_name = directory;

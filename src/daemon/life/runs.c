@@ -1,5 +1,6 @@
 #include "daemon/life/runs.h"
 
+#include "base/exit.h"
 #include "base/launch.h"
 #include "base/text.h"
 #include "control/meeting.h"
@@ -82,11 +83,32 @@ json_t *runs_join(const struct control_command *command)
 	return daemon_ready_event(daemon);
 }
 
+static void note_status(struct runs *runs, const json_t *status)
+{
+	if (!json_is_integer(status) || json_integer_value(status) < 0)
+		return;
+	if (!runs->failure)
+		runs->failure = (int)json_integer_value(status);
+	runs->ended++;
+}
+
+int runs_status(const struct daemon *daemon)
+{
+	const struct runs *runs = &daemon->runs;
+	int unless_failed = runs->ended > runs->joined ? 0 : STATUS_UNKNOWN;
+
+	if (!daemon->plan.for_run)
+		return STATUS_UNKNOWN;
+	return exit_status_of_run(runs->failure ?: unless_failed, daemon->monitor.failed > 0,
+				  daemon->monitor.lost_writes > 0);
+}
+
 json_t *runs_leave(const struct control_command *command)
 {
 	struct daemon *daemon = command->daemon;
 	struct runs *runs = &daemon->runs;
 
+	note_status(runs, json_object_get(command->message, "status"));
 	if (!daemon_is_ending(daemon) && connections_count(daemon->connections, ROLE_OWNER) > 1) {
 		dismiss(daemon, command->client);
 	} else if (!daemon_is_ending(daemon) && runs->joined + 1 < runs->expected &&

@@ -8,6 +8,7 @@
 #include "daemon/life/blocked.h"
 #include "daemon/life/linger.h"
 #include "daemon/life/messages.h"
+#include "daemon/life/runs.h"
 
 #define STEP_NS (2 * NS_PER_MS)
 #define RELEASES_NS (100 * NS_PER_MS)
@@ -254,7 +255,7 @@ static json_t *finish_trace(struct daemon *daemon)
 		"timeouts", (json_int_t)daemon->monitor.timeouts, "failed",
 		(json_int_t)daemon->monitor.failed, "aborted", daemon->monitor.aborting);
 
-	tracer_retire(daemon->tracer);
+	tracer_retire(daemon->tracer, runs_status(daemon));
 	if (tracer_stop(daemon->tracer, TRACE_PATIENCE_NS, &trace) == -ENOENT)
 		return event;
 

@@ -157,7 +157,7 @@ static int start_trace(struct daemon *daemon, const char *cwd, struct error *err
 	if (r < 0 || untraced)
 		return r;
 
-	AUTO_JSON json_t *header = status_describe_mount(daemon, NULL);
+	AUTO_JSON json_t *header = status_describe_trace(daemon, config);
 	struct trace_settings settings = recording_settings(config);
 	settings.directory_fd = AT_FDCWD;
 	settings.directory_name = cwd;

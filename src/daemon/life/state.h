@@ -26,7 +26,9 @@ enum ending {
 struct runs {
 	json_t *terms;
 	unsigned expected;    /* runs on this host, if their launcher says */
-	unsigned joined;      /* besides the first */
+	atomic_uint joined;   /* besides the first */
+	atomic_uint ended;    /* those that have told their command's status */
+	atomic_int failure;   /* the first of those that was not 0 */
 	uint64_t last_client; /* has ended, and keeps the mount up for runs still expected; or 0 */
 	int64_t wait_until_ns;
 };

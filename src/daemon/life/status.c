@@ -1,8 +1,11 @@
 #include "daemon/life/status.h"
 
+#include "control/meeting.h"
 #include "control/status_text.h"
 #include "daemon/collect/spans.h"
 #include "daemon/life/blocked.h"
+
+#define COMMAND_MAX (16 * KIB)
 
 static void add_snapshots(struct daemon *daemon, json_t *status)
 {
@@ -82,6 +85,44 @@ json_t *status_describe_mount(const struct daemon *daemon, const struct mount *m
 	if (daemon->plan.count > 1)
 		list_mounts(daemon, description);
 	return description;
+}
+
+static json_t *word_json(const char *word)
+{
+	return json_string(word) ?: printable_json(word);
+}
+
+/* A shell's glob can make it longer than a reader's line may be. */
+static json_t *list_command(char *const *words)
+{
+	json_t *list = json_array();
+
+	for (size_t room = COMMAND_MAX; *words; words++) {
+		if (strlen(*words) >= room) {
+			json_array_append_new(list, json_string("..."));
+			break;
+		}
+		room -= strlen(*words) + 1;
+		json_array_append_new(list, word_json(*words));
+	}
+	return list;
+}
+
+json_t *status_describe_trace(const struct daemon *daemon, const struct config *config)
+{
+	json_t *header = status_describe_mount(daemon, NULL);
+
+	json_object_set_new(header, "settings", config_to_json(config));
+	if (config->label)
+		json_object_set_new(header, "label", word_json(config->label));
+	if (!daemon->plan.command)
+		return header;
+	json_object_set_new(header, "command", list_command(daemon->plan.command));
+	if (*meeting_job())
+		json_object_set_new(header, "job", word_json(meeting_job()));
+	if (*meeting_step())
+		json_object_set_new(header, "step", word_json(meeting_step()));
+	return header;
 }
 
 json_t *status_gather(struct daemon *daemon, const struct mount *mount)

@@ -7,3 +7,6 @@
 json_t *status_describe_mount(const struct daemon *daemon, const struct mount *mount);
 json_t *status_gather(struct daemon *daemon, const struct mount *mount);
 void status_log(struct daemon *daemon);
+
+/* The keys for the header of a trace that is recorded with CONFIG. */
+json_t *status_describe_trace(const struct daemon *daemon, const struct config *config);

@@ -216,7 +216,7 @@ size_t encode_dropped(char *out, const struct encoder *encoder, uint64_t ops, ui
 }
 
 size_t encode_footer(char *out, const struct encoder *encoder, const struct record_totals *totals,
-		     int64_t now_ns)
+		     struct record_ending ending, int64_t now_ns)
 {
 	char *at = put_host(put_time(PUT(out, "{\"type\":\"footer\""), encoder, now_ns), encoder);
 
@@ -224,5 +224,10 @@ size_t encode_footer(char *out, const struct encoder *encoder, const struct reco
 	at = put_unsigned(LABEL(at, "ops"), totals->ops);
 	at = put_unsigned(LABEL(at, "dropped"), totals->dropped_ops);
 	at = put_unsigned(LABEL(at, "dropped_other"), totals->dropped_other);
-	return end_line(out, put_unsigned(LABEL(at, "timeouts"), totals->timeouts));
+	at = put_unsigned(LABEL(at, "timeouts"), totals->timeouts);
+	if (ending.cut_by)
+		at = NAME(at, "cut_by", ending.cut_by, 16);
+	if (ending.status >= 0)
+		at = put_unsigned(LABEL(at, "status"), ending.status);
+	return end_line(out, at);
 }

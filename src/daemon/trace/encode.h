@@ -32,6 +32,11 @@ struct record_totals {
 	uint64_t timeouts;
 };
 
+struct record_ending {
+	const char *cut_by; /* null if the mount ends too */
+	int status;         /* negative if there is none */
+};
+
 void encoder_init(struct encoder *encoder, const char *host, int64_t epoch_offset_ns);
 int64_t encoder_time_us(const struct encoder *encoder, int64_t monotonic_ns);
 
@@ -57,4 +62,4 @@ size_t encode_mark(char *out, const struct encoder *encoder, const char *text, i
 size_t encode_dropped(char *out, const struct encoder *encoder, uint64_t ops, uint64_t others,
 		      int64_t now_ns);
 size_t encode_footer(char *out, const struct encoder *encoder, const struct record_totals *totals,
-		     int64_t now_ns);
+		     struct record_ending ending, int64_t now_ns);

@@ -24,6 +24,7 @@ struct tracer {
 	pthread_mutex_t control;
 	pthread_cond_t stopped;
 	bool retired;
+	int status; /* once it is retired */
 	struct writer *writer; /* null unless recording */
 	json_t *header;
 	struct trace_follower follower;
@@ -225,6 +226,9 @@ static int end(struct tracer *tracer, int64_t patience_ns, struct trace_summary 
 	feeds_conclude(&tracer->feeds);
 	if (!summary)
 		writer_discard(tracer->writer);
+	writer_set_ending(tracer->writer, tracer->retired
+						  ? (struct record_ending){NULL, tracer->status}
+						  : (struct record_ending){"stop", -1});
 
 	tracer->feeds.categories = 0;
 	struct spool *spool = atomic_exchange(&tracer->feeds.spool, NULL);
@@ -269,10 +273,11 @@ void tracer_stop_at(struct tracer *tracer, unsigned recording, int64_t until_ns,
 	pthread_mutex_unlock(&tracer->control);
 }
 
-void tracer_retire(struct tracer *tracer)
+void tracer_retire(struct tracer *tracer, int status)
 {
 	pthread_mutex_lock(&tracer->control);
 	tracer->retired = true;
+	tracer->status = status;
 	pthread_mutex_unlock(&tracer->control);
 }
 

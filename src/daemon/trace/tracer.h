@@ -95,8 +95,11 @@ int tracer_stop(struct tracer *tracer, int64_t patience_ns, struct trace_summary
 void tracer_stop_at(struct tracer *tracer, unsigned recording, int64_t until_ns,
 		    int64_t patience_ns);
 
-/* Makes every start fail from now on, also one that is opening its file. */
-void tracer_retire(struct tracer *tracer);
+/*
+ * Makes every start fail from now on, also one that is opening its file. The next stop is the
+ * mount's end, and its footer has STATUS unless that is negative.
+ */
+void tracer_retire(struct tracer *tracer, int status);
 
 /* How many starts have succeeded. */
 unsigned tracer_recordings(const struct tracer *tracer);

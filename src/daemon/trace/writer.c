@@ -1,5 +1,6 @@
 #include "daemon/trace/writer.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -8,7 +9,8 @@
 #include "daemon/trace/pieces.h"
 
 #define TAKEN_MAX (BATCH_BYTES + SPOOL_OVERSHOOT)
-#define BATCH_MAX (TAKEN_MAX + BATCH_GROWTH + ENCODE_FIXED_MAX)
+#define PIECE_KEY_MAX 32
+#define BATCH_MAX (TAKEN_MAX + BATCH_GROWTH + ENCODE_FIXED_MAX + PIECE_KEY_MAX)
 #define RETRY_AFTER_NS NS_PER_S
 /* Even with no patience, a healthy disk gets the time for a call. */
 #define LEAST_PATIENCE_NS (50 * NS_PER_MS)
@@ -21,6 +23,7 @@ struct writer {
 	char *header;                 /* for each piece */
 	struct record_totals counted; /* in all batches */
 	struct record_totals earlier; /* in the pieces before this one */
+	struct record_ending ending;  /* set before the spool is closed */
 	char *rescue_directory;       /* null unless it is to open its own sink there */
 
 	pthread_mutex_t lock; /* guards what follows */
@@ -143,14 +146,24 @@ static void fill_batch(struct writer *writer)
 }
 
 /* TOTALS are those of the whole recording. */
-static size_t make_footer(const struct writer *writer, char *out, struct record_totals totals)
+static size_t make_footer(const struct writer *writer, char *out, struct record_totals totals,
+			  struct record_ending ending)
 {
 	totals.requests -= writer->earlier.requests;
 	totals.ops -= writer->earlier.ops;
 	totals.dropped_ops -= writer->earlier.dropped_ops;
 	totals.dropped_other -= writer->earlier.dropped_other;
 	totals.timeouts -= writer->earlier.timeouts;
-	return encode_footer(out, &writer->links.feeds->encoder, &totals, clock_now_ns());
+	return encode_footer(out, &writer->links.feeds->encoder, &totals, ending, clock_now_ns());
+}
+
+/* The batch holds a header, and nothing else. */
+static void number_piece(struct writer *writer, unsigned number)
+{
+	size_t at = writer->length - strlen("}\n");
+
+	writer->length = writer->tail_at =
+		at + (size_t)snprintf(writer->batch + at, PIECE_KEY_MAX, ",\"piece\":%u}\n", number);
 }
 
 static void publish_extent(struct writer *writer)
@@ -171,7 +184,7 @@ static void retract_extent(struct writer *writer)
 static int rotate(struct writer *writer)
 {
 	char footer[ENCODE_FIXED_MAX];
-	size_t length = make_footer(writer, footer, writer->counted);
+	size_t length = make_footer(writer, footer, writer->counted, (struct record_ending){"rotation", -1});
 
 	retract_extent(writer);
 	enter_call(writer);
@@ -194,12 +207,13 @@ static int rotate(struct writer *writer)
 	feeds_begin_file(writer->links.feeds, false);
 	writer->length = writer->tail_at = strlen(writer->header);
 	memcpy(writer->batch, writer->header, writer->length);
+	number_piece(writer, writer->outcome.pieces);
 	return write_batch(writer);
 }
 
 static void fill_footer(struct writer *writer)
 {
-	writer->length = make_footer(writer, writer->batch, spool_totals(writer->links.spool));
+	writer->length = make_footer(writer, writer->batch, spool_totals(writer->links.spool), writer->ending);
 	writer->has_footer = true;
 }
 
@@ -282,6 +296,8 @@ static void *run(void *argument)
 	int r = writer->rescue_directory ? open_rescue(writer) : 0;
 
 	await_header(writer);
+	if (writer->pieces)
+		number_piece(writer, 1);
 	close_sink(writer, r < 0 ? r : write_all(writer));
 	writer_unref(writer);
 	return NULL;
@@ -350,12 +366,15 @@ int writer_start_rescue(struct writer **writer, const struct writer *failed, con
 		return -ENOMEM;
 
 	size_t tail = failed->length - failed->tail_at;
+	if (failed->pieces)
+		number_piece(new, failed->outcome.pieces);
 	feeds_begin_file(new->links.feeds, false);
 	new->length += batch_compose(new->links.feeds, new->batch + new->length, failed->taken,
 				     failed->taken_length, &new->counted);
 	memcpy(new->batch + new->length, failed->batch + failed->tail_at, tail);
 	new->length += tail;
 	new->earlier = failed->earlier;
+	new->ending = failed->ending;
 	new->has_footer = failed->has_footer;
 	new->links.extent = NULL;
 	new->rescue_directory = strdup(directory);
@@ -368,7 +387,7 @@ int writer_start_rescue(struct writer **writer, const struct writer *failed, con
 void writer_release(struct writer *writer, char *header)
 {
 	pthread_mutex_lock(&writer->lock);
-	if (writer->held && header && strlen(header) <= writer->length + BATCH_MAX) {
+	if (writer->held && header && strlen(header) <= writer->length + BATCH_BYTES) {
 		writer->length = writer->tail_at = strlen(header);
 		memcpy(writer->batch, header, writer->length);
 		free(writer->header);
@@ -386,6 +405,11 @@ void writer_path(struct writer *writer, char path[PATH_MAX])
 	pthread_mutex_lock(&writer->lock);
 	memcpy(path, writer->outcome.path, PATH_MAX);
 	pthread_mutex_unlock(&writer->lock);
+}
+
+void writer_set_ending(struct writer *writer, struct record_ending ending)
+{
+	writer->ending = ending;
 }
 
 void writer_discard(struct writer *writer)

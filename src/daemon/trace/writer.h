@@ -39,6 +39,9 @@ void writer_path(struct writer *writer, char path[PATH_MAX]);
 int writer_start_rescue(struct writer **writer, const struct writer *failed, const char *directory,
 			const char *header);
 
+/* For the last footer. Comes before the spool is closed. */
+void writer_set_ending(struct writer *writer, struct record_ending ending);
+
 /* Has the file removed at the end, if the sink created it. */
 void writer_discard(struct writer *writer);
 
