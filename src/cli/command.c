@@ -95,8 +95,8 @@ static bool reap(struct command *command)
 			continue;
 		command->stopped = WIFSTOPPED(status);
 		if (WIFEXITED(status) || WIFSIGNALED(status))
-			command->status =
-				WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_BY_SIGNAL + WTERMSIG(status);
+			command->status = WIFEXITED(status) ? WEXITSTATUS(status)
+							    : EXIT_BY_SIGNAL + WTERMSIG(status);
 	}
 	return command->status != STATUS_UNKNOWN;
 }

@@ -167,9 +167,9 @@ bool launcher_finish(struct launcher *launcher, int status)
 	while (launcher->state == LAUNCHER_MOUNTED) {
 		if (passed_on != launcher->signals.endings)
 			channel_send(&launcher->channel,
-				     json_pack("{s:s,s:i,s:b,s:b}", "command", "stop", "status", status, "signalled",
-					       launcher->signals.endings > 0, "force",
-					       launcher->signals.endings > 1));
+				     json_pack("{s:s,s:i,s:b,s:b}", "command", "stop", "status",
+					       status, "signalled", launcher->signals.endings > 0,
+					       "force", launcher->signals.endings > 1));
 		passed_on = launcher->signals.endings;
 		status = STATUS_UNKNOWN; /* the daemon counts those that it is told */
 		launcher_wait(launcher, INT64_MAX);

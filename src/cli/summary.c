@@ -91,7 +91,10 @@ void summary_print(struct launcher *launcher, unsigned keep)
 		log_message(
 			launcher->log,
 			"the trace was written in %lld pieces, of which the last is named below%s; give them to flowfs report",
-			pieces, keep && pieces > keep ? ". It is partial, since --keep has removed the first" : "");
+			pieces,
+			keep && pieces > keep
+				? ". It is partial, since --keep has removed the first"
+				: "");
 	else if (member_is_true(launcher->event, "complete") &&
 		 records + blocked + unseen + timeouts > 0 && records <= MOST_RECORDS)
 		reported = print_report(launcher, trace);

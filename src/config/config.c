@@ -168,7 +168,7 @@ int config_copy(struct config *copy, const struct config *config)
 {
 	char **strings[] = {&copy->trace,      &copy->path_glob,     &copy->functions,
 			    &copy->mountpoint, &copy->mount_options, &copy->file,
-			    &copy->log, &copy->label};
+			    &copy->log,        &copy->label};
 	int r = 0;
 
 	*copy = *config;

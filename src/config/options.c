@@ -10,9 +10,9 @@ const char *const cache_mode_names[] = {"none", "paths", "kernel", "writeback", 
 const char *const engine_names[] = {"auto", "uring", "sync", NULL};
 const char *const transport_names[] = {"auto", "device", "ring", NULL};
 const char *const namespace_mode_names[] = {"auto", "private", "host", "prefer-private", NULL};
-const char *const window_option_names[] = {"trace",       "force", "categories",
-					   "buffer-size", "path",  "min-duration",
-					   "rotate",      "keep",  "label", NULL};
+const char *const window_option_names[] = {
+	"trace",        "force",  "categories", "buffer-size", "path",
+	"min-duration", "rotate", "keep",       "label",       NULL};
 
 /* A new option is a row here, a member of struct config, and a line in conf/ and in docs/. */
 const struct option_row option_table[] = {

@@ -38,7 +38,7 @@ struct piece {
 struct hang {
 	uint64_t mount;
 	json_t *timeout;
-	bool op_recorded; /* its category is */
+	bool op_recorded; /* it passes the filters of the recording */
 	bool late;
 };
 
@@ -90,21 +90,6 @@ static int add_op(struct check *check, struct piece *piece, const struct entry *
 	return 0;
 }
 
-static bool records_op(const json_t *header, int op)
-{
-	const json_t *categories = json_object_get(header, "categories");
-
-	if (!json_is_array(categories) || op == ENTRY_ABSENT)
-		return true;
-	for (size_t i = 0; i < json_array_size(categories); i++) {
-		const char *name = json_string_value(json_array_get(categories, i));
-
-		if (name && strcmp(name, category_names[op_table[op].category]) == 0)
-			return true;
-	}
-	return false;
-}
-
 static int keep(json_t **slot, const struct entry *entry)
 {
 	json_decref(*slot);
@@ -128,7 +113,7 @@ static int add_hang(struct check *check, struct piece *piece, const struct entry
 	/* Nobody answers a span, or gives up on it. */
 	if (entry_is_of_span(entry))
 		return 0;
-	hang->op_recorded = records_op(piece->header, entry->op);
+	hang->op_recorded = recording_expects_answer(piece->header, entry);
 	return keep(&hang->timeout, entry);
 }
 
@@ -412,9 +397,9 @@ void check_print(FILE *out, const json_t *verdict)
 	json_t *count;
 
 	fprintf(out, "%s: %" PRId64 " request%s in %" PRId64 " trace%s\n",
-		!member_is_true(verdict, "ok") ? "Problems found"
+		!member_is_true(verdict, "ok")        ? "Problems found"
 		: partial_lacks(verdict, PARTIAL_ANY) ? "Consistent, but not whole"
-					       : "Whole and consistent",
+						      : "Whole and consistent",
 		requests, plural(requests), traces, plural(traces));
 	partial_print(out, verdict);
 	for (size_t i = 0; i < json_array_size(findings); i++)

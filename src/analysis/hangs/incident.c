@@ -6,7 +6,7 @@
 /* What the stalls of one hang add up to. */
 struct hang_sum {
 	const struct stall *first;
-	json_t *hosts, *jobs, *steps, *stores, *places; /* objects, as sets */
+	json_t *hosts, *jobs, *steps, *stores, *places, *outcomes; /* objects, as sets */
 	int64_t requests, threads, timeouts, refused, unfinished, cut_off, injected;
 	bool missed;
 	bool was_seen; /* by the daemon, while it lasted */
@@ -32,11 +32,40 @@ static void add_place(json_t *places, const char *wchan)
 						      1));
 }
 
+/* Sets "outcome" of OBJECT, and "error" if the call failed. */
+static json_t *put_outcome(json_t *object, const struct watched *watched)
+{
+	const char *outcome = "unknown";
+
+	if (watched->returned)
+		outcome = watched->ret < 0 ? "failed" : "succeeded";
+	else if (watched->given_up || watched->op_expected || watched->cut_off)
+		outcome = "never_returned";
+	json_object_update_new(object, json_pack("{s:s,s:o*}", "outcome", outcome, "error",
+						 watched_error(watched)));
+	return object;
+}
+
+static void count_outcome(json_t *outcomes, const struct watched *watched)
+{
+	AUTO_JSON json_t *outcome = put_outcome(json_object(), watched);
+	const char *key =
+		member_text(outcome, json_object_get(outcome, "error") ? "error" : "outcome");
+
+	json_object_set_new(
+		outcome, "count",
+		json_integer(member_integer(json_object_get(outcomes, key), "count") + 1));
+	json_object_set(outcomes, key, outcome);
+}
+
 static void count_request(struct hang_sum *hang, const struct stall *stall)
 {
 	const struct watched *watched = stall->watched;
 
 	hang->requests++;
+	/* What flowfs answered to one that it held back is not the store's answer. */
+	if (!stall->is_behind)
+		count_outcome(hang->outcomes, watched);
 	hang->timeouts += watched->timed_out;
 	hang->injected += watched->injected;
 	/* One that was cut short has records of its own, and so is counted as itself. */
@@ -135,6 +164,10 @@ static json_t *hang_to_json(struct hang_sum *hang)
 	/* clang-format on */
 	if (hang->cut_off)
 		json_object_set_new(incident, "cut_off", json_integer(hang->cut_off));
+	json_object_set_new(incident, "outcomes",
+			    sort_by_member(list_of(hang->outcomes), "count", DESCENDING));
+	if (first->watched && !first->is_behind)
+		put_outcome(incident, first->watched);
 	add_ending(incident, hang);
 	json_object_set_new(incident, "title", json_string(incident_headline(incident).text));
 	json_object_set_new(incident, "lines", incident_lines(incident));
@@ -154,7 +187,8 @@ json_t *incident_of(const struct stall *list, size_t count, struct sites *sites)
 				.jobs = json_object(),
 				.steps = json_object(),
 				.stores = json_object(),
-				.places = json_object()};
+				.places = json_object(),
+				.outcomes = json_object()};
 	for (size_t i = 0; i < count; i++)
 		count_stall(&hang, &list[i], sites);
 	return hang_to_json(&hang);

@@ -138,6 +138,61 @@ static struct units_text time_until(const json_t *incident, const char *key)
 			      (member_number(incident, key) - member_number(incident, "start_us")));
 }
 
+static struct words name_outcome(const json_t *object)
+{
+	const char *outcome = member_text(object, "outcome");
+	struct words out = {""};
+
+	if (json_object_get(object, "error"))
+		APPEND(out, "failed with %s", member_text(object, "error"));
+	else if (strcmp(outcome, "succeeded") == 0)
+		APPEND(out, "succeeded");
+	else
+		APPEND(out,
+		       strcmp(outcome, "unknown") == 0 ? "had no end recorded" : "never returned");
+	return out;
+}
+
+static struct words count_outcome(const json_t *outcome)
+{
+	struct words out = {""};
+
+	APPEND(out, "%lld %s", (long long)member_integer(outcome, "count"),
+	       name_outcome(outcome).text);
+	return out;
+}
+
+static int64_t count_calls(const json_t *incident, bool only_failed)
+{
+	const json_t *outcome;
+	int64_t count = 0;
+	size_t i;
+
+	json_array_foreach(json_object_get(incident, "outcomes"), i, outcome)
+		if (!only_failed || json_object_get(outcome, "error"))
+			count += member_integer(outcome, "count");
+	return count;
+}
+
+static struct words say_outcomes(const json_t *incident)
+{
+	const json_t *outcomes = json_object_get(incident, "outcomes");
+	int64_t calls = count_calls(incident, false);
+	struct words out = {""};
+
+	if (calls == 1)
+		APPEND(out, "the call %s", name_outcome(json_array_get(outcomes, 0)).text);
+	else if (json_array_size(outcomes) == 1)
+		APPEND(out, "all %lld calls %s", (long long)calls,
+		       name_outcome(json_array_get(outcomes, 0)).text);
+	else if (calls)
+		APPEND(out, "of %lld calls, %s", (long long)calls,
+		       listed(incident, "outcomes", count_outcome).text);
+	if (json_array_size(outcomes) > 1 && json_object_get(incident, "outcome"))
+		APPEND(out, "; the first %s", name_outcome(incident).text);
+	return out;
+}
+
 static struct words say_ending(const json_t *incident)
 {
 	const json_t *came_back = json_object_get(incident, "came_back");
@@ -150,9 +205,10 @@ static struct words say_ending(const json_t *incident)
 		APPEND(out, "the store was never away; callers were held for %s",
 		       time_until(incident, "end_us").text);
 	else if (json_is_true(came_back))
-		APPEND(out, "yes, %s %s, after %s%s", only_threads ? "by" : "at",
-		       member_text(incident, "back_time"), only_threads ? "at most " : "",
-		       time_until(incident, "back_us").text);
+		APPEND(out, "%s, %s %s, after %s%s",
+		       count_calls(incident, true) ? "with an error" : "yes",
+		       only_threads ? "by" : "at", member_text(incident, "back_time"),
+		       only_threads ? "at most " : "", time_until(incident, "back_us").text);
 	else if (came_back && member_integer(incident, "cut_off") == unfinished)
 		APPEND(out,
 		       "not in time: %s had not returned when the callers died, by %s, after %s",
@@ -162,6 +218,8 @@ static struct words say_ending(const json_t *incident)
 		APPEND(out, "no: %s had not returned when the trace ended at %s, after %s",
 		       words_count(unfinished, "call").text, member_text(incident, "end_time"),
 		       time_until(incident, "end_us").text);
+	else if (!member_integer(incident, "blocked"))
+		APPEND(out, "unknown: the recording's filters left out the end of the call");
 	else
 		APPEND(out, "unknown: no thread that waited made another request");
 	if (json_is_true(came_back) && unfinished)
@@ -213,5 +271,6 @@ json_t *incident_lines(const json_t *incident)
 	add_line(lines, "Deadlines", say_deadlines(incident).text);
 	add_line(lines, "Waited in", say_places(incident).text);
 	add_line(lines, "Came back", say_ending(incident).text);
+	add_line(lines, "Outcome", say_outcomes(incident).text);
 	return lines;
 }

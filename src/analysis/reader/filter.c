@@ -26,8 +26,8 @@ struct choices {
 };
 
 struct filter {
-	char text[400]; /* its flags, as they were given */
-	unsigned hides; /* of enum partial_kind */
+	char text[400];  /* its flags, as they were given */
+	unsigned hides;  /* of enum partial_kind */
 	int64_t from_us; /* ENTRY_ABSENT if not given */
 	int64_t to_us;
 	uint64_t ops;
@@ -47,9 +47,8 @@ struct filter *filter_new(void)
 	struct filter *filter = malloc(sizeof(*filter));
 
 	if (filter)
-		*filter = (struct filter){.from_us = ENTRY_ABSENT,
-					  .to_us = ENTRY_ABSENT,
-					  .within = FLOWS_EMPTY};
+		*filter = (struct filter){
+			.from_us = ENTRY_ABSENT, .to_us = ENTRY_ABSENT, .within = FLOWS_EMPTY};
 	return filter;
 }
 
@@ -174,8 +173,8 @@ static enum partial_kind kind_hidden_by(const char *name)
 	static const struct {
 		const char *name;
 		enum partial_kind kind;
-	} kinds[] = {{"from", PARTIAL_TIME},    {"to", PARTIAL_TIME},      {"op", PARTIAL_OPS},
-		     {"rank", PARTIAL_CALLERS}, {"pid", PARTIAL_CALLERS},  {"comm", PARTIAL_CALLERS},
+	} kinds[] = {{"from", PARTIAL_TIME},    {"to", PARTIAL_TIME},     {"op", PARTIAL_OPS},
+		     {"rank", PARTIAL_CALLERS}, {"pid", PARTIAL_CALLERS}, {"comm", PARTIAL_CALLERS},
 		     {"host", PARTIAL_CALLERS}, {"path", PARTIAL_PATHS}};
 
 	for (size_t i = 0; i < COUNT_OF(kinds); i++)

@@ -65,11 +65,13 @@ static int64_t piece_in_name(const struct entry *header)
 static json_t *pick_about(const json_t *header)
 {
 	static const char *const texts[] = {"command", "label", "categories", "settings_path"};
-	static const char *const settings[] = {"on_demand", "settings_min_duration", "settings_keep"};
+	static const char *const settings[] = {"on_demand", "settings_min_duration",
+					       "settings_keep"};
 	json_t *about = json_object();
 
 	for (size_t i = 0; i < COUNT_OF(texts); i++)
-		if (*member_text(header, texts[i]) || json_is_array(json_object_get(header, texts[i])))
+		if (*member_text(header, texts[i]) ||
+		    json_is_array(json_object_get(header, texts[i])))
 			json_object_set_new(about, texts[i],
 					    json_deep_copy(json_object_get(header, texts[i])));
 	for (size_t i = 0; i < COUNT_OF(settings); i++)
@@ -119,8 +121,9 @@ static void note_footer(struct outline_trace *trace, const struct entry *footer)
 
 	/* A rescued file's footer counts those of the first half too. */
 	if (!trace->is_rescued)
-		trace->dropped = MAX(trace->dropped, count_of(footer->json, "dropped") +
-							     count_of(footer->json, "dropped_other"));
+		trace->dropped =
+			MAX(trace->dropped, count_of(footer->json, "dropped") +
+						    count_of(footer->json, "dropped_other"));
 }
 
 static void note_header(struct outline_trace *trace, const struct entry *header)

@@ -70,7 +70,8 @@ void partial_print(FILE *out, const json_t *report)
 
 	json_array_foreach(json_object_get(report, "partial"), i, sentence)
 		words_wrap(out,
-			   json_equal(sentence, json_object_get(report, "unseen_text")) ? "Unseen: "
-											 : "Partial: ",
+			   json_equal(sentence, json_object_get(report, "unseen_text"))
+				   ? "Unseen: "
+				   : "Partial: ",
 			   "%s", json_string_value(sentence));
 }

@@ -26,7 +26,7 @@ struct section {
 	uint64_t mount;
 	uint64_t first_line; /* 0 while it has no record */
 	uint64_t ops;
-	bool is_finished;    /* it has a footer, here or in a rescued file */
+	bool is_finished; /* it has a footer, here or in a rescued file */
 };
 
 struct pass {
@@ -179,7 +179,8 @@ static int deliver(struct pass *pass, const struct line *line, struct entry *ent
 				       : hash_bytes(hash_mix(1, entry->trace), entry->host,
 						    strlen(entry->host));
 
-	if (!plan->visit || !is_wanted(pass) || (plan->filter && !filter_passes(plan->filter, entry, plan->origin_us)))
+	if (!plan->visit || !is_wanted(pass) ||
+	    (plan->filter && !filter_passes(plan->filter, entry, plan->origin_us)))
 		return 0;
 	if (plan->filter)
 		filter_clip(plan->filter, entry, plan->origin_us);

@@ -37,7 +37,8 @@ static void take_trace(struct recording *recording, const struct outline_trace *
 	int64_t ahead = member_integer(ahead_us, trace->host);
 
 	if (trace->start_us)
-		recording->start_us = MIN(recording->start_us ?: INT64_MAX, trace->start_us - ahead);
+		recording->start_us =
+			MIN(recording->start_us ?: INT64_MAX, trace->start_us - ahead);
 	if (trace->seen_us)
 		recording->end_us = MAX(recording->end_us, trace->seen_us - ahead);
 	if (!*recording->job) {
@@ -70,8 +71,9 @@ static void find_gaps(struct recording *recording)
 	}
 	recording->lacks_last_pieces = last->is_continued;
 	recording->status = last->has_footer ? last->status : STATUS_UNKNOWN;
-	recording->lacks_status = json_object_get(recording->about, "command") && last->has_footer &&
-				  !last->is_continued && !last->is_stopped && last->status < 0;
+	recording->lacks_status = json_object_get(recording->about, "command") &&
+				  last->has_footer && !last->is_continued && !last->is_stopped &&
+				  last->status < 0;
 }
 
 int recordings_find(struct recordings *recordings, const struct outline *outline,
@@ -122,25 +124,48 @@ void recordings_free(struct recordings *recordings)
 	*recordings = (struct recordings){0};
 }
 
-static void tell_categories(const json_t *names, json_t *report)
+unsigned recording_categories(const json_t *names)
 {
-	unsigned absent = names ? CATEGORIES_OF_OPS : 0;
-	char list[128] = "";
+	unsigned categories = json_is_array(names) ? 0 : CATEGORIES_ALL;
 
 	for (size_t i = 0; i < json_array_size(names); i++) {
 		const json_t *name = json_array_get(names, i);
 		int category =
 			category_from_name(json_string_value(name) ?: "", json_string_length(name));
 
-		absent &= category < 0 ? ~0U : ~CATEGORY_BIT(category);
+		categories |= category < 0 ? 0 : CATEGORY_BIT(category);
 	}
+	return categories;
+}
+
+bool recording_expects_answer(const json_t *header, const struct entry *wait)
+{
+	const char *glob = member_text(header, "settings_path");
+	int64_t least_ns;
+
+	if (units_parse_duration(member_text(header, "settings_min_duration"), &least_ns) == 0 &&
+	    member_integer(wait->json, "age_ns") < least_ns)
+		return false;
+	if (*glob && !text_path_matches(glob, wait->path) &&
+	    !text_path_matches(glob, wait->new_path))
+		return false;
+	return wait->op < 0 || recording_categories(json_object_get(header, "categories")) &
+				       CATEGORY_BIT(op_table[wait->op].category);
+}
+
+static void tell_categories(const json_t *names, json_t *report)
+{
+	unsigned absent = CATEGORIES_OF_OPS & ~recording_categories(names);
+	char list[128] = "";
+
 	for (int category = 0; category < CATEGORY_COUNT; category++)
 		if (absent & CATEGORY_BIT(category))
 			text_append(list, sizeof(list), "%s%s", *list ? ", " : "",
 				    category_names[category]);
 	if (absent)
 		partial_add(report, PARTIAL_OPS,
-			    "Requests of these categories were not recorded (--categories): %s.", list);
+			    "Requests of these categories were not recorded (--categories): %s.",
+			    list);
 }
 
 static void tell_settings(const json_t *about, json_t *report)
@@ -163,8 +188,9 @@ static void tell_pieces(const struct recording *recording, json_t *report)
 	const struct outline_trace *first = recording->traces[0];
 
 	if (first->is_rotated && !first->is_rescued && !first->piece)
-		partial_add(report, PARTIAL_TIME,
-			    "The trace was written in pieces that have no numbers, so some may be missing.");
+		partial_add(
+			report, PARTIAL_TIME,
+			"The trace was written in pieces that have no numbers, so some may be missing.");
 	if (recording->first_pieces)
 		partial_add(report, PARTIAL_TIME, "The trace of %s lacks its first %s%s.",
 			    recording->host,
@@ -187,14 +213,16 @@ static void tell_pieces(const struct recording *recording, json_t *report)
 static void tell_ending(const struct recording *recording, json_t *report)
 {
 	if (recording->lacks_footer)
-		partial_add(report, PARTIAL_TIME,
-			    "A trace has no footer: it is still being written, or its end is missing.");
+		partial_add(
+			report, PARTIAL_TIME,
+			"A trace has no footer: it is still being written, or its end is missing.");
 	if (recording->traces[recording->count - 1]->is_stopped)
 		partial_add(report, PARTIAL_TIME,
 			    "What came after the trace was stopped was not recorded.");
 	if (recording->lacks_status)
-		partial_add(report, PARTIAL_TIME,
-			    "The trace ended before its command was seen to: flowfs run was killed, or its mount was ended.");
+		partial_add(
+			report, PARTIAL_TIME,
+			"The trace ended before its command was seen to: flowfs run was killed, or its mount was ended.");
 }
 
 void recordings_tell_part(const struct recordings *recordings, json_t *report)
@@ -220,9 +248,11 @@ void recordings_tell_part(const struct recordings *recordings, json_t *report)
 		tell_ending(recording, report);
 	}
 	if (dropped > 0)
-		partial_add(report, PARTIAL_THINNED, "%.0f record%s dropped, so the figures are too low.",
-			    dropped, dropped == 1 ? " was" : "s were");
+		partial_add(report, PARTIAL_THINNED,
+			    "%.0f record%s dropped, so the figures are too low.", dropped,
+			    dropped == 1 ? " was" : "s were");
 	if (absent > 0)
 		partial_add(report, PARTIAL_THINNED,
-			    "The files lack %.0f of the requests that their footers count.", absent);
+			    "The files lack %.0f of the requests that their footers count.",
+			    absent);
 }

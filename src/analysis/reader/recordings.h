@@ -36,3 +36,10 @@ void recordings_free(struct recordings *recordings);
 
 /* Says in REPORT's "partial" what was never recorded, and what is gone. */
 void recordings_tell_part(const struct recordings *recordings, json_t *report);
+
+/* Whether a trace with HEADER, which may be null, gets the op record of a slow or timeout record.
+ */
+bool recording_expects_answer(const json_t *header, const struct entry *wait);
+
+/* The CATEGORY_BITs that a header's list NAMES; all if it is null. */
+unsigned recording_categories(const json_t *names);

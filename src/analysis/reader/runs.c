@@ -31,7 +31,8 @@ static struct run_key rank_key(size_t run, const struct recording *recording)
 
 static bool has_same(const struct recording *a, const struct recording *b, const char *key)
 {
-	const json_t *ours = json_object_get(a->about, key), *theirs = json_object_get(b->about, key);
+	const json_t *ours = json_object_get(a->about, key),
+		     *theirs = json_object_get(b->about, key);
 
 	return ours == theirs || json_equal(ours, theirs);
 }
@@ -105,7 +106,8 @@ static int place(struct grouping *grouping, struct recording *recording)
 		return -ENOMEM;
 	if (number == grouping->runs->count) {
 		grouping->runs->count++;
-		*run = (struct run){.recordings = recording, .job = "", .start_us = recording->start_us};
+		*run = (struct run){
+			.recordings = recording, .job = "", .start_us = recording->start_us};
 	} else {
 		run->last->next_of_run = recording;
 	}

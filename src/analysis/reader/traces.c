@@ -79,8 +79,10 @@ static int take_outline(struct traces *traces, struct error *error)
 {
 	CLEANUP(intern_free) struct intern headers = INTERN_OF(const char *);
 	CLEANUP(intern_free) struct intern mounts = INTERN_OF(uint32_t);
-	struct pass_plan plan = {
-		.depth = PASS_OUTLINE, .only = only(traces), .visit = outline_add, .context = traces->outline};
+	struct pass_plan plan = {.depth = PASS_OUTLINE,
+				 .only = only(traces),
+				 .visit = outline_add,
+				 .context = traces->outline};
 
 	int r = batches_run(&traces->sources, &plan, &outline_sharing, NULL, error);
 	for (size_t i = 0; r == 0 && i < traces->outline->traces.count; i++) {
@@ -220,7 +222,8 @@ int traces_read_shared(struct traces *traces, const struct filter *filter, entry
 		if (census_take(traces->outline, traces->ahead_us, &warnings) < 0)
 			r = error_set(error, -ENOMEM, "out of memory");
 		warnings_list(&warnings, traces->warnings);
-		traces->is_damaged = warnings.counts[WARNING_DAMAGED] || warnings.counts[WARNING_TORN];
+		traces->is_damaged =
+			warnings.counts[WARNING_DAMAGED] || warnings.counts[WARNING_TORN];
 		traces->lacks_host = warnings.lacks_host;
 		traces->was_read = true;
 	}
@@ -268,7 +271,8 @@ static int borrow_sources(struct traces *part, const struct traces *set, const s
 			ids[count++] = one->traces[i]->id;
 	qsort(ids, count, sizeof(*ids), by_number);
 	for (size_t i = 0; i < count; i++) {
-		struct source *source = intern_counterpart(&part->sources, &set->sources, ids[i] >> 32);
+		struct source *source =
+			intern_counterpart(&part->sources, &set->sources, ids[i] >> 32);
 
 		if (!source || !intern_get(&part->only, &ids[i], sizeof(ids[i])))
 			return -ENOMEM;

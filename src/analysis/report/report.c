@@ -12,22 +12,20 @@
 
 #define TIMELINE_POINTS 256
 
-static json_t *op_to_json(const struct op_sum *sum)
+static json_t *op_to_json(const struct summary *summary, const struct op_sum *sum)
 {
 	const struct tally *totals = &sum->totals;
-	int64_t active_ns = timeline_active_ns(&sum->timeline);
+	json_t *op =
+		json_pack("{s:s,s:o,s:o,s:o,s:o,s:o,s:I,s:I,s:I,s:o}", "cat",
+			  sum->op < 0 ? "unknown" : category_names[op_table[sum->op].category],
+			  "count", amount_json(totals->requests), "errors",
+			  amount_json(totals->errors), "bytes", amount_json(tally_op_bytes(totals)),
+			  "dur_ns", whole_json(totals->dur_ns), "io_ns", whole_json(totals->io_ns),
+			  "p50_ns", (json_int_t)histogram_percentile(&sum->latency, 50), "p99_ns",
+			  (json_int_t)histogram_percentile(&sum->latency, 99), "max_ns",
+			  (json_int_t)totals->max_ns, "latency", histogram_to_json(&sum->latency));
 
-	return json_pack("{s:s,s:o,s:o,s:o,s:o,s:o,s:I,s:I,s:I,s:I,s:o,s:o}", "cat",
-			 sum->op < 0 ? "unknown" : category_names[op_table[sum->op].category],
-			 "count", amount_json(totals->requests), "errors",
-			 amount_json(totals->errors), "bytes", amount_json(tally_op_bytes(totals)),
-			 "dur_ns", whole_json(totals->dur_ns), "io_ns", whole_json(totals->io_ns),
-			 "p50_ns", (json_int_t)histogram_percentile(&sum->latency, 50), "p99_ns",
-			 (json_int_t)histogram_percentile(&sum->latency, 99), "max_ns",
-			 (json_int_t)totals->max_ns, "active_ns", (json_int_t)active_ns,
-			 "bytes_per_s",
-			 whole_json((double)tally_op_bytes(totals) * 1e9 / (double)active_ns),
-			 "latency", histogram_to_json(&sum->latency));
+	return rates_put_op(op, &summary->rates, sum->op, totals);
 }
 
 static int ops_by_time(const void *left, const void *right)
@@ -57,7 +55,7 @@ static json_t *list_ops(const struct summary *summary)
 
 	for (size_t i = 0; ops && i < summary->ops.count; i++)
 		json_object_set_new(ops, intern_key(&summary->ops, sums[i], NULL),
-				    op_to_json(sums[i]));
+				    op_to_json(summary, sums[i]));
 	return ops;
 }
 
@@ -144,6 +142,7 @@ static json_t *summary_to_json(struct summary *summary, enum sort_measure measur
 
 	trouble_report(&summary->trouble, report);
 	tally_put(report, &total);
+	rates_put(report, &summary->rates);
 	processes_finish(&summary->processes);
 	overhead_report(summary, report);
 
@@ -194,6 +193,8 @@ int report_build(struct traces *traces, const struct filter *filter, enum sort_m
 	if (!summary)
 		return r;
 	r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing, error);
+	if (r == 0)
+		r = rates_finish(&summary->rates);
 	*report = r < 0 ? NULL : summary_to_json(summary, measure);
 	if (*report)
 		r = add_conclusions(*report, summary, traces, filter, error);

@@ -59,7 +59,8 @@ static struct words say_ending(int status, bool lacks_status)
 	struct words out = {""};
 
 	if (killer)
-		text_append(out.text, sizeof(out.text), "was killed by %s (status %d)", killer, status);
+		text_append(out.text, sizeof(out.text), "was killed by %s (status %d)", killer,
+			    status);
 	else if (status >= 0)
 		text_append(out.text, sizeof(out.text), "ended with status %d%s", status,
 			    status == EXIT_TIMED_OUT ? ", as after a timeout" : "");
@@ -84,10 +85,11 @@ static void put_ending(json_t *object, const struct run *run, bool has_command)
 	}
 	status = failed ? failed->status : status;
 	json_object_update_new(
-		object, json_pack("{s:o,s:b,s:s}", "status",
-				  status < 0 ? json_null() : json_integer(status), "failed",
-				  failed || lacks_status, "ending",
-				  has_command || failed ? say_ending(status, lacks_status).text : ""));
+		object,
+		json_pack("{s:o,s:b,s:s}", "status",
+			  status < 0 ? json_null() : json_integer(status), "failed",
+			  failed || lacks_status, "ending",
+			  has_command || failed ? say_ending(status, lacks_status).text : ""));
 }
 
 static json_t *run_to_json(const struct run *run, const struct summary *summary)
@@ -96,15 +98,17 @@ static json_t *run_to_json(const struct run *run, const struct summary *summary)
 	json_t *command = list_words(json_object_get(about, "command"));
 	struct tally totals = summary_everybody(summary);
 	int64_t last_us = totals.requests ? summary->origin_us + (totals.last_ns / NS_PER_US) : 0;
-	json_t *object = json_pack(
-		"{s:o,s:o,s:s,s:o,s:o,s:I,s:I,s:I}", "command", command, "command_text",
-		quote(command), "label", member_text(about, "label"), "job", printable_json(run->job),
-		"step", printable_json(run->step), "hosts", (json_int_t)run->hosts, "start_us",
-		(json_int_t)run->start_us, "end_us", (json_int_t)MAX(run->end_us, last_us));
+	json_t *object =
+		json_pack("{s:o,s:o,s:s,s:o,s:o,s:I,s:I,s:I}", "command", command, "command_text",
+			  quote(command), "label", member_text(about, "label"), "job",
+			  printable_json(run->job), "step", printable_json(run->step), "hosts",
+			  (json_int_t)run->hosts, "start_us", (json_int_t)run->start_us, "end_us",
+			  (json_int_t)MAX(run->end_us, last_us));
 
 	if (!object)
 		return NULL;
 	put_ending(object, run, json_array_size(command) > 0);
+	rates_put(object, &summary->rates);
 	return tally_put(object, &totals);
 }
 
@@ -120,7 +124,8 @@ static int add_one_of_several(json_t *list, struct traces *set, size_t number,
 	struct summary *summary = summary_new(traces_origin_us(set));
 	if (!summary)
 		return -ENOMEM;
-	r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing, error);
+	r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing, error)
+		    ?: rates_finish(&summary->rates);
 	if (r == 0 &&
 	    json_array_append_new(list, run_to_json(&traces_runs(set)->list[number], summary)) < 0)
 		r = -ENOMEM;
@@ -138,7 +143,8 @@ int runs_report(struct traces *traces, const struct filter *filter, const struct
 	if (json_object_set_new(report, "runs", list) < 0 || !runs)
 		return -ENOMEM;
 	if (runs->count == 1)
-		return json_array_append_new(list, run_to_json(runs->list, summary)) < 0 ? -ENOMEM : 0;
+		return json_array_append_new(list, run_to_json(runs->list, summary)) < 0 ? -ENOMEM
+											 : 0;
 	for (size_t i = 0; r == 0 && i < runs->count; i++)
 		r = add_one_of_several(list, traces, i, filter, error);
 	return r;

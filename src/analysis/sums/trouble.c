@@ -3,9 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "analysis/reader/recordings.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/sort.h"
+#include "base/text.h"
 
 #define MAX_WATCHED 10000
 #define MAX_ERROR_KINDS 1000
@@ -36,6 +38,7 @@ void trouble_free(struct trouble *trouble)
 	}
 	for (size_t i = 0; i < trouble->errors.count; i++)
 		json_decref(((struct error_kind *)intern_at(&trouble->errors, i))->first);
+	json_decref(trouble->header);
 	intern_free(&trouble->watched);
 	intern_free(&trouble->errors);
 	blocked_waits_free(&trouble->blocked);
@@ -247,26 +250,10 @@ static int add_report(struct trouble *trouble, const struct entry *entry)
 		return r;
 	watched->is_span = is_span;
 	watched->injected |= entry->injected;
-	watched->op_expected =
-		entry->op < 0 || trouble->categories & CATEGORY_BIT(op_table[entry->op].category);
+	watched->op_expected |= recording_expects_answer(
+		entry->trace == trouble->headed_trace ? trouble->header : NULL, entry);
 	note_report(watched, entry);
 	return 0;
-}
-
-static unsigned recorded_categories(const json_t *header)
-{
-	const json_t *names = json_object_get(header, "categories");
-	const json_t *name;
-	unsigned categories = names ? 0 : CATEGORIES_ALL;
-	size_t i;
-
-	json_array_foreach(names, i, name) {
-		int category =
-			category_from_name(json_string_value(name) ?: "", json_string_length(name));
-
-		categories |= category < 0 ? 0 : CATEGORY_BIT(category);
-	}
-	return categories;
 }
 
 int trouble_add(struct trouble *trouble, const struct entry *entry)
@@ -292,7 +279,11 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 	case RECORD_BLOCKED:
 		return blocked_waits_add(&trouble->blocked, entry);
 	case RECORD_HEADER:
-		trouble->categories = recorded_categories(entry->json);
+		json_decref(trouble->header);
+		trouble->header = json_deep_copy(entry->json);
+		trouble->headed_trace = entry->trace;
+		trouble->categories =
+			recording_categories(json_object_get(entry->json, "categories"));
 		return 0;
 	default:
 		return 0;
@@ -359,6 +350,16 @@ static json_t *list_errors(const struct trouble *trouble)
 	return sort_by_member(list, "count", DESCENDING);
 }
 
+json_t *watched_error(const struct watched *watched)
+{
+	if (!watched->returned || watched->ret >= 0)
+		return NULL;
+
+	int number = (int)MIN(-watched->ret, INT32_MAX);
+	return text_errno_name(number) ? json_string(text_errno_name(number))
+				       : json_sprintf("E%d", number);
+}
+
 void trouble_report(const struct trouble *trouble, json_t *report)
 {
 	json_t *timeouts = json_array();
@@ -376,12 +377,15 @@ void trouble_report(const struct trouble *trouble, json_t *report)
 					    json_integer(watched->dur_ns));
 		else if (watched->returned)
 			json_object_update_new(watched->record,
-					       json_pack("{s:I,s:I}", "late_ret",
-							 (json_int_t)watched->ret, "late_dur_ns",
+					       json_pack("{s:I,s:o*,s:I}", "late_ret",
+							 (json_int_t)watched->ret, "late_error",
+							 watched_error(watched), "late_dur_ns",
 							 (json_int_t)watched->dur_ns));
 		else if (!watched->is_span &&
 			 (watched->given_up || watched->op_expected || watched->cut_off))
 			json_array_append(unfinished, watched->record);
+		else if (!watched->is_span)
+			json_object_set_new(watched->record, "end_unrecorded", json_true());
 		if (watched->timed_out)
 			json_array_append(timeouts, watched->record);
 	}

@@ -37,6 +37,8 @@ struct trouble {
 	uint64_t timeout_count;
 	uint64_t span_timeout_count; /* of those */
 	unsigned categories;         /* of the current trace */
+	json_t *header;              /* the latest, which is that of HEADED_TRACE */
+	uint64_t headed_trace;
 
 	/* An op record can come a few lines before the slow or timeout record of its request. */
 	struct answer {
@@ -46,6 +48,9 @@ struct trouble {
 		uint64_t blocked_by;
 	} recent[RECENT_ANSWERS];
 };
+
+/* The name of the error that its call returned, as a new string; or null. */
+json_t *watched_error(const struct watched *watched);
 
 void trouble_init(struct trouble *trouble);
 void trouble_free(struct trouble *trouble);

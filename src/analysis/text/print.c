@@ -30,11 +30,12 @@ static void print_overhead(const struct sheet *sheet)
 		text_append(details, sizeof(details),
 			    ". A trip is assumed to take %s where the trace does not say",
 			    time_of(parts, "assumed_round_trip_ns").text);
-	words_wrap(sheet->out, "", "flowfs added about %s, %.0f%% of the job's time%s.",
+	words_wrap(sheet->out, "", "flowfs added about %s, %.0f%% of the job's time%s.%s%s",
 		   time_of(sheet->report, "overhead_ns").text,
 		   percent(member_number(sheet->report, "overhead_ns"),
 			   member_number(parts, "job_ns")),
-		   details);
+		   details, json_object_get(parts, "doubt") ? " " : "",
+		   member_text(parts, "doubt"));
 }
 
 static struct words main_commands(const json_t *job)
@@ -163,9 +164,10 @@ static void print_findings(const struct sheet *sheet)
 		fputs("\nFindings\n", sheet->out);
 	else if (!sheet->brief)
 		fprintf(sheet->out, "\nFindings: %s.\n",
-			is_partial(sheet)       ? "this part shows none, which says nothing of the rest"
-			: has_failed_run(sheet) ? "no rule applies to what was done before the failure"
-						: "none");
+			is_partial(sheet) ? "this part shows none, which says nothing of the rest"
+			: has_failed_run(sheet)
+				? "no rule applies to what was done before the failure"
+				: "none");
 	print_rows(&all, part(sheet, "findings"), (int64_t)count, print_finding);
 }
 

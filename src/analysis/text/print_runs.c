@@ -24,9 +24,13 @@ static void print_run(const struct sheet *sheet, const json_t *run)
 
 	while ((command[length] & 0xc0) == 0x80)
 		length--;
-	words_wrap(sheet->out, member_is_true(run, "failed") ? "Failed: " : "Run: ",
-		   "%s%s%.*s%s%s%s", label, *label && *command ? ": " : "", (int)length, command,
-		   command[length] ? "..." : "", *command ? ", which " : *label ? " " : "",
+	words_wrap(sheet->out,
+		   member_is_true(run, "failed") ? "Failed: " : "Run: ", "%s%s%.*s%s%s%s", label,
+		   *label && *command ? ": " : "", (int)length, command,
+		   command[length] ? "..." : "",
+		   *command ? ", which "
+		   : *label ? " "
+			    : "",
 		   member_text(run, "ending"));
 }
 

@@ -40,7 +40,7 @@ static void print_incidents(const struct sheet *sheet)
 static void print_timeout(const struct sheet *sheet, const json_t *record)
 {
 	char fate[128] = "it never returned";
-	int64_t ret = member_integer(record, "late_ret");
+	const char *error = member_text(record, "late_error");
 	const char *wchan = member_text(record, "wchan");
 
 	if (record_is_of_span(record)) {
@@ -53,8 +53,11 @@ static void print_timeout(const struct sheet *sheet, const json_t *record)
 		return;
 	}
 	if (json_object_get(record, "late_ret"))
-		snprintf(fate, sizeof(fate), "it %s after %s", ret < 0 ? "failed" : "succeeded",
+		snprintf(fate, sizeof(fate), "it %s%s after %s",
+			 *error ? "failed with " : "succeeded", error,
 			 time_of(record, "late_dur_ns").text);
+	else if (member_is_true(record, "end_unrecorded"))
+		snprintf(fate, sizeof(fate), "its end was not recorded");
 	words_wrap(sheet->out, "  - ", "%s%s%s: %s after %s%s%s; %s", words_request(record).text,
 		   json_object_get(record, "within") ? "," : "", words_within(record).text,
 		   strcmp(member_text(record, "type"), "slow") == 0 ? "slow" : "timed out",

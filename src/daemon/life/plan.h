@@ -14,7 +14,7 @@ struct daemon_plan {
 	enum role launcher; /* an owner if the mount is to end with the process that starts it */
 	bool for_run;
 	char *const *command; /* of a run */
-	int meeting_fd; /* the listening socket of meeting_attend(), or -1 */
+	int meeting_fd;       /* the listening socket of meeting_attend(), or -1 */
 };
 
 /* By the text alone. No other directory can be given with the root. */

@@ -24,7 +24,7 @@ struct tracer {
 	pthread_mutex_t control;
 	pthread_cond_t stopped;
 	bool retired;
-	int status; /* once it is retired */
+	int status;            /* once it is retired */
 	struct writer *writer; /* null unless recording */
 	json_t *header;
 	struct trace_follower follower;

@@ -162,8 +162,8 @@ static void number_piece(struct writer *writer, unsigned number)
 {
 	size_t at = writer->length - strlen("}\n");
 
-	writer->length = writer->tail_at =
-		at + (size_t)snprintf(writer->batch + at, PIECE_KEY_MAX, ",\"piece\":%u}\n", number);
+	writer->length = writer->tail_at = at + (size_t)snprintf(writer->batch + at, PIECE_KEY_MAX,
+								 ",\"piece\":%u}\n", number);
 }
 
 static void publish_extent(struct writer *writer)
@@ -184,7 +184,8 @@ static void retract_extent(struct writer *writer)
 static int rotate(struct writer *writer)
 {
 	char footer[ENCODE_FIXED_MAX];
-	size_t length = make_footer(writer, footer, writer->counted, (struct record_ending){"rotation", -1});
+	size_t length = make_footer(writer, footer, writer->counted,
+				    (struct record_ending){"rotation", -1});
 
 	retract_extent(writer);
 	enter_call(writer);
@@ -213,7 +214,8 @@ static int rotate(struct writer *writer)
 
 static void fill_footer(struct writer *writer)
 {
-	writer->length = make_footer(writer, writer->batch, spool_totals(writer->links.spool), writer->ending);
+	writer->length = make_footer(writer, writer->batch, spool_totals(writer->links.spool),
+				     writer->ending);
 	writer->has_footer = true;
 }
 
