@@ -164,6 +164,15 @@ def test_dftracer_declares_hosts_and_files_and_uses_posix_names(export):
     assert sum("injected" in e["args"] for e in events) == 1
 
 
+def test_dftracer_gives_no_two_hosts_one_pid(export):
+    traces = [write_trace(host, [op(1), op(2, pid=8), op(3)], host=host) for host in "abc"]
+    calls = [event for event in map(json.loads, export("dftracer", *traces).splitlines()[1:-1])
+             if event["cat"] == "POSIX"]
+    pids = [call["pid"] for call in calls]
+    assert pids[:3] == [7, 8, 7] and len(set(pids)) == 6 and pids[0::3] == pids[2::3]
+    assert [call["args"].get("real_pid", call["pid"]) for call in calls] == [7, 8, 7] * 3
+
+
 def test_csv_agrees_with_the_trace(export):
     records = [record for record in map(json.loads, STORED.read_text().splitlines())
                if "flow" in record]
@@ -207,6 +216,17 @@ def test_fio_replays_the_same_offsets_and_sizes(flowfs, sandbox, store, export):
     assert {step[0] for step in transfers(first.trace)} == {"read", "write", "fsync"}
     assert transfers(second.trace) == transfers(first.trace)
     assert len(os.listdir(empty)) == 2
+
+
+@pytest.mark.parametrize("capture", ["--no-shortcut", "--shortcut"])
+@pytest.mark.parametrize("flag, advice", [("direct", ["--direct=1"]), ("sync", ["--sync=1"]),
+                                          ("dsync", ["--sync=dsync"]), ("noatime", [])])
+def test_fio_warns_of_flags_that_a_log_cannot_say(flowfs, store, flag, advice, capture):
+    run = flowfs.run(store, ["dd", "if=/dev/zero", f"of={store}/f", "bs=4k", "count=3",
+                             f"oflag={flag}"], capture)
+    for only in [], ["--op", "write"]:
+        warning = flowfs("export", "--format=fio", "--output=run.log", *only, run.trace_path).stderr
+        assert re.findall(r"3 of the 3 transfers .*? give fio (--[\w=]+)", warning) == advice
 
 
 def test_fio_replays_reads_once_the_files_are_filled_as_the_manual_says(flowfs):

@@ -6,10 +6,16 @@
 #include "base/clock.h"
 #include "base/json.h"
 
+#define BEYOND_PIDS (1 << 22) /* Linux gives out none so high */
+
 struct dftracer {
 	FILE *out;
 	struct intern origins;
 	struct intern declared; /* of bool, by hash */
+	struct intern pids;     /* of int64_t: what is written, by host and pid */
+	struct intern taken;    /* of bool, by what is written */
+	int64_t made_up;
+	int64_t pid; /* of the current entry */
 	uint64_t events;
 };
 
@@ -32,13 +38,33 @@ static uint64_t hash_of(const char *kind, const char *name)
 	return hash_bytes(kind[0], name, strlen(name));
 }
 
+/* DFAnalyzer counts processes by pid alone, so the first host to show a pid keeps it. */
+static int choose_pid(struct dftracer *df, const struct entry *entry)
+{
+	const uint64_t key[] = {hash_of("HH", entry->host), entry->pid};
+	size_t known = df->pids.count;
+	int64_t *pid = intern_get(&df->pids, key, sizeof(key));
+
+	if (!pid)
+		return -ENOMEM;
+	if (df->pids.count > known) {
+		*pid = entry->pid;
+		while (intern_find(&df->taken, pid, sizeof(*pid)))
+			*pid = BEYOND_PIDS + df->made_up++;
+		if (!intern_get(&df->taken, pid, sizeof(*pid)))
+			return -ENOMEM;
+	}
+	df->pid = *pid;
+	return 0;
+}
+
 static void begin_event(struct dftracer *df, const struct entry *entry, const char *phase,
 			const char *category, const char *name)
 {
 	fprintf(df->out, "{\"id\":%" PRIu64 ",\"name\":", ++df->events);
 	write_json_text(df->out, name);
-	fprintf(df->out, ",\"cat\":\"%s\",\"ph\":\"%s\",\"pid\":%d,\"tid\":%d", category, phase,
-		entry->pid, entry->tid);
+	fprintf(df->out, ",\"cat\":\"%s\",\"ph\":\"%s\",\"pid\":%" PRId64 ",\"tid\":%d", category,
+		phase, df->pid, entry->tid);
 }
 
 static void begin_args(struct dftracer *df, const struct entry *entry)
@@ -84,6 +110,8 @@ static void write_request_args(struct dftracer *df, const struct entry *entry)
 		fprintf(df->out, ",\"offset\":%" PRId64, entry->offset);
 	if (entry->rank != ENTRY_ABSENT)
 		fprintf(df->out, ",\"rank\":%d", entry->rank);
+	if (df->pid != entry->pid)
+		fprintf(df->out, ",\"real_pid\":%d", entry->pid);
 	if (entry->flow)
 		fprintf(df->out, ",\"flow\":%" PRIu64, entry->flow);
 	if (entry->span)
@@ -166,7 +194,7 @@ static int visit(void *context, const struct entry *entry)
 		path = NULL;
 		return -ENOMEM;
 	}
-	if (declare(df, entry, "HH", entry->host) < 0 ||
+	if (choose_pid(df, entry) < 0 || declare(df, entry, "HH", entry->host) < 0 ||
 	    (path && declare(df, entry, "FH", path) < 0))
 		return -ENOMEM;
 	write_event(df, entry, path);
@@ -179,6 +207,8 @@ int export_dftracer(struct export_job *job)
 		.out = job->out,
 		.origins = INTERN_OF(struct origin),
 		.declared = INTERN_OF(bool),
+		.pids = INTERN_OF(int64_t),
+		.taken = INTERN_OF(bool),
 	};
 
 	fputs("[\n", job->out);
@@ -186,5 +216,7 @@ int export_dftracer(struct export_job *job)
 	fputs("]\n", job->out);
 	origins_free(&df.origins);
 	intern_free(&df.declared);
+	intern_free(&df.pids);
+	intern_free(&df.taken);
 	return r;
 }

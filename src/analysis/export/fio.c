@@ -4,6 +4,18 @@
 #include <string.h>
 
 #include "analysis/export/common.h"
+#include "base/text.h"
+
+/* A log cannot say how a file is opened. */
+static const struct {
+	const char *flag;
+	const char *option;
+	bool only_writes;
+} open_flags[] = {
+	{"O_DIRECT", "--direct=1", false},
+	{"O_SYNC", "--sync=1", true},
+	{"O_DSYNC", "--sync=dsync", true},
+};
 
 struct file {
 	/*
@@ -21,6 +33,7 @@ struct file {
 struct replay_step {
 	int64_t ts_us;
 	uint64_t flow;
+	uint64_t handle;
 	struct file *file;
 	const char *action;
 	uint64_t offset;
@@ -32,6 +45,7 @@ struct replay_step {
 struct replay {
 	struct intern origins;
 	struct intern files;
+	struct intern flags; /* of unsigned, by handle: a bit for each of OPEN_FLAGS */
 	struct list steps;
 	size_t transfers;
 };
@@ -60,6 +74,26 @@ static void name_file(struct file *file, const char *path)
 			*at = '_';
 }
 
+static int note_flags(void *context, const struct entry *entry)
+{
+	struct replay *replay = context;
+	uint64_t handle = hash_mix(entry->mount, entry->flow);
+	unsigned bits = 0;
+
+	if (entry->type != RECORD_OP || !entry->flags || entry->op == OP_OPENDIR)
+		return 0;
+	for (size_t i = 0; i < COUNT_OF(open_flags); i++)
+		bits |= (strstr(entry->flags, open_flags[i].flag) != NULL) << i;
+	if (bits == 0)
+		return 0;
+
+	unsigned *kept = intern_get(&replay->flags, &handle, sizeof(handle));
+	if (!kept)
+		return -ENOMEM;
+	*kept = bits;
+	return 0;
+}
+
 static int collect(void *context, const struct entry *entry)
 {
 	struct replay *replay = context;
@@ -69,7 +103,7 @@ static int collect(void *context, const struct entry *entry)
 	if (!origin)
 		return -ENOMEM;
 	if (!action)
-		return 0;
+		return note_flags(replay, entry);
 
 	uint64_t key[] = {intern_number(origin), hash_bytes(0, entry->path, strlen(entry->path))};
 	struct file *file = intern_get(&replay->files, key, sizeof(key));
@@ -81,6 +115,7 @@ static int collect(void *context, const struct entry *entry)
 	struct replay_step step = {
 		.ts_us = entry->ts_us,
 		.flow = entry->flow,
+		.handle = hash_mix(entry->mount, entry->open_flow),
 		.file = file,
 		.action = action,
 		.offset = MAX(entry->offset, 0),
@@ -148,6 +183,28 @@ static void warn_of_missing_data(struct export_job *job, const struct intern *fi
 			  count, example->name);
 }
 
+static void warn_of_flags(struct export_job *job, struct replay *replay)
+{
+	const struct replay_step *steps = replay->steps.items;
+	size_t counts[COUNT_OF(open_flags)] = {0};
+
+	for (size_t s = 0; s < replay->steps.count; s++) {
+		const unsigned *bits =
+			intern_find(&replay->flags, &steps[s].handle, sizeof(steps[s].handle));
+
+		for (size_t i = 0; bits && i < COUNT_OF(open_flags); i++)
+			counts[i] += *bits >> i & 1 && steps[s].length > 0 &&
+				     (steps[s].writes || !open_flags[i].only_writes);
+	}
+	for (size_t i = 0; i < COUNT_OF(open_flags); i++)
+		if (counts[i] > 0)
+			text_append(job->caveat.text, sizeof(job->caveat.text),
+				    "%s%zu of the %zu transfers used %s, which a log cannot say: "
+				    "give fio %s",
+				    *job->caveat.text ? "; " : "", counts[i], replay->transfers,
+				    open_flags[i].flag, open_flags[i].option);
+}
+
 static int write_log(struct export_job *job, struct replay *replay)
 {
 	struct replay_step *steps = replay->steps.items;
@@ -163,19 +220,26 @@ static int write_log(struct export_job *job, struct replay *replay)
 	for (size_t i = 0; i < replay->steps.count; i++)
 		write_step(job->out, &steps[i]);
 	warn_of_missing_data(job, &replay->files);
+	warn_of_flags(job, replay);
 	return 0;
 }
 
 int export_fio(struct export_job *job)
 {
 	struct replay replay = {.origins = INTERN_OF(struct origin),
-				.files = INTERN_OF(struct file)};
+				.files = INTERN_OF(struct file),
+				.flags = INTERN_OF(unsigned)};
 
 	int r = export_read(job, collect, &replay);
+
+	/* The filter may have left out the opens. */
+	if (r >= 0 && job->filter && !filter_is_empty(job->filter))
+		r = traces_read(job->traces, NULL, note_flags, &replay, job->error);
 	if (r >= 0)
 		r = write_log(job, &replay);
 	origins_free(&replay.origins);
 	intern_free(&replay.files);
+	intern_free(&replay.flags);
 	free(replay.steps.items);
 	return r;
 }
