@@ -8,6 +8,7 @@
 /* More flows than a mount serves while a record waits in its worker's buffer. */
 #define MOST_HELD (1 << 17)
 #define BLOCK 256 /* of them: an empty one is passed in one step */
+#define MOST_TIMED (1 << 16)
 
 /* Direct-mapped. A stream that loses its slot only starts anew. */
 #define STREAMS (1 << 14)
@@ -22,6 +23,7 @@
 
 struct access_piece {
 	uint64_t stream; /* a hash of handle and thread, with "is a write" in bit 0; 0 if none */
+	uint64_t handle; /* the same without the thread */
 	int64_t offset;
 	int32_t size;
 	int32_t moved;
@@ -50,6 +52,20 @@ struct stream {
 			 */
 };
 
+/* The transfers of all threads on one handle, in one direction. */
+struct shared_stream {
+	uint64_t key;
+	int64_t threads;
+	int64_t ends[2]; /* the latest first; a thread that was held up may have set one of them */
+};
+
+/* The shortcut's flows follow the order of calls only within a thread. */
+struct timed_piece {
+	int64_t ts_us;
+	uint64_t number;
+	struct access_piece piece;
+};
+
 /* What the kernel has read for a thread, and not yet written for it. */
 struct splicer {
 	int32_t tid;
@@ -66,7 +82,12 @@ struct file_access {
 	size_t used_count;
 	uint32_t used[STREAMS];
 	struct stream streams[STREAMS];
+	struct shared_stream handles[STREAMS];
 	struct splicer splicers[SPLICERS];
+	uint64_t timed_number;
+	size_t timed_count;
+	bool has_threads; /* the shortcut's calls came from more than main threads */
+	struct timed_piece timed[MOST_TIMED];
 };
 
 struct file_access *access_new(void)
@@ -121,14 +142,25 @@ static bool continues(const struct stream *stream, const struct access_piece *pi
 	return stream->unaligned || piece->size < LARGEST_PIECE;
 }
 
+/* A pool's threads take the next piece in turn, but may overtake each other before they ask. */
+static bool keeps_up(const struct shared_stream *handle, const struct access_piece *piece)
+{
+	int64_t reach = handle->threads > 1 ? MIN(handle->threads, STREAMS) * piece->size : 0;
+
+	return reach && (llabs(piece->offset - handle->ends[0]) <= reach ||
+			 llabs(piece->offset - handle->ends[1]) <= reach);
+}
+
 static void begin_transfer(struct pattern *pattern, struct stream *stream,
-			   const struct access_piece *piece)
+			   const struct shared_stream *handle, const struct access_piece *piece)
 {
 	int64_t skip = stream->last_piece && !piece->unplaced ? piece->offset - stream->end : 0;
-	bool strided = skip > 0 && (skip == stream->skip || stream->skip == 0);
+	bool follows = skip == 0 || piece->offset == handle->ends[0];
+	bool strided = !follows && skip > 0 && (skip == stream->skip || stream->skip == 0);
 
-	stream->random = skip != 0 && !strided;
-	pattern->sequential += skip == 0;
+	follows |= !strided && skip > 0 && keeps_up(handle, piece);
+	stream->random = !follows && !strided;
+	pattern->sequential += follows;
 	pattern->strided += strided;
 	pattern->random += stream->random;
 	if (skip != 0) {
@@ -176,8 +208,12 @@ static void follow(struct file_access *access, const struct access_piece *piece)
 
 	uint32_t slot = (piece->stream >> 2) % STREAMS;
 	struct stream *stream = &access->streams[slot];
+	struct shared_stream *handle = &access->handles[piece->handle % STREAMS];
 
+	if (handle->key != piece->handle)
+		*handle = (struct shared_stream){.key = piece->handle};
 	if (stream->key != piece->stream) {
+		handle->threads++;
 		if (stream->key == 0)
 			access->used[access->used_count++] = slot;
 		end_stream(access, stream);
@@ -189,13 +225,46 @@ static void follow(struct file_access *access, const struct access_piece *piece)
 	}
 	if (!continues(stream, piece)) {
 		end_transfer(access, stream);
-		begin_transfer(&access->patterns[piece->stream & 1], stream, piece);
+		begin_transfer(&access->patterns[piece->stream & 1], stream, handle, piece);
 	}
 	stream->transfer = MIN(stream->transfer + piece->size, INT64_MAX / 4);
 	stream->io_ns += piece->io_ns;
 	stream->last_piece = piece->size;
 	stream->whole = piece->whole;
 	stream->end = (piece->unplaced ? stream->end : piece->offset) + piece->moved;
+	handle->ends[1] = handle->ends[0];
+	handle->ends[0] = stream->end;
+}
+
+static int by_time(const void *left, const void *right)
+{
+	const struct timed_piece *a = left, *b = right;
+
+	return COMPARE(a->ts_us, b->ts_us) ?: COMPARE(a->number, b->number);
+}
+
+static void follow_earliest(struct file_access *access, size_t count)
+{
+	qsort(access->timed, access->timed_count, sizeof(*access->timed), by_time);
+	for (size_t i = 0; i < count; i++)
+		follow(access, &access->timed[i].piece);
+	access->timed_count -= count;
+	memmove(access->timed, access->timed + count, access->timed_count * sizeof(*access->timed));
+}
+
+/* A thread's own records are in order already, so a job without threads is spared the sorting. */
+static void add_by_time(struct file_access *access, const struct entry *entry,
+			const struct access_piece *piece)
+{
+	access->has_threads |= entry->tid != entry->pid;
+	if (!access->has_threads) {
+		follow(access, piece);
+		return;
+	}
+	if (access->timed_count == MOST_TIMED)
+		follow_earliest(access, MOST_TIMED * 3 / 4);
+	access->timed[access->timed_count++] =
+		(struct timed_piece){entry->ts_us, access->timed_number++, *piece};
 }
 
 static void advance_to(struct file_access *access, uint64_t low)
@@ -218,6 +287,7 @@ static void advance_to(struct file_access *access, uint64_t low)
 const struct pattern *access_finish(struct file_access *access)
 {
 	advance_to(access, access->high);
+	follow_earliest(access, access->timed_count);
 	access->low = access->high = 0;
 	while (access->used_count > 0) {
 		struct stream *stream = &access->streams[access->used[--access->used_count]];
@@ -267,6 +337,7 @@ void access_add(struct file_access *access, const struct entry *entry)
 	uint64_t stream = hash_mix(hash_mix(0, file), (uint32_t)entry->tid) | 2;
 	struct access_piece piece = {
 		.stream = (stream & ~UINT64_C(1)) | (entry->op == OP_WRITE),
+		.handle = hash_mix(hash_mix(entry->trace, file), entry->op),
 		.offset = entry->offset,
 		.size = (int32_t)MIN(MAX(entry->size, entry->ret), INT32_MAX),
 		.moved = (int32_t)MIN(entry->ret, INT32_MAX),
@@ -277,9 +348,8 @@ void access_add(struct file_access *access, const struct entry *entry)
 		.unplaced = unplaced,
 	};
 
-	/* A thread's own records are in order already. */
 	if (piece.whole) {
-		follow(access, &piece);
+		add_by_time(access, entry, &piece);
 		return;
 	}
 	if (entry->flow >= access->low + MOST_HELD)

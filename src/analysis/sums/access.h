@@ -12,7 +12,8 @@
 
 struct pattern {
 	uint64_t transfers;
-	uint64_t sequential; /* starts where the last one ended, or is the first */
+	uint64_t sequential; /* starts where its thread's or its handle's last one ended, or is the
+				first */
 	uint64_t strided;    /* skips forward as far as the last skip did */
 	uint64_t random;
 	uint64_t small;
