@@ -7,7 +7,7 @@ import pytest
 from harness import KIB, MIB, system
 from harness.plans import kinds
 
-BLAME = {"straggler", "slow_host", "slow_process", "slow_file"}
+BLAME = {"straggler", "slow_host", "slow_process", "slow_file", "slow_directory", "slow_span_value"}
 
 
 def shell(script):
@@ -152,6 +152,51 @@ def test_a_slow_worker_is_named_once(flowfs, store, report):
     assert not BLAME & set(kinds(found)[1:])
     assert found["processes"][0]["pid"] == pid and found["processes"][0]["io_share"] > 0.5
     assert found["directories"][1]["path"] == "/class2"
+
+
+# Six workers, of which two read each shard. A shard's files are a directory, or lie among the rest.
+SHARDS = """
+import subprocess
+sys.path.insert(0, sys.argv[1])
+import flowfs
+layout, how = sys.argv[2:]
+for worker in range(6):
+    if os.fork() == 0:
+        shard = worker % 3
+        paths = [layout.format(shard=shard, worker=worker, n=n) for n in range(20)]
+        with flowfs.span("epoch", n=0), flowfs.span("load", shard=shard, worker=worker):
+            if how == "command":
+                subprocess.run(["cat", *paths])
+            else:
+                for path in paths:
+                    with flowfs.span("sample"):
+                        open(path).close()
+        os._exit(0)
+for worker in range(6):
+    os.wait()
+"""
+
+
+@pytest.mark.parametrize("layout, slow, how, expected", [
+    ("store/data/{shard}/{worker}/{n}", "/data/1/*", "itself",
+     dict(kind="slow_directory", path="/data/1")),
+    ("store/data/{shard}.{worker}.{n}", "/data/1.*", "itself",
+     dict(kind="slow_span_value", name="load", key="shard", value=1)),
+    ("store/data/{shard}.{worker}.{n}", "/data/1.*", "command",
+     dict(kind="slow_span_value", name="load", key="shard", value=1)),
+])
+def test_what_slow_workers_share_is_named_once(flowfs, sandbox, store, report, layout, slow, how,
+                                               expected):
+    for worker in range(6):
+        for n in range(20):
+            path = sandbox.path / layout.format(shard=worker % 3, worker=worker, n=n)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+    flowfs("library", "sdk")
+    run = flowfs.run(store, system.python(SHARDS, "sdk/share/flowfs/python", layout, how),
+                     "--inject", f"op=open,path={slow},delay=80ms")
+    [finding] = [found for found in report(run.trace_path)["findings"] if found["kind"] in BLAME]
+    assert expected.items() <= finding.items() and "2 processes" in finding["text"]
 
 
 @pytest.mark.parametrize("earlier", [None, "bash"])

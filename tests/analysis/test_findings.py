@@ -107,6 +107,42 @@ def test_findings(flowfs, sandbox, report, plan):
     assert max(map(len, flowfs("report", "t").stdout.splitlines())) <= 80
 
 
+@pytest.mark.parametrize("plan, only, remains", [
+    ("random", "--op write", True), ("random", "--to 60ms", False),
+    ("slow-requests", "--op write", True), ("slow-requests", "--rank 0-2", False),
+    ("slow-process", "--op write", False), ("metadata", "--op stat", False),
+    ("time-in-flowfs", "--op write", False), ("small", "--path /f.0", False),
+    ("stall", "--rank 0", True)])
+def test_a_part_has_no_finding_that_the_rest_could_overturn(sandbox, report, plan, only, remains):
+    requests, expected = PLANS[plan]
+    last = dict(op="close", rank=9, ts_us=EPOCH_US + 100_000)
+    result = report(*only.split(), planned(sandbox.path / "t", [*requests, last]))
+    assert result["partial"] and kinds(result) == expected * remains
+
+
+def readers(path_of, is_slow):
+    """Eight ranks read 30 files each, in three steps."""
+    return [dict(op="read", rank=rank, path=path_of(rank, n), offset=step * MIB, size=MIB,
+                 open_flow=10**6 + 100 * rank + n, dur_ns=(60 if is_slow(rank, n) else 1) * 10**6)
+            for n in range(30) for step in range(3) for rank in range(8)]
+
+
+@pytest.mark.parametrize("path_of, is_slow, expected", [
+    (lambda rank, n: f"/d/{rank % 4}/{rank}.{n}", lambda rank, n: rank % 4 == 1, ["/d/1"]),
+    (lambda rank, n: f"/{rank % 4}/x/{rank}.{n}", lambda rank, n: rank % 4 == 1, ["/1/x"]),
+    (lambda rank, n: f"/d/{rank % 4}/{rank}.{n}", lambda rank, n: rank % 2, ["/d/1", "/d/3"]),
+    (lambda rank, n: f"/d/{(rank + n) % 5}/{rank}.{n}", lambda rank, n: (rank + n) % 5 == 2,
+     ["/d/2"]),
+    (lambda rank, n: f"/d/{rank}.{n}", lambda rank, n: rank < 2, [0, 1]),
+    (lambda rank, n: f"/d/{rank // 4}/{rank}.{n}", lambda rank, n: rank < 2, [0, 1]),
+    (lambda rank, n: f"/d/{rank}/{n}", lambda rank, n: rank < 2, [0, 1]),
+], ids=["shared", "deepest", "two", "for-all", "only-one", "quick-for-others", "one-each"])
+def test_a_directory_is_blamed_only_if_it_is_the_cause(sandbox, report, path_of, is_slow, expected):
+    found = report(planned(sandbox.path / "t", readers(path_of, is_slow)))["findings"]
+    assert [finding["rank"] if finding["kind"] == "straggler" else finding["path"]
+            for finding in found] == expected
+
+
 def test_lines_out_of_order_do_not_look_random(sandbox, report):
     lines = planned(sandbox.path / "t", even_run()).read_text().splitlines(keepends=True)
     body = random.Random(1).sample(lines[1:-1], len(lines) - 2)

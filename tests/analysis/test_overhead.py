@@ -1,6 +1,8 @@
 """What flowfs says that it cost: the header's round trip, the estimate, and its findings."""
 import json
 import os
+import random
+import re
 import sys
 
 import pytest
@@ -12,13 +14,8 @@ TRIP_NS = 20_000
 
 
 @pytest.fixture
-def report(flowfs):
-    return lambda path: json.loads(flowfs("report", "--json", path).stdout)
-
-
-@pytest.fixture
 def plan(sandbox):
-    """Writes a trace of REQUESTS, each PAUSE_US after the one before."""
+    """Writes a trace of REQUESTS, each PAUSE_US, or its own, before the next."""
     def plan(requests, pause_us=20, **header):
         header = dict(type="header", format="flowfs", version=1, host="n01", pid=1, ts_us=EPOCH_US,
                       cache="none", kernel="6.12.0", round_trip_ns=TRIP_NS) | header
@@ -26,7 +23,9 @@ def plan(sandbox):
         for flow, fields in enumerate(requests, 1):
             records.append(dict(type="op", flow=flow, ts_us=now_us, dur_ns=3000, io_ns=2000,
                                 host="n01", pid=7, tid=7, path="/f", ret=0) | fields)
-            now_us += records[-1]["dur_ns"] // 1000 + pause_us
+            now_us += records[-1]["dur_ns"] // 1000 + records[-1].pop("pause_us", pause_us)
+        records.append(dict(type="footer", ts_us=now_us, host="n01", requests=len(requests),
+                            ops=len(requests), dropped=0, timeouts=0))
         path = sandbox.path / "planned"
         path.write_text("".join(json.dumps(record) + "\n" for record in records))
         return path
@@ -74,6 +73,47 @@ def test_the_estimate(plan, report, fields, pause_us, added_ns):
     result = report(plan([fields] * 1000, pause_us))
     assert result["overhead_ns"] == pytest.approx(1000 * added_ns, rel=0.01)
     assert "assumed_round_trip_ns" not in result["overhead"]
+
+
+@pytest.mark.parametrize("probed_ns", [100_000, 3 * 10**6])
+def test_a_probe_that_met_a_busy_moment_is_corrected(plan, report, probed_ns):
+    bursts = ([dict(op="stat")] * 9 + [dict(op="stat", pause_us=5000)]) * 100
+    result = report(plan(bursts, round_trip_ns=probed_ns))
+    assert result["overhead_ns"] == pytest.approx(1000 * (TRIP_NS + 1000), rel=0.2)
+    assert "doubt" not in result["overhead"] and not findings(result)
+
+
+def test_a_busy_probe_that_nothing_corrects_is_doubted(flowfs, plan, report):
+    trace = plan([dict(op="stat")] * 100, 5000, round_trip_ns=3 * 10**6)
+    assert "far less" in report(trace)["overhead"]["doubt"]
+    assert "It may be far less" in " ".join(flowfs("report", trace).stdout.split())
+
+
+def test_a_part_of_the_requests_gives_no_verdict(plan, report):
+    result = report("--op", "stat", plan([dict(op="stat"), dict(op="read")] * 100))
+    assert "missing" in result["overhead"]["doubt"] and "io_bound" not in result["job"]
+
+
+def test_a_long_pause_within_a_walk_is_a_trip(plan, report):
+    walk = [dict(op="lookup", path="/a"), dict(op="lookup", path="/a/f"),
+            dict(op="stat", path="/a/f", pause_us=20)]
+    assert report(plan(walk * 100, 3000))["overhead_ns"] == pytest.approx(600e6, rel=0.01)
+
+
+@pytest.mark.parametrize("rhythm, within, crowded", [
+    ("random", True, True), ("random", False, False), ("regular", True, False)])
+def test_a_crowded_host_is_told_from_a_program_that_computes(flowfs, plan, report, rhythm, within,
+                                                             crowded):
+    chance = random.Random(1)
+    trace = plan([
+        dict(op="read", pause_us=4000 if (i % 10 == 0 if rhythm == "regular"
+                                          else chance.random() < 0.1) else 20)
+        | (dict(dur_ns=2 * 10**6, io_ns=2 * 10**6) if within and i % 500 == 5 else {})
+        for i in range(6000)])
+    result = report(trace)
+    assert ("overhead" in findings(result)) == ("doubt" in result["overhead"]) == crowded
+    assert bool(re.search(r"job's time\. It may be up to [\d.]+ s, 9\d%",
+                          " ".join(flowfs("report", trace).stdout.split()))) == crowded
 
 
 def test_an_old_trace_gets_a_stated_assumption(flowfs, plan, report):

@@ -85,7 +85,7 @@ def test_marks_break_a_run_into_phases(flowfs, mount, report, sandbox):
     m.unmount()
     phases = report(m.trace_path)["phases"]
     assert [(p["name"], p["bytes_written"]) for p in phases] == [("small", 10), ("large", 1000)]
-    assert re.search(r"Phases .* requests/s\n  small .*/s +\d+\n  large ", flowfs(
+    assert re.search(r"Phases .* per second\n  small .*/s +\d+ \w+\n  large ", flowfs(
         "report", m.trace_path).stdout)
 
 

@@ -96,6 +96,7 @@ def test_phases_and_their_rates_after_a_long_idle_time(flowfs, sandbox, report):
     assert write["write_bytes_per_s"] == pytest.approx(1000 * MIB, rel=0.05)
     assert read["read_bytes_per_s"] == pytest.approx(2000 * MIB, rel=0.05)
     assert unlink["requests_per_s"] == pytest.approx(5000, rel=0.05)
+    assert unlink["ops"]["unlink"] == dict(count=10_000, per_s=pytest.approx(5000, rel=0.05))
     assert sum(found["timeline"]["requests"]["meta"]) == 15_002
 
     rows = flowfs("report", "--all", trace).stdout.split("Over time")[1].splitlines()[1:]

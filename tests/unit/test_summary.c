@@ -111,14 +111,14 @@ static void check_timeline(const struct timeline *timeline, const struct sample 
 	}
 }
 
-/* Exact while a slot is shorter than a pause. SAMPLES are in order of their start. */
+/* SAMPLES are in order of their start. */
 static int64_t active_ns(const struct sample *samples, size_t count)
 {
 	int64_t end_ns = samples[0].start_ns;
 	int64_t pauses_ns = 0;
 
 	for (const struct sample *at = samples; at < samples + count; at++) {
-		if (at->start_ns - end_ns > 10 * NS_PER_MS)
+		if (at->start_ns - end_ns > 100 * NS_PER_MS)
 			pauses_ns += at->start_ns - end_ns;
 		end_ns = MAX(end_ns, at->start_ns + at->dur_ns);
 	}
@@ -173,7 +173,9 @@ static void check_summary(struct summary *summary, const struct sample *samples,
 	assert_int_equal(everybody.bytes_written, bytes);
 	check_histogram(&sum->latency, durations, count);
 	check_timeline(&sum->timeline, samples, count);
-	assert_int_equal(timeline_active_ns(&sum->timeline), active_ns(samples, count));
+	assert_int_equal(rates_finish(&summary->rates), 0);
+	assert_int_equal(spells_between(rates_of_op(&summary->rates, OP_WRITE), 0, INT64_MAX),
+			 active_ns(samples, count));
 	for (int rank = 0; rank < RANKS; rank++)
 		check_rank(summary, rank, samples, count);
 

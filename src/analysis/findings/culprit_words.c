@@ -6,9 +6,7 @@
 #include "base/text.h"
 #include "base/words.h"
 
-#define PATH_COLUMNS 200
-
-static struct words requests_of(const struct lag *lag)
+struct words words_requests(const struct lag *lag)
 {
 	static const char *const nouns[] = {"write", "read", "fsync", "metadata request"};
 	union likeness likeness = lag->worst.alike.likeness;
@@ -28,12 +26,12 @@ static struct words evidence_of(const struct culprit *culprit)
 	if (lag->work == WORK_PAUSE)
 		text_append(words.text, sizeof(words.text),
 			    "it paused for %s in all before %s, where its peers pause for %s",
-			    words_duration(lag->took_ns).text, requests_of(lag).text,
+			    words_duration(lag->took_ns).text, words_requests(lag).text,
 			    words_duration(lag->took_ns - lag->lost_ns).text);
 	else
 		text_append(words.text, sizeof(words.text),
 			    "%s took %s in the store, where the same take %s %s",
-			    requests_of(lag).text, words_duration(lag->took_ns).text,
+			    words_requests(lag).text, words_duration(lag->took_ns).text,
 			    words_duration(lag->took_ns - lag->lost_ns).text,
 			    culprit->kind == CULPRIT_FILE ? "on other files" : "for its peers");
 	if (culprit->path && culprit->kind != CULPRIT_FILE)

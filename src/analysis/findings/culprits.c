@@ -5,6 +5,7 @@
  */
 #include "analysis/findings/culprits.h"
 
+#include "analysis/findings/common_cause.h"
 #include "base/util.h"
 
 #define MOST_CALLERS 16 /* of each kind, that are named */
@@ -47,7 +48,7 @@ struct inquiry {
 	struct peers *peers;
 	struct caller *callers;
 	struct lineup files;
-	bool serialised;
+	enum own_pauses pauses;
 	struct blame *blame;
 };
 
@@ -253,7 +254,10 @@ static void enlist(struct lineup *lineup, uint32_t number, enum culprit_kind kin
 		lineup->count++;
 	}
 	if (!suspect->culprit.process || suspect->culprit.process->key.rank < 0)
-		suspect->culprit = (struct culprit){.kind = kind, .process = process};
+		suspect->culprit.process = process;
+	if (!suspect->culprit.busiest || process->slow_ns > suspect->culprit.busiest->slow_ns)
+		suspect->culprit.busiest = process;
+	suspect->culprit.kind = kind;
 	caller->next = suspect->callers;
 	suspect->callers = caller;
 	add_life(suspect, &process->classes);
@@ -311,8 +315,8 @@ static void try_caller(const struct inquiry *inquiry, const struct lineup *lineu
 	struct lag *lag = &culprit->lag;
 
 	*lag = lag_of(rows, count, 2, REQUESTS | 1U << WORK_PAUSE);
-	if (inquiry->serialised && lag->work == WORK_PAUSE &&
-	    lag->worst.alike.likeness.op == OP_WRITE)
+	if (lag->work == WORK_PAUSE && inquiry->pauses != PAUSES_ALL &&
+	    (inquiry->pauses == PAUSES_NONE || lag->worst.alike.likeness.op == OP_WRITE))
 		*lag = lag_of(rows, count, 2, REQUESTS);
 
 	if (suspect->callers->settled || !is_notable(lag, suspect->last_ns - suspect->first_ns) ||
@@ -343,6 +347,40 @@ static bool stands_out(const struct lineup *lineup, const struct suspect *suspec
 	return suspect->culprit.kind != CULPRIT_FILE || quick_beside(lineup, suspect) >= 0;
 }
 
+static void name_all(const struct inquiry *inquiry, struct suspect *const *guilty, size_t count,
+		     size_t most_named)
+{
+	AUTO_FREE const struct culprit **culprits = calloc(count, sizeof(struct culprit *));
+	AUTO_FREE bool *is_guilty = calloc(inquiry->peers->processes.count + 1, sizeof(bool));
+	const struct convicts convicts = {inquiry->peers, culprits, count, inquiry->blame};
+	enum culprit_kind kind = guilty[0]->culprit.kind;
+	size_t left = 0;
+
+	if (!culprits || !is_guilty)
+		return;
+	for (size_t i = 0; i < count; i++) {
+		const struct culprit *culprit = &guilty[i]->culprit;
+
+		if (kind != CULPRIT_FILE ||
+		    !lies_in_slow_directory(inquiry->blame->findings, culprit->path))
+			culprits[i] = culprit;
+		for (const struct caller *caller = guilty[i]->callers; caller;
+		     caller = caller->next)
+			is_guilty[intern_number(caller->process)] = true;
+	}
+	if (count > 1 && kind != CULPRIT_HOST)
+		name_slow_directories(&convicts);
+	if (count > 1 && kind < CULPRIT_HOST)
+		name_slow_values(&convicts, is_guilty);
+
+	for (size_t i = 0; i < count; i++)
+		if (culprits[i])
+			culprits[left++] = culprits[i];
+	for (size_t i = 0; i < MIN(left, most_named); i++)
+		culprit_name(culprits[i], i + 1 == most_named ? left - most_named : 0,
+			     inquiry->blame->findings);
+}
+
 /* At most half can be behind the rest, though each may be the slower at something. */
 static void convict(const struct inquiry *inquiry, const struct lineup *lineup, size_t most_named)
 {
@@ -366,10 +404,9 @@ static void convict(const struct inquiry *inquiry, const struct lineup *lineup, 
 
 		settle(inquiry, order[i], true);
 		inquiry->blame->lost_ns[culprit->lag.work] += culprit->lag.lost_ns;
-		if (i < most_named)
-			culprit_name(culprit, i + 1 == most_named ? guilty - most_named : 0,
-				     inquiry->blame->findings);
 	}
+	if (guilty > 0)
+		name_all(inquiry, order, guilty, most_named);
 }
 
 static void try_callers(const struct inquiry *inquiry, enum culprit_kind kind)
@@ -386,14 +423,14 @@ static void try_callers(const struct inquiry *inquiry, enum culprit_kind kind)
 	convict(inquiry, &lineup, MOST_CALLERS);
 }
 
-void find_culprits(struct peers *peers, bool serialised, struct blame *blame)
+void find_culprits(struct peers *peers, enum own_pauses pauses, struct blame *blame)
 {
 	AUTO_FREE struct caller *callers = calloc(peers->processes.count + 1, sizeof(*callers));
 	struct inquiry inquiry = {
 		.peers = peers,
 		.callers = callers,
 		.files.suspects = calloc(peers->files.count + 1, sizeof(struct suspect)),
-		.serialised = serialised,
+		.pauses = pauses,
 		.blame = blame,
 	};
 

@@ -8,9 +8,14 @@
 #define NOTICEABLE_NS 100e6
 #define WORTH_AN_OPTION 0.2 /* of all that was added */
 
-static void find_serialised(const struct summary *summary, double queued_ns, json_t *findings)
+bool find_serialised(const struct summary *summary, const json_t *report, json_t *findings)
 {
 	const struct queueing *queueing = &summary->queueing;
+	double queued_ns = member_number(json_object_get(report, "overhead"), "serialised_ns");
+
+	if (queued_ns <= 0)
+		return false;
+
 	json_t *finding = finding_add(
 		findings, "serialised",
 		summary->overhead.shortcut_would_help_ns > 0
@@ -24,6 +29,7 @@ static void find_serialised(const struct summary *summary, double queued_ns, jso
 
 	member_set_name(finding, "path", queueing->worst_path);
 	finding_weigh(finding, queued_ns);
+	return true;
 }
 
 bool find_overhead(const struct summary *summary, const json_t *report, json_t *findings)
@@ -33,12 +39,11 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 	double queued_ns = member_number(parts, "serialised_ns");
 	double added_ns = member_number(report, "overhead_ns") - queued_ns;
 	double job_ns = member_number(parts, "job_ns");
+	double unsure_ns = member_number(parts, "unsure_ns");
 	double lookups_ns = overhead->groups[COST_LOOKUPS].added_ns;
 	char advice[512] = "";
 
-	if (queued_ns > 0)
-		find_serialised(summary, queued_ns, findings);
-	if (added_ns < LARGE_SHARE * job_ns || added_ns < NOTICEABLE_NS)
+	if (added_ns < LARGE_SHARE * (job_ns - unsure_ns) || added_ns < NOTICEABLE_NS)
 		return false;
 
 	if (overhead->shortcut_would_help_ns > WORTH_AN_OPTION * added_ns)
@@ -51,11 +56,14 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 		    "Take the store's speed from a run without flowfs.");
 	json_t *finding = finding_add(
 		findings, "overhead", advice,
-		"flowfs added about %s, %.0f%% of the job's time, so the job's own timings understate the store. Reads and writes account for %s%s%s.",
+		"flowfs added %s %s, %.0f%% of the job's time, so the job's own timings understate the store. Reads and writes account for %s%s%s.",
+		unsure_ns > 0                     ? "at least"
+		: json_object_get(parts, "doubt") ? "up to"
+						  : "about",
 		words_duration(added_ns + queued_ns).text, 100 * (added_ns + queued_ns) / job_ns,
 		words_duration(overhead->groups[COST_TRANSFERS].added_ns + queued_ns).text,
 		lookups_ns > 0 ? ", and lookups for " : "",
 		lookups_ns > 0 ? words_duration(lookups_ns).text : "");
-	finding_weigh(finding, added_ns);
+	finding_weigh(finding, added_ns + unsure_ns);
 	return true;
 }

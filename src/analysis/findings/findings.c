@@ -1,24 +1,44 @@
 #include "analysis/findings/findings.h"
 
 #include "analysis/findings/rules.h"
+#include "analysis/reader/partial.h"
 #include "base/json.h"
 #include "base/sort.h"
+
+/*
+ * Each rule needs certain records to be whole. Like requests can be compared without those of other
+ * kinds, but a share of the job's or the store's time takes them all.
+ */
+static void find_causes(const struct summary *summary, const json_t *report, json_t *findings)
+{
+	struct blame blame = {.findings = findings};
+	bool is_whole = !partial_lacks(report, PARTIAL_ANY);
+
+	if (partial_lacks(report, PARTIAL_ANY & ~(PARTIAL_OPS | PARTIAL_UNSEEN)))
+		return;
+
+	bool serialised = find_serialised(summary, report, findings);
+	bool distorted = is_whole && find_overhead(summary, report, findings);
+
+	find_culprits(summary->peers,
+		      !is_whole    ? PAUSES_NONE
+		      : serialised ? PAUSES_BEFORE_READS
+				   : PAUSES_ALL,
+		      &blame);
+	scheduling_explain(report, findings);
+	if (!partial_lacks(report, PARTIAL_UNSEEN))
+		find_usage(summary, report, &blame, distorted);
+}
 
 json_t *findings_of(const struct summary *summary, const json_t *report)
 {
 	json_t *findings = json_array(), *finding;
 	AUTO_JSON json_t *weighed = json_array();
-	struct blame blame = {.findings = weighed};
-	bool serialised = member_integer(json_object_get(report, "overhead"), "serialised_ns");
 	size_t i;
 
 	find_stall(report, findings);
 	find_span_timeout(report, findings);
-
-	bool distorted = find_overhead(summary, report, weighed);
-	find_culprits(summary->peers, serialised, &blame);
-	scheduling_explain(report, weighed);
-	find_usage(summary, report, &blame, distorted);
+	find_causes(summary, report, weighed);
 
 	sort_by_member(weighed, "weight", DESCENDING);
 	json_array_foreach(weighed, i, finding)

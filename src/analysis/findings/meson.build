@@ -1,4 +1,5 @@
 sources += files(
+  'common_cause.c',
   'culprit_words.c',
   'culprits.c',
   'distortion.c',

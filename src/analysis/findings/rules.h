@@ -9,7 +9,8 @@
 void find_stall(const json_t *report, json_t *findings);
 void find_span_timeout(const json_t *report, json_t *findings);
 
-/* distortion.c: adds "overhead" and "serialised". Returns whether there was the first. */
+/* distortion.c. Each returns whether it made its finding. */
+bool find_serialised(const struct summary *summary, const json_t *report, json_t *findings);
 bool find_overhead(const struct summary *summary, const json_t *report, json_t *findings);
 
 /* usage.c. DISTORTED says that there is a finding of overhead. */

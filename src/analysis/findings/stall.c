@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "analysis/hangs/incidents.h"
+#include "analysis/reader/partial.h"
 #include "analysis/sums/spans.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -64,7 +65,8 @@ static void add_stall(json_t *findings, const json_t *report, const json_t *inci
 	if (timeouts)
 		text_append(outcome, sizeof(outcome), " %s timed out.",
 			    words_count(timeouts, "request").text);
-	if (json_is_false(json_object_get(incident, "came_back")))
+	if (json_is_false(json_object_get(incident, "came_back")) &&
+	    !partial_lacks(report, PARTIAL_TIME | PARTIAL_THINNED))
 		text_append(outcome, sizeof(outcome), " It had not ended when the trace did.");
 
 	json_t *finding = finding_add(

@@ -1,5 +1,6 @@
 /* Findings about how the program uses the store, with advice for the command that does so. */
 #include "analysis/findings/rules.h"
+#include "analysis/reader/partial.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/words.h"
@@ -270,7 +271,8 @@ void find_usage(const struct summary *summary, const json_t *report, const struc
 	};
 
 	make_survey(&survey, summary->peers);
-	find_dominance(&survey, summary, blame, distorted);
+	if (!partial_lacks(report, PARTIAL_ANY))
+		find_dominance(&survey, summary, blame, distorted);
 	find_poor_access(&survey, report, WORK_WRITE);
 	find_poor_access(&survey, report, WORK_READ);
 	for (size_t i = 0; i < survey.commands.count; i++)

@@ -12,3 +12,7 @@ int processes_report(const struct summary *summary, enum sort_measure measure, j
 /* Sets "runs". SUMMARY is the whole set's; a set of several runs is read again. */
 int runs_report(struct traces *traces, const struct filter *filter, const struct summary *summary,
 		json_t *report, struct error *error);
+
+/* Once the report has "partial", these take back what the missing records could overturn. */
+void overhead_qualify(json_t *report);
+void processes_qualify(json_t *report);

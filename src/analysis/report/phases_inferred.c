@@ -40,10 +40,11 @@ struct phase {
 	const char *command;
 	size_t activity;
 	struct timeline_slot all;
-	struct timeline_slot own; /* the requests of its activity */
-	uint64_t outside;         /* requests before or after those */
-	double bytes_read;
-	double bytes_written;
+	struct timeline_slot own;               /* the requests of its activity */
+	uint64_t outside;                       /* requests before or after those */
+	struct timeline_slot moved[DIRECTIONS]; /* its transfers, and the syncs of its writes */
+	struct timeline_slot of_op;             /* the one that is being added */
+	json_t *json;
 };
 
 struct layout {
@@ -147,8 +148,9 @@ static void add_op(struct layout *layout, const struct op_sum *sum)
 		timeline_pour(&phase->all, slot);
 		if (is_own(phase, sum->op) || slot.bytes > 0)
 			timeline_pour(&phase->own, slot);
-		phase->bytes_read += op_reads(sum->op) ? slot.bytes : 0;
-		phase->bytes_written += sum->op != OP_READ ? slot.bytes : 0;
+		for (enum io_direction direction = 0; direction < DIRECTIONS; direction++)
+			if (op_serves(sum->op, direction))
+				timeline_pour(&phase->moved[direction], slot);
 	}
 }
 
@@ -169,7 +171,8 @@ static const char *activity_name(const struct phase *phase)
 	if (phase->own.last_ns == 0)
 		return "other";
 	if (phase->activity <= READING &&
-	    fmin(phase->bytes_read, phase->bytes_written) > SECOND_SHARE * phase->all.bytes)
+	    fmin(phase->moved[DIRECTION_READ].bytes, phase->moved[DIRECTION_WRITE].bytes) >
+		    SECOND_SHARE * phase->all.bytes)
 		return "read+write";
 	return activities[phase->activity].name;
 }
@@ -179,8 +182,9 @@ static json_t *inferred_json(const struct layout *layout, const struct phase *ph
 	const struct timeline_slot *time = phase->own.last_ns ? &phase->own : &phase->all;
 	const struct tally totals = {
 		.requests = phase->all.requests - phase->outside,
-		.bytes_read = (uint64_t)llround(fmin(phase->bytes_read, 0x1p62)),
-		.bytes_written = (uint64_t)llround(fmin(phase->bytes_written, 0x1p62)),
+		.bytes_read = (uint64_t)llround(fmin(phase->moved[DIRECTION_READ].bytes, 0x1p62)),
+		.bytes_written =
+			(uint64_t)llround(fmin(phase->moved[DIRECTION_WRITE].bytes, 0x1p62)),
 		.dur_ns = phase->all.dur_ns,
 	};
 	int64_t origin_us = layout->summary->origin_us;
@@ -191,6 +195,59 @@ static json_t *inferred_json(const struct layout *layout, const struct phase *ph
 	return phase_json(name, origin_us + time->first_ns / NS_PER_US,
 			  origin_us + howmany(time->last_ns, NS_PER_US),
 			  (double)(time->last_ns - time->first_ns), &totals);
+}
+
+static void put_op(const struct layout *layout, const struct op_sum *sum)
+{
+	const struct spells *own = rates_of_op(&layout->summary->rates, sum->op);
+
+	for (size_t i = 0; i < layout->step_count; i++)
+		timeline_pour(&phase_for(layout, sum->op, i)->of_op, slot_of(layout, sum, i));
+	for (struct phase *phase = layout->phases; phase < layout->phases + layout->phase_count;
+	     phase++) {
+		const struct timeline_slot *slot = &phase->of_op;
+
+		if (sum->op >= 0)
+			phase_put_op(phase->json, sum->op, slot->requests,
+				     spells_between(own, slot->first_ns, slot->last_ns));
+		phase->of_op = (struct timeline_slot){0};
+	}
+}
+
+/* Where the time of MOVED begins: at the open before its first transfer, if that is its own. */
+static int64_t opening_of(const struct spells *own, const struct timeline_slot *moved,
+			  int64_t not_before_ns)
+{
+	size_t i = spells_find(own, moved->first_ns);
+
+	return i < own->count && own->list[i].first_ns >= not_before_ns
+		       ? MIN(own->list[i].first_ns, moved->first_ns)
+		       : moved->first_ns;
+}
+
+/* A phase's time runs on to where the next one's begins, so that it has its closes. */
+static void put_bandwidths(const struct layout *layout, enum io_direction direction)
+{
+	const struct spells *own = &layout->summary->rates.directions[direction];
+	const struct phase *end = layout->phases + layout->phase_count;
+	int64_t from_ns = 0;
+
+	for (const struct phase *phase = layout->phases; phase < end; phase++) {
+		const struct timeline_slot *moved = &phase->moved[direction];
+		const struct phase *next = phase + 1;
+		int64_t to_ns = from_ns;
+
+		if (moved->bytes > 0) {
+			while (next < end && next->moved[direction].bytes == 0)
+				next++;
+			to_ns = next < end
+					? opening_of(own, &next->moved[direction], moved->last_ns)
+					: INT64_MAX;
+		}
+		bandwidth_put(phase->json, direction, moved->bytes,
+			      spells_between(own, from_ns, to_ns));
+		from_ns = to_ns;
+	}
 }
 
 int phases_infer(const struct summary *summary, json_t *list)
@@ -220,9 +277,17 @@ int phases_infer(const struct summary *summary, json_t *list)
 		add_op(&layout, intern_at(&summary->ops, i));
 	for (size_t i = 0; i < summary->ops.count; i++)
 		count_outside(&layout, intern_at(&summary->ops, i));
-	for (size_t i = 0; i < layout.phase_count; i++)
-		if (phases[i].all.last_ns)
-			json_array_append_new(list, inferred_json(&layout, &phases[i]));
+	for (size_t i = 0; i < layout.phase_count; i++) {
+		if (phases[i].all.last_ns == 0)
+			continue;
+		phases[i].json = inferred_json(&layout, &phases[i]);
+		if (json_array_append_new(list, phases[i].json) < 0)
+			return -ENOMEM;
+	}
+	for (size_t i = 0; i < summary->ops.count; i++)
+		put_op(&layout, intern_at(&summary->ops, i));
+	put_bandwidths(&layout, DIRECTION_READ);
+	put_bandwidths(&layout, DIRECTION_WRITE);
 	if (json_array_size(list) == 1)
 		json_array_clear(list);
 	return 0;

@@ -1,4 +1,5 @@
 /* Processes and commands in the report, and whether the job is bound by I/O. */
+#include "analysis/reader/partial.h"
 #include "analysis/report/parts.h"
 #include "base/json.h"
 
@@ -161,4 +162,10 @@ int processes_report(const struct summary *summary, enum sort_measure measure, j
 		       ?: sum_commands(&summary->processes, &commands)
 		       ?: tallies_report(&commands, measure, LISTED_COMMANDS, command_json, &commands, report, "commands", "command_count")
 		       ?: judge_job(summary, &commands, report);
+}
+
+void processes_qualify(json_t *report)
+{
+	if (partial_lacks(report, PARTIAL_ANY & ~(PARTIAL_TIME | PARTIAL_CALLERS)))
+		json_object_del(json_object_get(report, "job"), "io_bound");
 }

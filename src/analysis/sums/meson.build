@@ -24,4 +24,5 @@ sources += files(
   'timeline.c',
   'trouble.c',
   'unseen.c',
+  'valued.c',
 )

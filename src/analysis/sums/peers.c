@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "analysis/sums/habits.h"
+#include "analysis/sums/valued.h"
 #include "base/histogram.h"
 #include "base/json.h"
 
@@ -36,6 +37,7 @@ struct peers *peers_new(int64_t origin_us)
 	peers->identities = INTERN_OF(struct identity);
 	peers->processes = INTERN_OF(struct peer_process);
 	peers->files = INTERN_OF(struct peer_file);
+	peers->spans = INTERN_OF(struct valued_span);
 	return peers;
 }
 
@@ -55,6 +57,7 @@ void peers_free(struct peers *peers)
 	intern_free(&peers->identities);
 	intern_free(&peers->processes);
 	intern_free(&peers->files);
+	valued_free(&peers->spans);
 	free(peers);
 }
 
@@ -270,6 +273,37 @@ static void vote(struct peer_process *process, struct peer_file *file, double ns
 	}
 }
 
+/* The same at each depth, for the file of its latest request. */
+static void vote_for_directories(const struct peers *peers, struct peer_process *process, double ns)
+{
+	const char *path = process->path, *slash = *path ? path : NULL;
+
+	process->slow_ns += ns;
+	for (struct directory_vote *at = process->directories;
+	     at < process->directories + PEER_DEPTHS; at++) {
+		slash = slash ? strchr(slash + 1, '/') : NULL;
+
+		size_t length = slash ? slash + 1 - path : 0;
+		bool same = at->length == length &&
+			    (!length ||
+			     memcmp(intern_key(&peers->files, at->file, NULL), path, length) == 0);
+
+		at->lead_ns += same ? ns : -ns;
+		if (at->lead_ns < 0)
+			*at = (struct directory_vote){slash ? process->file : NULL, length,
+						      -at->lead_ns};
+	}
+}
+
+static void add_to_span(struct peer_process *process, uint64_t flow, double ns)
+{
+	if (process->latest_span.flow != flow)
+		process->latest_span = (struct span_wait){.flow = flow};
+	process->latest_span.ns += ns;
+	if (process->latest_span.ns > process->longest_span.ns)
+		process->longest_span = process->latest_span;
+}
+
 static unsigned bits_in(uint64_t bytes)
 {
 	return bytes ? MIN(64 - __builtin_clzll(bytes), 63) : 0;
@@ -332,6 +366,10 @@ static int add_request(struct peers *peers, const struct entry *entry)
 	struct request_class one = class_of(likeness, start_ns, MIN(entry->io_ns, entry->dur_ns));
 	int r = add_class(&process->classes, &one);
 
+	if (entry->span)
+		add_to_span(process, entry->span, one.ns);
+	if (file && one.ns >= SLOW_NS)
+		vote_for_directories(peers, process, one.ns);
 	if (r == 0 && file)
 		r = add_to_file(file, process, entry, one);
 	if (r == 0 && transfer && !likeness.background && process->last_ns) {
@@ -349,6 +387,8 @@ int peers_add(struct peers *peers, const struct entry *entry)
 {
 	if (entry->type == RECORD_OP)
 		return is_left_out(entry) ? 0 : add_request(peers, entry);
+	if (entry->type == RECORD_SPAN)
+		return valued_add(&peers->spans, entry);
 	return entry->type == RECORD_PROCESS ? add_identity(peers, entry) : 0;
 }
 
@@ -395,11 +435,21 @@ int peers_merge(struct peers *into, struct peers *from)
 		    classes_merge(&process->pauses, &part->pauses) < 0)
 			return -ENOMEM;
 		process->since_ns = part->since_ns;
+		process->slow_ns = part->slow_ns;
+		process->longest_span = part->longest_span;
+		for (size_t depth = 0; depth < PEER_DEPTHS; depth++) {
+			struct directory_vote *at = &process->directories[depth];
+
+			*at = part->directories[depth];
+			if (at->file && !(at->file = intern_counterpart(&into->files, &from->files,
+									intern_number(at->file))))
+				return -ENOMEM;
+		}
 		if (part->main_file)
 			vote(process,
 			     intern_counterpart(&into->files, &from->files,
 						intern_number(part->main_file)),
 			     part->main_lead_ns);
 	}
-	return 0;
+	return valued_merge(&into->spans, &from->spans);
 }

@@ -64,6 +64,15 @@ enum circle {
 	CIRCLE_ALL,
 };
 
+#define PEER_DEPTHS 8
+
+/* The directory at some depth that has most of a process's time in slow requests, if any has. */
+struct directory_vote {
+	struct peer_file *file; /* one that lies below it */
+	size_t length;          /* of its part of that file's path, with the last slash */
+	double lead_ns;
+};
+
 struct peer_process {
 	struct peer_key {
 		uint64_t mount;
@@ -87,6 +96,14 @@ struct peer_process {
 	/* The file that has most of its time in slow requests, if any has, and its least lead. */
 	struct peer_file *main_file;
 	double main_lead_ns;
+	struct directory_vote directories[PEER_DEPTHS];
+	double slow_ns;
+
+	/* By the time of its requests in them. */
+	struct span_wait {
+		uint64_t flow;
+		double ns;
+	} latest_span, longest_span;
 };
 
 struct peer_file {
@@ -107,6 +124,7 @@ struct peers {
 	struct intern identities; /* by mount and pid */
 	struct intern processes;
 	struct intern files;
+	struct intern spans;               /* of struct valued_span */
 	struct peer_process *recent[1024]; /* direct-mapped */
 };
 

@@ -136,17 +136,6 @@ int rates_merge(struct rates *into, const struct rates *from)
 	return 0;
 }
 
-static uint64_t requests_within(const struct spells *spells, int64_t from_ns, int64_t to_ns)
-{
-	uint64_t requests = 0;
-
-	for (size_t i = spells_find(spells, from_ns);
-	     i < spells->count && spells->list[i].last_ns <= to_ns; i++)
-		if (spells->list[i].first_ns >= from_ns)
-			requests += spells->list[i].requests;
-	return requests;
-}
-
 /* A create's loop also holds the write, the sync and the close of each file. */
 static bool is_same_loop(const struct rates *rates, const struct spells *all,
 			 const struct spell *before, const struct spell *after)
@@ -158,7 +147,7 @@ static bool is_same_loop(const struct rates *rates, const struct spells *all,
 	    to_ns - from_ns - spells_between(all, from_ns, to_ns) > LONG_PAUSE_NS)
 		return false;
 	for (size_t i = 0; i < COUNT_OF(rates->ops) && others < OTHER_WORK_REQUESTS; i++)
-		others += requests_within(&rates->ops[i], from_ns, to_ns);
+		others += spells_requests(&rates->ops[i], from_ns, to_ns);
 	return others < OTHER_WORK_REQUESTS;
 }
 

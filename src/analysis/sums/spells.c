@@ -142,3 +142,14 @@ int64_t spells_between(const struct spells *spells, int64_t from_ns, int64_t to_
 	}
 	return sum_ns;
 }
+
+uint64_t spells_requests(const struct spells *spells, int64_t from_ns, int64_t to_ns)
+{
+	uint64_t requests = 0;
+
+	for (size_t i = spells_find(spells, from_ns);
+	     i < spells->count && spells->list[i].last_ns <= to_ns; i++)
+		if (spells->list[i].first_ns >= from_ns)
+			requests += spells->list[i].requests;
+	return requests;
+}

@@ -27,9 +27,12 @@ void spells_free(struct spells *spells);
 int spells_add(struct spells *spells, struct spell spell);
 int spells_merge(struct spells *into, const struct spells *from);
 
-/* Puts them in order and apart, which the two functions after it need. */
+/* Puts them in order and apart, which the functions after it need. */
 void spells_settle(struct spells *spells);
 
 /* The first one that ends after AT_NS, or COUNT. */
 size_t spells_find(const struct spells *spells, int64_t at_ns);
 int64_t spells_between(const struct spells *spells, int64_t from_ns, int64_t to_ns);
+
+/* Of those that lie wholly between the two times. */
+uint64_t spells_requests(const struct spells *spells, int64_t from_ns, int64_t to_ns);

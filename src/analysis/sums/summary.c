@@ -191,10 +191,15 @@ static int64_t duration_of(const struct entry *entry)
 	return MIN(MAX(entry->dur_ns, 0), LONGEST_NS);
 }
 
+struct tally summary_tally(const struct summary *summary, const struct entry *entry)
+{
+	return tally_of_request(entry, start_of(summary, entry), duration_of(entry));
+}
+
 static int add_request(struct summary *summary, const struct entry *entry)
 {
-	int64_t start_ns = start_of(summary, entry);
-	const struct tally one = tally_of_request(entry, start_ns, duration_of(entry));
+	const struct tally one = summary_tally(summary, entry);
+	int64_t start_ns = one.first_ns;
 
 	summary->end_ns = MAX(summary->end_ns, one.last_ns);
 	summary->injected += entry->injected;

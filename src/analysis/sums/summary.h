@@ -73,6 +73,9 @@ struct op_sum *summary_op(struct summary *summary, int op, const char *name);
 struct party *summary_host(struct summary *summary, const char *name);
 struct party *summary_rank(struct summary *summary, const struct party *host, int32_t number);
 
+/* Of a request, with its times since the start of the set. */
+struct tally summary_tally(const struct summary *summary, const struct entry *entry);
+
 struct tally summary_everybody(const struct summary *summary);
 const char *summary_host_name(const struct summary *summary, const struct party *party);
 

@@ -5,7 +5,6 @@
 
 /* So that later steps are round numbers of milliseconds. */
 #define FIRST_STEP_NS (125 * NS_PER_US)
-#define PAUSE_NS (10 * NS_PER_MS)
 
 int64_t timeline_step_ns(const struct timeline *timeline)
 {
@@ -88,24 +87,6 @@ void timeline_merge(struct timeline *into, const struct timeline *from)
 		widen(into, from->widenings);
 	make_room(into, from->first_ns, from->last_ns);
 	pour_all(into, from);
-}
-
-int64_t timeline_active_ns(const struct timeline *timeline)
-{
-	int64_t active_ns = 0;
-	int64_t last_ns = 0;
-
-	for (uint64_t i = step_at(timeline, timeline->first_ns); i < end_step(timeline); i++) {
-		const struct timeline_slot *slot = &timeline->slots[i % TIMELINE_SLOTS];
-
-		if (slot->last_ns == 0)
-			continue;
-		if (last_ns == 0 || slot->first_ns - last_ns > PAUSE_NS)
-			last_ns = slot->first_ns;
-		active_ns += slot->last_ns - last_ns;
-		last_ns = slot->last_ns;
-	}
-	return active_ns;
 }
 
 struct timeline_slot timeline_between(const struct timeline *timeline, int64_t from_ns,

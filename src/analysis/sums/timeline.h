@@ -28,9 +28,6 @@ int64_t timeline_step_ns(const struct timeline *timeline);
 void timeline_add(struct timeline *timeline, int64_t start_ns, int64_t dur_ns, uint64_t bytes);
 void timeline_merge(struct timeline *into, const struct timeline *from);
 
-/* From the first start to the last end, less the pauses between phases. */
-int64_t timeline_active_ns(const struct timeline *timeline);
-
 /* The sum of an interval whose ends are multiples of the step. */
 struct timeline_slot timeline_between(const struct timeline *timeline, int64_t from_ns,
 				      int64_t to_ns);

@@ -5,6 +5,7 @@
 #include "analysis/sums/spans.h"
 #include "analysis/text/print_tables.h"
 #include "base/sort.h"
+#include "base/text.h"
 
 #define BAR_WIDTH 10
 #define SIZE_BAR_WIDTH 22
@@ -25,6 +26,31 @@ static struct units_text per_second(double count)
 	return out;
 }
 
+static struct words main_op(const json_t *phase, size_t number, int width)
+{
+	const char *name =
+		json_string_value(json_array_get(json_object_get(phase, "main_ops"), number));
+	const json_t *op = json_object_get(json_object_get(phase, "ops"), name ?: "");
+	struct words words = {""};
+
+	if (name)
+		text_append(words.text, sizeof(words.text), "%*s %s", width,
+			    per_second(member_number(op, "per_s")).text,
+			    width ? words_fit(name, 7, false).text : name);
+	return words;
+}
+
+static void print_other_ops(const struct sheet *sheet, const json_t *phase)
+{
+	char others[512] = "";
+
+	for (size_t i = 1; i < json_array_size(json_object_get(phase, "main_ops")); i++)
+		text_append(others, sizeof(others), "%s%s", i > 1 ? ", " : "",
+			    main_op(phase, i, 0).text);
+	if (*others)
+		words_wrap(sheet->out, "    ", "also a second: %s", others);
+}
+
 void print_phases(const struct sheet *sheet)
 {
 	AUTO_JSON json_t *phases = json_copy((json_t *)part(sheet, "phases"));
@@ -35,21 +61,22 @@ void print_phases(const struct sheet *sheet)
 	if (shown < count)
 		sort_by_member(phases, "active_ns", DESCENDING);
 	fputc('\n', sheet->out);
-	words_row(sheet->out, "%-29s %7s %7s %11s %11s %10s",
+	words_row(sheet->out, "%-23s %7s %7s %11s %11s  %s",
 		  table_title("Phases", shown < count ? "length" : "", shown, (int64_t)count).text,
-		  "at", "length", "write", "read", "requests/s");
+		  "at", "length", "write", "read", "per second");
 	for (size_t i = 0; i < shown; i++) {
 		const json_t *phase = json_array_get(phases, i);
 
-		words_row(sheet->out, "  %s %7s %7s %11s %11s %10s",
-			  words_fit(member_text(phase, "name"), 27, true).text,
+		words_row(sheet->out, "  %s %7s %7s %11s %11s %s",
+			  words_fit(member_text(phase, "name"), 21, true).text,
 			  words_duration(1e3 * (member_number(phase, "start_us") -
 						member_number(sheet->report, "origin_us")))
 				  .text,
 			  time_of(phase, "active_ns").text,
 			  rate_if_any(member_number(phase, "write_bytes_per_s")).text,
 			  rate_if_any(member_number(phase, "read_bytes_per_s")).text,
-			  per_second(member_number(phase, "requests_per_s")).text);
+			  main_op(phase, 0, 7).text);
+		print_other_ops(sheet, phase);
 	}
 }
 

@@ -12,6 +12,8 @@
 #define MOST_TRIPS 512
 #define LEAST_TRIPS 32
 #define ENOUGH_NS (4 * NS_PER_MS)
+#define RETRY_NS (40 * NS_PER_MS)
+#define USUAL_SPREAD 4 /* from the quickest trip to the median */
 #define PATIENCE_NS (500 * NS_PER_MS)
 
 /* Its thread may be left behind in a hung path, so this is static and the thread never sees FS. */
@@ -32,7 +34,7 @@ static int ascending(const void *left, const void *right)
 }
 
 /* The median, since some wait for a new worker or for other programs. */
-static int64_t time_trips(int fd)
+static int64_t time_trips(int fd, int64_t *quickest_ns)
 {
 	int64_t trips[MOST_TRIPS];
 	int64_t began_ns = clock_now_ns();
@@ -50,7 +52,20 @@ static int64_t time_trips(int fd)
 		trips[count++] = now_ns - before_ns;
 	}
 	qsort(trips, count, sizeof(*trips), ascending);
+	*quickest_ns = MIN(*quickest_ns, trips[0]);
 	return trips[count / 2];
+}
+
+/* In a busy moment most trips wait for a CPU, but hardly all. */
+static int64_t time_quiet_trips(int fd)
+{
+	int64_t until_ns = clock_now_ns() + RETRY_NS;
+	int64_t quickest_ns = INT32_MAX, median_ns;
+
+	do
+		median_ns = time_trips(fd, &quickest_ns);
+	while (median_ns > USUAL_SPREAD * quickest_ns && clock_now_ns() < until_ns);
+	return MIN(median_ns, USUAL_SPREAD * quickest_ns);
 }
 
 static void *run(void *unused)
@@ -65,7 +80,7 @@ static void *run(void *unused)
 	bool expected = probe.expected;
 	pthread_mutex_unlock(&probe.lock);
 
-	int64_t trip_ns = expected ? time_trips(fd) : 0;
+	int64_t trip_ns = expected ? time_quiet_trips(fd) : 0;
 	if (fd >= 0)
 		close(fd);
 
