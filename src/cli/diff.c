@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "analysis/report/report.h"
 #include "base/json.h"
 #include "cli/cli.h"
 #include "cli/reading.h"
@@ -22,19 +21,17 @@ static int take_percent(void *context, const char *name, const char *value, stru
 }
 
 /* An empty side would pass any gate. */
-static int read_side(struct reading *reading, int side, json_t **report, struct error *error)
+static int read_side(struct reading *reading, int operand, json_t **side, struct error *error)
 {
-	int r = reading_open(reading, side, 1, error);
-
-	if (r == 0)
-		r = report_build(reading->traces, reading->filter, SORT_TIME, report, error);
+	int r = reading_open(reading, operand, 1, error)
+			?: diff_read_side(reading->traces, reading->filter, side, error);
 	if (r < 0)
 		return r;
 
-	reading_warn(reading);
-	if (member_integer(*report, "requests") == 0)
+	reading_print_warnings(json_object_get(*side, "warnings"));
+	if (member_integer(*side, "requests") == 0)
 		return error_set(error, -ENODATA, "%s has no requests to compare",
-				 reading->operands.words[side]);
+				 reading->operands.words[operand]);
 	return 0;
 }
 
@@ -46,8 +43,8 @@ int cli_diff(int argc, char **argv)
 	const struct flag flags[] = {
 		{"json", NULL, "print one JSON object", .set = &json},
 		{"fail-above", "PERCENT",
-		 "exit with 1 if an operation got slower by more than this", .take = take_percent,
-		 .context = &limit_percent},
+		 "exit with 1 if I/O took longer by more than this, or went wrong",
+		 .take = take_percent, .context = &limit_percent},
 		{0},
 	};
 	int status = reading_parse(&reading, argc, argv, flags, 2, 2);

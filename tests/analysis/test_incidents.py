@@ -49,6 +49,8 @@ def test_a_frozen_store_among_several(flowfs, store, freezable, report):
     assert (incident["hosts"], incident["jobs"], incident["steps"]) == (
         [first["host"]], ["77"], ["3"])
     assert incident["followed"] >= 5 and incident["came_back"] is False
+    assert incident["outcome"] == "never_returned"
+    assert lines(incident)["Outcome"].endswith(" never returned")
     assert first["wchan"] in [place["wchan"] for place in incident["waited_in"]]
     assert incident["time"] in run.stderr and "77, step 3" in run.stderr
     message = next(line for line in run.stderr.splitlines() if "timed out after" in line)
@@ -82,6 +84,49 @@ def test_an_injected_hang_is_a_rehearsal(flowfs, store, report):
     [incident] = result["incidents"]
     assert incident["rehearsed"] and "rehearsed" in stalls(result)[0]["text"]
     assert "The store hung" not in run.stderr
+
+
+@pytest.mark.parametrize("way, error, outcome", [
+    ((), "", "succeeded"), ((), ",error=EIO", "failed with EIO"),
+    (("--shortcut",), ",error=EIO", "failed with EIO")], ids=["late", "late-error", "shortcut"])
+@pytest.mark.parametrize("action", ["warn", None])
+def test_a_rehearsal_says_how_its_call_ended(flowfs, store, report, way, error, outcome, action):
+    deadline = ["--timeout", "mkdir=100ms", "--on-timeout", action] if action else []
+    run = flowfs.run(store, ["mkdir", store / "d"], *way, *deadline, "--inject",
+                     f"op=mkdir,delay=1200ms{error}", status=None)
+    [incident] = report(run.trace_path)["incidents"]
+    assert (incident["outcome"], incident.get("error")) == (
+        ("failed", "EIO") if error else ("succeeded", None))
+    assert f"Outcome      the call {outcome}" in run.stderr
+
+
+def test_a_late_error_is_not_a_recovery(flowfs, stoppable, report):
+    m = flowfs.mount(stoppable.path, "--timeout", "write=300ms")
+    with open(m / "f", "wb", buffering=0) as file:
+        with stoppable.hung():
+            with pytest.raises(TimeoutError):
+                file.write(b"x")
+        m.wait_for("late")
+    records = m.unmount().records
+    [incident] = report(m.trace_path)["incidents"]
+    assert lines(incident)["Came back"].startswith("yes, ")
+    assert lines(incident)["Outcome"] == "the call succeeded"
+
+    next(r for r in records if r["type"] == "late").update(ret=-5, error="EIO")
+    m.trace_path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    [incident] = report(m.trace_path)["incidents"]
+    assert lines(incident)["Came back"].startswith("with an error, ")
+    assert incident["outcomes"] == [{"outcome": "failed", "error": "EIO", "count": 1}]
+    assert "it failed with EIO after" in " ".join(flowfs("report", m.trace_path).stdout.split())
+
+
+def test_a_call_whose_end_was_filtered_out_is_not_unfinished(flowfs, store, report):
+    run = flowfs.run(store, ["mkdir", store / "d"], "--path", "other", "--on-timeout", "warn",
+                     "--timeout", "mkdir=100ms", "--inject", "op=mkdir,delay=1s")
+    result = report(run.trace_path)
+    assert result["unfinished"] == [] and result["incidents"][0]["outcome"] == "unknown"
+    assert "never returned" not in " ".join(run.stderr.split())
+    flowfs("check", run.trace_path)
 
 
 def test_a_suspended_daemon_is_not_the_stores_hang(flowfs, store, report):
@@ -169,6 +214,15 @@ class Host:
 
 def healthy():
     return Host().busy(0, rank=1)
+
+
+def test_calls_of_one_hang_end_in_different_ways(sandbox, report):
+    host = healthy().request(10, 30, deadline=5).request(11, 29, deadline=5, rank=2)
+    host.request(11, 29, deadline=5, rank=3).request(12, None, deadline=5, rank=4)
+    next(record for record in host.records if record["type"] == "late")["ret"] = -28
+    [incident] = report(host.write(sandbox))["incidents"]
+    assert lines(incident)["Outcome"] == ("of 4 calls, 2 succeeded, 1 failed with ENOSPC, "
+                                          "1 never returned; the first failed with ENOSPC")
 
 
 # The hosts, and the start, followers and came_back of each incident.

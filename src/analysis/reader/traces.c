@@ -17,8 +17,8 @@ struct traces {
 	struct intern rescued;
 	struct runs_found runs; /* once they are asked for */
 
-	/* For one run of another set, which owns the sources. */
-	bool is_run;
+	/* For some runs of another set, which owns the sources. */
+	bool is_part;
 	struct intern only;
 	int64_t origin_us; /* 0 if it has its own */
 
@@ -71,7 +71,7 @@ static int tie_mount(struct traces *traces, struct intern *mounts,
 
 static const struct intern *only(const struct traces *traces)
 {
-	return traces->is_run ? &traces->only : NULL;
+	return traces->is_part ? &traces->only : NULL;
 }
 
 /* Comes before the first reading, since any header of any file may be the earliest. */
@@ -88,11 +88,12 @@ static int take_outline(struct traces *traces, struct error *error)
 	for (size_t i = 0; r == 0 && i < traces->outline->traces.count; i++) {
 		const struct outline_trace *trace = intern_at(&traces->outline->traces, i);
 
-		r = traces->is_run ? 0 : tie_mount(traces, &mounts, trace); /* a run's come tied */
+		r = traces->is_part ? 0
+				    : tie_mount(traces, &mounts, trace); /* a part's come tied */
 		if (r == 0 && trace->file)
 			r = note_header(traces, &headers, trace);
 	}
-	for (uint32_t i = 0, until = 0; !traces->is_run && i < traces->sources.count; i++) {
+	for (uint32_t i = 0, until = 0; !traces->is_part && i < traces->sources.count; i++) {
 		struct source *source = intern_at(&traces->sources, i);
 
 		until = MAX(until, source->tied_until);
@@ -148,7 +149,7 @@ void traces_close(struct traces *traces)
 {
 	if (!traces)
 		return;
-	if (traces->is_run)
+	if (traces->is_part)
 		intern_free(&traces->sources);
 	else
 		sources_free(&traces->sources);
@@ -259,41 +260,62 @@ static int by_number(const void *left, const void *right)
 	return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
-static int borrow_sources(struct traces *part, const struct traces *set, const struct run *run)
+/* The sources of a part keep the numbers that they have in the whole set. */
+static size_t place_of_source(const struct traces *traces, uint64_t number)
 {
-	AUTO_FREE uint64_t *ids = calloc(run->trace_count, sizeof(*ids));
+	size_t low = 0;
+
+	for (size_t high = traces->sources.count; high - low > 1;) {
+		size_t middle = (low + high) / 2;
+		const struct source *source = intern_at(&traces->sources, middle);
+
+		*(source->number <= number ? &low : &high) = middle;
+	}
+	return low;
+}
+
+static int borrow_sources(struct traces *part, const struct traces *set, const size_t *numbers,
+			  size_t runs)
+{
 	size_t count = 0;
 
+	for (size_t i = 0; i < runs; i++)
+		count += set->runs.list[numbers[i]].trace_count;
+
+	AUTO_FREE uint64_t *ids = calloc(count + 1, sizeof(*ids));
+	uint64_t *next = ids;
 	if (!ids)
 		return -ENOMEM;
-	for (const struct recording *one = run->recordings; one; one = one->next_of_run)
-		for (size_t i = 0; i < one->count; i++)
-			ids[count++] = one->traces[i]->id;
+	for (size_t i = 0; i < runs; i++)
+		for (const struct recording *one = set->runs.list[numbers[i]].recordings; one;
+		     one = one->next_of_run)
+			for (size_t j = 0; j < one->count; j++)
+				*next++ = one->traces[j]->id;
 	qsort(ids, count, sizeof(*ids), by_number);
 	for (size_t i = 0; i < count; i++) {
-		struct source *source =
-			intern_counterpart(&part->sources, &set->sources, ids[i] >> 32);
+		size_t place = place_of_source(set, ids[i] >> 32);
+		struct source *source = intern_counterpart(&part->sources, &set->sources, place);
 
 		if (!source || !intern_get(&part->only, &ids[i], sizeof(ids[i])))
 			return -ENOMEM;
-		*source = *(const struct source *)intern_at(&set->sources, ids[i] >> 32);
+		*source = *(const struct source *)intern_at(&set->sources, place);
 	}
 	return 0;
 }
 
-int traces_open_run(struct traces **part, struct traces *set, size_t number, int64_t origin_us,
-		    struct error *error)
+int traces_open_runs(struct traces **part, struct traces *set, const size_t *numbers, size_t count,
+		     int64_t origin_us, struct error *error)
 {
 	*part = traces_new();
 	if (!*part)
 		return error_set(error, -ENOMEM, "out of memory");
-	(*part)->is_run = true;
+	(*part)->is_part = true;
 	(*part)->origin_us = origin_us;
 	(*part)->ahead_us = json_incref(set->ahead_us);
-	if (number == 0)
+	if (numbers[0] == 0)
 		warnings_merge(&(*part)->from_sources, &set->from_sources);
 
-	int r = borrow_sources(*part, set, &set->runs.list[number]) < 0
+	int r = borrow_sources(*part, set, numbers, count) < 0
 			? error_set(error, -ENOMEM, "out of memory")
 			: take_outline(*part, error);
 	if (r < 0) {

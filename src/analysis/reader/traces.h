@@ -59,11 +59,11 @@ const json_t *traces_warnings(const struct traces *traces);
 const struct runs_found *traces_runs(struct traces *traces);
 
 /*
- * One of those as a set of its own, to be closed before SET. Its times count from ORIGIN_US, or if
+ * Some of those as a set of its own, to be closed before SET. Its times count from ORIGIN_US, or if
  * that is 0 from its own start.
  */
-int traces_open_run(struct traces **part, struct traces *set, size_t number, int64_t origin_us,
-		    struct error *error);
+int traces_open_runs(struct traces **part, struct traces *set, const size_t *numbers, size_t count,
+		     int64_t origin_us, struct error *error);
 
 static inline void traces_closep(struct traces **traces)
 {

@@ -1,5 +1,7 @@
 sources += files(
   'diff.c',
+  'diff_print.c',
+  'diff_side.c',
   'launches.c',
   'overhead_report.c',
   'phases.c',

@@ -179,9 +179,13 @@ static int add_conclusions(json_t *report, struct summary *summary, struct trace
 
 	int r = traces_tell_part(traces, filter, report)
 			?: runs_report(traces, filter, summary, report, error);
-	if (r == 0 && json_object_set_new(report, "findings", findings_of(summary, report)) < 0)
-		r = -ENOMEM;
-	return r ?: phases_add(report, summary, traces, filter, error);
+	if (r < 0)
+		return r;
+	overhead_qualify(report);
+	processes_qualify(report);
+	if (json_object_set_new(report, "findings", findings_of(summary, report)) < 0)
+		return -ENOMEM;
+	return phases_add(report, summary, traces, filter, error);
 }
 
 int report_build(struct traces *traces, const struct filter *filter, enum sort_measure measure,

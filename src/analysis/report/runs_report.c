@@ -117,7 +117,7 @@ static int add_one_of_several(json_t *list, struct traces *set, size_t number,
 {
 	CLEANUP(traces_closep) struct traces *traces = NULL;
 
-	int r = traces_open_run(&traces, set, number, traces_origin_us(set), error);
+	int r = traces_open_runs(&traces, set, &number, 1, traces_origin_us(set), error);
 	if (r < 0)
 		return r;
 

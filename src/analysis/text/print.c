@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "analysis/ior/ior.h"
-#include "analysis/reader/partial.h"
 #include "analysis/report/report.h"
 #include "analysis/sums/scheduling.h"
 #include "analysis/sums/spans.h"
@@ -65,8 +64,7 @@ static void print_verdict(const struct sheet *sheet)
 	bool is_bound = strcmp(bound, "no") != 0;
 	char when[128] = "", trips[64] = "";
 
-	/* A share of a life means nothing if some of its requests are missing. */
-	if (!job || partial_lacks(sheet->report, PARTIAL_ANY & ~(PARTIAL_TIME | PARTIAL_CALLERS)))
+	if (!*bound)
 		return;
 	if (is_bound && member_number(job, "active_ns") < member_number(job, "trace_ns") / 2)
 		snprintf(when, sizeof(when), " for %s of the trace's %s",
