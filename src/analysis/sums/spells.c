@@ -91,11 +91,13 @@ static int make_room(struct spells *spells)
 
 int spells_add(struct spells *spells, struct spell spell)
 {
-	struct spell *last = spells->count ? &spells->list[spells->count - 1] : NULL;
+	if (spells->count > 0) {
+		struct spell *last = &spells->list[spells->count - 1];
 
-	if (last && !last->idle_ns && are_near(last, &spell)) {
-		join(last, &spell);
-		return 0;
+		if (!last->idle_ns && are_near(last, &spell)) {
+			join(last, &spell);
+			return 0;
+		}
 	}
 	if (spells->count == spells->room && make_room(spells) < 0)
 		return -ENOMEM;
