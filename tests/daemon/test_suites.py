@@ -73,11 +73,11 @@ def pjdfstest_scripts():
     return scripts if FULL else scripts[5::12]
 
 
-def pjdfstest_failures(scripts, directory):
+def pjdfstest_failures(scripts, directory, prefix=()):
     def run(script):
         own = tempfile.mkdtemp(dir=directory)
         os.chmod(own, 0o755)
-        output = system.run("sh", script, cwd=own, status=None).stdout
+        output = system.run(*prefix, "sh", script, cwd=own, status=None).stdout
         results = re.findall(r"^(not )?ok (\d+)(.*)", output, re.MULTILINE)
         assert f"1..{len(results)}\n" in output, f"{script} did not finish:\n{output[-2000:]}"
         return {(script, number): text for failed, number, text in results if failed}
@@ -139,11 +139,21 @@ def test_real_programs(flowfs, backing, cache):
 
 def by_the_shortcut(flowfs, store, *command):
     """Runs COMMAND in STORE, and returns its output. Some write must have taken the shortcut."""
-    run = flowfs.start(store, ["env", "-C", store, *command], "--shortcut", "--categories", "data")
+    run = flowfs.start(store, ["env", "-C", store, *command], "--shortcut")
     run.process.wait(1800 if FULL else 150)
     run.finish()
     system.run("grep", "-qE", '"op":"write".*"via":"shortcut"', run.trace_path)
     return run.stdout + run.stderr
+
+
+@system.needs("pjdfstest")
+def test_pjdfstest_by_the_shortcut_fails_only_where_ext4_does(sandbox, flowfs, ext4):
+    traces = sandbox.mkdir("traces")
+    failures = pjdfstest_failures(pjdfstest_scripts(), ext4, [
+        "flowfs", "run", "--shortcut", "--trace", f"{traces}/", ext4, "--"])
+    excused = pjdfstest_failures({script for script, _ in failures}, ext4)
+    assert {key: text for key, text in failures.items() if key not in excused} == {}
+    system.run("grep", "-rqE", '"op":"mkdir".*"via":"shortcut"', traces)
 
 
 @system.needs("fsx")
@@ -156,8 +166,7 @@ def test_fsx_by_the_shortcut(sandbox, flowfs, ext4, options):
 
 
 @system.needs("fsstress")
-def test_fsstress_by_the_shortcut_leaves_the_sizes_that_the_mount_does(flowfs, ext4):
-    """Not those of the bare store, since FUSE cannot collapse or insert a range."""
+def test_fsstress_by_the_shortcut_leaves_the_sizes_of_the_bare_store(flowfs, ext4):
     def sizes(top):
         return {path.relative_to(top): path.lstat().st_size for path in top.rglob("f*")
                 if path.is_file() and not path.is_symlink()}
@@ -166,7 +175,7 @@ def test_fsstress_by_the_shortcut_leaves_the_sizes_that_the_mount_does(flowfs, e
     plain.mkdir()
     store.mkdir()
     command = ["fsstress", "-d", ".", "-s", 1, "-p", 4, "-n", 1000 if FULL else 150, "-f", "sync=0"]
-    flowfs.run(plain, ["env", "-C", plain, *command], "--no-trace")
+    system.run(*command, cwd=plain)
     by_the_shortcut(flowfs, store, *command)
     assert sizes(store) == sizes(plain) != {}
 

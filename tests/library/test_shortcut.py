@@ -1,6 +1,5 @@
-"""What --shortcut promises: the same records, controls and deadlines as through the mount."""
+"""What --shortcut promises: the same records and controls as through the mount."""
 import errno
-import json
 import os
 import signal
 from pathlib import Path
@@ -8,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from harness import MIB, system
-from harness.faults import ENDING, WRITER, proceed, read_until, wait_for_exit, within
+from harness.faults import proceed, read_until, wait_for_exit
+from harness.library import Library, around
+from harness.shortcut import compiled, run_in, status
 from harness.trace import Trace
 
 OPEN = "fd = os.open(sys.argv[1], os.O_RDWR | os.O_CREAT)\n"
@@ -38,12 +39,9 @@ def numbered(count):
     return b"".join(b"%07d\n" % number for number in range(count))
 
 
-def status(flowfs, store):
-    return json.loads(flowfs("status", "--json", store).stdout)
-
-
 def test_a_record_has_the_whole_size_and_its_caller(flowfs, store):
-    code = OPEN + f"os.pwrite(fd, bytes({5 * MIB}), 7); os.read(fd, {9 * MIB}); print(os.getpid())"
+    code = OPEN + f"os.pwrite(fd, bytes({5 * MIB}), 7); os.read(fd, {9 * MIB}); os.close(fd)"
+    code += "; print(os.getpid())"
     run = flowfs.through("env", "OMPI_COMM_WORLD_RANK=3").run(
         store, system.python(code, store / "f"), "--shortcut")
     trace, pid = run.trace, int(run.stdout)
@@ -52,7 +50,8 @@ def test_a_record_has_the_whole_size_and_its_caller(flowfs, store):
     written = trace.op("write", offset=7, size=5 * MIB, ret=5 * MIB, **common)
     read = trace.op("read", offset=0, size=9 * MIB, ret=5 * MIB + 7, **common)
     assert trace.op("create")["ts_us"] <= written["ts_us"] < read["ts_us"]
-    assert read["ts_us"] <= trace.op("release")["ts_us"] and written["io_ns"] > 0
+    assert read["ts_us"] <= trace.op("close", open_flow=common["open_flow"])["ts_us"]
+    assert written["io_ns"] > 0
     flowfs("check", run.trace_path)
 
 
@@ -66,22 +65,22 @@ def test_a_full_store_is_reported_to_the_caller_and_the_trace(flowfs, tmpfs):
 
 def test_defaults(flowfs, store):
     header = flowfs.run(store, ["true"], "--shortcut").trace.header
-    assert (header["cache"], header["settings_on_timeout"]) == ("paths", "abort")
+    assert (header["capture"], header["settings_on_timeout"]) == ("shortcut", "abort")
     header = flowfs.run(store, ["true"], "--cache", "none", "--shortcut", "--on-timeout",
                         "warn").trace.header
-    assert (header["cache"], header["settings_on_timeout"]) == ("none", "warn")
+    assert (header["capture"], header["settings_on_timeout"]) == ("shortcut", "warn")
 
 
-@pytest.mark.parametrize("option, value", [
-    ("--cache", "kernel"), ("--cache", "writeback"), ("--on-timeout", "fail")])
-def test_refusals(flowfs, store, option, value):
-    run = flowfs.run(store, ["touch", store / "f"], "--shortcut", option, value, status=125)
-    assert "--shortcut" in run.stderr and option in run.stderr and not os.listdir(store)
+def test_a_hung_call_cannot_be_made_to_fail(flowfs, store):
+    run = flowfs.run(store, ["touch", store / "f"], "--shortcut", "--on-timeout", "fail",
+                     status=125)
+    assert "--shortcut" in run.stderr and "--on-timeout" in run.stderr and not os.listdir(store)
 
 
 def test_status_and_windows_see_transfers(flowfs, store):
     run = start_writer(flowfs, store)
     write(run, 9)
+    flowfs("mark", store, "ten")
     system.wait_until(lambda: status(flowfs, store)["totals"]["bytes_written"] == 80, "the totals")
     flowfs("trace", "stop", store)
     write(run, 5)
@@ -90,7 +89,7 @@ def test_status_and_windows_see_transfers(flowfs, store):
     flowfs("trace", "stop", store)
     write(run, 2)
     run.finish()
-    assert len(run.trace.ops("write", via="shortcut")) == 10
+    assert len(run.trace.ops("write", via="shortcut")) == 10 and run.trace.one("mark", text="ten")
     assert [r["offset"] for r in Trace(window).ops("write", via="shortcut")] == [120, 128, 136]
 
 
@@ -120,6 +119,17 @@ os.pread(fd, 9, 0)
     assert run.trace.op("read", injected=True, ret=4)["dur_ns"] >= 50e6
 
 
+@pytest.mark.parametrize("op, script", [
+    ("create", "echo >g"), ("stat", "stat f"), ("unlink", "rm f"), ("rename", "mv f g"),
+    ("mkdir", "mkdir g"), ("fsync", "sync f"), ("readdir", "ls"), ("read", "sed p f"),
+    ("write", "sed -n '$w /dev/stdout' f >>f")])
+def test_an_injected_error_stops_any_call_from_being_made(flowfs, store, op, script):
+    (store / "f").write_text("data")
+    run = run_in(flowfs, store, ["sh", "-c", f"! {script}"], "--inject", f"op={op},error=EDQUOT")
+    assert "quota exceeded" in run.stderr and run.trace.ops(op, injected=True, error="EDQUOT")
+    assert os.listdir(store) == ["f"] and (store / "f").read_text() == "data"
+
+
 def test_a_rule_added_later_reaches_an_open_file(flowfs, store):
     run = start_writer(flowfs, store)
     flowfs("inject", store, "op=write,delay=10ms")
@@ -137,42 +147,6 @@ def test_sigkill_loses_no_finished_record(flowfs, store):
     assert sorted(r["offset"] for r in run.trace.ops("write", via="shortcut")) == list(range(777))
 
 
-def test_a_caller_killed_in_mid_call_misses_no_deadline(flowfs, store):
-    script = f"timeout -s KILL 0.2 dd if=/dev/zero of={store}/f bs=1M count=9999 oflag=dsync; "
-    run = flowfs.run(store, ["sh", "-c", script + "sleep 1.3"], "--shortcut", "--timeout",
-                     "write=1s")
-    assert not run.trace.select("timeout")
-
-
-def test_a_hung_transfer_is_named_and_ends_the_run(flowfs, freezable):
-    store = freezable.path
-    run = flowfs.through("env", "OMPI_COMM_WORLD_RANK=5").start(
-        store, system.python(WRITER, store / "f"), "--shortcut", "--timeout", "write=500ms")
-    read_until(run.process.stdout, "ready\n")
-    with freezable.hung(), within(0.5 + ENDING):
-        proceed(run.process)
-        # The stuck caller holds the pipes until the thaw.
-        assert run.process.wait(4 * ENDING) == 124
-        record = Trace(run.trace_path, live=True).one("timeout", op="write")
-    line, = [line for line in run.finish(124).stderr.splitlines() if "'write' timed out" in line]
-    assert "/f" in line and "rank 5" in line and str(record["flow"]) in line
-    assert [record[key] for key in ("via", "path", "rank", "size", "action")] == [
-        "shortcut", "/f", 5, 4, "abort"]
-
-
-def test_a_hung_transfer_is_in_status_and_may_finish(flowfs, freezable):
-    store = freezable.path
-    run = start_writer(flowfs, store, "--timeout", "write=300ms", "--on-timeout", "warn")
-    with freezable.hung():
-        print(1, file=run.process.stdin, flush=True)
-        system.wait_until(lambda: status(flowfs, store)["totals"]["timeouts"], "the deadline")
-        hung, = status(flowfs, store)["in_flight"]
-    assert (hung["op"], hung["path"], hung["via"]) == ("write", "/f", "shortcut")
-    trace = run.finish(None).trace
-    assert trace.one("timeout", action="warn")["flow"] == hung["flow"]
-    assert trace.op("write", flow=hung["flow"], ret=8)["dur_ns"] >= 300e6
-
-
 def test_a_stopped_daemon_holds_up_no_transfer(flowfs, sandbox, store):
     run = start_writer(flowfs, store)
     daemon = status(flowfs, store)["pid"]
@@ -186,25 +160,72 @@ def test_a_stopped_daemon_holds_up_no_transfer(flowfs, sandbox, store):
     assert len(trace.ops("write")) + trace.footer["dropped"] == 50_000
 
 
-def test_a_killed_daemon_loses_no_data(flowfs, store):
-    code = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + OPEN + """
+def test_a_program_outlives_a_killed_daemon(flowfs, store):
+    code = OPEN + """
+import threading
 os.write(fd, b"0000000\\n")
 print("ready", flush=True)
 input()
-done = 1
-try:
-    while done < 50_000:
-        done += os.write(fd, b"%07d\\n" % done) // 8
-finally:
-    print("done", done, flush=True)
+for number in range(1, 50_000):
+    os.write(fd, b"%07d\\n" % number)
+threading.Thread(target=os.mkdir, args=[sys.argv[1] + "-thread"]).start()
+os.system(f"echo child >{sys.argv[1]}-child")
 """
     run = flowfs.start(store, system.python(code, store / "f"), "--shortcut")
     read_until(run.process.stdout, "ready\n")
     daemon = status(flowfs, store)["pid"]
     os.kill(daemon, signal.SIGKILL)
     wait_for_exit(daemon)
-    done = int(run.finish(None, input="\n").stdout.split()[1])
-    assert run.process.returncode != 0 and (store / "f").read_bytes() == numbered(done)
+    run.finish(None, input="\n")
+    assert run.process.returncode != 0 and (store / "f").read_bytes() == numbered(50_000)
+    assert sorted(os.listdir(store)) == ["f", "f-child", "f-thread"]
+
+
+def test_new_processes_go_on_while_the_daemon_is_stopped(flowfs, store):
+    script = "echo ready; read line; for i in $(seq 30); do touch $0/$i; done; echo done; read line"
+    run = flowfs.start(store, ["sh", "-c", script, store], "--shortcut")
+    read_until(run.process.stdout, "ready\n")
+    daemon = status(flowfs, store)["pid"]
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        proceed(run.process)
+        read_until(run.process.stdout, "done\n")
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    trace = Trace(run.finish(None, input="\n").trace_path, drops=True)
+    assert len(os.listdir(store)) == 30
+    assert len(trace.ops("create")) == 30 or trace.footer["dropped"]
+
+
+def channels(pid):
+    """The pieces of memory that a process shares with another."""
+    lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    return {line.split()[4] for line in lines if line.split()[1] == "rw-s"}
+
+
+@pytest.mark.parametrize("language", ["c", "python"])
+def test_spans_and_calls_share_one_channel(flowfs, sandbox, store, language):
+    library = Library(flowfs)
+    if language == "c":
+        command = [compiled(sandbox.name("job"), *library.flags, source="""
+            #include <flowfs/span.h>
+            #include <unistd.h>
+            int main(int count, char **words) {
+                FLOWFS_SPAN("io", "save");
+                write(creat(words[1], 0644), "data", 4);
+                dprintf(1, "%d\\n", getpid());
+                return read(0, words[0], 1);
+            }""")]
+    else:
+        command = ["env", f"PYTHONPATH={library.module}", *system.python("""import flowfs
+with flowfs.span("save"):
+    os.write(os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT), b"data")
+    print(os.getpid(), flush=True)
+    sys.stdin.read()""")]
+    run = flowfs.start(store, [*command, store / "f"], "--shortcut")
+    assert len(channels(int(read_until(run.process.stdout, "\n")))) == 1
+    trace = run.finish().trace
+    assert around(trace, trace.op("create")) == around(trace, trace.op("write")) == ["save"]
 
 
 @pytest.mark.parametrize("namespace", ["host", "private"])

@@ -1,36 +1,30 @@
-"""Under --shortcut, each scenario of harness/traps has the results of the bare store."""
+"""Under --shortcut, each scenario of harness/traps has the results of the bare store, and its trace
+has the bytes that a mount's has."""
 import re
+from collections import Counter
 
 import pytest
 
 from harness import PATIENCE, ROOT, system
 from harness.operations import snapshot
+from harness.shortcut import compiled, coverage, run_in
+from harness.trace import Trace
 
 HARNESS = ROOT / "tests/harness"
 SOURCES = sorted(HARNESS.glob("traps/*.c"))
 SCENARIOS = {name: source.stem for source in SOURCES
              for name in re.findall(r"^SCENARIO\((\w+)\)", source.read_text(), re.MULTILINE)}
 
-# These cannot count their own bytes. Nor can those in which the kernel moves whole pages.
-UNCOUNTED = {"handler_that_jumps", "cancelled_threads"}
-ALL_BY_SHORTCUT = {"every_form", "offset_over_threads", "offset_over_racing_processes",
-                   "descriptor_numbers"}
+UNCOUNTED = {"handler_that_jumps", "cancelled_threads"}  # how much they write varies
 
-# Neither the library nor the daemon hears of these calls before the kernel has used its own size.
-STALE_SIZE = {"offset_after_raw_append", "writes_after_raw_mapping"}
-OPEN_FAULT = pytest.mark.xfail(reason="the kernel's size is stale", strict=True)
-
-
-def compiled(output, *arguments):
-    system.require("gcc")
-    system.run("gcc", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-w", "-pthread", "-o", output,
-               *arguments)
-    return output
+# A record's offset may be wrong where another process writes at the same moment, or sets O_APPEND.
+UNPLACED = {"offset_over_racing_processes", "racing_appends", "append_set_by_another_process"}
 
 
 @pytest.fixture(scope="session")
 def traps(private):
-    return compiled(private / "traps", *SOURCES)
+    """Optimised, so that some calls of streams become the macros that programs have."""
+    return compiled(private / "traps", "-O1", *SOURCES, "-laio")
 
 
 def counted(output, op):
@@ -41,7 +35,7 @@ def compare(flowfs, store, command, *options):
     """Returns the run under --shortcut, once it has matched a bare one."""
     bare = flowfs.sandbox.mkdir("bare")
     expected = system.run(*command, cwd=bare, timeout=PATIENCE).stdout
-    run = flowfs.run(store, ["env", "-C", store, *command], "--shortcut", *options)
+    run = run_in(flowfs, store, command, *options)
     assert run.stdout.splitlines() == expected.splitlines()
     assert snapshot(store) == snapshot(bare) != {}
     return run
@@ -49,35 +43,62 @@ def compare(flowfs, store, command, *options):
 
 def assert_exact(run):
     trace = run.trace
-    for op in ("write", "read"):
-        assert trace.bytes_moved(op) == counted(run.stdout, op), op
+    copied = trace.bytes_moved("copy_file_range")
+    assert trace.bytes_moved("write") + copied == counted(run.stdout, "write")
+    assert trace.bytes_moved("read") == counted(run.stdout, "read")
 
 
-@pytest.mark.parametrize("name", [
-    pytest.param(name, marks=[OPEN_FAULT] * (name in STALE_SIZE)) for name in SCENARIOS])
-def test_scenario(flowfs, store, traps, name):
-    options = ["--timeout", "data=500ms"] if name in UNCOUNTED else []
-    run = compare(flowfs, store, [traps, name], *options)
+def bytes_read(trace):
+    found = Counter()
+    for record in trace.ops("read"):
+        found[record["path"]] += max(record["ret"], 0)
+    return +found
+
+
+@pytest.mark.parametrize("name", sorted(SCENARIOS.keys() - UNCOUNTED - {"handler_that_writes"}))
+def test_scenario(flowfs, sandbox, store, traps, name):
+    run = compare(flowfs, store, [traps, name])
     trace = run.trace
-    assert trace.ops("write", via="shortcut") and trace.ops("read", via="shortcut")
-    if name in UNCOUNTED:
-        assert trace.op("write", path="/last")["via"] == "shortcut"
-    elif SCENARIOS[name] == "pages":
-        # A copy that could share a page with a mapping is made of reads and writes.
-        copies = re.findall(r"^saw (\d+) errno \d+: copy_file_range", run.stdout, re.MULTILINE)
-        assert (trace.bytes_moved("write", writeback=None) + trace.bytes_moved("copy_file_range")
-                == counted(run.stdout, "write") + sum(map(int, copies)))
-    else:
+    assert {r["via"] for r in trace.select("op")} == {"shortcut"}
+    assert {r["reason"] for r in trace.select("unseen")} == (
+        {"mapping"} if "mapping" in name else set())
+    if SCENARIOS[name] != "streams":
         assert_exact(run)
-    if name in ALL_BY_SHORTCUT:
-        assert {r["via"] for r in trace.ops("write") + trace.ops("read")} == {"shortcut"}
+    if name in UNPLACED or "mapping" in name:
+        return
+    behind = sandbox.mkdir("mounted")
+    mounted = flowfs.run(behind, ["env", "-C", behind, traps, name]).trace
+    assert coverage(trace) == coverage(mounted) != {}
+    if SCENARIOS[name] == "streams":
+        assert bytes_read(trace) == bytes_read(mounted)
 
 
-def test_a_static_program_is_traced_by_the_mount(flowfs, sandbox, store):
-    program = compiled(sandbox.name("static"), "-static", *SOURCES)
-    run = compare(flowfs, store, [program, "every_form"])
+@pytest.mark.parametrize("name", sorted(UNCOUNTED))
+def test_a_call_that_is_left_in_the_middle_is_no_hang(flowfs, store, traps, name):
+    run = compare(flowfs, store, [traps, name], "--timeout", "data=500ms")
+    trace = run.trace
+    assert trace.op("write", path="/last", ret=10) and not trace.select("timeout")
+
+    # Those that returned are all recorded, and so is each that may have landed without returning.
+    landed = int(run.stderr.split()[0])
+    finished = trace.bytes_moved("write", path="/f")
+    assert finished <= landed <= finished + len(trace.ops("write", unfinished=True))
+
+
+def test_a_handlers_call_is_recorded_or_counted(flowfs, store, traps):
+    """It is dropped if the signal came while the library was making another record."""
+    run = compare(flowfs, store, [traps, "handler_that_writes"])
+    trace = Trace(run.trace_path, drops=True)
+    assert trace.bytes_moved("write") + trace.footer["dropped"] == counted(run.stdout, "write")
+    assert trace.footer["dropped"] <= 200
+
+
+def test_a_static_command_is_traced_by_a_mount(flowfs, sandbox, store):
+    program = compiled(sandbox.name("static"), "-static", *SOURCES, "-laio")
+    run = flowfs.run(store, [program, "every_form"], "--shortcut", cwd=store)
     assert_exact(run)
-    assert not run.trace.select("op", via="shortcut")
+    assert run.trace.header["capture"] == "mount" and "static" in run.stderr
+    assert run.trace.ops("write") and not run.trace.select("op", via="shortcut")
 
 
 @pytest.mark.parametrize("order", ["first", "last", "inherited"])
@@ -90,6 +111,4 @@ def test_beside_another_preloaded_tracer(flowfs, sandbox, store, traps, order):
     script = f'export LD_PRELOAD={preload}; printenv LD_PRELOAD >&2; exec "$0" offset_over_dup'
     run = compare(flowfs, store, ["sh", "-c", script, traps])
     assert_exact(run)
-    assert str(tracer) in run.stderr and run.trace.ops("write", via="shortcut")
-    if order == "first":
-        assert "tracer saw 10\n" in run.stderr
+    assert str(tracer) in run.stderr and "tracer saw 10\n" in run.stderr

@@ -1,4 +1,4 @@
-/* Descriptors and their flags, changed where no wrapper sees it. */
+/* Descriptors and their flags, changed in unusual ways. */
 #include "traps.h"
 
 #include <sys/resource.h>
@@ -205,6 +205,13 @@ SCENARIO(append_set_later)
 	SHOW(fcntl(fd, F_SETFL, 0));
 	WROTE(pwrite(fd, "start", 5, 0));
 	WROTE(pwrite(fd, "far", 3, 100));
+}
+
+SCENARIO(append_set_by_another_process)
+{
+	int fd = used("f");
+
+	lseek(fd, 0, SEEK_SET);
 	IN_CHILD(syscall(SYS_fcntl, fd, F_SETFL, O_APPEND));
 	WROTE(write(fd, "end", 3));
 	SHOW(position(fd));

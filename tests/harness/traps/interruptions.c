@@ -58,6 +58,7 @@ static void check_and_reset(void)
 	for (long at = 0; (got = pread(target, buffer, PAGE, at)) > 0; at += got)
 		holes += memchr(buffer, 0, got) != NULL;
 	SHOW(holes);
+	dprintf(2, "%ld bytes landed\n", size_of(target));
 	MUST(ftruncate(target, 0) == 0);
 	close(used("last"));
 	usleep(600000); /* past the deadline of a call that still seems to be in flight */

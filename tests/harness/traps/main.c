@@ -8,7 +8,7 @@ char buffer[4 * PAGE] __attribute__((aligned(PAGE)));
 static struct {
 	const char *name;
 	void (*play)(void);
-} scenarios[64];
+} scenarios[128];
 static int count;
 
 void enrol(const char *name, void (*play)(void))

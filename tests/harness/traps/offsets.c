@@ -7,6 +7,7 @@
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 enum {
 	SHARERS = 4,
@@ -43,7 +44,6 @@ SCENARIO(offset_over_fork_and_exec)
 	WROTE(write(fd, "parent", 6));
 	IN_CHILD(dup2(fd, 9), execv(SELF, heir));
 	WROTE(write(fd, "parent", 6));
-	IN_CHILD(dup2(fd, 9), execve(SELF, heir, (char *[]){NULL}));
 	SHOW(position(fd));
 	dup2(fd, 9);
 	execv(SELF, heir);
@@ -73,6 +73,69 @@ SCENARIO(vfork_and_spawn)
 	MUST(posix_spawn(&child, SELF, &actions, NULL, heir, environ) == 0);
 	reap(child);
 	WROTE(write(fd, "last", 4));
+}
+
+/* Sends FD over the socket, or with -1 receives one. */
+static int hand_over(int socket, int fd)
+{
+	_Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof(int))] = {0};
+	struct msghdr message = {.msg_iov = &(struct iovec){buffer, 1},
+				 .msg_iovlen = 1,
+				 .msg_control = room,
+				 .msg_controllen = sizeof(room)};
+	struct cmsghdr *part = (struct cmsghdr *)room;
+
+	*part = (struct cmsghdr){CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
+	memcpy(CMSG_DATA(part), &fd, sizeof(fd));
+	MUST((fd < 0 ? recvmsg(socket, &message, 0) : sendmsg(socket, &message, 0)) == 1);
+	memcpy(&fd, CMSG_DATA(part), sizeof(fd));
+	return fd;
+}
+
+SCENARIO(offset_over_a_socket)
+{
+	int pair[2] = {0};
+	pid_t child;
+	int fd;
+
+	MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+	child = fork();
+	if (child == 0) {
+		WROTE(write(hand_over(pair[1], -1), "child", 5));
+		_exit(0);
+	}
+	fd = hand_over(pair[0], used("f"));
+	reap(child);
+	WROTE(write(fd, "parent", 6));
+}
+
+SCENARIO(raw_copy_of_a_growing_file)
+{
+	int fd = used("f");
+	int copy = used("g");
+
+	SHOW(size_of(fd));
+	WROTE(write(fd, buffer, 3 * PAGE));
+	lseek(fd, 0, SEEK_SET);
+	IN_CHILD(WROTE(syscall(SYS_copy_file_range, fd, NULL, copy, NULL, 1L << 30, 0)));
+	WROTE(write(copy, "end", 3));
+}
+
+SCENARIO(racing_appends)
+{
+	int fd = used("f");
+	pid_t child = fork();
+	struct iovec unit = {"sixteen letters\n", UNIT};
+
+	if (child == 0)
+		fd = open("f", O_WRONLY | O_APPEND);
+	for (int i = 0; i < 10 * TURNS; i++)
+		MUST(pwritev2(fd, &unit, 1, 0, child ? RWF_APPEND : 0) == UNIT);
+	if (child == 0)
+		_exit(0);
+	reap(child);
+	WROTE(20 * TURNS * UNIT);
+	SHOW(size_of(fd));
 }
 
 static void *write_units(void *unused)

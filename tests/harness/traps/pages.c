@@ -1,4 +1,4 @@
-/* What depends on the kernel's own idea of a file's size and pages. */
+/* Mappings, copies and splices beside transfers. */
 #include "traps.h"
 
 #include <linux/aio_abi.h>
@@ -157,7 +157,7 @@ SCENARIO(copy_file_range_after_writes)
 
 	for (int i = 0; i < 3; i++) {
 		WROTE(pwrite(fd, "changed", 7, i * 9L));
-		SHOW(copy_file_range(fd, &(off64_t){0}, copy, NULL, 100, 0));
+		WROTE(copy_file_range(fd, &(off64_t){0}, copy, NULL, 100, 0));
 		WROTE(write(copy, "|", 1));
 		GOT(pread(copy, buffer, 100, 0));
 	}
