@@ -1,9 +1,9 @@
 """Ordinary programs as workloads, timed inside the job as IOR and mdtest time themselves."""
 import compileall
 import functools
-import importlib.util
 import io
 import shutil
+import subprocess
 import sys
 import tarfile
 import time
@@ -58,14 +58,18 @@ def untar(place: Place, count: int) -> float:
     return count / timed(place, 'tar xf "$1"', archive(place.directory.parent, count))[0]
 
 
-def package_directory() -> Path | None:
-    found = importlib.util.find_spec(PACKAGE)
-    return Path(found.origin).parent if found and found.origin else None
+@functools.cache
+def package_directory() -> str:
+    """Empty if neither this Python nor the system's has the package."""
+    code = f"import {PACKAGE}; print({PACKAGE}.__path__[0], end='')"
+    found = (subprocess.run([python, "-c", code], capture_output=True, text=True).stdout
+             for python in (sys.executable, "/usr/bin/python3") if shutil.which(python))
+    return next(filter(None, found), "")
 
 
 def import_package(place: Place, count: int) -> float:
     copy = place.directory / "job" / PACKAGE
-    shutil.copytree(str(package_directory()), copy)
+    shutil.copytree(package_directory(), copy)
     compileall.compile_dir(copy, quiet=2)
     seconds, counts = timed(place, f'for ((i = 0; i < {count}; i++)); do "$1" -BS -c "$2"; done',
                             sys.executable, IMPORT)
