@@ -279,6 +279,9 @@ bool call_begin_with_two(struct call *call, struct operand from, struct operand 
 	if (!from_inside &&
 	    !(paths_is_traced(path) && call_prepare(call, (struct path){"", 0}, values)))
 		return false;
+	if (!from_inside)
+		call_set_path(call, (struct path){call->frame->text,
+						  call_resolve(from, call->frame->text)});
 	call_add_text(call, path);
 	return go(call);
 }

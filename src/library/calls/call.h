@@ -96,9 +96,18 @@ static inline void call_end(struct call *call, long result)
 		call_record(call, result < 0 ? -errno : 0);
 }
 
+/* The same, for one that returns a number of bytes. */
+static inline void call_end_counted(struct call *call, long result)
+{
+	if (call->frame)
+		call_record(call, result < 0 ? -errno : result);
+}
+
 /* Says, the first time for each reason and file, that the trace lacks something. FILE may be null.
  */
 void calls_tell_unseen(enum unseen_reason reason, const struct open_file *file);
+
+void calls_note_mapping(int fd, int flags, const void *result);
 
 long calls_missing(void);
 
@@ -136,6 +145,10 @@ long calls_missing(void);
 #define WRAP(type, name, parameters, arguments, operand, values)                                   \
 	WRAP_AROUND(type, -1, name, parameters, arguments, call_begin(&call, operand, values),     \
 		    call_end(&call, result))
+
+#define WRAP_COUNTED(name, parameters, arguments, operand, values)                                 \
+	WRAP_AROUND(ssize_t, -1, name, parameters, arguments, call_begin(&call, operand, values),  \
+		    call_end_counted(&call, result))
 
 /* For one whose last named parameter is "format". PASS sees "rest". */
 #define WRAP_VARIADIC(name, parameters, pass)                                                      \

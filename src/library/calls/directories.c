@@ -153,4 +153,4 @@ static int visit_in_walk(const char *name, const void *status, int kind, void *p
 
 WRAP_SIZED()
 WRAP_SIZED(64)
-WRAP(ssize_t, getdents64, (int fd, void *out, size_t size), (fd, out, size), FD(fd), DOES(READDIR))
+WRAP_COUNTED(getdents64, (int fd, void *out, size_t size), (fd, out, size), FD(fd), DOES(READDIR))

@@ -153,20 +153,39 @@ void files_duplicate(int from, int to)
 	memcpy(copy, original, offsetof(struct open_file, long_path));
 }
 
-void files_follow_rename(struct path from, struct path to)
+static void move(struct open_file *file, struct path from, struct path to)
+{
+	struct path path = file_path(file);
+
+	if (to.text)
+		set_path(file, to,
+			 (struct path){path.text + from.length, path.length - from.length});
+	else
+		file->deleted = true;
+}
+
+void files_follow_rename(struct path from, struct path to, bool exchanged)
 {
 	for (unsigned fd = 0; fd < end_fd; fd++) {
 		struct open_file *file = files_find((int)fd);
-		struct path path = file ? file_path(file) : (struct path){0};
 
-		if (!file || file->deleted || path.length < from.length ||
-		    (path.length > from.length && path.text[from.length] != '/') ||
-		    memcmp(path.text, from.text, from.length) != 0)
+		if (!file || file->deleted)
 			continue;
-		if (to.text)
-			set_path(file, to,
-				 (struct path){path.text + from.length, path.length - from.length});
-		else
-			file->deleted = true;
+		if (paths_is_within(file_path(file), from))
+			move(file, from, to);
+		else if (to.text && paths_is_within(file_path(file), to))
+			move(file, to, exchanged ? from : (struct path){0});
 	}
+}
+
+struct open_file *files_borrow(int fd)
+{
+	static _Thread_local struct open_file file;
+	char path[CALL_PATH_MAX];
+
+	file = (struct open_file){.position = POSITION_ASKED, .long_path = file.long_path};
+	set_path(&file, (struct path){path, paths_of_descriptor(fd, path, &file.deleted)},
+		 (struct path){0});
+	file.appends = file.traced && SYSTEM(fcntl, fd, F_GETFL) & O_APPEND;
+	return file.traced ? &file : NULL;
 }

@@ -64,7 +64,7 @@ void files_duplicate(int from, int to);
 void files_forget(unsigned first, unsigned last);
 
 /* TO has no text if FROM was removed. */
-void files_follow_rename(struct path from, struct path to);
+void files_follow_rename(struct path from, struct path to, bool exchanged);
 
 /* Another process may have all the descriptors from now on. */
 void files_note_sharing(void);
@@ -73,3 +73,6 @@ bool file_keeps_position(const struct open_file *file);
 /* The child of a vfork() runs in its parent's memory, and must leave the table as it is. */
 void files_note_vfork(void);
 bool files_are_borrowed(void);
+
+/* For such a child: the traced file that FD stands for until the next call, or null. */
+struct open_file *files_borrow(int fd);

@@ -8,7 +8,7 @@ void removal_end(struct call *call, long result)
 {
 	if (call->frame && result == 0) {
 		call_stop_clock(call);
-		files_follow_rename(call_path(call), (struct path){0});
+		files_follow_rename(call_path(call), (struct path){0}, false);
 	}
 	call_end(call, result);
 }
@@ -24,11 +24,12 @@ void rename_end(struct call *call, long result)
 				  frame->entry.values_length - sizeof(frame->values) - from.length};
 
 		call_stop_clock(call);
-		if (from.length && to.length && !(frame->values.flags & RENAME_EXCHANGE) &&
-		    (from.length != to.length || memcmp(from.text, to.text, to.length) != 0)) {
-			files_follow_rename(to, (struct path){0});
-			files_follow_rename(from, to);
-		}
+		if (from.length && to.length &&
+		    (from.length != to.length || memcmp(from.text, to.text, to.length) != 0))
+			files_follow_rename(from, to, frame->values.flags & RENAME_EXCHANGE);
+		if (paths_is_within(paths_working_directory(), from) ||
+		    paths_is_within(paths_working_directory(), to))
+			paths_follow_chdir();
 	}
 	call_end(call, result);
 }
@@ -196,14 +197,14 @@ WRAP_TWO(linkat, (TWO_AT, int flags), (from_at, from, to_at, to, flags), from_at
 WRAP_SYMLINK(symlink, (const char *target, const char *name), (target, name), PATH(name))
 WRAP_SYMLINK(symlinkat, (const char *target, int at, const char *name), (target, at, name),
 	     AT(at, name))
-WRAP(ssize_t, readlink, (const char *name, char *out, size_t size), (name, out, size), PATH(name),
-     DOES(READLINK))
-WRAP(ssize_t, readlinkat, (int at, const char *name, char *out, size_t size), (at, name, out, size),
-     AT(at, name), DOES(READLINK))
-WRAP(ssize_t, __readlink_chk, (const char *name, char *out, size_t size, size_t room),
-     (name, out, size, room), PATH(name), DOES(READLINK))
-WRAP(ssize_t, __readlinkat_chk, (int at, const char *name, char *out, size_t size, size_t room),
-     (at, name, out, size, room), AT(at, name), DOES(READLINK))
+WRAP_COUNTED(readlink, (const char *name, char *out, size_t size), (name, out, size), PATH(name),
+	     DOES(READLINK))
+WRAP_COUNTED(readlinkat, (int at, const char *name, char *out, size_t size), (at, name, out, size),
+	     AT(at, name), DOES(READLINK))
+WRAP_COUNTED(__readlink_chk, (const char *name, char *out, size_t size, size_t room),
+	     (name, out, size, room), PATH(name), DOES(READLINK))
+WRAP_COUNTED(__readlinkat_chk, (int at, const char *name, char *out, size_t size, size_t room),
+	     (at, name, out, size, room), AT(at, name), DOES(READLINK))
 
 #define WRAP_REALPATH(function, parameters, arguments)                                             \
 	WRAP_AROUND(char *, NULL, function, parameters, arguments,                                 \
@@ -215,7 +216,8 @@ WRAP_REALPATH(canonicalize_file_name, (const char *name), (name))
 
 #define WRAP_XATTR(type, function, parameters, arguments, operand, values)                         \
 	WRAP_AROUND(type, -1, function, parameters, arguments,                                     \
-		    call_begin_with_text(&call, operand, key, values), call_end(&call, result))
+		    call_begin_with_text(&call, operand, key, values),                             \
+		    call_end_counted(&call, result))
 #define SIZED .has = HAS_SIZE, .size = size
 #define WRAP_XATTRS(prefix, type, operand)                                                         \
 	WRAP_XATTR(ssize_t, prefix##getxattr,                                                      \
@@ -228,8 +230,8 @@ WRAP_REALPATH(canonicalize_file_name, (const char *name), (name))
 			.flags = (uint32_t)flags))                                                 \
 	WRAP_XATTR(int, prefix##removexattr, (type file, const char *key), (file, key), operand,   \
 		   DOES(REMOVEXATTR))                                                              \
-	WRAP(ssize_t, prefix##listxattr, (type file, char *out, size_t size), (file, out, size),   \
-	     operand, DOES(LISTXATTR, SIZED))
+	WRAP_COUNTED(prefix##listxattr, (type file, char *out, size_t size), (file, out, size),    \
+		     operand, DOES(LISTXATTR, SIZED))
 
 WRAP_XATTRS(, const char *, PATH(file))
 WRAP_XATTRS(l, const char *, PATH(file))

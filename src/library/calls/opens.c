@@ -37,7 +37,7 @@ static struct call_values values_of(int flags, mode_t mode)
 		      : flags & O_DIRECTORY ? OP_OPENDIR
 					    : OP_OPEN,
 		.has = (flags & O_PATH ? 0 : HAS_FLAGS) | (takes_mode(flags) ? HAS_MODE : 0),
-		.flags = (uint32_t)(flags & KEPT_FLAGS),
+		.flags = (uint32_t)(flags & KEPT_FLAGS & ~(flags & O_EXCL ? O_TRUNC : 0)),
 		.mode = mode & 07777,
 	};
 }
@@ -136,6 +136,12 @@ __attribute__((noinline)) static void settle(struct opening *opening, int fd, st
 	bool deleted = false;
 	struct path path = {text, paths_of_descriptor(fd, text, &deleted)};
 
+	/* A name may end like the kernel's mark of a deleted file. */
+	if (deleted && typed.length == path.length + strlen(DELETED_MARK) &&
+	    memcmp(text, typed.text, typed.length) == 0) {
+		path.length = typed.length;
+		deleted = false;
+	}
 	if (path.length && path.length == typed.length &&
 	    memcmp(text, typed.text, path.length) == 0)
 		paths_note_no_link(typed);

@@ -11,7 +11,6 @@
 #define DIRECTORIES_BYTES (MOST_DIRECTORIES * CALL_PATH_MAX)
 #define PLAIN_SLOTS 512
 #define LINKED_SLOTS 32
-#define DELETED " (deleted)"
 
 /* Stacks and mappings lie between these. */
 #define HIGH_START (UINT64_C(1) << 38)
@@ -73,7 +72,7 @@ bool paths_init(const char *socket)
 	return known.count > 0;
 }
 
-static bool is_within(struct path path, struct path directory)
+bool paths_is_within(struct path path, struct path directory)
 {
 	return path.length >= directory.length &&
 	       (path.length == directory.length || path.text[directory.length] == '/') &&
@@ -84,15 +83,15 @@ static bool is_within(struct path path, struct path directory)
 
 static bool is_of_the_kernel(struct path path)
 {
-	return is_within(path, LITERAL("/proc")) || is_within(path, LITERAL("/sys")) ||
-	       is_within(path, LITERAL("/dev"));
+	return paths_is_within(path, LITERAL("/proc")) || paths_is_within(path, LITERAL("/sys")) ||
+	       paths_is_within(path, LITERAL("/dev"));
 }
 
 bool paths_is_traced(struct path path)
 {
 	for (size_t i = 0; i < known.count && path.length > 0; i++)
 		if (known.directories[i].length == 1 ? !is_of_the_kernel(path)
-						     : is_within(path, known.directories[i]))
+						     : paths_is_within(path, known.directories[i]))
 			return true;
 	return false;
 }
@@ -178,7 +177,7 @@ void paths_forget_links(bool only_undoes)
 size_t paths_of_descriptor(int fd, char *path, bool *deleted)
 {
 	char link[32] = "/proc/self/fd/", *end = link + strlen(link);
-	const size_t mark = strlen(DELETED);
+	const size_t mark = strlen(DELETED_MARK);
 
 	for (int rest = fd; rest >= 10; rest /= 10)
 		end++;
@@ -188,7 +187,7 @@ size_t paths_of_descriptor(int fd, char *path, bool *deleted)
 	long length = SYSTEM(readlinkat, AT_FDCWD, link, path, CALL_PATH_MAX - 1);
 	if (length <= 0 || path[0] != '/')
 		return 0;
-	*deleted = (size_t)length > mark && memcmp(path + length - mark, DELETED, mark) == 0;
+	*deleted = (size_t)length > mark && memcmp(path + length - mark, DELETED_MARK, mark) == 0;
 	return (size_t)length - (*deleted ? mark : 0);
 }
 

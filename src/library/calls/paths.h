@@ -6,6 +6,8 @@
 
 #include "library/protocol.h"
 
+#define DELETED_MARK " (deleted)"
+
 /* It need not be terminated. */
 struct path {
 	const char *text;
@@ -15,6 +17,7 @@ struct path {
 /* Reads the traced directories. False if there are none for the daemon at SOCKET. */
 bool paths_init(const char *socket);
 bool paths_is_traced(struct path path);
+bool paths_is_within(struct path path, struct path directory);
 
 /* Whether ADDRESS may be read. A call must fail with EFAULT where it would, and not crash. */
 bool paths_is_readable(const void *address);

@@ -143,8 +143,10 @@ static void check_program(pid_t pid, int directory, const char *name, bool searc
 	const char *comm = strrchr(name, '/') ? strrchr(name, '/') + 1 : name;
 	name = searches ? program_find(name, path, sizeof(path)) : name;
 
-	/* Libraries run the first to find one another. Neither does a job's I/O. */
-	if (!name || strcmp(comm, "ldconfig") == 0 || strcmp(comm, "flowfs") == 0)
+	/* Libraries run the first to find one another. Neither does a job's I/O. The loader, which
+	 * ldd runs, loads us like any program. */
+	if (!name || strcmp(comm, "ldconfig") == 0 || strcmp(comm, "flowfs") == 0 ||
+	    (strstr(comm, "ld-linux") == comm && carries_us(environment)))
 		return;
 
 	enum program_kind kind = program_inspect(directory, name);

@@ -63,6 +63,12 @@ DEFINE(FILE *, fdopen, (int fd, const char *how))
 
 WRAP_FLUSH(fflush)
 WRAP_FLUSH(fflush_unlocked)
+WRAP_FLUSHING(setvbuf, (FILE * stream, char *buffer, int how, size_t size),
+	      (stream, buffer, how, size), stream_flush(stream))
+WRAP_FLUSHING(setbuf, (FILE * stream, char *buffer), (stream, buffer), (stream_flush(stream), 0))
+WRAP_FLUSHING(setbuffer, (FILE * stream, char *buffer, size_t size), (stream, buffer, size),
+	      (stream_flush(stream), 0))
+WRAP_FLUSHING(setlinebuf, (FILE * stream), (stream), (stream_flush(stream), 0))
 WRAP_FLUSHING(fcloseall, (void), (), (calls_are_on() ? streams_flush(false) : 0, 0))
 
 /* A seek may fill the buffer from the block that it lands in. */
@@ -70,10 +76,10 @@ WRAP_FLUSHING(fcloseall, (void), (), (calls_are_on() ? streams_flush(false) : 0,
 	DEFINE(int, function, parameters)                                                          \
 	{                                                                                          \
 		struct stream_call call;                                                           \
-		if (stream_flush(stream) == EOF)                                                   \
+		if (stream_flush_appended(stream) == EOF)                                          \
 			return -1;                                                                 \
 		stream_begin_seek(&call, stream);                                                  \
-		int result = NEXT(function) arguments;                                             \
+		int result = UNLESS_FAULT(call.transfer.call, -1, NEXT(function) arguments);       \
 		stream_end_seek(&call);                                                            \
 		return result;                                                                     \
 	}
@@ -189,6 +195,8 @@ WRAP_LOCKING(_unlocked)
 WRAP_PUT(puts, (const char *text), (text), stdout, strlen(text) + 1)
 WRAP_PUT(putw, (int word, FILE *stream), (word, stream), stream, sizeof(word))
 WRAP_PUT(_IO_putc, (int byte, FILE *stream), (byte, stream), stream, 1)
+WRAP_INPUT(int, EOF, getw, (FILE * stream), (stream), stream, sizeof(int), EOF,
+	   stream->_flags &(_IO_EOF_SEEN | _IO_ERR_SEEN) ? 0 : sizeof(int))
 WRAP_GET(_IO_getc, (FILE * stream), (stream), stream)
 WRAP_GET(__uflow, (FILE * stream), (stream), stream)
 WRAP_INPUT(int, EOF, __underflow, (FILE * stream), (stream), stream, 1, EOF, 0)

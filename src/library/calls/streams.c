@@ -8,6 +8,7 @@
 #define UNBUFFERED 0x2
 #define IN_PUSHBACK 0x100
 #define LINE_BUFFERED 0x200
+#define APPENDING 0x1000
 #define OF_A_FILE 0x2000
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the C library's */
@@ -173,14 +174,14 @@ void stream_begin_input(struct stream_call *call, FILE *stream, size_t size, int
 	if (!take(call, stream))
 		return;
 
+	bool is_open_ended = size == UNKNOWN_SIZE && delimiter == EOF;
 	size_t ready = (size_t)(stream->_IO_read_end - stream->_IO_read_ptr);
 	call->buffered = unread(stream);
-	call->read_at = stream->_IO_read_ptr;
+	call->kernel_at = is_open_ended ? SYSTEM(lseek, call->transfer.fd, 0, SEEK_CUR) : -1;
 	if (size > call->buffered &&
 	    !(delimiter != EOF && ready && memchr(stream->_IO_read_ptr, delimiter, ready)))
 		show(call, OP_READ,
-		     !(stream->_flags & _IO_EOF_SEEN) &&
-			     (size != UNKNOWN_SIZE || delimiter != EOF || call->buffered == 0));
+		     !(stream->_flags & _IO_EOF_SEEN) && (!is_open_ended || call->buffered == 0));
 }
 
 void stream_end_input(struct stream_call *call, size_t given)
@@ -190,25 +191,48 @@ void stream_end_input(struct stream_call *call, size_t given)
 	if (stream && given != UNKNOWN_SIZE)
 		finish(call, (long)(unread(stream) + given - call->buffered));
 	else if (stream)
-		finish(call, call->buffered == 0 || stream->_IO_read_ptr < call->read_at
-				     ? stream->_IO_read_end - stream->_IO_read_base
-				     : 0);
+		finish(call, SYSTEM(lseek, call->transfer.fd, 0, SEEK_CUR) - call->kernel_at);
 }
 
+/* A flush of ours would change what the seek reads, so the write is left to it. */
 void stream_begin_seek(struct stream_call *call, FILE *stream)
 {
 	if (!take(call, stream))
 		return;
+	call->buffered = unwritten(stream);
 	call->kernel_at = stream->_offset;
-	show(call, OP_READ, false);
+	if (call->buffered)
+		call->kernel_at = SYSTEM(lseek, call->transfer.fd, 0, SEEK_CUR) +
+				  (stream->_IO_write_base - stream->_IO_read_end);
+	show(call, call->buffered ? OP_WRITE : OP_READ, call->buffered);
 }
 
 void stream_end_seek(struct stream_call *call)
 {
 	const FILE *stream = call->stream;
+	struct call *inner = &call->transfer.call;
+	if (!stream)
+		return;
 
-	if (stream)
-		finish(call, stream->_offset == call->kernel_at
-				     ? 0
-				     : stream->_IO_read_end - stream->_IO_read_base);
+	bool has_written = call->buffered > unwritten(stream) && !inner->fault &&
+			   !(stream->_flags & ~call->flags & _IO_ERR_SEEN);
+	if (has_written && inner->frame) {
+		struct call_values *values = &inner->frame->values;
+
+		values->offset = call->kernel_at;
+		values->size = call->buffered;
+		values->has = HAS_SIZE | (values->offset >= 0 ? HAS_OFFSET : 0);
+		call_record(inner, (long)call->buffered);
+		show(call, OP_READ, false);
+	}
+	finish(call, has_written || (!call->buffered && stream->_offset != call->kernel_at)
+			     ? stream->_IO_read_end - stream->_IO_read_base
+			     : 0);
+}
+
+int stream_flush_appended(FILE *stream)
+{
+	const struct open_file *file = call_traced_file(stream_descriptor(stream));
+
+	return file && (file->appends || stream->_flags & APPENDING) ? stream_flush(stream) : 0;
 }

@@ -15,7 +15,6 @@ struct stream_call {
 	struct transfer transfer;
 	FILE *stream; /* null unless it is traced, and then locked */
 	size_t buffered;
-	const char *read_at;
 	off64_t kernel_at;
 	int flags;
 	struct _pthread_cleanup_buffer unlocking;
@@ -35,6 +34,9 @@ void stream_end_seek(struct stream_call *call);
 
 /* Writes what a traced stream has buffered, as the call that follows would. EOF if that fails. */
 int stream_flush(FILE *stream);
+
+/* The same, if only the write itself can tell where the bytes land. */
+int stream_flush_appended(FILE *stream);
 
 /* The same for every stream. AT_EXIT passes over those that another thread has locked. */
 int streams_flush(bool at_exit);

@@ -141,6 +141,8 @@ static void end_other(struct call *call, const struct raw *raw, long result)
 		paths_follow_chdir();
 	else if (raw->number == NUMBER_CLOSE_RANGE && !(int)raw->c)
 		files_forget((unsigned)raw->a, (unsigned)raw->b);
+	else if (raw->number == SYS_mmap)
+		calls_note_mapping((int)raw->e, (int)raw->d, (const void *)result);
 	else if (raw->number == NUMBER_PIDFD_GETFD)
 		files_adopt((int)result);
 	else if (raw->number == NUMBER_IO_URING_SETUP)

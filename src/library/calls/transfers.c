@@ -1,5 +1,6 @@
 #include "library/calls/transfers.h"
 
+#include <linux/stat.h>
 #include <stdarg.h>
 
 /* A FIFO's transfers never reach the store, and their waits are not its fault. */
@@ -53,6 +54,14 @@ void transfer_finish(struct transfer *transfer, long result)
 		call_stop_clock(call);
 		call->file->offset = SYSTEM(lseek, transfer->fd, 0, SEEK_CUR);
 		values->offset = call->file->offset - result;
+		values->has |= values->offset >= 0 ? HAS_OFFSET : 0;
+	} else if (result > 0 && transfer->appends) {
+		struct statx file = {0};
+
+		call_stop_clock(call);
+		SYSTEM(statx, transfer->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE,
+		       &file);
+		values->offset = (int64_t)file.stx_size - result;
 		values->has |= values->offset >= 0 ? HAS_OFFSET : 0;
 	} else if (result > 0 && transfer->moves) {
 		int64_t before = atomic_fetch_add(&call->file->offset, result);

@@ -21,7 +21,8 @@ void transfer_finish(struct transfer *transfer, long result);
 static inline void transfer_begin(struct transfer *transfer, enum op op, int fd, size_t size,
 				  int64_t offset, int rw_flags)
 {
-	struct open_file *file = call_traced_file(fd);
+	struct open_file *file =
+		call_traced_file(fd) ?: (files_are_borrowed() ? files_borrow(fd) : NULL);
 
 	*transfer = (struct transfer){.fd = fd, .appends = rw_flags & RWF_APPEND};
 	if (file)
