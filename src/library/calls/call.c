@@ -274,14 +274,20 @@ bool call_begin_with_two(struct call *call, struct operand from, struct operand 
 	if (!calls_are_on())
 		return false;
 
-	bool from_inside = prepare(call, from, values);
-	struct path path = {text, call_resolve(to, text)};
-	if (!from_inside &&
-	    !(paths_is_traced(path) && call_prepare(call, (struct path){"", 0}, values)))
+	/* The look at the other name can hang too, so the call is shown first. */
+	struct path path = {text, 0};
+	if (prepare(call, from, values)) {
+		if (!call->frame->number)
+			call_publish(call);
+		path.length = call_resolve(to, text);
+	} else if (prepare(call, to, values)) {
+		char *own = call->frame->text;
+
+		memcpy(text, own, path.length = call_path(call).length);
+		call_set_path(call, (struct path){own, call_resolve(from, own)});
+	} else {
 		return false;
-	if (!from_inside)
-		call_set_path(call, (struct path){call->frame->text,
-						  call_resolve(from, call->frame->text)});
+	}
 	call_add_text(call, path);
 	return go(call);
 }

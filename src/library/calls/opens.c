@@ -57,7 +57,7 @@ static int64_t time_ns(struct statx_timestamp time)
 }
 
 /* O_CREAT does not say. It asks no server, so on some stores an untouched empty file passes too. */
-static bool is_new(int fd, int64_t dur_ns)
+static bool is_new(int fd, const struct span_entry *entry)
 {
 	struct statx file = {0};
 	const unsigned wanted = STATX_SIZE | STATX_ATIME | STATX_CTIME | STATX_BTIME;
@@ -68,8 +68,13 @@ static bool is_new(int fd, int64_t dur_ns)
 		return false;
 	if (!(file.stx_mask & STATX_BTIME) || file.stx_btime.tv_nsec == 0)
 		return time_ns(file.stx_ctime) - time_ns(file.stx_atime) < TICK_NS;
-	return time_ns(file.stx_btime) >= system_clock_ns(CLOCK_REALTIME) - dur_ns - TICK_NS &&
-	       time_ns(file.stx_ctime) - time_ns(file.stx_btime) <= dur_ns;
+
+	/* In this order, so that a thread which loses its processor here finds the start too early.
+	 */
+	int64_t began_ns = system_clock_ns(CLOCK_REALTIME);
+	began_ns -= system_now_ns() - entry->start_ns;
+	return time_ns(file.stx_btime) >= began_ns - TICK_NS &&
+	       time_ns(file.stx_ctime) - time_ns(file.stx_btime) <= entry->dur_ns;
 }
 
 /* Returns whether it has made the file. */
@@ -79,7 +84,8 @@ static bool record_open(struct opening *opening, int fd, struct open_file *file)
 	struct call_values *values = &call->frame->values;
 	int64_t dur_ns = call->frame->entry.dur_ns;
 
-	if (values->op == OP_CREATE && !(opening->flags & O_EXCL) && !is_new(fd, dur_ns)) {
+	if (values->op == OP_CREATE && !(opening->flags & O_EXCL) &&
+	    !is_new(fd, &call->frame->entry)) {
 		values->op = OP_OPEN;
 		values->has &= ~HAS_MODE;
 		values->flags &= ~O_CREAT;

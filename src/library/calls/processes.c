@@ -225,6 +225,19 @@ WRAP_AROUND(int, -1, system, (const char *command), (command), note_shell(), )
 WRAP_AROUND(void *, NULL, popen, (const char *command, const char *how), (command, how),
 	    note_shell(), )
 
+/* A signal handler that jumps has left whatever it interrupted. */
+#define WRAP_JUMP(function)                                                                        \
+	DEFINE(void, function, (void *place, int value))                                           \
+	{                                                                                          \
+		thread_note_jump();                                                                \
+		NEXT(function)(place, value);                                                      \
+	}
+
+WRAP_JUMP(longjmp)
+WRAP_JUMP(_longjmp)
+WRAP_JUMP(siglongjmp)
+WRAP_JUMP(__longjmp_chk)
+
 typedef pid_t forker(void);
 
 DEFINE(pid_t, vfork, (void));

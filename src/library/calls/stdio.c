@@ -161,7 +161,7 @@ WRAP_SIZED(64)
 	WRAP_INPUT(int, EOF, function, parameters, arguments, stream, 1, EOF, result != EOF)
 #define WRAP_BLOCKS(function, parameters, arguments)                                               \
 	WRAP_INPUT(size_t, 0, function, parameters, arguments, stream, size *count, EOF,           \
-		   result *size)
+		   result<count && size> 1 ? UNKNOWN_SIZE : result *size)
 #define WRAP_LINE(function, parameters, arguments)                                                 \
 	WRAP_INPUT(char *, NULL, function, parameters, arguments, stream,                          \
 		   (size_t)MAX(size, 1) - 1, '\n', result ? strlen(result) : 0)
@@ -196,7 +196,7 @@ WRAP_PUT(puts, (const char *text), (text), stdout, strlen(text) + 1)
 WRAP_PUT(putw, (int word, FILE *stream), (word, stream), stream, sizeof(word))
 WRAP_PUT(_IO_putc, (int byte, FILE *stream), (byte, stream), stream, 1)
 WRAP_INPUT(int, EOF, getw, (FILE * stream), (stream), stream, sizeof(int), EOF,
-	   stream->_flags &(_IO_EOF_SEEN | _IO_ERR_SEEN) ? 0 : sizeof(int))
+	   result == EOF ? UNKNOWN_SIZE : sizeof(int))
 WRAP_GET(_IO_getc, (FILE * stream), (stream), stream)
 WRAP_GET(__uflow, (FILE * stream), (stream), stream)
 WRAP_INPUT(int, EOF, __underflow, (FILE * stream), (stream), stream, 1, EOF, 0)

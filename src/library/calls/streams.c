@@ -60,6 +60,9 @@ static bool take(struct stream_call *call, FILE *stream)
 	call->stream = stream;
 	call->transfer.call.file = file;
 	call->flags = stream->_flags;
+	call->error = errno;
+	if (call->flags & _IO_ERR_SEEN)
+		errno = 0;
 	return true;
 }
 
@@ -80,11 +83,18 @@ static void show(struct stream_call *call, enum op op, bool sure)
 	}
 }
 
+/* The mark of an error stays on a stream, and then only errno tells of the next. */
+static bool has_failed(const struct stream_call *call)
+{
+	return call->transfer.call.fault ||
+	       (call->flags & _IO_ERR_SEEN ? errno : call->stream->_flags & _IO_ERR_SEEN);
+}
+
 static void finish(struct stream_call *call, long moved)
 {
 	struct call *inner = &call->transfer.call;
 	int seen = call->stream->_flags & ~call->flags;
-	bool failed = inner->fault || seen & _IO_ERR_SEEN;
+	bool failed = has_failed(call);
 
 	if (inner->frame && (moved > 0 || failed || seen & _IO_EOF_SEEN)) {
 		struct call_values *values = &inner->frame->values;
@@ -100,6 +110,8 @@ static void finish(struct stream_call *call, long moved)
 			call_record(inner, failed ? -(errno ?: EIO) : moved);
 	}
 	call_discard(inner);
+	if (call->flags & _IO_ERR_SEEN && errno == 0)
+		errno = call->error;
 	libc_pop_cleanup(&call->unlocking);
 	funlockfile(call->stream);
 }
@@ -177,11 +189,15 @@ void stream_begin_input(struct stream_call *call, FILE *stream, size_t size, int
 	bool is_open_ended = size == UNKNOWN_SIZE && delimiter == EOF;
 	size_t ready = (size_t)(stream->_IO_read_end - stream->_IO_read_ptr);
 	call->buffered = unread(stream);
-	call->kernel_at = is_open_ended ? SYSTEM(lseek, call->transfer.fd, 0, SEEK_CUR) : -1;
-	if (size > call->buffered &&
-	    !(delimiter != EOF && ready && memchr(stream->_IO_read_ptr, delimiter, ready)))
-		show(call, OP_READ,
-		     !(stream->_flags & _IO_EOF_SEEN) && (!is_open_ended || call->buffered == 0));
+	if (size <= call->buffered ||
+	    (delimiter != EOF && ready && memchr(stream->_IO_read_ptr, delimiter, ready)))
+		return;
+	show(call, OP_READ,
+	     !(stream->_flags & _IO_EOF_SEEN) && (!is_open_ended || call->buffered == 0));
+
+	/* Such a call may not say how much it has taken. */
+	if (delimiter == EOF && size > 1)
+		call->kernel_at = SYSTEM(lseek, call->transfer.fd, 0, SEEK_CUR);
 }
 
 void stream_end_input(struct stream_call *call, size_t given)
@@ -214,8 +230,7 @@ void stream_end_seek(struct stream_call *call)
 	if (!stream)
 		return;
 
-	bool has_written = call->buffered > unwritten(stream) && !inner->fault &&
-			   !(stream->_flags & ~call->flags & _IO_ERR_SEEN);
+	bool has_written = call->buffered > unwritten(stream) && !has_failed(call);
 	if (has_written && inner->frame) {
 		struct call_values *values = &inner->frame->values;
 

@@ -17,6 +17,7 @@ struct stream_call {
 	size_t buffered;
 	off64_t kernel_at;
 	int flags;
+	int error; /* errno before the call */
 	struct _pthread_cleanup_buffer unlocking;
 };
 
