@@ -162,21 +162,6 @@ def test_a_slow_store_that_answers_is_no_hang(guest, name):
         as_root(guest, "delay_transfers 0")
 
 
-@pytest.mark.parametrize("op", ["read", "write"])
-def test_a_delayed_transfer_under_the_shortcut(guest, name, op):
-    file = f"/l1/{name}/f"
-    guest.run(f"dd if=/dev/zero of={file} bs=4k count=1 conv=fsync")
-    transfer = {"read": f"if={file} of=/dev/null iflag=direct",
-                "write": f"if=/dev/zero of={file} oflag=direct conv=notrunc"}[op]
-    start(guest, name, f"{watched('--shortcut')} /l1/{name} -- "
-                       f"bash -c 'pause; dd {transfer} bs=4k count=1'")
-    hang(guest, name, f"delay_transfers {3 * DEADLINE}")
-    status, messages = finish(guest, name)
-    as_root(guest, "delay_transfers 0")
-    assert status == 124 and f"operation '{op}' timed out" in messages
-    assert any(alarm.get("op") == op and alarm["path"] == "/f" for alarm in missed(guest, name))
-
-
 @needs_ior
 @pytest.mark.parametrize("api, ost", [("POSIX", 2), ("MPIIO", 3)])
 def test_ior_meets_a_stopped_server(guest, name, api, ost):

@@ -42,7 +42,8 @@ FAMILIES = {
          "write: pwritev2(fd, parts, 2, 3, 0)", "write: pwritev64v2(fd, parts, 2, -1, RWF_APPEND)",
          "write: dprintf(fd, '%d', 12345)", "write: splice(pipe[0], None, fd, place(3), 5, 0)",
          "copy_file_range: copy_file_range(fd, place(2), other, place(7), 5, 0)",
-         "copy_file_range write: copy_file_range(fd, None, other, None, 5, 0), write(other, 'x', 1)",
+         "copy_file_range write: copy_file_range(fd, None, other, None, 5, 0), "
+         "write(other, 'x', 1)",
          "fsync: fsync(fd)", "fsync: fdatasync(fd)", "fsyncdir: fsync(at)"],
     "attributes": sized(
         "stat: stat#('f', out)", "stat: lstat#('l', out)", "stat: fstat#(fd, out)",

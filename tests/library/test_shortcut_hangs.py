@@ -147,7 +147,20 @@ def test_waits_that_are_not_the_stores_are_no_hang(flowfs, store):
 def test_time_for_which_the_job_is_stopped_does_not_count(flowfs, store):
     script = """dd if=/dev/zero of=f bs=8M count=9999 conv=notrunc & sleep 0.05
                 kill -STOP $!; sleep 1.5; kill -KILL $!; wait"""
-    assert not run_in(flowfs, store, ["sh", "-c", script], "--timeout", "1s").trace.select("timeout")
+    trace = run_in(flowfs, store, ["sh", "-c", script], "--timeout", "1s").trace
+    assert trace.ops("write") and not trace.select("timeout")
+
+
+def test_a_large_transfer_that_moves_on_is_no_hang(flowfs, sandbox, store):
+    system.require("bindfs")
+    slow = sandbox.mkdir("slow")
+    sandbox.spawn("bindfs", "-f", "--write-rate=4M", store, slow)
+    sandbox.defer(system.detach, slow)
+    system.wait_until(lambda: system.is_fuse_mount(slow), "bindfs to mount")
+    (slow / "d").mkdir()
+    run = run_in(flowfs, slow / "d", ["dd", "if=/dev/zero", "of=f", "bs=12M", "count=1"],
+                 "--timeout", "1500ms")
+    assert run.trace.op("write", ret=12 << 20)["dur_ns"] > 2e9
 
 
 def test_a_call_that_its_threads_death_cuts_off_is_unfinished(flowfs, leasable):
@@ -175,7 +188,7 @@ def test_each_write_of_a_killed_writer_that_landed_has_a_record(flowfs, store):
     assert len(landed) == 12 and not trace.select("timeout")
 
 
-def test_a_hung_trace_disk_does_not_hold_up_a_deadline(flowfs, sandbox, store, freezable, stoppable):
+def test_a_hung_trace_disk_holds_up_no_deadline(flowfs, sandbox, store, freezable, stoppable):
     """One thread keeps the trace's buffer full, while another hangs on a second store."""
     code = CALLER + """
 import threading

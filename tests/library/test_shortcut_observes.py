@@ -112,7 +112,8 @@ def test_a_lock_on_a_directory_excludes_another_run(flowfs, store):
 def test_syncfs_reaches_the_disk(flowfs, sandbox):
     image = sandbox.name("image")
     store = stores.ext4(sandbox, "16M", image)
-    trace = run_in(flowfs, store, ["sh", "-c", f"echo saved >f; sync -f f; cp {image} ../../cut"]).trace
+    script = f"echo saved >f; sync -f f; cp {image} ../../cut"
+    trace = run_in(flowfs, store, ["sh", "-c", script]).trace
     assert system.run("debugfs", "-R", "cat store/f", "cut").stdout == "saved\n"
     assert trace.op("fsync", path="/f")
 
