@@ -27,6 +27,7 @@ def lay_out(directory: Path) -> None:
 
 def function(name: str) -> Callable[..., int]:
     """One that only old programs can link to is found by its version, as they find it."""
+    found: Any
     if hasattr(libc, name):
         found = libc[name]
     else:

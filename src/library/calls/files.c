@@ -69,7 +69,7 @@ static void set_path(struct open_file *file, struct path head, struct path tail)
 	char *text = is_long ? file->long_path : file->short_path;
 	if (!text || length >= CALL_PATH_MAX)
 		return;
-	if (tail.length)
+	if (tail.text)
 		memmove(text + head.length, tail.text, tail.length);
 	memmove(text, head.text, head.length);
 	file->traced = paths_is_traced((struct path){text, length});

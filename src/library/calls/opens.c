@@ -143,7 +143,7 @@ __attribute__((noinline)) static void settle(struct opening *opening, int fd, st
 	struct path path = {text, paths_of_descriptor(fd, text, &deleted)};
 
 	/* A name may end like the kernel's mark of a deleted file. */
-	if (deleted && typed.length == path.length + strlen(DELETED_MARK) &&
+	if (deleted && typed.text && typed.length == path.length + strlen(DELETED_MARK) &&
 	    memcmp(text, typed.text, typed.length) == 0) {
 		path.length = typed.length;
 		deleted = false;
