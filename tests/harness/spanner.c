@@ -20,6 +20,9 @@
 #include "library/protocol.h"
 #include "library/spans/stack.h"
 
+#pragma weak span_send_functions
+#pragma weak span_make_inheritable
+
 #define IS(word) (strcmp(verb, word) == 0)
 
 static sigjmp_buf landing;

@@ -145,7 +145,8 @@ def test_waits_that_are_not_the_stores_are_no_hang(flowfs, store):
 
 
 def test_time_for_which_the_job_is_stopped_does_not_count(flowfs, store):
-    script = """dd if=/dev/zero of=f bs=8M count=9999 conv=notrunc & sleep 0.05
+    script = """dd if=/dev/zero of=f bs=8M count=9999 &
+                until [ -s f ]; do :; done
                 kill -STOP $!; sleep 1.5; kill -KILL $!; wait"""
     trace = run_in(flowfs, store, ["sh", "-c", script], "--timeout", "1s").trace
     assert trace.ops("write") and not trace.select("timeout")

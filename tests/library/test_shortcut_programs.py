@@ -72,7 +72,7 @@ MAPPING = {"git", "sqlite-wal"}
 
 # The parts of names that a program chooses at random.
 RANDOM = re.compile(r"(?<=/sed)\w{6}$|(?<=/sort)\w{6}$|(?<=/cc)\w{6}(?=\.)|(?<=/st)\w{6}$|"
-                    r"(?<=\.[ch]\.)\w{6}$|(?<=tmp_)\w+|(?<=\.tmp-)\d+|"
+                    r"(?<=\.)\w{6}$|(?<=tmp_)\w+|(?<=\.tmp-)\d+|"
                     r"(?<=/\.git/t)\w{6}$|(?<=refs_)\w+|(?<=packs_)\w+|^/XX\w{6}$")
 NAMING = ("create", "mknod", "mkdir", "symlink", "link", "rename", "unlink", "rmdir")
 

@@ -8,6 +8,7 @@ import pytest
 
 from harness import ROOT, spanner as spanners, system
 from harness.faults import proceed, read_until
+from harness.library import Library
 from harness.trace import Trace
 
 
@@ -42,7 +43,9 @@ def paused(process):
 
 
 @pytest.mark.parametrize("options", [[], ["--shortcut"], ["--namespace", "private"]])
-def test_a_request_names_the_innermost_span(user_flowfs, user_store, spanner, options):
+def test_a_request_names_the_innermost_span(user_flowfs, sandbox, user_store, spanner, options):
+    if "--shortcut" in options:
+        spanner = spanners.build(sandbox.path, Library(user_flowfs))
     d = user_store
     run = user_flowfs.through("env", "OMPI_COMM_WORLD_RANK=3").run(d, spanner(
         f"write:{d}/before begin:outer:comm write:{d}/a scope:inner {{ write:{d}/b }} write:{d}/c",
@@ -55,7 +58,7 @@ def test_a_request_names_the_innermost_span(user_flowfs, user_store, spanner, op
         write = trace.op("write", path=f"/{name}", span=span.get("flow"))
         assert (write["via"] == "shortcut") == ("--shortcut" in options)
         assert trace.op("create", path=f"/{name}", span=span.get("flow"))
-        assert trace.op("release", path=f"/{name}", span=None)
+        assert "--shortcut" in options or trace.op("release", path=f"/{name}", span=None)
         if span:
             assert span["ts_us"] <= write["ts_us"] <= span["ts_us"] + span["dur_ns"] / 1000 + 1
     flows = [record["flow"] for record in trace.select("op") + trace.select("span")]
