@@ -18,10 +18,11 @@ from benchlib.subjects import Place
 PACKAGE = "mesonbuild"  # large, and there wherever flowfs is built
 IMPORTS = 3
 IMPORT = f"""
-import importlib, pkgutil, sys, {PACKAGE}
+import contextlib, importlib, pkgutil, sys, {PACKAGE}
 for module in pkgutil.walk_packages({PACKAGE}.__path__, "{PACKAGE}."):
     if ".scripts." not in module.name:
-        importlib.import_module(module.name)
+        with contextlib.suppress(ImportError):  # some need other packages
+            importlib.import_module(module.name)
 print(sum(name.startswith("{PACKAGE}") for name in sys.modules))
 """
 FILE_BYTES = 3901
