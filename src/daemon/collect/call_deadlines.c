@@ -27,6 +27,8 @@ struct watched_call {
 	bool waits;
 	uint64_t switches; /* its thread's, when it was last asked about */
 	uint64_t io_print;
+	uint64_t sleeps; /* its thread's, when the call last moved on */
+	int64_t moved_ns;
 };
 
 /* Needs the notes' lock. */
@@ -115,13 +117,37 @@ static bool find_work(struct span_thread *thread, int64_t now_ns, struct span_it
 	return true;
 }
 
-/* Returns whether it waits for a store. Sets *PROGRESS if a large transfer has moved on. */
+/* A stream's or a vector's size is known only at its end, and a listing may be a whole scandir().
+ */
+static bool has_parts(const struct record_request *request)
+{
+	return request->op == OP_READDIR ||
+	       (op_table[request->op].moves &&
+		(request->size > LARGE_BYTES || !(request->has & HAS_SIZE)));
+}
+
+/* The counters of I/O stand still within some calls, but the thread wakes for each part. */
+static bool has_woken_for_parts(struct watched_call *watched, const struct sleep *sleep)
+{
+	int64_t now_ns = clock_now_ns();
+	bool is_first = !watched->moved_ns || sleep->traits & SLEEP_POLLS;
+	bool woke = !is_first && sleep_has_got_answers(sleep, sleep->sleeps - watched->sleeps,
+						       now_ns - watched->moved_ns);
+
+	if (is_first || woke || now_ns - watched->moved_ns > RETRY_GAP_NS) {
+		watched->sleeps = sleep->sleeps;
+		watched->moved_ns = now_ns;
+	}
+	return woke;
+}
+
+/* Returns whether it waits for a store. Sets *PROGRESS if a call of many parts has moved on. */
 static bool look_at(const struct span_thread *thread, const struct span_call *call,
 		    struct watched_call *watched, bool *progress)
 {
 	pid_t tid = thread->caller.tid;
 	struct sleep sleep = sleep_read(tid);
-	bool is_large = call->request.size > LARGE_BYTES && op_table[call->request.op].moves;
+	bool is_large = has_parts(&call->request);
 	struct facts facts;
 
 	sleep_locate(tid, &sleep);
@@ -147,8 +173,9 @@ static bool look_at(const struct span_thread *thread, const struct span_call *ca
 
 	int64_t until_ns = clock_now_ns() + INQUIRY_PATIENCE_NS;
 	inquiry_finish(inquiry_start(thread->caller.process.pid, tid, until_ns), until_ns, &facts);
-	*progress = is_large && watched->io_print && facts.io_print &&
-		    facts.io_print != watched->io_print;
+	*progress = is_large &&
+		    (has_woken_for_parts(watched, &sleep) ||
+		     (watched->io_print && facts.io_print && facts.io_print != watched->io_print));
 	watched->io_print = facts.io_print;
 	watched->switches = sleep.switches;
 

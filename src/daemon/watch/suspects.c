@@ -1,12 +1,5 @@
 #include "daemon/watch/suspects.h"
 
-/* NFS sends a call again every 3 s at the most, which takes a few context switches. */
-#define RETRY_GAP_NS (2 * NS_PER_S)
-#define RETRY_SWITCHES 16
-
-/* Lustre wakes a thread once a second. One that wakes more often is taken to get answers. */
-#define WAKE_GAP_NS (NS_PER_S / 2)
-
 /* So long may a thread that wakes only to wait again have to queue for a CPU. */
 #define AWAKE_NS (NS_PER_S / 2)
 
@@ -80,7 +73,7 @@ static bool may_wait_on(struct watched *thread, const struct sleep *sleep, int64
 		return false;
 	if (sleep->traits & SLEEP_POLLS)
 		return true;
-	if (wakes > RETRY_SWITCHES + (uint64_t)(pause_ns / WAKE_GAP_NS))
+	if (sleep_has_got_answers(sleep, wakes, pause_ns))
 		return false;
 	if (pause_ns < RETRY_GAP_NS)
 		suspect->wakes += wakes;
