@@ -84,7 +84,10 @@ static struct watched_call *begin_watching(struct span_thread *thread, struct sp
 		.token = call->token,
 		.op = call->request.op,
 		.offset = call->request.offset,
-		.work = {.record = &call->request, .tid = thread->caller.tid, .via = &via},
+		.work = {.record = &call->request,
+			 .tid = thread->caller.tid,
+			 .via = &via,
+			 .is_asynchronous = call->traits & CALL_ASYNCHRONOUS},
 	};
 	monitor_begin(thread->spans->monitor, &watched->work);
 	watched->flow = call->request.flow;

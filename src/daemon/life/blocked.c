@@ -59,6 +59,7 @@ static void list_requests(void *context, watch_request_visitor *visit, void *sta
 
 		struct watch_request request = {
 			.tid = for_opener ? 0 : record->tid,
+			.helped_pid = snapshot->is_asynchronous ? record->pid : 0,
 			.flow = record->flow,
 			.age_ns = snapshot->wait.age_ns,
 			.deadline_ns = snapshot->wait.deadline_ns,

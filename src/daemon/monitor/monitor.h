@@ -58,9 +58,10 @@ struct work {
 	pid_t tid;                   /* the thread of ours that does it, or 0 */
 	const _Atomic enum via *via; /* its route so far; may be null */
 	struct timer timer;
-	bool awaits_lock; /* that another holds; else a long time is the store's */
-	uint64_t behind;  /* the hung flow for which that time was cut short */
-	int64_t seen_ns;  /* by round_examine() */
+	bool awaits_lock;     /* that another holds; else a long time is the store's */
+	bool is_asynchronous; /* so another thread of the caller's may be doing it */
+	uint64_t behind;      /* the hung flow for which that time was cut short */
+	int64_t seen_ns;      /* by round_examine() */
 };
 
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,

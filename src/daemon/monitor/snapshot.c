@@ -36,6 +36,7 @@ struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *w
 		.wait.deadline_ns = work->timer.allowed_ns,
 		.wait.via = work->via ? *work->via : VIA_NONE,
 		.worker_tid = work->tid,
+		.is_asynchronous = work->is_asynchronous,
 	};
 	snapshot->record.wait = work->awaits_lock;
 	if (!copy_strings(snapshot))

@@ -7,6 +7,7 @@ struct snapshot {
 	struct record_request record;
 	struct record_wait wait;
 	bool abandoned;
+	bool is_asynchronous;
 	uint64_t behind; /* the hung flow for which its deadline was cut short */
 	pid_t worker_tid;
 	char wchan[64];

@@ -116,8 +116,10 @@ static void match_request(void *state, const struct watch_request *request)
 
 	EACH_SUSPECT(&watch->suspects, suspect) {
 		const char *path = suspect->facts.path;
+		bool is_helper = suspect->pid == request->helped_pid && request->path &&
+				 strcmp(request->path, path) == 0;
 
-		if (suspect->tid == request->tid) {
+		if (suspect->tid == request->tid || is_helper) {
 			suspect_start_over(suspect);
 			continue;
 		}

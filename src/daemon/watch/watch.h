@@ -14,7 +14,8 @@ struct watch;
 
 /* A request that is not answered yet. */
 struct watch_request {
-	pid_t tid; /* the thread that waits for it, or 0 */
+	pid_t tid;        /* the thread that waits for it, or 0 */
+	pid_t helped_pid; /* a process whose helper thread does it, or 0 */
 	uint64_t flow;
 	int64_t age_ns;
 	int64_t deadline_ns; /* the time allowed; 0 if unlimited */
