@@ -4,6 +4,8 @@
 set -e
 uname -sr
 echo Y >/sys/module/fuse/parameters/enable_uring
+mkdir -p /dev/pts
+mount -t devpts pts /dev/pts
 cd /opt/rig/tree
 # shellcheck disable=SC1091 # tests/ring/run writes it
 . ./environment
