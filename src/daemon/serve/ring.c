@@ -1,8 +1,8 @@
 /*
  * The ring transport: FUSE over io_uring, without libfuse's, whose fixed threads a hung call would
- * block. The kernel has a queue for each CPU, and puts a request
- * into one of the entries that we registered there. Committing the answer also offers the entry for
- * the next request, to whichever thread committed it.
+ * block. The kernel has a queue for each CPU, and puts a request into one of the entries that we
+ * registered there. Committing the answer also offers the entry for the next request, to whichever
+ * thread committed it.
  *
  * Spare entries belong to one thread (spares.h), which starts a worker for each that gets a
  * request. The worker goes on serving that entry from the queue's CPU. The kernel prefers the entry
@@ -26,7 +26,7 @@
 
 #define OVER_IO_URING (UINT64_C(1) << 41) /* Linux 6.14 */
 
-/* After a request of this length, a worker leaves if so many others wait on its queue. */
+/* After a request of this length, a worker may leave if so many others wait on its queue. */
 #define LONG_REQUEST_NS (10 * NS_PER_MS)
 #define ENOUGH_AFTER_LONG 8
 #define STALL_NS (250 * NS_PER_MS)
@@ -36,8 +36,9 @@
 
 struct ring_queue {
 	_Alignas(CACHE_LINE) unsigned cpu;
-	bool allowed;        /* the CPU is in the daemon's set */
-	atomic_uint waiting; /* workers */
+	bool allowed; /* the CPU is in the daemon's set */
+	atomic_uint workers;
+	atomic_uint waiting; /* of those */
 };
 
 struct ring_worker {
@@ -163,16 +164,20 @@ static void give_back(struct worker *worker)
 
 /*
  * A slow store or a crowded CPU makes ordinary requests long. Those must not cost a new thread and
- * a megabyte of page faults each.
+ * a megabyte of page faults each. The entries of those that leave get ahead of those that wait, so
+ * the last of a crowd stay as well: only they are met again.
  */
 static bool is_surplus(const struct worker *worker)
 {
-	unsigned enough = worker->served_ns > STALL_NS ? ENOUGH_AFTER_STALL : ENOUGH_AFTER_LONG;
+	const struct ring_queue *queue = own(worker)->queue;
 
 	/* Another queue may need the thread. */
 	if (worker->received_ns < worker->server->pool.short_until_ns)
-		return own(worker)->queue->waiting > 0;
-	return worker->served_ns > LONG_REQUEST_NS && own(worker)->queue->waiting >= enough;
+		return queue->waiting > 0;
+	if (worker->served_ns > STALL_NS)
+		return queue->waiting >= ENOUGH_AFTER_STALL;
+	return worker->served_ns > LONG_REQUEST_NS && queue->waiting >= ENOUGH_AFTER_LONG &&
+	       queue->workers > queue->waiting + ENOUGH_AFTER_LONG;
 }
 
 /* Returns whether the entry is still this worker's, and holds the next request. */
@@ -232,10 +237,12 @@ static void serve(struct worker *worker)
 {
 	worker->ticket = own(worker)->first;
 	worker->scratch = payload_of(worker);
+	own(worker)->queue->workers++;
 	nudge_queue(worker);
 	do
 		serve_one(worker);
 	while (entry_of(worker) && commit_and_fetch(worker));
+	own(worker)->queue->workers--;
 	free_own(own(worker));
 }
 

@@ -72,11 +72,17 @@ static void offer(struct spares *spares, struct ring_entry *entry, enum ring_com
 	spares->counts[entry->queue]++;
 }
 
+/*
+ * Many at a time, and so seldom. The kernel takes the newest entry first: were each spare replaced
+ * at once, a burst would start a worker for every request, and never reach those that wait.
+ */
 static void stock(struct spares *spares, unsigned queue)
 {
 	unsigned wanted = spares_per_queue(spares->queues);
 	struct ring_entry *entry;
 
+	if (spares->counts[queue] > wanted - wanted / 4)
+		return;
 	while (!spares->failed && spares->counts[queue] < wanted && thread_room_is_left() &&
 	       (entry = ring_add_entry(spares->server->setup.ring_table, queue)))
 		offer(spares, entry, RING_REGISTER);
