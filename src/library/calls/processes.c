@@ -143,8 +143,10 @@ static void check_program(pid_t pid, int directory, const char *name, bool searc
 	const char *comm = strrchr(name, '/') ? strrchr(name, '/') + 1 : name;
 	name = searches ? program_find(name, path, sizeof(path)) : name;
 
-	/* Libraries run the first to find one another. Neither does a job's I/O. */
-	if (!name || strcmp(comm, "ldconfig") == 0 || strcmp(comm, "flowfs") == 0)
+	/* Libraries run the first to find one another. Neither does a job's I/O. The loader, which
+	 * ldd runs, loads us like any program. */
+	if (!name || strcmp(comm, "ldconfig") == 0 || strcmp(comm, "flowfs") == 0 ||
+	    (strstr(comm, "ld-linux") == comm && carries_us(environment)))
 		return;
 
 	enum program_kind kind = program_inspect(directory, name);
@@ -222,6 +224,19 @@ static void note_shell(void)
 WRAP_AROUND(int, -1, system, (const char *command), (command), note_shell(), )
 WRAP_AROUND(void *, NULL, popen, (const char *command, const char *how), (command, how),
 	    note_shell(), )
+
+/* A signal handler that jumps has left whatever it interrupted. */
+#define WRAP_JUMP(function)                                                                        \
+	DEFINE(void, function, (void *place, int value))                                           \
+	{                                                                                          \
+		thread_note_jump();                                                                \
+		NEXT(function)(place, value);                                                      \
+	}
+
+WRAP_JUMP(longjmp)
+WRAP_JUMP(_longjmp)
+WRAP_JUMP(siglongjmp)
+WRAP_JUMP(__longjmp_chk)
 
 typedef pid_t forker(void);
 

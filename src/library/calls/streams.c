@@ -8,6 +8,7 @@
 #define UNBUFFERED 0x2
 #define IN_PUSHBACK 0x100
 #define LINE_BUFFERED 0x200
+#define APPENDING 0x1000
 #define OF_A_FILE 0x2000
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the C library's */
@@ -59,6 +60,9 @@ static bool take(struct stream_call *call, FILE *stream)
 	call->stream = stream;
 	call->transfer.call.file = file;
 	call->flags = stream->_flags;
+	call->error = errno;
+	if (call->flags & _IO_ERR_SEEN)
+		errno = 0;
 	return true;
 }
 
@@ -79,11 +83,18 @@ static void show(struct stream_call *call, enum op op, bool sure)
 	}
 }
 
+/* The mark of an error stays on a stream, and then only errno tells of the next. */
+static bool has_failed(const struct stream_call *call)
+{
+	return call->transfer.call.fault ||
+	       (call->flags & _IO_ERR_SEEN ? errno : call->stream->_flags & _IO_ERR_SEEN);
+}
+
 static void finish(struct stream_call *call, long moved)
 {
 	struct call *inner = &call->transfer.call;
 	int seen = call->stream->_flags & ~call->flags;
-	bool failed = inner->fault || seen & _IO_ERR_SEEN;
+	bool failed = has_failed(call);
 
 	if (inner->frame && (moved > 0 || failed || seen & _IO_EOF_SEEN)) {
 		struct call_values *values = &inner->frame->values;
@@ -99,6 +110,8 @@ static void finish(struct stream_call *call, long moved)
 			call_record(inner, failed ? -(errno ?: EIO) : moved);
 	}
 	call_discard(inner);
+	if (call->flags & _IO_ERR_SEEN && errno == 0)
+		errno = call->error;
 	libc_pop_cleanup(&call->unlocking);
 	funlockfile(call->stream);
 }
@@ -173,14 +186,18 @@ void stream_begin_input(struct stream_call *call, FILE *stream, size_t size, int
 	if (!take(call, stream))
 		return;
 
+	bool is_open_ended = size == UNKNOWN_SIZE && delimiter == EOF;
 	size_t ready = (size_t)(stream->_IO_read_end - stream->_IO_read_ptr);
 	call->buffered = unread(stream);
-	call->read_at = stream->_IO_read_ptr;
-	if (size > call->buffered &&
-	    !(delimiter != EOF && ready && memchr(stream->_IO_read_ptr, delimiter, ready)))
-		show(call, OP_READ,
-		     !(stream->_flags & _IO_EOF_SEEN) &&
-			     (size != UNKNOWN_SIZE || delimiter != EOF || call->buffered == 0));
+	if (size <= call->buffered ||
+	    (delimiter != EOF && ready && memchr(stream->_IO_read_ptr, delimiter, ready)))
+		return;
+	show(call, OP_READ,
+	     !(stream->_flags & _IO_EOF_SEEN) && (!is_open_ended || call->buffered == 0));
+
+	/* Such a call may not say how much it has taken. */
+	if (delimiter == EOF && size > 1)
+		call->kernel_at = SYSTEM(lseek, call->transfer.fd, 0, SEEK_CUR);
 }
 
 void stream_end_input(struct stream_call *call, size_t given)
@@ -190,25 +207,47 @@ void stream_end_input(struct stream_call *call, size_t given)
 	if (stream && given != UNKNOWN_SIZE)
 		finish(call, (long)(unread(stream) + given - call->buffered));
 	else if (stream)
-		finish(call, call->buffered == 0 || stream->_IO_read_ptr < call->read_at
-				     ? stream->_IO_read_end - stream->_IO_read_base
-				     : 0);
+		finish(call, SYSTEM(lseek, call->transfer.fd, 0, SEEK_CUR) - call->kernel_at);
 }
 
+/* A flush of ours would change what the seek reads, so the write is left to it. */
 void stream_begin_seek(struct stream_call *call, FILE *stream)
 {
 	if (!take(call, stream))
 		return;
+	call->buffered = unwritten(stream);
 	call->kernel_at = stream->_offset;
-	show(call, OP_READ, false);
+	if (call->buffered)
+		call->kernel_at = SYSTEM(lseek, call->transfer.fd, 0, SEEK_CUR) +
+				  (stream->_IO_write_base - stream->_IO_read_end);
+	show(call, call->buffered ? OP_WRITE : OP_READ, call->buffered);
 }
 
 void stream_end_seek(struct stream_call *call)
 {
 	const FILE *stream = call->stream;
+	struct call *inner = &call->transfer.call;
+	if (!stream)
+		return;
 
-	if (stream)
-		finish(call, stream->_offset == call->kernel_at
-				     ? 0
-				     : stream->_IO_read_end - stream->_IO_read_base);
+	bool has_written = call->buffered > unwritten(stream) && !has_failed(call);
+	if (has_written && inner->frame) {
+		struct call_values *values = &inner->frame->values;
+
+		values->offset = call->kernel_at;
+		values->size = call->buffered;
+		values->has = HAS_SIZE | (values->offset >= 0 ? HAS_OFFSET : 0);
+		call_record(inner, (long)call->buffered);
+		show(call, OP_READ, false);
+	}
+	finish(call, has_written || (!call->buffered && stream->_offset != call->kernel_at)
+			     ? stream->_IO_read_end - stream->_IO_read_base
+			     : 0);
+}
+
+int stream_flush_appended(FILE *stream)
+{
+	const struct open_file *file = call_traced_file(stream_descriptor(stream));
+
+	return file && (file->appends || stream->_flags & APPENDING) ? stream_flush(stream) : 0;
 }
