@@ -68,7 +68,7 @@ def test_windows_and_pieces_carry_the_round_trip(flowfs, sandbox, store):
     (dict(op="release"), 20, 0),
     (dict(op="write", writeback=True), 20, 0),
     (dict(op="flock", wait=True, dur_ns=10**9), 20, TRIP_NS),
-    (dict(op="read", via="shortcut", io_ns=3000, ret=8 * MIB), 20, 1000),
+    (dict(op="read", via="shortcut", io_ns=3000, ret=8 * MIB), 20, 200),
 ])
 def test_the_estimate(plan, report, fields, pause_us, added_ns):
     result = report(plan([fields] * 1000, pause_us))

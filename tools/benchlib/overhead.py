@@ -37,10 +37,24 @@ JOBS: dict[str, Job] = {
     "mdtest": lambda place: sum(MDTEST.files / rate for rate in MDTEST.run(place).values()),
 }
 
-# The shortcut adds so little to a call that only a long job shows it.
-SHORTCUT_JOBS: dict[str, Job] = {
-    "stat loop": loop("os.stat(path)", 200_000),
-    "4 KiB reads": loop(f"os.pread(fd, 4096, i * 4096 % {FILE_BYTES})", 500_000),
+# The shortcut adds less to a call than the machine's speed drifts between two runs. So one process
+# takes turns between the traced name and a hard link that is not traced, and prints the difference.
+TURNS = """
+import os, sys, time
+names = [(path, os.open(path, os.O_RDONLY), sign) for path, sign in zip(sys.argv[1:], (1, -1))]
+added = 0
+for first in range(0, 300_000, 1000):
+    names.reverse()
+    for path, fd, sign in names:
+        start = time.monotonic()
+        for i in range(first, first + 1000):
+            {call}
+        added += sign * (time.monotonic() - start)
+print(added)
+"""
+SHORTCUT_CALLS = {
+    "stat loop": "os.stat(path)",
+    "4 KiB reads": f"os.pread(fd, 4096, i * 4096 % {FILE_BYTES})",
 }
 
 
@@ -48,21 +62,30 @@ def measure(binary: str, store: Path, rounds: int) -> None:
     trace = store.parent / "trace.jsonl"
     mounts = {name: subjects.FLOWFS[name] for name in ("flowfs", "flowfs-ring")
               if not subjects.why_not(name)}
-    plan = [(title, job, mounts) for title, job in JOBS.items() if not workloads.why_not(title)]
-    plan += [(title, job, {"shortcut": subjects.RUNS["shortcut"]})
-             for title, job in SHORTCUT_JOBS.items()]
+    jobs = {title: job for title, job in JOBS.items() if not workloads.why_not(title)}
     ratios: dict[str, list[float]] = defaultdict(list)
+    untraced = store.parent / "untraced" / "file"
+
+    def compare(title: str, added: float) -> None:
+        report = json.loads(output_of(binary, "report", "--json", trace))
+        ratios[title].append(report["overhead_ns"] / 1e9 / added)
+        subjects.check_footer(trace)
 
     (store / "file").write_bytes(bytes(FILE_BYTES))
+    untraced.parent.mkdir()
+    untraced.hardlink_to(store / "file")
     for _ in range(rounds):
-        for title, job, ways in plan:
+        for title, job in jobs.items():
             bare = job(Place(store))
-            for name, options in ways.items():
+            for name, options in mounts.items():
                 launcher = subjects.run_command(binary, options, store, trace)
-                added = job(Place(store, launcher=launcher)) - bare
-                report = json.loads(output_of(binary, "report", "--json", trace))
-                ratios[f"{title}, {name}"].append(report["overhead_ns"] / 1e9 / added)
-                subjects.check_footer(trace)
+                compare(f"{title}, {name}", job(Place(store, launcher=launcher)) - bare)
+        for title, call in SHORTCUT_CALLS.items():
+            compare(f"{title}, shortcut", float(output_of(
+                *subjects.run_command(binary, subjects.RUNS["shortcut"], store, trace),
+                sys.executable, "-S", "-c", TURNS.format(call=call), store / "file", untraced)))
+    untraced.unlink()
+    untraced.parent.rmdir()
     (store / "file").unlink()
     trace.unlink()
 

@@ -5,7 +5,7 @@
 #include "analysis/sums/habits.h"
 #include "base/json.h"
 
-#define SHORTCUT_CALL_NS 1000
+#define SHORTCUT_CALL_NS 200
 #define COPY_NS_PER_BYTE 0.2 /* between the caller and the daemon */
 
 /* In measured trips: the pauses that are taken for a trip, and how much of one at most. */
