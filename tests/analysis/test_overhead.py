@@ -160,6 +160,14 @@ def test_old_kernels_serialise_overwrites_too(plan, report, kernel, expected):
     assert ("serialised" in findings(report(plan(writes, kernel=kernel)))) == expected
 
 
+@pytest.mark.parametrize("gaps_ms, expected", [([1] + [15] * 19, True), ([15], False),
+                                               ([1, 100] + [15] * 18, False)])
+def test_a_queue_of_writers_outlasts_waits_for_a_cpu(plan, report, gaps_ms, expected):
+    writes = [dict(op="write", tid=10 + i % 4, offset=i * MIB, size=MIB, ret=MIB, dur_ns=10**7,
+                   io_ns=10**7, pause_us=1000 * gaps_ms[i % len(gaps_ms)]) for i in range(100)]
+    assert ("serialised" in findings(report(plan(writes)))) == expected
+
+
 WRITERS = """
 import os, sys, threading
 def write(number):

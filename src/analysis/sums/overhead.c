@@ -18,7 +18,8 @@
 #define SHORTEST_TURN_NS 500e3
 #define LONGEST_TURN_NS 100e6
 #define LEAST_BREAKS 10
-#define LEAST_WITHIN 3
+#define BREAKS_PER_WITHIN 2000 /* a scheduler mostly strikes at the ends of a trip */
+#define HELD_UP_NS 100000
 
 /* Distributions bring features back, so this only says where to believe the timing. */
 static bool is_one_writer_kernel(const char *release)
@@ -73,9 +74,9 @@ static void note_pause(struct breaks *breaks, struct last_answer *last, const st
 	bool repeats = last->run > 0 && (last->op == entry->op || last->mid_walk ||
 					 entry_moves(entry) != MOVES_NOTHING);
 
+	breaks->within += repeats && entry->dur_ns > HELD_UP_NS &&
+			  entry->dur_ns / 20 > last->dur_ns && !entry->injected;
 	if (at_once) {
-		breaks->within += repeats && (double)entry->dur_ns > SHORTEST_TURN_NS &&
-				  entry->dur_ns / 20 > last->dur_ns && !entry->injected;
 		last->run++;
 		return;
 	}
@@ -204,8 +205,9 @@ void overhead_merge(struct overhead *into, const struct overhead *from)
 double overhead_unsure_ns(const struct overhead *overhead)
 {
 	const struct breaks *breaks = &overhead->breaks;
-	bool is_crowded = breaks->count >= LEAST_BREAKS && breaks->regular < breaks->count / 2 &&
-			  breaks->within >= MAX(LEAST_WITHIN, breaks->count / 500);
+	bool is_crowded = breaks->count >= LEAST_BREAKS &&
+			  breaks->regular < breaks->count * 3 / 4 &&
+			  breaks->within > breaks->count / BREAKS_PER_WITHIN;
 
 	return is_crowded ? MAX(breaks->ns, 0) : 0;
 }

@@ -52,11 +52,17 @@ static bool same_file(const struct shared_write *a, const struct shared_write *b
 	return a->path == b->path && a->mount == b->mount;
 }
 
-/* On a busy host the next writer waits for a CPU too, which long writes leave time for. */
-static bool follows_at_once(const struct shared_write *write, const struct writing_turn *before)
+/*
+ * On a busy host the next writer waits for a CPU too, which long writes leave time for. It takes a
+ * quick handover to show a queue, but a slower one does not end it.
+ */
+static bool follows_at_once(const struct shared_write *write, const struct writing_turn *before,
+			    bool is_queue)
 {
+	int64_t length_ns = before->end_ns - before->start_ns;
+
 	return write->start_ns - before->end_ns <
-	       MAX(HANDOVER_NS, (before->end_ns - before->start_ns) / 2);
+	       MAX(HANDOVER_NS, is_queue ? 2 * length_ns : length_ns / 2);
 }
 
 static void follow_file(struct queueing *queueing, const struct shared_write *write,
@@ -65,6 +71,7 @@ static void follow_file(struct queueing *queueing, const struct shared_write *wr
 	const char *path = write->path;
 	struct writing_turn before = {0}, turn = {0};
 	uint64_t size = 0;
+	bool is_queue = false;
 	double waited_ns = 0, writing_ns = 0;
 
 	for (; write < end; write++) {
@@ -87,9 +94,12 @@ static void follow_file(struct queueing *queueing, const struct shared_write *wr
 		size = MAX(size, write->end_offset);
 		writing_ns += (double)(write->end_ns - write->start_ns + write->trip_ns);
 
+		is_queue &= follows_at_once(write, &before, true);
 		if (last->write && last->write->tid == write->tid &&
 		    same_file(last->write, write) && (before.exclusive || turn.exclusive) &&
-		    last->write->end_ns < before.end_ns && follows_at_once(write, &before)) {
+		    last->write->end_ns < before.end_ns &&
+		    follows_at_once(write, &before, is_queue)) {
+			is_queue = true;
 			waited_ns += (double)MAX(MIN(turn.taken_ns - last->taken_ns,
 						     write->start_ns - last->write->end_ns) -
 							 write->trip_ns,
