@@ -168,6 +168,14 @@ def test_a_queue_of_writers_outlasts_waits_for_a_cpu(plan, report, gaps_ms, expe
     assert ("serialised" in findings(report(plan(writes)))) == expected
 
 
+@pytest.mark.parametrize("handover_ms, expected", [(25, True), (200, False)])
+def test_writers_without_rests_are_kept_out(plan, report, handover_ms, expected):
+    writes = [dict(op="write", tid=10 + i // 3 % 4, offset=i * MIB, size=MIB, ret=MIB, dur_ns=10**7,
+                   io_ns=10**7, pause_us=1000 * (handover_ms if i % 3 == 2 else 1))
+              for i in range(60)]
+    assert ("serialised" in findings(report(plan(writes)))) == expected
+
+
 WRITERS = """
 import os, sys, threading
 def write(number):

@@ -28,6 +28,7 @@ struct shared_write {
 struct last_write {
 	const struct shared_write *write;
 	int64_t taken_ns; /* the file's, when it ended */
+	bool is_eager;    /* its thread has written twice in a row without a rest */
 };
 
 /* A turn is an interval of time in which some write is always running. */
@@ -65,6 +66,14 @@ static bool follows_at_once(const struct shared_write *write, const struct writi
 	       MAX(HANDOVER_NS, is_queue ? 2 * length_ns : length_ns / 2);
 }
 
+/* One that needs no rest has waited, if others held the file for much of its silence. */
+static bool was_kept_out(const struct shared_write *write, const struct last_write *last,
+			 const struct writing_turn *turn)
+{
+	return last->is_eager &&
+	       turn->taken_ns - last->taken_ns >= (write->start_ns - last->write->end_ns) / 3;
+}
+
 static void follow_file(struct queueing *queueing, const struct shared_write *write,
 			const struct shared_write *end, struct last_write *writers)
 {
@@ -94,11 +103,17 @@ static void follow_file(struct queueing *queueing, const struct shared_write *wr
 		size = MAX(size, write->end_offset);
 		writing_ns += (double)(write->end_ns - write->start_ns + write->trip_ns);
 
+		bool is_again = last->write && last->write->tid == write->tid &&
+				same_file(last->write, write);
+		bool is_eager =
+			is_again && (last->is_eager || (last->write->end_ns == before.end_ns &&
+							follows_at_once(write, &before, false)));
+
 		is_queue &= follows_at_once(write, &before, true);
-		if (last->write && last->write->tid == write->tid &&
-		    same_file(last->write, write) && (before.exclusive || turn.exclusive) &&
+		if (is_again && (before.exclusive || turn.exclusive) &&
 		    last->write->end_ns < before.end_ns &&
-		    follows_at_once(write, &before, is_queue)) {
+		    (follows_at_once(write, &before, is_queue) ||
+		     was_kept_out(write, last, &turn))) {
 			is_queue = true;
 			waited_ns += (double)MAX(MIN(turn.taken_ns - last->taken_ns,
 						     write->start_ns - last->write->end_ns) -
@@ -107,7 +122,8 @@ static void follow_file(struct queueing *queueing, const struct shared_write *wr
 			queueing->writes++;
 			queueing->not_extending += !before.extends && !turn.extends;
 		}
-		*last = (struct last_write){write, turn.taken_ns + write->end_ns - turn.start_ns};
+		*last = (struct last_write){write, turn.taken_ns + write->end_ns - turn.start_ns,
+					    is_eager};
 	}
 
 	queueing->waited_ns += waited_ns;
