@@ -17,8 +17,9 @@
  *   counted as dropped.
  * - cpu_ns is within 20 us of the thread's CPU clock. To read that takes a system call, so for 10
  *   us after each reading the thread is taken to be running.
- * - A new thread starts outside its creator's spans. The child of a fork() starts inside them, but
- *   only the parent records them.
+ * - A new thread starts outside its creator's spans. The child of a fork() starts inside them, as
+ *   does a command, and is in each until that ends. Only the parent records them.
+ * - Spans belong to the kernel's thread. A coroutine or fiber must end its own before it yields.
  * - exit() ends the spans of the thread that calls it. Those that are open when a thread ends in
  *   any other way, exec included, are recorded with "open":true.
  */

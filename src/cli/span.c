@@ -83,7 +83,6 @@ static int run_in_span(const char *name, int64_t allowed_ns, char **command)
 	flowfs_text("program", command[0]);
 	if (allowed_ns)
 		span_set_deadline(allowed_ns);
-	span_make_inheritable();
 	pid_t child = start(&signals, command);
 	if (child < 0)
 		return cli_fail(EXIT_RUN_FAILED, "cannot start '%s': %s", command[0],

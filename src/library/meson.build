@@ -3,6 +3,7 @@ span_library_sources = files(
   'channel/thread.c',
   'spans/api.c',
   'spans/entries.c',
+  'spans/loose.c',
   'spans/stack.c',
   'system.c',
 )
@@ -17,7 +18,8 @@ if libflowfs == ''
   libflowfs = shared_library(
     'flowfs',
     span_library_sources,
-    files('../base/hash.c', 'functions/hooks.c', 'functions/objects.c', 'functions/symbols.c'),
+    files('../base/hash.c', 'spans/commands.c'),
+    files('functions/hooks.c', 'functions/objects.c', 'functions/symbols.c'),
     include_directories: includes,
     link_args: [
       '-Wl,-S,-z,now,-z,nodelete',

@@ -42,6 +42,9 @@
 #define CALL_DEPTH 4
 #define CALL_PATH_MAX 4096 /* bytes, with a terminator */
 #define SPAN_DEPTH 256
+#define SPAN_LOOSE 1024 /* frames after those of the stack, for spans that end in any order */
+#define SPAN_FRAMES (SPAN_DEPTH + SPAN_LOOSE)
+#define SPAN_ENDS 4096
 #define SPAN_QUEUE_BYTES (UINT64_C(1) << 20)
 #define SPAN_ENTRY_MAX 16384 /* bytes */
 
@@ -114,11 +117,18 @@ struct span_value_head {
 };
 
 struct span_frame {
-	_Alignas(64) _Atomic uint64_t flow; /* 0 while the frame is being filled */
+	_Alignas(64) _Atomic uint64_t flow; /* 0 while it is being filled, or loose and free */
 	_Atomic int64_t deadline_ns;        /* the time allowed; 0 if unlimited */
 	_Atomic uint32_t version;           /* of the values; odd while they change */
 	struct span_entry entry;
 	char text[SPAN_NAME_MAX + SPAN_COMP_MAX + SPAN_VALUES_BYTES];
+};
+
+/* Of a span that was lent: another thread, task or process may take itself to be in it. */
+struct span_end {
+	uint64_t flow;
+	uint64_t outer;
+	int64_t end_ns;
 };
 
 enum call_trait {
@@ -177,6 +187,9 @@ struct span_memory {
 	_Atomic uint32_t ended;
 	_Atomic uint32_t has_deadlines; /* now or earlier */
 	_Atomic uint64_t dropped[2];    /* spans, and calls */
+	_Atomic uint32_t loose_count; /* of frames that have ever been used */
+	_Atomic uint32_t unframed; /* loose spans that are open, and found none */
+	_Atomic uint64_t end_count;
 
 	/* The daemon's. */
 	_Alignas(64) _Atomic uint64_t tail;
@@ -192,7 +205,8 @@ struct span_memory {
 	_Atomic uint64_t innermost;         /* its own span, or else one that it has inherited */
 	_Atomic uint32_t depth;
 	struct call_frame calls[CALL_DEPTH]; /* and so is a call */
-	struct span_frame frames[SPAN_DEPTH];
+	struct span_frame frames[SPAN_FRAMES];
+	struct span_end ends[SPAN_ENDS]; /* the latest, each before its span is queued */
 
 	/* An entry that starts near the end runs on past it. */
 	_Alignas(64) char queue[SPAN_QUEUE_BYTES + SPAN_ENTRY_MAX];

@@ -20,9 +20,6 @@
 #include "library/protocol.h"
 #include "library/spans/stack.h"
 
-#pragma weak span_send_functions
-#pragma weak span_make_inheritable
-
 #define IS(word) (strcmp(verb, word) == 0)
 
 static sigjmp_buf landing;
@@ -139,8 +136,6 @@ static int call_library(const char *verb, const char *a, const char *b)
 		flowfs_link_step(a, number(b));
 	else if (IS("to"))
 		flowfs_link_end(a, number(b));
-	else if (IS("bequeath"))
-		span_make_inheritable();
 	else
 		return 0;
 	if (errno != EXDEV || (free_fd >= 0 && fcntl(free_fd, F_GETFD) >= 0))

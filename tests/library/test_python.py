@@ -119,7 +119,7 @@ def test_every_form_of_span(flowfs, store):
     assert Counter(stacks(trace)) == {
         "odd": 1, "add": 1, "letter": 3, "number": 2, "step": 2, "failing": 1, "failing/step": 1,
         "raising": 1, "ended elsewhere": 1, "last": 1,
-        "tasks": 1, "tasks/task": 2, "tasks/task/task": 2}
+        "tasks": 1, "tasks/task": 2}
     assert values(trace.one("span", name="odd")) == {
         "int_yes": 1, "text_big": str(2**64), "int_low": -2**63, "text_real": "1.5",
         "text_none": "None", "text_raw": "a\\0b", "text_odd": "<Odd>", "text_lone": "\\ud800",
@@ -129,8 +129,8 @@ def test_every_form_of_span(flowfs, store):
     assert trace.one("span", name="raising", text_exception="ZeroDivisionError")
     assert [values(span) for span in trace.select("span", name="letter")] == [
         {"int_index": 0}, {"int_index": 1}, {"int_index": 2, "int_exhausted": 1}]
-    assert trace.one("span", name="task", int_number=0, int_resumed=None)
-    assert trace.one("span", name="task", int_number=1, int_resumed=1)
+    assert [values(span) for span in trace.select("span", name="task")] == [
+        {"int_number": 0}, {"int_number": 1}]
     assert [(link["phase"], link["id"], *around(trace, link)) for link in trace.select("link")] == [
         ("begin", 5, "odd"), ("end", 5, "failing")]
 
@@ -186,7 +186,7 @@ def test_a_slow_shard_shows_which_epoch_and_worker_waited(flowfs, store, method)
     worker = spans[spans[slow["span"]]["span"]]
     epoch = trace.one("span", name="epoch", int_n=1)
     assert (worker["int_epoch"], worker["int_worker"]) == (1, 0) and worker["pid"] != epoch["pid"]
-    assert worker.get("span") == (epoch["flow"] if method == "fork" else None)
+    assert worker.get("span") == epoch["flow"]
     assert 1e9 <= slow["dur_ns"] <= worker["dur_ns"] <= epoch["dur_ns"]
 
     # The epoch was in a batch's wait when the slow request ended.

@@ -19,7 +19,7 @@ EXAMPLES = {
     "cpp": (["c"], "c++", "read", ["fetch"]),
     "fortran": ([], "gfortran", "write", ["dump"]),
     "rust": ([], "rustc", "write", ["save"]),
-    "python": ([], "python3", "read", ["load"]),
+    "python": ([], "python3", "read", ["epoch", "load"]),
     "functions": ([], "cc", "write", ["main", "write_table", "write_row"]),
 }
 

@@ -8,7 +8,6 @@ import pytest
 
 from harness import ROOT, spanner as spanners, system
 from harness.faults import proceed, read_until
-from harness.library import Library
 from harness.trace import Trace
 
 
@@ -43,9 +42,7 @@ def paused(process):
 
 
 @pytest.mark.parametrize("options", [[], ["--shortcut"], ["--namespace", "private"]])
-def test_a_request_names_the_innermost_span(user_flowfs, sandbox, user_store, spanner, options):
-    if "--shortcut" in options:
-        spanner = spanners.build(sandbox.path, Library(user_flowfs))
+def test_a_request_names_the_innermost_span(user_flowfs, user_store, spanner, options):
     d = user_store
     run = user_flowfs.through("env", "OMPI_COMM_WORLD_RANK=3").run(d, spanner(
         f"write:{d}/before begin:outer:comm write:{d}/a scope:inner {{ write:{d}/b }} write:{d}/c",
@@ -134,7 +131,7 @@ def test_jumps_forks_and_ends_of_every_kind(flowfs, store, spanner):
         *map(str, spanner("scope:fresh { }")), "} thread { begin:thread } begin:last exit")).trace
     assert family(trace) == {
         "main": None, "catch": "main", "skipped": "catch", "too": "skipped", "child": "main",
-        "orphan": None, "clone": "main", "killed": "main", "replaced": "main", "fresh": None,
+        "orphan": None, "clone": "main", "killed": "main", "replaced": "main", "fresh": "main",
         "thread": None, "last": "main"}
     assert left_open(trace) == {"killed", "replaced", "thread"}
     assert trace.one("span", name="killed", int_n=1, cpu_ns=None)
@@ -180,7 +177,7 @@ def test_a_span_is_inherited_through_the_environment(flowfs, store, spanner):
     child = " ".join(map(str, spanner("scope:child { }")))
     for options in [], ["--shortcut"]:
         trace = flowfs.run(store, spanner(
-            "begin:job bequeath fork { exec sh -c",
+            "begin:job fork { exec sh -c",
             f"{child}; dd if=/dev/zero of={store}/f count=1".encode(), "}"), *options).trace
         assert family(trace) == {"job": None, "child": "job"}
         assert trace.op("write", span=by_name(trace)["job"]["flow"])

@@ -8,7 +8,6 @@ import pytest
 
 from harness import spanner as spanners, system
 from harness.faults import proceed, read_until
-from harness.library import Library
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +55,7 @@ def test_time_for_which_the_program_is_stopped_does_not_count(flowfs, store, spa
 
 
 @pytest.mark.parametrize("options", [[], ["--shortcut"]])
-def test_the_line_of_a_request_names_its_spans(flowfs, sandbox, store, spanner, options):
-    if "--shortcut" in options:
-        spanner = spanners.build(sandbox.path, Library(flowfs))
+def test_the_line_of_a_request_names_its_spans(flowfs, store, spanner, options):
     run = flowfs.start(store, spanner(f"begin:main begin:save write:{store}/f pause"), *options,
                        "--timeout", "write=200ms", "--inject", "op=write,hang")
     assert re.search(r"operation 'write' timed out .*, in 'save' in 'main', at .*UTC",

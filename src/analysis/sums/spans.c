@@ -248,6 +248,12 @@ static int add_request(struct span_sums *spans, const struct entry *entry)
 
 	if (!node)
 		return -ENOMEM;
+	/* Older traces have these, and so may one whose daemon had to forget the span's end. */
+	while (node && node->name && !node->is_open &&
+	       (double)(entry->ts_us - node->ts_us - 1) * NS_PER_US > node->totals.dur_ns)
+		node = node->outer;
+	if (!node)
+		return 0;
 	span_sums_pin(&spans->slowest, entry, entry->dur_ns, node);
 	node->totals.requests++;
 	node->totals.request_ns += is_waited_for ? (double)entry->dur_ns : 0;

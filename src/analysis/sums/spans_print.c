@@ -101,8 +101,7 @@ void spans_print_open(FILE *out, const json_t *report, size_t most)
 			words_wrap(out, "  - ", "%s: open for %s", words_span(span).text,
 				   time_of(span, "dur_ns").text);
 	if (innermost > most)
-		fprintf(out, "  and those of %s more\n",
-			words_count((int64_t)(innermost - most), "thread").text);
+		fprintf(out, "  and %zu more\n", innermost - most);
 }
 
 static void print_table(FILE *out, const json_t *spans, bool of_functions, size_t most)

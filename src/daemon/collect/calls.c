@@ -21,6 +21,7 @@ void calls_sign(const struct span_thread *thread, struct span_call *call)
 	struct record_request *request = &call->request;
 
 	request->flow = request->open_flow = 0;
+	request->span = span_ends_resolve(thread->spans, thread, request->span, request->start_ns);
 	request->pid = thread->caller.process.pid;
 	request->tid = thread->caller.tid;
 	request->rank = thread->caller.process.rank;

@@ -48,7 +48,7 @@ static void examine(struct span_thread *thread, unsigned level, int64_t last_rou
 	struct record_request record = {
 		.name = item.record.name,
 		.flow = item.record.flow,
-		.span = item.record.span,
+		.span = span_ends_resolve(thread->spans, thread, item.record.span, round->now_ns),
 		.start_ns = item.record.start_ns,
 		.pid = thread->caller.process.pid,
 		.tid = thread->caller.tid,
@@ -79,9 +79,9 @@ static void examine_thread(struct span_thread *thread, int64_t last_round_ns)
 	const struct span_frame *frames = thread->reader.memory->frames;
 
 	if (!thread->timers)
-		thread->timers = calloc(SPAN_DEPTH, sizeof(*thread->timers));
-	for (unsigned level = span_reader_depth(&thread->reader); thread->timers && level-- > 0;)
-		if (frames[level].deadline_ns)
+		thread->timers = calloc(SPAN_FRAMES, sizeof(*thread->timers));
+	FOR_EACH_LEVEL(level, &thread->reader)
+		if (thread->timers && frames[level].deadline_ns)
 			examine(thread, level, last_round_ns);
 }
 

@@ -62,10 +62,17 @@ static void record(struct turn *turn, struct span_item *item)
 	if (!turn->recording)
 		return;
 	announce(turn, item->record.start_ns);
+
+	/* A span that outlasts the one in which it began is not within that. */
+	struct record_span *span = &item->record;
+	bool has_ended = item->kind == SPAN_ENTRY_SPAN && !span->open;
+	span_ends_take(thread);
+	span->span = span_ends_resolve(spans, thread, span->span,
+				       span->start_ns + (has_ended ? span->dur_ns : 0));
 	if (item->kind == SPAN_ENTRY_SPAN)
-		trace_span(spans->feed, &item->record);
+		trace_span(spans->feed, span);
 	else if (item->kind == SPAN_ENTRY_LINK)
-		trace_link(spans->feed, &item->record);
+		trace_link(spans->feed, span);
 }
 
 static void take(struct span_item *item, void *context)
@@ -97,17 +104,21 @@ static void take(struct span_item *item, void *context)
 static void copy_open(struct turn *turn)
 {
 	const struct span_reader *reader = &turn->thread->reader;
-	unsigned depth = span_reader_depth(reader);
+	unsigned depth = 0;
 
+	FOR_EACH_LEVEL(level, reader)
+		depth++;
 	turn->open = depth ? malloc(depth * sizeof(*turn->open)) : NULL;
-	for (unsigned level = 0; turn->open && level < depth; level++) {
-		struct span_item *item = &turn->open[turn->open_count];
+	FOR_EACH_LEVEL(level, reader) {
+		if (!turn->open || turn->open_count == depth)
+			break;
 
+		struct span_item *item = &turn->open[turn->open_count];
 		turn->open_count += span_reader_frame(reader, level, clock_now_ns(), item) &&
 				    item->record.flow != reader->last_flow;
 	}
-	if (!turn->open)
-		trace_lost_spans(turn->thread->spans->feed, depth);
+	trace_lost_spans(turn->thread->spans->feed,
+			 (uint64_t)reader->memory->unframed + (turn->open ? 0 : depth));
 }
 
 static void count_lost(const struct span_thread *thread, struct span_losses lost)
@@ -136,6 +147,7 @@ static void drain(struct span_thread *thread, bool with_open, bool ended)
 	if (with_open)
 		copy_open(&turn);
 	count_lost(thread, span_reader_drain(&thread->reader, clock_now_ns(), take, &turn));
+	span_ends_take(thread);
 	if (ended)
 		calls_record_unfinished(thread, &turn.calls);
 	if (turn.calls.requests) {

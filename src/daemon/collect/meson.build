@@ -3,6 +3,7 @@ sources += files(
   'calls.c',
   'deadlines.c',
   'drain.c',
+  'ends.c',
   'functions.c',
   'handshake.c',
   'open_flows.c',

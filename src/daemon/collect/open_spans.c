@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/proc.h"
+#include "base/sort.h"
 #include "base/text.h"
 #include "daemon/collect/state.h"
 #include "daemon/trace/spans.h"
@@ -37,19 +38,21 @@ uint64_t spans_innermost(void *context, const struct caller *caller)
 {
 	struct spans *spans = context;
 
-	if (spans->count == 0)
-		return caller->outer_span;
+	if (spans->count == 0 && !caller->outer_span)
+		return 0;
 
 	pthread_rwlock_rdlock(&spans->lock);
 	const struct span_thread *thread = spans_find_thread(spans, caller->tid);
 	uint64_t flow = thread ? span_reader_innermost(&thread->reader) : caller->outer_span;
+	if (flow)
+		flow = span_ends_resolve(spans, thread, flow, clock_now_ns());
 	pthread_rwlock_unlock(&spans->lock);
 	return flow;
 }
 
 static bool find_in_thread(const struct span_thread *thread, uint64_t flow, struct span_item *item)
 {
-	for (unsigned level = span_reader_depth(&thread->reader); level-- > 0;)
+	FOR_EACH_LEVEL(level, &thread->reader)
 		if (thread->reader.memory->frames[level].flow == flow)
 			return span_reader_frame(&thread->reader, level, clock_now_ns(), item);
 	return false;
@@ -83,7 +86,7 @@ void spans_name(void *context, pid_t tid, uint64_t flow, char *text, size_t size
 			break;
 		}
 		text_append(text, size, "%s in '%s'", count ? "" : ",", item.record.name);
-		flow = item.record.span;
+		flow = span_ends_resolve(spans, thread, item.record.span, clock_now_ns());
 	}
 	pthread_rwlock_unlock(&spans->lock);
 }
@@ -94,9 +97,9 @@ static void add_thread(json_t *threads, const struct span_thread *thread)
 	int64_t now_ns = clock_now_ns();
 	struct span_item item;
 
-	for (unsigned level = 0; level < span_reader_depth(&thread->reader) &&
-				 span_reader_frame(&thread->reader, level, now_ns, &item);
-	     level++) {
+	FOR_EACH_LEVEL(level, &thread->reader) {
+		if (!span_reader_frame(&thread->reader, level, now_ns, &item))
+			continue;
 		span_thread_sign(thread, &item.record);
 
 		json_t *span = trace_span_to_json(thread->spans->feed, &item.record);
@@ -115,7 +118,7 @@ static void add_thread(json_t *threads, const struct span_thread *thread)
 			json_pack("{s:i,s:i,s:o*,s:o,s:o}", "pid", process->pid, "tid",
 				  thread->caller.tid, "rank",
 				  process->rank == NO_RANK ? NULL : json_integer(process->rank),
-				  "comm", printable_json(process->comm), "open", open));
+				  "comm", printable_json(process->comm), "open", sort_by_member(open, "flow", ASCENDING)));
 }
 
 json_t *spans_to_json(struct spans *spans)

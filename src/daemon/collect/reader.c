@@ -244,11 +244,32 @@ struct span_losses span_reader_drain(struct span_reader *reader, int64_t now_ns,
 	return lost;
 }
 
-unsigned span_reader_depth(const struct span_reader *reader)
+bool span_reader_take_end(struct span_reader *reader, struct span_end *end)
 {
-	unsigned depth = reader->memory->depth;
+	uint64_t count = reader->memory->end_count, next = reader->ends_taken;
 
-	return MIN(depth, SPAN_DEPTH);
+	if (next == count)
+		return false;
+	next = count - next < SPAN_ENDS ? next : count - SPAN_ENDS + 1;
+	*end = reader->memory->ends[next % SPAN_ENDS];
+	atomic_signal_fence(memory_order_seq_cst);
+	end->outer = span_is_flow(end->outer) ? end->outer : 0;
+	end->end_ns = our_time(reader, end->end_ns);
+	reader->ends_taken = next + 1;
+	return true;
+}
+
+unsigned span_reader_next_level(const struct span_reader *reader, unsigned level)
+{
+	const struct span_memory *memory = reader->memory;
+	unsigned loose_count = memory->loose_count;
+
+	if (level < SPAN_DEPTH && level < memory->depth)
+		return level;
+	for (level = MAX(level, SPAN_DEPTH); level < SPAN_DEPTH + MIN(loose_count, SPAN_LOOSE); level++)
+		if (memory->frames[level].flow)
+			return level;
+	return SPAN_FRAMES;
 }
 
 uint64_t span_reader_innermost(const struct span_reader *reader)
@@ -290,7 +311,7 @@ bool span_reader_frame(const struct span_reader *reader, unsigned level, int64_t
 
 	for (int tries = 0; tries < FRAME_TRIES && !steady; tries++)
 		steady = copy_frame(frame, &entry, item);
-	if (flow != entry.flow || flow != frame->flow || level >= span_reader_depth(reader))
+	if (flow != entry.flow || flow != frame->flow || level != span_reader_next_level(reader, level))
 		return false;
 
 	entry.kind = SPAN_ENTRY_SPAN;

@@ -8,6 +8,7 @@ struct span_reader {
 	uint64_t tail;           /* the one in the memory is only a copy */
 	int64_t clock_offset_ns; /* what makes the thread's times ours */
 	uint64_t dropped[2];
+	_Atomic uint64_t ends_taken;
 	uint64_t last_flow; /* of the last span that was drained */
 	struct call_mark {
 		uint16_t number;
@@ -49,12 +50,25 @@ struct span_losses span_reader_drain(struct span_reader *reader, int64_t now_ns,
 /* A call is queued before it leaves its frame, and its thread may die or jump in between. */
 bool span_reader_is_last_call(const struct span_reader *reader, const struct span_call *call);
 
+/* The next end of a span that was lent, in our time. False if there is none. */
+bool span_reader_take_end(struct span_reader *reader, struct span_end *end);
+
 /* The rest only look, so any thread may call them. */
-unsigned span_reader_depth(const struct span_reader *reader);
+static inline bool span_reader_has_ends(const struct span_reader *reader)
+{
+	return reader->ends_taken != reader->memory->end_count;
+}
+
+/* The first frame from LEVEL on that is in use, or SPAN_FRAMES. The stack's come first. */
+unsigned span_reader_next_level(const struct span_reader *reader, unsigned level);
+
+#define FOR_EACH_LEVEL(level, reader) \
+	for (unsigned level = 0; ((level) = span_reader_next_level(reader, level)) < SPAN_FRAMES; (level)++)
+
 uint64_t span_reader_innermost(const struct span_reader *reader);
 bool span_reader_has_ended(const struct span_reader *reader);
 
-/* Copies the open span at LEVEL, counted from the outermost. False if it has just ended. */
+/* Copies the open span at LEVEL. False if it has just ended. */
 bool span_reader_frame(const struct span_reader *reader, unsigned level, int64_t now_ns,
 		       struct span_item *item);
 

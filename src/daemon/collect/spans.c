@@ -13,12 +13,16 @@
 #define LAST_PATIENCE_NS (2 * NS_PER_S)
 #define HANDSHAKE_PATIENCE_NS (100 * NS_PER_MS)
 
-static uint64_t take_flows(struct spans *spans)
+static void give_flows(struct span_thread *thread)
 {
+	struct spans *spans = thread->spans;
+
 	spans->last_flows += SPAN_FLOW_BLOCK;
 	if (!span_is_flow(spans->last_flows) || !span_is_flow(spans->last_flows + SPAN_FLOW_BLOCK))
 		spans->last_flows = SPAN_FIRST_FLOW;
-	return spans->last_flows;
+	thread->flows[1] = thread->flows[0];
+	thread->flows[0] = spans->last_flows;
+	thread->reader.memory->next_flows = spans->last_flows;
 }
 
 void spans_renew_flows(struct span_thread *thread)
@@ -26,7 +30,7 @@ void spans_renew_flows(struct span_thread *thread)
 	if (thread->reader.memory->next_flows)
 		return;
 	pthread_rwlock_wrlock(&thread->spans->lock);
-	thread->reader.memory->next_flows = take_flows(thread->spans);
+	give_flows(thread);
 	pthread_rwlock_unlock(&thread->spans->lock);
 }
 
@@ -89,7 +93,7 @@ static int insert(struct spans *spans, struct span_thread *thread)
 			(other->joined_ns < thread->joined_ns ? other : thread)->gone = true;
 	}
 	tell_settings(spans, thread->reader.memory);
-	thread->reader.memory->next_flows = take_flows(spans);
+	give_flows(thread);
 	hash_insert(&spans->by_tid, &thread->by_tid, hash);
 	LIST_INSERT_HEAD(&spans->threads, thread, link);
 	spans->count++;
@@ -187,6 +191,7 @@ static void destroy(void *context)
 	cleanup_close(&spans->listening.fd);
 	cleanup_close(&spans->listening.quick_fd);
 	intern_free(&spans->unseen);
+	free(spans->ends.slots);
 	open_flows_destroy(&spans->open_flows);
 	function_lists_destroy(&spans->functions);
 	hash_destroy(&spans->by_tid);
@@ -225,6 +230,8 @@ int spans_start(struct monitor *monitor, const struct spans_listening *listening
 		r = function_lists_init(&spans->functions);
 	if (r == 0)
 		r = open_flows_init(&spans->open_flows);
+	if (r == 0)
+		r = span_ends_init(&spans->ends);
 	if (r == 0)
 		spans_refresh(spans);
 	if (r == 0)

@@ -17,6 +17,7 @@ struct span_thread {
 	struct span_reader reader;
 	uint64_t program; /* these two from its hello */
 	int64_t joined_ns;
+	_Atomic uint64_t flows[2]; /* the last blocks that it was given */
 	atomic_bool gone; /* though its memory does not say so */
 	struct hash_link by_tid;
 	LIST_ENTRY(span_thread) link;
@@ -36,11 +37,20 @@ struct unseen_note {
 	unsigned recording; /* the last that has it */
 };
 
+/* The latest ends of spans that were lent. No lock is taken under this one. */
+struct span_ends {
+	pthread_mutex_t lock;
+	struct span_end *slots;
+	atomic_bool any;
+	_Atomic int64_t taken_ns; /* it has had all that came before then */
+};
+
 struct spans {
 	struct monitor *monitor;
 	struct span_source source;
 	char name[SPAN_SOCKET_MAX];
 	size_t root_length;
+	struct span_ends ends;
 
 	/* The thread that lets programs in and keeps their deadlines. It waits for nothing else. */
 	struct spans_listening listening;
@@ -75,7 +85,8 @@ struct spans {
 	pthread_mutex_t idle_lock;
 	pthread_cond_t wake;
 
-	/* Guards the rest. Readers may take it twice. No lock is taken under it but the log's. */
+	/* Guards the rest. Readers may take it twice. No lock is taken under it but the log's and
+	 * the ends'. */
 	pthread_rwlock_t lock;
 	LIST_HEAD(, span_thread) threads;
 	struct hash_table by_tid;
@@ -117,6 +128,14 @@ void *spans_drain(void *argument);
 
 /* Records what has ended and what is open, and then nothing more until the next recording. */
 void spans_conclude(void *context);
+
+/* ends.c */
+int span_ends_init(struct span_ends *ends);
+void span_ends_take(struct span_thread *thread);
+
+/* FLOW, or the nearest span around it that had not ended by then. THREAD names it, and may be null. */
+uint64_t span_ends_resolve(struct spans *spans, const struct span_thread *thread, uint64_t flow,
+			   int64_t time_ns);
 
 /* deadlines.c. Returns whether any work needs looking at. */
 bool spans_keep_deadlines(struct spans *spans);

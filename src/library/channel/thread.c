@@ -26,10 +26,53 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 
 void thread_show_innermost(struct thread *thread)
 {
-	thread->innermost = thread->depth ? thread->levels[thread->depth - 1].flow : process_outer;
+	thread->innermost = thread_shows_loose(thread) ? thread->shown.flow
+			    : thread->depth ? thread->levels[thread->depth - 1].flow : process_outer;
 	if (thread->memory)
 		atomic_store_explicit(&thread->memory->innermost, thread->innermost,
 				      memory_order_relaxed);
+}
+
+pid_t library_pid(void)
+{
+	return *process_id;
+}
+
+uint64_t thread_lend(struct thread *thread)
+{
+	thread->lent_depth = thread->depth;
+	return thread->innermost == process_outer ? 0 : thread->innermost;
+}
+
+void span_write_variable(char variable[SPAN_VARIABLE_MAX], uint64_t flow)
+{
+	char digits[24] = "", *first = digits + sizeof(digits) - 1;
+
+	for (; flow; flow /= 10)
+		*--first = (char)('0' + flow % 10);
+	*--first = ':';
+	stpcpy(stpcpy(stpcpy(variable, SPAN_OUTER_VARIABLE "="), library_socket), first);
+}
+
+size_t span_environment_size(char *const *environment)
+{
+	size_t count = 0;
+
+	while (environment && environment[count])
+		count++;
+	return (count + 2) * sizeof(*environment);
+}
+
+char **span_copy_environment(char **copy, char *const *environment, char *variable)
+{
+	char **at = copy;
+
+	for (; environment && *environment; environment++)
+		if (strncmp(*environment, variable, sizeof(SPAN_OUTER_VARIABLE)) != 0)
+			*at++ = *environment;
+	at[0] = variable;
+	at[1] = NULL;
+	return copy;
 }
 
 static void follow_fork(struct thread *thread)
@@ -43,6 +86,7 @@ static void follow_fork(struct thread *thread)
 		system_map_private(thread->memory, sizeof(*thread->memory));
 	for (size_t i = 0; i < thread->depth; i++)
 		thread->levels[i].frame = NO_FRAME;
+	thread->shown.frame = NO_FRAME;
 	memset(thread, 0, offsetof(struct thread, innermost));
 	thread->pid = *process_id;
 	thread->cpu_read_ns = 0;
@@ -205,6 +249,15 @@ void thread_publish(struct thread *thread, size_t length)
 	atomic_store_explicit(head, end, memory_order_release);
 }
 
+/* Another thread may yet end one. */
+static bool has_loose_spans(const struct span_memory *memory)
+{
+	for (uint32_t i = 0; i < MIN(memory->loose_count, SPAN_LOOSE); i++)
+		if (memory->frames[SPAN_DEPTH + i].flow)
+			return true;
+	return memory->unframed > 0;
+}
+
 static void end_thread(void *unused)
 {
 	ENTER(thread, FOR_NO_RECORD);
@@ -216,21 +269,41 @@ static void end_thread(void *unused)
 	if (thread->memory) {
 		thread->memory->ended = true;
 		pthread_mutex_unlock(&thread->memory->life);
-		SYSTEM(munmap, thread->memory, sizeof(*thread->memory));
+		if (!has_loose_spans(thread->memory))
+			SYSTEM(munmap, thread->memory, sizeof(*thread->memory));
 	}
 	SYSTEM(munmap, thread, sizeof(*thread));
 }
 
-/* The child may never make a span of its own, and its requests still belong to the parent's. */
-static void start_child(void)
+static void prepare_fork(void)
 {
 	ENTER(thread, FOR_NO_RECORD);
 
-	if (thread && thread->depth > 0)
-		join(thread, FOR_SPAN);
+	if (thread)
+		thread_lend(thread);
 }
 
-__attribute__((constructor(101))) void library_start(void)
+/*
+ * The child may never make a span of its own, and its requests still belong to the parent's, as do
+ * those of a program that it becomes. Another thread may have held the lock of setenv().
+ */
+static void start_child(void)
+{
+	ENTER(thread, FOR_NO_RECORD);
+	uint64_t flow = thread ? thread_lend(thread) : 0;
+
+	if (!flow)
+		return;
+	join(thread, FOR_SPAN);
+
+	char *room = system_map_private(NULL, SPAN_VARIABLE_MAX + span_environment_size(environ));
+	if (!room)
+		return;
+	span_write_variable(room, flow);
+	environ = span_copy_environment((char **)(room + SPAN_VARIABLE_MAX), environ, room);
+}
+
+void library_start(void)
 {
 	if (atomic_exchange(&started, true))
 		return;
@@ -242,8 +315,14 @@ __attribute__((constructor(101))) void library_start(void)
 		process_outer = span_parse_outer(secure_getenv(SPAN_OUTER_VARIABLE), socket);
 		has_thread_end = pthread_key_create(&thread_end, end_thread) == 0;
 		*process_id = (pid_t)SYSTEM(getpid);
-		pthread_atfork(NULL, NULL, start_child);
+		pthread_atfork(prepare_fork, NULL, start_child);
 		library_socket = socket;
 	}
 	errno = error;
+}
+
+/* GCC ignores the priority of a function that was first declared without one. */
+__attribute__((constructor(101))) static void start_library(void)
+{
+	library_start();
 }

@@ -43,6 +43,9 @@ struct thread {
 	int64_t cpu_read_ns; /* when */
 	size_t depth;
 	size_t excess; /* open spans that have no level */
+	size_t lent_depth; /* so many levels have been lent */
+	struct level shown; /* a loose span, unless its flow is 0 */
+	size_t shown_depth; /* so many levels lie outside it */
 	struct level levels[SPAN_LEVELS];
 };
 
@@ -55,6 +58,9 @@ enum purpose {
 
 /* The daemon's socket, or null while the library is off. A constructor of priority 101 sets it. */
 extern __attribute__((visibility("hidden"))) const char *library_socket;
+
+/* Without a system call. It is 0 after a raw clone(), until a thread enters. */
+pid_t library_pid(void);
 
 /* For whoever may come before that constructor. */
 void library_start(void);
@@ -72,7 +78,23 @@ void thread_note_jump(void);
 /* Joins if need be. Counts a record as dropped if that fails. */
 bool thread_has_memory(struct thread *thread, enum purpose purpose);
 
+static inline bool thread_shows_loose(const struct thread *thread)
+{
+	return thread->shown.flow && thread->depth <= thread->shown_depth;
+}
+
 void thread_show_innermost(struct thread *thread);
+
+/* The innermost span, for a command to lie in. 0 if it is the one that the process lies in. */
+uint64_t thread_lend(struct thread *thread);
+
+/* "NAME=VALUE", by which a program and what it starts lie in that span. */
+#define SPAN_VARIABLE_MAX 160
+void span_write_variable(char variable[SPAN_VARIABLE_MAX], uint64_t flow);
+
+/* Copies ENVIRONMENT, which may be null, with that variable in place of any like it. */
+size_t span_environment_size(char *const *environment);
+char **span_copy_environment(char **copy, char *const *environment, char *variable);
 
 /* 0 if the daemon has given no more. */
 uint64_t thread_take_flow(struct thread *thread);

@@ -1,19 +1,13 @@
 /* The calls of flowfs/span.h. */
 #include "flowfs/span.h"
 
+#include "library/spans/entries.h"
 #include "library/spans/stack.h"
-
-#define LONGEST_DEADLINE_S 1e9
-
-static const char *or_unnamed(const char *name)
-{
-	return name && *name ? name : "unnamed";
-}
 
 static void begin(const char *comp, const char *name, const void *scope)
 {
-	name = or_unnamed(name);
-	span_push(comp && *comp ? comp : "other", name, strnlen(name, SPAN_NAME_MAX + 1),
+	name = span_or_unnamed(name);
+	span_push(span_or_other(comp), name, strnlen(name, SPAN_NAME_MAX + 1),
 		  (struct span_key){.frame = scope});
 }
 
@@ -46,44 +40,38 @@ void flowfs_scope_end(void *scope)
 void flowfs_int(const char *key, int64_t value)
 {
 	if (span_is_on())
-		span_set_value(or_unnamed(key), false, &value, sizeof(value));
+		span_set_value(span_or_unnamed(key), false, &value, sizeof(value));
 }
 
 void flowfs_text(const char *key, const char *value)
 {
 	if (span_is_on())
-		span_set_value(or_unnamed(key), true, value ? value : "",
+		span_set_value(span_or_unnamed(key), true, value ? value : "",
 			       value ? strnlen(value, SPAN_TEXT_MAX + 1) : 0);
 }
 
 void flowfs_deadline(double seconds)
 {
-	if (!span_is_on())
-		return;
-
-	/* Unlike the operators, these raise no floating-point exception for a NaN. */
-	if (__builtin_isgreater(seconds, 0) && __builtin_isless(seconds, LONGEST_DEADLINE_S))
-		span_set_deadline(seconds < 1e-9 ? 1 : (int64_t)(seconds * 1e9 + 0.5));
-	else
-		span_set_deadline(0);
+	if (span_is_on())
+		span_set_deadline(span_allowed_ns(seconds));
 }
 
 void flowfs_link_begin(const char *name, int64_t id)
 {
 	if (span_is_on())
-		span_link(or_unnamed(name), id, LINK_BEGIN);
+		span_link(span_or_unnamed(name), id, LINK_BEGIN);
 }
 
 void flowfs_link_step(const char *name, int64_t id)
 {
 	if (span_is_on())
-		span_link(or_unnamed(name), id, LINK_STEP);
+		span_link(span_or_unnamed(name), id, LINK_STEP);
 }
 
 void flowfs_link_end(const char *name, int64_t id)
 {
 	if (span_is_on())
-		span_link(or_unnamed(name), id, LINK_END);
+		span_link(span_or_unnamed(name), id, LINK_END);
 }
 
 int flowfs_enabled(void)

@@ -2,9 +2,30 @@
 
 #include <limits.h>
 
+#include "base/clock.h"
 #include "base/util.h"
+#include "library/system.h"
 
 #define HASH_DIGITS 8
+#define LONGEST_DEADLINE_S 1e9
+#define CPU_TRUSTED_NS (10 * NS_PER_US) /* how long a reading of the CPU clock is carried on */
+
+int64_t span_allowed_ns(double seconds)
+{
+	/* Unlike the operators, these raise no floating-point exception for a NaN. */
+	if (!__builtin_isgreater(seconds, 0) || !__builtin_isless(seconds, LONGEST_DEADLINE_S))
+		return 0;
+	return seconds < 1e-9 ? 1 : (int64_t)(seconds * 1e9 + 0.5);
+}
+
+int64_t span_cpu_at(struct thread *thread, int64_t now_ns)
+{
+	if (now_ns - thread->cpu_read_ns > CPU_TRUSTED_NS) {
+		thread->cpu_ns = system_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+		thread->cpu_read_ns = now_ns;
+	}
+	return thread->cpu_ns + (now_ns - thread->cpu_read_ns);
+}
 
 /* The length of TEXT within MOST bytes, with no character of UTF-8 cut in two. */
 static size_t cut(const char *text, size_t length, size_t most)
@@ -121,6 +142,20 @@ void span_queue_frame(struct thread *thread, const struct span_frame *frame,
 	entry->cpu_ns = cpu_ns;
 	memcpy(entry + 1, frame->text, length - sizeof(*entry));
 	thread_publish(thread, length);
+}
+
+void span_queue_end(struct thread *thread, const struct span_frame *frame, int64_t now_ns,
+		    int64_t cpu_ns, bool is_lent)
+{
+	struct span_memory *memory = thread->memory;
+	int64_t dur_ns = now_ns - frame->entry.start_ns;
+
+	if (is_lent) {
+		memory->ends[memory->end_count % SPAN_ENDS] =
+			(struct span_end){frame->entry.flow, frame->entry.outer, now_ns};
+		memory->end_count++;
+	}
+	span_queue_frame(thread, frame, SPAN_ENTRY_SPAN, dur_ns, MAX(MIN(cpu_ns, dur_ns), 0));
 }
 
 void span_queue_link(struct thread *thread, const struct span_entry *link, const char *name)

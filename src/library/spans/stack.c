@@ -1,22 +1,7 @@
 #include "library/spans/stack.h"
 
-#include <stdio.h>
-
-#include "base/clock.h"
 #include "library/spans/entries.h"
 #include "library/system.h"
-
-#define CPU_TRUSTED_NS (10 * NS_PER_US) /* how long a reading of the CPU clock is carried on */
-
-/* The thread's CPU time at NOW_NS. */
-static int64_t cpu_at(struct thread *thread, int64_t now_ns)
-{
-	if (now_ns - thread->cpu_read_ns > CPU_TRUSTED_NS) {
-		thread->cpu_ns = system_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-		thread->cpu_read_ns = now_ns;
-	}
-	return thread->cpu_ns + (now_ns - thread->cpu_read_ns);
-}
 
 static void open_frame(struct thread *thread, struct level *level, const char *comp,
 		       const char *name, size_t length)
@@ -31,7 +16,7 @@ static void open_frame(struct thread *thread, struct level *level, const char *c
 	}
 
 	struct span_entry entry = {.flow = flow, .outer = level->flow, .start_ns = system_now_ns()};
-	entry.cpu_ns = cpu_at(thread, entry.start_ns);
+	entry.cpu_ns = span_cpu_at(thread, entry.start_ns);
 	span_frame_fill(&memory->frames[depth], &entry, comp, name, length);
 	level->flow = flow;
 	level->frame = depth;
@@ -70,13 +55,11 @@ void span_push(const char *comp, const char *name, size_t length, struct span_ke
 
 static void close_frame(struct thread *thread, uint32_t index, int64_t now_ns)
 {
-	struct span_memory *memory = thread->memory;
-	const struct span_frame *frame = &memory->frames[index];
-	int64_t dur_ns = now_ns - frame->entry.start_ns;
-	int64_t cpu_ns = cpu_at(thread, now_ns) - frame->entry.cpu_ns;
+	const struct span_frame *frame = &thread->memory->frames[index];
 
-	span_queue_frame(thread, frame, SPAN_ENTRY_SPAN, dur_ns, MAX(MIN(cpu_ns, dur_ns), 0));
-	atomic_store_explicit(&memory->depth, index, memory_order_release);
+	span_queue_end(thread, frame, now_ns, span_cpu_at(thread, now_ns) - frame->entry.cpu_ns,
+		       thread->depth <= thread->lent_depth);
+	atomic_store_explicit(&thread->memory->depth, index, memory_order_release);
 }
 
 static void unwind(struct thread *thread, size_t depth)
@@ -86,6 +69,8 @@ static void unwind(struct thread *thread, size_t depth)
 	for (; thread->depth > depth; thread->depth--)
 		if (thread->memory && thread->levels[thread->depth - 1].frame != NO_FRAME)
 			close_frame(thread, thread->levels[thread->depth - 1].frame, now_ns);
+	thread->lent_depth = MIN(thread->lent_depth, depth);
+	thread->shown_depth = MIN(thread->shown_depth, depth);
 	thread_show_innermost(thread);
 }
 
@@ -133,11 +118,13 @@ bool span_innermost_key(struct span_key *key)
 
 static struct span_frame *innermost_frame(struct thread *thread)
 {
-	if (!thread || thread->depth == 0 || thread->excess > 0)
+	if (!thread || thread->excess > 0 || (thread->depth == 0 && !thread->shown.flow))
 		return NULL;
 
-	uint32_t index = thread->levels[thread->depth - 1].frame;
-	return index == NO_FRAME ? NULL : &thread->memory->frames[index];
+	const struct level *level =
+		thread_shows_loose(thread) ? &thread->shown : &thread->levels[thread->depth - 1];
+	struct span_frame *frame = level->frame == NO_FRAME ? NULL : &thread->memory->frames[level->frame];
+	return frame && frame->flow == level->flow ? frame : NULL;
 }
 
 void span_set_value(const char *key, bool is_text, const void *value, size_t length)
@@ -174,18 +161,11 @@ void span_link(const char *name, int64_t id, enum link_phase phase)
 				name);
 }
 
-void span_make_inheritable(void)
+uint64_t span_lend(void)
 {
 	ENTER(thread, FOR_NO_RECORD);
-	char value[160];
-	int error = errno;
 
-	if (!thread || !thread->innermost)
-		return;
-	snprintf(value, sizeof(value), "%s:%llu", library_socket,
-		 (unsigned long long)thread->innermost);
-	setenv(SPAN_OUTER_VARIABLE, value, true);
-	errno = error;
+	return thread ? thread_lend(thread) : 0;
 }
 
 void span_send_functions(const char *object, const char *const *names, size_t count)

@@ -1,6 +1,6 @@
 /*
  * The calling thread's spans, for the rest of the library. Each call does nothing while spans are
- * off, preserves errno, and may be made in a signal handler, except span_make_inheritable().
+ * off, preserves errno, and may be made in a signal handler.
  */
 #pragma once
 
@@ -35,11 +35,8 @@ void span_set_value(const char *key, bool is_text, const void *value, size_t len
 void span_set_deadline(int64_t allowed_ns) SHARED(set_deadline);
 void span_link(const char *name, int64_t id, enum link_phase phase) SHARED(link);
 
-/*
- * Sets a variable, by which the innermost span encloses the spans and requests of programs that are
- * started from now on, whether or not they have the library.
- */
-void span_make_inheritable(void) SHARED(make_inheritable);
+/* As thread_lend(). */
+uint64_t span_lend(void) SHARED(lend);
 
 /* Tells which functions of the file OBJECT become spans. The daemon leaves out repetitions. */
 void span_send_functions(const char *object, const char *const *names, size_t count)
