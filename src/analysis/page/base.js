@@ -117,6 +117,20 @@ function button(text, pressed, attributes = {}) {
   return node;
 }
 
+const ruler = document.createElement("canvas").getContext("2d");
+
+// Where --room is too little, a path loses the end of its directory. All its text is still there.
+function pathNode(path, font = "13px") {
+  const at = path.lastIndexOf("/", path.length - 2);
+  if (at <= 0)
+    return path;
+  ruler.font = `${font} system-ui, sans-serif`;
+  const node = html("span", {class: "elided", title: path},
+    html("span", {}, path.slice(0, at)), html("span", {}, path.slice(at)));
+  node.style.setProperty("--name", `${Math.ceil(ruler.measureText(path.slice(at)).width) + 4}px`);
+  return node;
+}
+
 function choice(label, names, changed) {
   const options = names.map(name => html("option", {}, name));
   const select = html("select", {"aria-label": label}, options);

@@ -212,7 +212,7 @@ function offsetsSection() {
   if (!files.length)
     return null;
 
-  const plots = files.map(file => html("div", {}, html("h3", {title: file.path}, file.path),
+  const plots = files.map(file => html("div", {}, html("h3", {}, pathNode(file.path, "bold 13px")),
     chart(width => drawOffsets(width, file))));
   const columns = files.length === 4 ? "multiples pairs" : "multiples";
   return section("offsets", "Offsets", `in the files ${RANKED[report.sort ?? "bytes"]}`,

@@ -234,11 +234,16 @@ function shadeSelection(from, to) {
     fill(plot.selection, plot.place([from, 0, to - from, 1]), []);
 }
 
+const PAPER_WIDTH = 660; // within a card, on A4 or Letter
+let isOnPaper = false;
+const widthFor = holder => !isOnPaper ? holder.clientWidth
+  : holder.closest(".multiples")?.childElementCount > 1 ? PAPER_WIDTH / 2 - 10 : PAPER_WIDTH;
+
 // An element that shows DRAW(width), and draws again when its width changes or on redraw().
 function chart(draw) {
   const holder = html("div", {class: "chart", tabindex: -1});
   holder.redraw = () => {
-    holder.drawnWidth = holder.clientWidth;
+    holder.drawnWidth = widthFor(holder);
     holder.replaceChildren(draw(holder.drawnWidth));
   };
   return holder;
@@ -246,6 +251,6 @@ function chart(draw) {
 
 function drawCharts() {
   for (const holder of document.querySelectorAll(".chart"))
-    if (holder.drawnWidth !== holder.clientWidth)
+    if (holder.drawnWidth !== widthFor(holder))
       holder.redraw();
 }

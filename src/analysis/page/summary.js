@@ -1,7 +1,8 @@
 // The top of the page: what went wrong, what was found, and the totals.
 
 const LINES_SHOWN = 3;
-const INCIDENTS_SHOWN = 3;
+const INCIDENTS_OPEN = 3;
+const INCIDENTS_SHOWN = 10;
 
 function alertBox(tone, title, lines = [], all = lines.length, advice = "") {
   const shown = all > LINES_SHOWN + 1 ? LINES_SHOWN : all;
@@ -60,6 +61,8 @@ function hangRecords() {
 function folded(title, lines, all = lines.length) {
   return html("details", {}, html("summary", {}, title),
     html("ul", {}, lines.map(line => html("li", {}, line))),
+    lines.length > ROWS_PRINTED &&
+      html("p", {class: "note printed"}, `and ${plural(lines.length - ROWS_PRINTED, "more line")}`),
     all > lines.length && note(`${count(all - lines.length)} of them are not listed here.`));
 }
 
@@ -79,32 +82,63 @@ function copyButton(text) {
 const incidentText = ({title, lines}) =>
   [title, ...lines.map(({label, text}) => `${label}: ${text}`), ""].join("\n");
 
-function incidentBox(incident) {
+function incidentBox(incident, isOpen) {
   const tone = incident.missed_deadline || incident.unfinished ? "bad" : "warn";
+  const lines = html("dl", {},
+    incident.lines.map(({label, text}) => [html("dt", {}, label), html("dd", {}, text)]));
   return html("div", {class: `alert incident ${tone}`},
     html("div", {class: "head"}, html("h2", {}, incident.title), note(""),
       report.requests && button("Zoom to it", () => visit(incident.start_us, incident.end_us, 0.25),
         {class: "control visit"}),
       copyButton(incidentText(incident))),
-    html("dl", {}, incident.lines.map(({label, text}) => [html("dt", {}, label), html("dd", {}, text)])));
+    isOpen ? lines : html("details", {}, html("summary", {}, incident.time), lines));
 }
 
-// The gravest have a box each. The records, and the errors that they caused, are folded under them.
+// Each has a box, and the gravest are open. The records, and the errors that they caused, follow.
 function incidentBoxes(errors) {
   const weight = each => (each.missed_deadline || each.unfinished ? 1e15 : 0) + each.end_us - each.start_us;
   const ranked = [...list("incidents")].sort((a, b) => weight(b) - weight(a));
-  const inOrder = some => some.sort((a, b) => a.start_us - b.start_us);
-  const boxes = inOrder(ranked.slice(0, INCIDENTS_SHOWN)).map(incidentBox);
-  const others = total("incidents") - boxes.length;
-
-  fill(boxes.at(-1), {}, [
-    others > 0 && folded(plural(others, "lesser hang"), inOrder(ranked.slice(INCIDENTS_SHOWN))
-      .map(each => `${each.time}: ${each.title}`), others),
-    hangRecords().map(([all, title, lines]) => folded(title, lines, all)),
+  const boxesOf = some => some.sort((a, b) => a.start_us - b.start_us)
+    .map(each => incidentBox(each, ranked.indexOf(each) < INCIDENTS_OPEN));
+  const boxes = boxesOf(ranked.slice(0, INCIDENTS_SHOWN));
+  const others = total("incidents") - boxes.length, unlisted = total("incidents") - ranked.length;
+  const folds = [
+    others > 0 && html("details", {}, html("summary", {}, plural(others, "lesser hang")),
+      html("div", {class: "lesser"}, boxesOf(ranked.slice(INCIDENTS_SHOWN))),
+      others > ROWS_PRINTED && html("p", {class: "note printed"}, `and ${count(others - ROWS_PRINTED)} more`),
+      unlisted > 0 && note(`${count(unlisted)} of them are only in report --json.`)),
+    ...hangRecords().map(([all, title, lines]) => folded(title, lines, all)),
     errors.length && folded(`${plural(failures(errors), "request")} failed with ` +
       [...new Set(errors.map(error => error.error))].join(" or "), errors.map(errorLine)),
-  ]);
+  ].filter(Boolean);
+
+  if (boxes.length > 1 && folds.length)
+    boxes.push(html("div", {class: "alert bad"}, html("h2", {}, `Of all ${count(total("incidents"))} hangs`)));
+  fill(boxes.at(-1), {}, folds);
   return boxes;
+}
+
+const runName = run => [run.label && `${run.label}:`, run.command_text].filter(Boolean).join(" ");
+
+// What ran, if it was one thing. Several have a table.
+function commandLine() {
+  const [run, other] = list("runs");
+  return run && !other && (run.label || run.command_text) && html("p", {id: "command"},
+    run.label && html("b", {}, `${run.label} `), html("code", {}, run.command_text), ` ${run.ending}`);
+}
+
+// Before anything else: whether the figures are those of a whole run that ended well.
+function wholenessBoxes() {
+  const reasons = list("partial").filter(text => text !== report.unseen_text);
+  const failed = list("runs").filter(run => run.failed);
+  return [
+    reasons.length && html("div", {class: "alert warn partial"}, html("h2", {}, "This is not the whole run"),
+      html("ul", {}, reasons.map(text => html("li", {}, text)))),
+    report.unseen_text && alertBox("bad", "The trace lacks some of the job's I/O", [report.unseen_text]),
+    failed.length && alertBox("bad",
+      total("runs") > 1 ? `${count(failed.length)} of ${plural(total("runs"), "run")} failed` : "The job failed",
+      failed.map(run => `${runName(run)} ${run.ending}`)),
+  ];
 }
 
 const failures = errors => sum(errors.map(error => error.count));
@@ -116,7 +150,7 @@ function summarySection() {
   const isOfHang = error => hung && ["ETIMEDOUT", "EINTR"].includes(error.error);
   const errors = list("errors").filter(error => !isOfHang(error));
   const boxes = [
-    report.unseen_text && alertBox("bad", "The trace lacks some of the job's I/O", [report.unseen_text]),
+    ...wholenessBoxes(),
     ...hung ? incidentBoxes(list("errors").filter(isOfHang))
       : hangRecords().map(([all, title, lines]) => alertBox("bad", title, lines, all)),
     ...spanAlerts(),
@@ -143,12 +177,12 @@ function tiles() {
   const tile = (tone, title, value, remark) =>
     html("div", {class: `tile ${tone}`}, note(title), html("b", {}, value), note(remark));
   const moved = (op, title, size, more) => tile(op, title, bytes(size),
-    [report.ops?.[op]?.bytes_per_s && `at ${rate(report.ops[op].bytes_per_s)}`, more]
+    [report[`${op}_bytes_per_s`] && `at ${rate(report[`${op}_bytes_per_s`])}`, more]
       .filter(Boolean).join("; "));
   const callers = [total("ranks") ? plural(total("ranks"), "rank")
     : report.process_count && plural(report.process_count, "process", "processes"),
   plural(total("hosts"), "host")];
-  const {job_ns, assumed_round_trip_ns: assumed} = report.overhead ?? {};
+  const {job_ns, doubt, assumed_round_trip_ns: assumed} = report.overhead ?? {};
 
   return html("div", {class: "tiles"},
     tile("", "Duration", duration((report.end_us - report.start_us) * 1000),
@@ -158,12 +192,12 @@ function tiles() {
     moved("read", "Read", report.bytes_read,
       report.reread_bytes && `${reread(report.reread_bytes, report)} of it again`),
     tile("", "Time in requests", duration(report.dur_ns), `${duration(report.io_ns)} on the store`),
-    report.job && tile("bound", "Bound by I/O", report.job.io_bound,
+    report.job?.io_bound && tile("bound", "Bound by I/O", report.job.io_bound,
       `${cut(report.job.commands.join(", "), 32)}: ${share(report.job.io_share)} of life in requests` +
       (report.incident_count ? ", hangs included" : "")),
-    tile("overhead", "Added by flowfs", duration(report.overhead_ns),
+    tile(doubt ? "overhead wide" : "overhead", "Added by flowfs", duration(report.overhead_ns),
       `about ${percent(report.overhead_ns, job_ns)} of the job's time` +
-      (assumed ? `, assuming ${duration(assumed)} a trip` : "")));
+      (assumed ? `, assuming ${duration(assumed)} a trip` : "") + (doubt ? `. ${doubt}` : "")));
 }
 
 function subject() {

@@ -1,16 +1,20 @@
 // Sortable tables. A column is [key, title, format, class]; those that no row has are left out.
+// The first column names a row, as do those of NAMES that follow it. They stay in view.
 
 const words = (name, title) => [name, title, String, "text"];
-const PATH = ["path", "Path", String, "path"];
+const PATH = ["path", "Path", path => pathNode(path), "path"];
 const RANK = ["rank", "Rank", String];
 const HOST = words("host", "Host");
 const TIME = ["dur_ns", "Time", duration, "share"];
 const TOTALS = [["requests", "Requests", count], ["bytes_written", "Written", bytes],
   ["bytes_read", "Read", bytes], TIME];
+const BANDWIDTHS = [["write_bytes_per_s", "Writing at", rate], ["read_bytes_per_s", "Reading at", rate]];
 const SPLIT = [["data_ns", "In data", duration], ["sync_ns", "In sync", duration],
   ["meta_ns", "In metadata", duration]];
 const reread = (size, {reread_is_estimate}) => (reread_is_estimate ? "about " : "") + bytes(size);
 const LIFE = [["life_ns", "Life", duration], ["io_share", "In requests", share]];
+const NAMES = ["path", "pid", "op"];
+const MOST_ROWS = 1000; // as in page_fit.c
 const ROWS_PRINTED = 25; // as in style.css
 const instant = (name, title) => [name, title, us => moment(since(us))];
 
@@ -23,7 +27,7 @@ function compare(a, b) {
 function tableCell(row, [name, , format, kind = ""], peak) {
   const value = row[name] ?? null;
   const idle = value === 0 && (name === "errors" || name.includes("bytes"));
-  const cell = html("td", {class: kind}, value === null || idle ? "–" : format(value, row));
+  const cell = html("td", {class: kind}, value === null || value === "" || idle ? "–" : format(value, row));
   if (typeof value === "number")
     cell.title = count(value) + (name.endsWith("_ns") ? " ns" : name.endsWith("_us") ? " µs" : "");
   if (kind === "share")
@@ -42,51 +46,106 @@ function cutRemark(name, all = report.totals[name], by = "time") {
     (listed < all ? `, among the ${count(listed)} ${RANKED[by]}` : "");
 }
 
-function table(id, title, rows, remark, wanted, first) {
+// Gives the names, and the sorted column after them, the places at which they stick.
+function pinColumns(grid) {
+  const heads = [...grid.tHead.rows[0].cells];
+  const names = heads.filter(head => head.classList.contains("name"));
+  grid.style.setProperty("--first", `${heads[0].getBoundingClientRect().width}px`);
+  grid.style.setProperty("--names", `${sum(names.map(head => head.getBoundingClientRect().width))}px`);
+}
+
+function table(id, title, rows, remark, wanted, first, hasFilter) {
   if (!rows.length)
     return null;
 
   const columns = wanted.filter(([name]) => rows.some(row =>
-    name in row && (row[name] !== 0 || !name.includes("bytes"))));
+    (row[name] ?? "") !== "" && (row[name] !== 0 || !name.includes("bytes"))));
   const peak = largest(rows.map(row => row.dur_ns ?? 0));
   const lines = rows.map(row =>
     [row, html("tr", {}, columns.map(column => tableCell(row, column, peak)))]);
-  const body = html("tbody", {});
-  const heads = columns.map(([name, text, format, kind = ""]) => {
-    const head = html("th", {class: kind, scope: "col"}, html("button", {}, text));
-    const natural = format === String || name.endsWith("_us") ? "ascending" : "descending";
-    head.onclick = () => {
-      const before = head.getAttribute("aria-sort");
-      const order = !before ? natural : before === "ascending" ? "descending" : "ascending";
-      heads.forEach(other => other.removeAttribute("aria-sort"));
-      head.setAttribute("aria-sort", order);
-      lines.sort(([a], [b]) => (order === "ascending" ? 1 : -1) * compare(a[name], b[name]));
-      body.replaceChildren(...lines.map(([, line]) => line));
-    };
-    return head;
-  });
-  heads[Math.max(columns.findIndex(([name]) => name === first), 0)].onclick();
+  const heads = columns.map(([, text, , kind = ""]) =>
+    html("th", {class: kind, scope: "col"}, html("button", {}, text)));
+  const body = html("tbody", {}), grid = html("table", {}, html("thead", {}, html("tr", {}, heads)), body);
+  const scroll = html("div", {class: "scroll"}, grid);
+  const filter = hasFilter && html("input", {type: "search", placeholder: "Filter by name",
+    "aria-label": `Filter ${title.toLowerCase()} by name`});
+  const matches = html("p", {class: "note matches", "aria-live": "polite"});
+  const unprinted = html("p", {class: "note printed"});
+  const mark = (name, has) => [heads, ...lines.map(([, line]) => [...line.cells])]
+    .forEach(cells => cells.forEach((cell, i) => cell.classList.toggle(name, has(i))));
 
-  const unprinted = rows.length - ROWS_PRINTED;
-  return section(id, title, remark, null, html("div", {class: "scroll"},
-    html("table", {}, html("thead", {}, html("tr", {}, heads)), body)),
-  unprinted > 0 && html("p", {class: "note printed"}, `and ${plural(unprinted, "more row")}`));
+  function refill() {
+    const text = filter ? filter.value.trim().toLowerCase() : "";
+    const shown = lines.filter(([row]) => !text || row.path?.toLowerCase().includes(text));
+    body.replaceChildren(...shown.map(([, line]) => line));
+    scroll.scrollTop = 0;
+    matches.textContent = text && `${count(shown.length)} of these ${count(rows.length)} have ` +
+      `“${filter.value.trim()}” in their path.` +
+      (rows.length < report[id === "files" ? "file_count" : "directory_count"]
+        ? " For those that the page leaves out, use report --path." : "");
+    unprinted.textContent = shown.length > ROWS_PRINTED
+      ? `and ${plural(shown.length - ROWS_PRINTED, "more row")}` : "";
+  }
+
+  columns.forEach(([name], at) => heads[at].onclick = () => {
+    const before = heads[at].getAttribute("aria-sort");
+    const isCounted = rows.some(row => typeof row[name] === "number") && columns[at][2] !== String;
+    const natural = isCounted && !name.endsWith("_us") ? "descending" : "ascending";
+    const order = !before ? natural : before === "ascending" ? "descending" : "ascending";
+    const lacks = row => (row[name] ?? "") === "";
+    heads.forEach(other => other.removeAttribute("aria-sort"));
+    heads[at].setAttribute("aria-sort", order);
+    lines.sort(([a], [b]) =>
+      lacks(a) - lacks(b) || (order === "ascending" ? 1 : -1) * compare(a[name], b[name]));
+    mark("sorted", i => i === at);
+    refill();
+  });
+  mark("name", i => i === 0 || (i === 1 && NAMES.includes(columns[1][0])));
+  heads[Math.max(columns.findIndex(([name]) => name === first), 0)].onclick();
+  if (filter)
+    filter.oninput = refill;
+  const observer = new ResizeObserver(() => pinColumns(grid));
+  heads.slice(0, 2).forEach(head => observer.observe(head));
+
+  return section(id, title, remark, filter, matches, scroll, unprinted);
 }
 
-function phasesSection() {
+function runsSection() {
+  const rows = list("runs").map(run => ({...run, name: run.label || run.command_text || "–",
+    command_text: run.label ? run.command_text : "", length_ns: (run.end_us - run.start_us) * 1000}));
+  const ending = (text, run) => html("span", {class: run.failed ? "failed" : ""}, text);
+
+  return rows.length > 1 && table("runs", "Runs", rows, cutRemark("runs"), [["name", "Run", String, "path"],
+    ["command_text", "Command", String, "path"], ["ending", "End", ending, "text"], words("job", "Job"),
+    instant("start_us", "From"), ["length_ns", "Length", duration], ...TOTALS.slice(0, 3),
+    ...BANDWIDTHS, TIME], "start_us");
+}
+
+function phaseTables() {
   const name = (text, phase) => phase.requests
     ? button(text, () => visit(phase.start_us, phase.end_us), {class: "link", title: "Zoom to it"})
     : text;
-  const rows = list("phases").map(phase =>
-    ({...phase, length_ns: (phase.end_us - phase.start_us) * 1000}));
+  const mainRates = (_, {main_ops, ops}) =>
+    main_ops.map(op => html("div", {}, `${op} ${perSecond(ops[op].per_s)}`));
+  const rows = list("phases").map(phase => ({...phase, length_ns: (phase.end_us - phase.start_us) * 1000,
+    per_s: phase.ops?.[phase.main_ops?.[0]]?.per_s}));
+  const ops = rows.flatMap(({name, requests, start_us, end_us, ops = {}}) => Object.entries(ops)
+    .map(([op, figures]) => ({name, requests, start_us, end_us, op, ...figures})))
+    .sort((a, b) => b.count - a.count);
   const source = report.phases_by === "activity" ? "told apart by what the job did"
-    : "from each mark to the next; rates are for the time from its first request to its last";
-  const remark = [source, cutRemark("phases")].filter(Boolean).join("; ");
+    : "from each mark to the next";
+  const PHASE = ["name", "Phase", name, "path"], FROM = instant("start_us", "From");
 
-  return table("phases", "Phases", rows, remark, [["name", "Phase", name, "path"],
-    instant("start_us", "From"), ["length_ns", "Length", duration], ...TOTALS.slice(0, 3),
-    ["requests_per_s", "Request rate", perSecond], ["write_bytes_per_s", "Writing at", rate],
-    ["read_bytes_per_s", "Reading at", rate], TIME], "start_us");
+  return [
+    table("phases", "Phases", rows,
+      [source, "each rate is over its own time", cutRemark("phases")].filter(Boolean).join("; "),
+      [PHASE, FROM, ["length_ns", "Length", duration], ...BANDWIDTHS, ["per_s", "Operations", mainRates],
+        ...TOTALS], "start_us"),
+    table("phase-ops", "Operations by phase", ops.slice(0, MOST_ROWS),
+      ops.length > MOST_ROWS ? `the ${count(MOST_ROWS)} most frequent of ${count(ops.length)}` : "",
+      [PHASE, words("op", "Operation"), FROM, ["count", "Count", count], ["per_s", "Rate", perSecond]],
+      "start_us"),
+  ];
 }
 
 // Side by side, if both are there.
@@ -119,7 +178,8 @@ function tableSections() {
     list(name).map(row => by === "bytes" ? {...row, bytes: row.bytes_read + row.bytes_written} : row),
     [remark, cutRemark(name, all, by)].filter(Boolean).join("; "),
     [...before, ...TOTALS.slice(0, 3), ["bytes", "Moved", bytes], ...after, TIME],
-    by === "bytes" || by === "requests" ? by : "dur_ns");
+    by === "bytes" || by === "requests" ? by : "dur_ns", before[0] === PATH);
+  const slowest = list("slowest").map(row => row.within ? {...row, within: placeOf(row.within)} : row);
   const COMMAND = words("comm", "Command");
 
   return [
@@ -137,11 +197,12 @@ function tableSections() {
     pair(latencySection(), sizesSection()),
     table("ops", "Operations", ops, "", [words("op", "Operation"), words("cat", "Category"),
       ["count", "Count", count], ["errors", "Errors", count], ["bytes", "Bytes", bytes],
-      ["bytes_per_s", "Bandwidth", rate], ["p50_ns", "p50", duration], ["p99_ns", "p99", duration],
+      ["bytes_per_s", "Bandwidth", rate], ["per_s", "Rate", perSecond],
+      ["p50_ns", "p50", duration], ["p99_ns", "p99", duration],
       ["max_ns", "Max", duration], TIME], "dur_ns"),
-    table("slowest", "Slowest requests", list("slowest"), "", [words("op", "Operation"), PATH,
+    table("slowest", "Slowest requests", slowest, "", [words("op", "Operation"), PATH,
       ["offset", "Offset", bytes], ["size", "Size", bytes], RANK, ["pid", "Process", String], HOST,
-      ["flow", "Flow", String], ["within", "Within", placeOf, "path"],
+      ["flow", "Flow", String], ["within", "Within", String, "path"],
       instant("ts_us", "Start"), TIME], "dur_ns"),
   ];
 }

@@ -55,10 +55,12 @@ const zoomActions = [
   {id: "out", text: "−", name: "Zoom out", keys: ["-"], can: isZoomed,
    act: () => zoomTo(timeAt(-0.5), timeAt(1.5))},
   {id: "back", text: "Back", name: "Back", keys: ["Backspace"], can: () => view.earlier.length > 0,
-   act: () => show(...view.earlier.pop())},
+   act: () => history.state ? history.back() : show(...view.earlier.pop())},
   {id: "all", text: "Whole run", name: "Whole run", keys: ["Escape", "0"], can: isZoomed,
    act: () => zoomTo(FIRST_US, LAST_US)},
 ];
+
+const seconds = us => +(Math.max(us, 0) / 1e6).toFixed(digitsFor(viewLength() / 1000));
 
 function show(from, to) {
   const length = Math.min(Math.max(to - from, SHORTEST_US), data.axis.length_us);
@@ -68,8 +70,11 @@ function show(from, to) {
   const step = length / data.axis.columns;
   zoomState.textContent = !isZoomed() ? "Drag over a chart to zoom them all"
     : `Showing ${moment(view.from, step)} to ${moment(view.to, step)}: ` +
-      `${duration(length * 1000)} of ${duration(data.axis.length_us * 1000)}`;
-  zoomState.parentNode.classList.toggle("zoomed", isZoomed());
+      `${duration(length * 1000)} of ${duration(data.axis.length_us * 1000)}. Tables are not zoomed.`;
+  document.body.classList.toggle("zoomed", isZoomed());
+  document.getElementById("unzoomed").textContent = "The zoom is only for the charts over time. The " +
+    `totals and the tables are still the whole ${list("partial").length ? "report" : "run"}'s. For ` +
+    `those of this stretch, use report --from ${seconds(view.from)}s --to ${seconds(view.to)}s.`;
   // Not disabled outright, which would take the keyboard's focus away.
   for (const action of zoomActions)
     action.button.setAttribute("aria-disabled", !action.can());
@@ -77,11 +82,36 @@ function show(from, to) {
 }
 
 function zoomTo(from, to) {
+  remember("replaceState");
   view.earlier.push([view.from, view.to]);
   show(from, to);
+  remember("pushState");
 }
 
-const pan = part => show(timeAt(part), timeAt(1 + part));
+function pan(part) {
+  show(timeAt(part), timeAt(1 + part));
+  remember("replaceState");
+}
+
+// The view is kept in the browser's history, and in the address for whoever is sent that.
+function remember(how) {
+  try {
+    history[how](view, "", isZoomed() ? `#${seconds(view.from)}s-${seconds(view.to)}s` : "#all");
+  } catch {
+    // A frame in a sandbox, as a notebook has, may keep no history.
+  }
+}
+
+function showAddress() {
+  const [, from, to] = location.hash.match(/^#(\d+\.?\d*)s-(\d+\.?\d*)s$/)?.map(s => s * 1e6) ?? [];
+  view.earlier = history.state?.earlier ?? [];
+  if (history.state)
+    show(history.state.from, history.state.to);
+  else if (from < to && to < Infinity)
+    show(from, to);
+  else
+    show(location.hash === "#all" ? FIRST_US : workStart(), LAST_US);
+}
 
 // For a button elsewhere on the page. The times are those of the report.
 function visit(startUs, endUs, margin = 0) {
@@ -116,14 +146,14 @@ function timeSections(...sections) {
       {id: `zoom-${action.id}`, "aria-label": action.name, title: `${action.name} (${action.keys[0]})`});
   const bar = html("div", {id: "zoom", role: "group", "aria-label": "Zoom"}, zoomState,
     html("span", {}, zoomActions.map(action => action.button)));
-  show(workStart(), LAST_US);
   if (!sections.some(Boolean))
     return null;
 
+  addEventListener("popstate", showAddress);
   addEventListener("keydown", press => {
     const action = zoomActions.find(each => each.keys.includes(press.key));
     if (!action?.can() || press.ctrlKey || press.metaKey || press.altKey ||
-        press.target.closest("select, .scroll, table"))
+        press.target.closest("input, select, .scroll, table"))
       return;
     press.preventDefault();
     tip.hidden = true;
