@@ -2,6 +2,7 @@
 import json
 import os
 import re
+import shutil
 
 import pytest
 
@@ -25,12 +26,13 @@ def browser(tmp_path_factory):
 @pytest.fixture
 def show(browser, build_binary, tmp_path):
     """Opens the page of a trace with these records. It must load alone, and without an error."""
-    def show(records, *options, **settings):
+    def show(records, *options, status=None, **settings):
         trace, page = tmp_path / "trace.jsonl", tmp_path / "page.html"
         ops = sum(record["type"] == "op" for record in records)
         header = {"type": "header", "format": "flowfs", "version": 1, "host": "n01", "pid": 9,
                   "ts_us": START_US, **settings}
         footer = {"type": "footer", "ts_us": START_US, "requests": ops, "ops": ops, "dropped": 0}
+        footer.update({} if status is None else {"status": status})
         trace.write_text("".join(json.dumps(line) + "\n" for line in [header, *records, footer]))
         system.run(build_binary, "report", "--html", page, *options, trace)
         assert page.stat().st_size < 5_000_000
@@ -145,6 +147,7 @@ def test_dragging_over_one_chart_zooms_them_all(show):
     page.drag("#offsets svg", 0.5, 0.6)
     assert view_ms(page)[1] - view_ms(page)[0] < 400
     page.click("#zoom-back")
+    page.settle("viewLength() > 400e3")
     assert view_ms(page) == pytest.approx(zoomed)
     for key, change in [("ArrowRight", [500, 500]), ("ArrowLeft", [0, 0]), ("+", [500, -500]),
                         ("-", [0, 0])]:
@@ -181,6 +184,14 @@ def test_metadata_after_an_idle_start(show):
     assert view_ms(page)[0] == 30_000
 
 
+def copied(page, button):
+    page.evaluate("""document.body.prepend(document.createElement("textarea"))""")
+    page.click(button)
+    page.click("textarea")
+    page.call("Input.dispatchKeyEvent", type="keyDown", commands=["paste"])
+    return page.evaluate("document.querySelector('textarea').value")
+
+
 def test_a_hang_is_one_box_and_stands_on_every_time_axis(show):
     page = show([*job(), mark(40, "halfway"), timeout(999, 100, rank=2, path="/f.2"),
                  op(999, 100, rank=2, path="/f.2", ret=-110, error="ETIMEDOUT", dur_ns=20_000_000)],
@@ -194,11 +205,7 @@ def test_a_hang_is_one_box_and_stands_on_every_time_axis(show):
         assert re.search(r"timeout: write /f.2.*flow 999.*13:30:00\.1\d+ IST",
                          page.texts("#tip")[0])
 
-    page.evaluate("""document.body.prepend(document.createElement("textarea"))""")
-    page.click(".incident .copy")
-    page.click("textarea")
-    page.call("Input.dispatchKeyEvent", type="keyDown", commands=["paste"])
-    pasted = page.evaluate("document.querySelector('textarea').value")
+    pasted = copied(page, ".incident .copy")
     assert re.match(r"The store hung.*\nWhen: 2027-01-15 13:30:00 IST", pasted)
     assert "/scratch/run (lustre)" in pasted and "write /scratch/run/f.2" in pasted
     page.click(".incident .visit")
@@ -325,3 +332,154 @@ def test_spans_stand_on_the_time_axes(show):
 def test_spans_without_requests(show):
     page = show([span(1, 500, "connect", 100, int_port=80)])
     assert page.texts("#span-chart .inside") == ["port=80"]
+
+
+@pytest.fixture
+def narrow(browser):
+    browser.resize(640, 900)
+    yield
+    browser.resize(1200, 900)
+
+
+def sort(page, table, title):
+    column = page.texts(f"#{table} th").index(title) + 1
+    page.evaluate(f"document.querySelector('#{table} th:nth-child({column}) button').click()")
+    page.settle()
+
+
+def is_in_view(page, selector):
+    """Whether both ends of the element are on top, wherever its table has been scrolled to."""
+    return page.evaluate(f"""{{
+        const element = document.querySelector({json.dumps(selector)});
+        element.closest("section").scrollIntoView({{block: "center"}});
+        const box = element.getBoundingClientRect();
+        [box.left + 2, box.right - 2].every(x =>
+            element.contains(document.elementFromPoint(x, box.top + box.height / 2)))
+    }}""")
+
+
+def deep_files(number):
+    return [op(i + 1, i, path=f"/{'directory/' * 20}Shard-{i}.tfrecord", rank=i, size=i + 1,
+               ret=i + 1) for i in range(number)]
+
+
+def test_a_narrow_table_keeps_names_and_the_sorted_column_in_view(show, narrow):
+    page = show(deep_files(60))
+    assert page.evaluate("document.documentElement.scrollWidth") <= 640
+    assert page.evaluate("document.querySelector('#slowest table').offsetWidth") > 640
+    for table in "slowest", "files", "ops", "ranks", "phases":
+        for title in page.texts(f"#{table} th"):
+            sort(page, table, title)
+            for left in 0, 9999:
+                page.evaluate(f"document.querySelector('#{table} .scroll').scrollLeft = {left}")
+                for cell in "td:first-child", "td.sorted", "th[aria-sort]":
+                    assert is_in_view(page, f"#{table} {cell}"), (table, title, left, cell)
+    for table in "slowest", "files", "offsets":
+        assert is_in_view(page, f"#{table} .elided > :last-child")
+        assert re.fullmatch(r"/Shard-\d+.tfrecord", page.texts(f"#{table} .elided > :last-child")[0])
+        assert page.evaluate(f"document.querySelector('#{table} .elided').offsetHeight") < 25
+
+
+def test_files_are_filtered_by_name_and_sorting_returns_to_the_top(show):
+    page = show(deep_files(60))
+    page.evaluate("document.querySelector('#files .scroll').scrollTop = 500")
+    sort(page, "files", "Written")
+    assert page.evaluate("document.querySelector('#files .scroll').scrollTop") == 0
+
+    whole = view_ms(page)
+    page.click("#files input")
+    page.press("+")
+    page.call("Input.insertText", text="shard-5")
+    assert page.texts("#files .elided > :last-child") == [
+        f"/Shard-{i}.tfrecord" for i in [*range(59, 49, -1), 5]]
+    assert page.texts("#files .matches")[0].startswith("11 of these 60") and view_ms(page) == whole
+    sort(page, "files", "Written")
+    assert len(page.texts("#files td.path")) == 11
+
+
+def test_within_sorts_by_its_text(show):
+    page = show([op(9, 9), *(op(i + 1, i, span=50 + i) for i in range(3)),
+                 *(span(50 + i, i, name, 1, int_n=n)
+                   for i, (name, n) in enumerate([("b", 10), ("a", 1), ("b", 9)]))])
+    for order in ["a n=1", "b n=9", "b n=10", "–"], ["b n=10", "b n=9", "a n=1", "–"]:
+        sort(page, "slowest", "Within")
+        assert page.texts("#slowest td.sorted") == order
+
+
+def hangs(number):
+    return [record for i in range(number) for record in [
+        timeout(2 * i + 1, 60_000 * i, path=f"/hung{i}"),
+        op(2 * i + 1, 60_000 * i, path=f"/hung{i}", dur_ns=(100 - i) * 10**6),
+        op(2 * i + 2, 60_000 * i + 30_000)]]
+
+
+def test_every_hang_has_its_own_box_and_button(show):
+    page = show(hangs(40))
+    assert len(page.texts(".incident")) == len(page.texts(".incident .copy")) == 40
+    assert "/hung4," in copied(page, ".incident:nth-child(5) .copy")
+    page.evaluate("document.querySelector('.lesser').parentNode.open = true")
+    assert "/hung39," in copied(page, ".lesser .incident:last-child .copy")
+
+
+def test_a_zoom_survives_reload_and_back(show, tmp_path):
+    page = show(job())
+    whole = view_ms(page)
+    assert page.evaluate("document.getElementById('unzoomed').offsetHeight") == 0
+    page.press("+")
+    first = view_ms(page)
+    page.press("+")
+    page.press("ArrowRight")
+    second = view_ms(page)
+    page.reload()
+    assert view_ms(page) == second != first
+    assert "still the whole run's" in page.evaluate("document.body.innerText")
+
+    address = page.evaluate("location.href")
+    for step, expected in [("back", first), ("back", whole), ("forward", first)]:
+        page.evaluate(f"history.{step}()")
+        page.settle(f"view.from / 1000 === {expected[0]}")
+        assert view_ms(page) == expected
+
+    # Somebody else opens that address.
+    page.open(shutil.copy(tmp_path / "page.html", tmp_path / "copy.html"))
+    page.evaluate(f"location.hash = {json.dumps(address.partition('#')[2])}")
+    page.reload()
+    assert view_ms(page) == pytest.approx(second, abs=0.1)
+
+
+def test_paper_has_the_folded_parts_and_charts_of_its_own_width(show, tmp_path):
+    system.require("pdftotext")
+    page = show([*hangs(12), *deep_files(1)])
+    before = page.evaluate("document.querySelector('main').innerHTML")
+    page.evaluate("""addEventListener("beforeprint", () => window.widths =
+        [...document.querySelectorAll("svg")].map(chart => +chart.getAttribute("width")))""")
+    (tmp_path / "page.pdf").write_bytes(page.pdf())
+    text = system.run("pdftotext", "-raw", tmp_path / "page.pdf", "-").stdout
+    assert all(text.count(f"write /hung{i},") >= 2 for i in range(12))
+    assert "Shard-0.tfrecord" in text.replace("\n", "")
+    assert 300 < min(page.evaluate("widths")) <= max(page.evaluate("widths")) < 700
+    assert page.evaluate("document.querySelector('main').innerHTML") == before
+
+
+def test_a_part_of_a_run_says_so_first_and_gives_no_all_clear(show):
+    page = show([*job(), timeout(999, 100, rank=2, path="/f.2")], "--rank", "0")
+    assert page.texts("#summary h2")[0] == "This is not the whole run"
+    assert "--rank" in page.texts(".partial")[0] and page.texts(".alert.good") == []
+
+
+def test_what_ran_and_how_it_ended(show):
+    ran = {"command": ["ior", HOSTILE[1]], "label": HOSTILE[0]}
+    page = show(job(), status=137, **ran)
+    assert page.texts("#summary h2") == ["The job failed"] and page.evaluate("window.hit") is None
+    assert all(text in page.texts("#command")[0] for text in [*HOSTILE[:2], "SIGKILL"])
+    assert show(job(), status=0, **ran).texts("#summary h2") == ["Nothing stands out"]
+
+
+def test_a_phase_has_the_rate_of_each_operation(show):
+    def calls(name, first_ms, gap_ms):
+        return [op(1 + first_ms + i, first_ms + i * gap_ms, name, cat="meta", path=f"/{i}", ret=0,
+                   dur_ns=gap_ms * 10**6) for i in range(100)]
+
+    page = show([mark(0, "all"), *calls("create", 1, 10), *calls("unlink", 1001, 2)])
+    assert sorted(page.texts("#phases td div")) == ["create 100/s", "unlink 500/s"]
+    assert sorted(page.texts("#phase-ops td:last-child")) == ["100/s", "500/s"]

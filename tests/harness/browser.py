@@ -1,4 +1,5 @@
 """Headless Chromium, driven through the DevTools protocol on a pair of pipes."""
+import base64
 import json
 import os
 import subprocess
@@ -79,13 +80,33 @@ class Browser:
                   features=[{"name": "prefers-color-scheme", "value": scheme}])
 
     def open(self, path: Path) -> None:
+        self._await("Page.loadEventFired", "Page.navigate", url=path.resolve().as_uri())
+
+    def reload(self) -> None:
+        self._await("Page.loadEventFired", "Page.reload")
+
+    def _await(self, event: str, method: str, **params: object) -> None:
         self.events.clear()
-        self.call("Page.navigate", url=path.resolve().as_uri())
-        while not self._seen("Page.loadEventFired"):
+        self.call(method, **params)
+        while not self._seen(event):
             self._receive()
 
+    def settle(self, until: str = "true") -> None:
+        """Waits for a frame to be drawn, and for more until that expression holds."""
+        self.evaluate(f"""(async () => {{
+            const end = Date.now() + 30000;
+            do await new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)));
+            while (!({until}) && Date.now() < end);
+        }})()""")
+
+    def pdf(self) -> bytes:
+        """The page on A4."""
+        return base64.b64decode(self.call("Page.printToPDF", paperWidth=8.27,
+                                          paperHeight=11.69)["data"])
+
     def evaluate(self, expression: str) -> Any:
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True,
+                           awaitPromise=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 

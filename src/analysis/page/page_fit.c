@@ -9,7 +9,7 @@
 #define TEXT_TAIL 400
 
 #define TABLE_ROWS 1000
-#define INCIDENTS 30
+#define INCIDENTS 1024
 
 /* The lists that the page shows as tables, and the figures by which those can be sorted. */
 static const char *const tables[] = {"files", "directories", "processes", "commands",  "ranks",
@@ -36,8 +36,7 @@ static const char *const measures[] = {"dur_ns",
 				       "runnable_ns",
 				       "store_ns",
 				       "read_bytes_per_s",
-				       "write_bytes_per_s",
-				       "requests_per_s"};
+				       "write_bytes_per_s"};
 
 static const char *character_start(const char *at)
 {
@@ -147,10 +146,10 @@ static json_t *tops_first(json_t *list)
 }
 
 /* Without their lists, which their lines sum up and which may name thousands of hosts. */
-static json_t *fit_incidents(const json_t *incidents, size_t *room)
+static json_t *brief_incidents(const json_t *incidents, size_t most)
 {
-	AUTO_JSON json_t *gravest = incidents_gravest(incidents, INCIDENTS);
-	AUTO_JSON json_t *brief = json_deep_copy(gravest);
+	AUTO_JSON json_t *gravest = incidents_gravest(incidents, most);
+	json_t *brief = json_deep_copy(gravest);
 	json_t *incident, *member;
 	const char *key;
 	void *next;
@@ -160,7 +159,18 @@ static json_t *fit_incidents(const json_t *incidents, size_t *room)
 		json_object_foreach_safe(incident, next, key, member) if (json_is_array(member) &&
 									  strcmp(key, "lines") != 0)
 			json_object_del(incident, key);
-	return fit_list(brief, INCIDENTS, room);
+	return brief;
+}
+
+static json_t *fit_incidents(const json_t *incidents, size_t *room)
+{
+	for (size_t most = INCIDENTS;; most /= 2) {
+		AUTO_JSON json_t *brief = brief_incidents(incidents, most);
+		json_t *fitted = fit_value(brief, room);
+
+		if (fitted || most == 0)
+			return fitted;
+	}
 }
 
 static json_t *fit_lookups(json_t *lookups, size_t *room)

@@ -50,6 +50,7 @@ function cutRemark(name, all = report.totals[name], by = "time") {
 function pinColumns(grid) {
   const heads = [...grid.tHead.rows[0].cells];
   const names = heads.filter(head => head.classList.contains("name"));
+  grid.classList.toggle("overflows", grid.offsetWidth > grid.parentNode.clientWidth + 1);
   grid.style.setProperty("--first", `${heads[0].getBoundingClientRect().width}px`);
   grid.style.setProperty("--names", `${sum(names.map(head => head.getBoundingClientRect().width))}px`);
 }
@@ -105,7 +106,7 @@ function table(id, title, rows, remark, wanted, first, hasFilter) {
   if (filter)
     filter.oninput = refill;
   const observer = new ResizeObserver(() => pinColumns(grid));
-  heads.slice(0, 2).forEach(head => observer.observe(head));
+  [scroll, ...heads.slice(0, 2)].forEach(part => observer.observe(part));
 
   return section(id, title, remark, filter, matches, scroll, unprinted);
 }
