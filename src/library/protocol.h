@@ -187,8 +187,8 @@ struct span_memory {
 	_Atomic uint32_t ended;
 	_Atomic uint32_t has_deadlines; /* now or earlier */
 	_Atomic uint64_t dropped[2];    /* spans, and calls */
-	_Atomic uint32_t loose_count; /* of frames that have ever been used */
-	_Atomic uint32_t unframed; /* loose spans that are open, and found none */
+	_Atomic uint32_t loose_count;   /* of frames that have ever been used */
+	_Atomic uint32_t unframed;      /* loose spans that are open, and found none */
 	_Atomic uint64_t end_count;
 
 	/* The daemon's. */

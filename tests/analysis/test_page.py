@@ -290,7 +290,7 @@ def test_an_empty_trace_says_so(show):
 def test_a_stored_trace_in_light_and_dark(show):
     lines = (ROOT / "tests/data/trace-v1.jsonl").read_text().splitlines()
     page = show([json.loads(line) for line in lines])
-    assert "The store hung" in page.texts("#summary h2")[0]
+    assert "The store hung" in page.texts(".incident h2")[0]
     for scheme, is_dark in [("dark", True), ("light", False)]:
         page.prefer(scheme)
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -360,7 +360,7 @@ def is_in_view(page, selector):
 
 def deep_files(number):
     return [op(i + 1, i, path=f"/{'directory/' * 20}Shard-{i}.tfrecord", rank=i, size=i + 1,
-               ret=i + 1) for i in range(number)]
+               ret=i + 1, offset=MIB) for i in range(number)]
 
 
 def test_a_narrow_table_keeps_names_and_the_sorted_column_in_view(show, narrow):
@@ -409,7 +409,8 @@ def test_within_sorts_by_its_text(show):
 def hangs(number):
     return [record for i in range(number) for record in [
         timeout(2 * i + 1, 60_000 * i, path=f"/hung{i}"),
-        op(2 * i + 1, 60_000 * i, path=f"/hung{i}", dur_ns=(100 - i) * 10**6),
+        op(2 * i + 1, 60_000 * i, path=f"/hung{i}", dur_ns=20 * 10**6, ret=-110, error="ETIMEDOUT"),
+        op(2 * i + 1, 60_000 * i, path=f"/hung{i}", dur_ns=(100 - i) * 10**6, type="late"),
         op(2 * i + 2, 60_000 * i + 30_000)]]
 
 

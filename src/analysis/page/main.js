@@ -8,7 +8,7 @@ fill(document.querySelector("main"), {}, [
   summarySection(), report.requests && tiles(),
   timeSections(spansSection(), bandwidthSection(), requestsSection(), heatmapSection(),
     offsetsSection()),
-  html("p", {id: "unzoomed", class: "note"}), runsSection(), phaseTables(), spanTables(), tableSections(),
+  html("p", {id: "unzoomed", class: "note"}), runsSection(), phasesSection(), spanTables(), tableSections(),
 ]);
 
 showAddress();

@@ -18,7 +18,9 @@ function hangLine(request) {
     (request.age_ns ? `, after ${duration(request.age_ns)}` : "") +
     (request.unfinished ? `, cut off by its thread's death after ${duration(request.dur_ns)}` : "") +
     (request.wchan ? ` in ${request.wchan}` : "") +
-    ("late_ret" in request ? `; returned ${request.late_ret} after ${duration(request.late_dur_ns)}` : "");
+    ("late_ret" in request ? `; it ${request.late_ret < 0
+      ? `failed with ${request.late_error ?? `error ${-request.late_ret}`}` : "succeeded"
+    } after ${duration(request.late_dur_ns)}` : "");
 }
 
 function blockedLine(thread) {

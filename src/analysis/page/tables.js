@@ -122,31 +122,33 @@ function runsSection() {
     ...BANDWIDTHS, TIME], "start_us");
 }
 
-function phaseTables() {
-  const name = (text, phase) => phase.requests
-    ? button(text, () => visit(phase.start_us, phase.end_us), {class: "link", title: "Zoom to it"})
-    : text;
+const PHASE = ["name", "Phase", (text, phase) => phase.requests
+  ? button(text, () => visit(phase.start_us, phase.end_us), {class: "link", title: "Zoom to it"})
+  : text, "path"];
+
+function phasesSection() {
   const mainRates = (_, {main_ops, ops}) =>
     main_ops.map(op => html("div", {}, `${op} ${perSecond(ops[op].per_s)}`));
   const rows = list("phases").map(phase => ({...phase, length_ns: (phase.end_us - phase.start_us) * 1000,
     per_s: phase.ops?.[phase.main_ops?.[0]]?.per_s}));
-  const ops = rows.flatMap(({name, requests, start_us, end_us, ops = {}}) => Object.entries(ops)
-    .map(([op, figures]) => ({name, requests, start_us, end_us, op, ...figures})))
-    .sort((a, b) => b.count - a.count);
   const source = report.phases_by === "activity" ? "told apart by what the job did"
     : "from each mark to the next";
-  const PHASE = ["name", "Phase", name, "path"], FROM = instant("start_us", "From");
 
-  return [
-    table("phases", "Phases", rows,
-      [source, "each rate is over its own time", cutRemark("phases")].filter(Boolean).join("; "),
-      [PHASE, FROM, ["length_ns", "Length", duration], ...BANDWIDTHS, ["per_s", "Operations", mainRates],
-        ...TOTALS], "start_us"),
-    table("phase-ops", "Operations by phase", ops.slice(0, MOST_ROWS),
-      ops.length > MOST_ROWS ? `the ${count(MOST_ROWS)} most frequent of ${count(ops.length)}` : "",
-      [PHASE, words("op", "Operation"), FROM, ["count", "Count", count], ["per_s", "Rate", perSecond]],
-      "start_us"),
-  ];
+  return table("phases", "Phases", rows,
+    [source, "each rate is over its own time", cutRemark("phases")].filter(Boolean).join("; "),
+    [PHASE, instant("start_us", "From"), ["length_ns", "Length", duration], ...BANDWIDTHS,
+      ["per_s", "Operations", mainRates], ...TOTALS], "start_us");
+}
+
+function phaseOpsSection() {
+  const rows = list("phases").flatMap(({name, requests, start_us, end_us, ops = {}}) =>
+    Object.entries(ops).map(([op, figures]) => ({name, requests, start_us, end_us, op, ...figures})))
+    .sort((a, b) => b.count - a.count);
+
+  return table("phase-ops", "Operations by phase", rows.slice(0, MOST_ROWS),
+    rows.length > MOST_ROWS ? `the ${count(MOST_ROWS)} most frequent of ${count(rows.length)}` : "",
+    [PHASE, words("op", "Operation"), instant("start_us", "From"), ["count", "Count", count],
+      ["per_s", "Rate", perSecond]], "start_us");
 }
 
 // Side by side, if both are there.
@@ -201,6 +203,7 @@ function tableSections() {
       ["bytes_per_s", "Bandwidth", rate], ["per_s", "Rate", perSecond],
       ["p50_ns", "p50", duration], ["p99_ns", "p99", duration],
       ["max_ns", "Max", duration], TIME], "dur_ns"),
+    phaseOpsSection(),
     table("slowest", "Slowest requests", slowest, "", [words("op", "Operation"), PATH,
       ["offset", "Offset", bytes], ["size", "Size", bytes], RANK, ["pid", "Process", String], HOST,
       ["flow", "Flow", String], ["within", "Within", String, "path"],

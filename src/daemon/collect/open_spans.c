@@ -118,7 +118,8 @@ static void add_thread(json_t *threads, const struct span_thread *thread)
 			json_pack("{s:i,s:i,s:o*,s:o,s:o}", "pid", process->pid, "tid",
 				  thread->caller.tid, "rank",
 				  process->rank == NO_RANK ? NULL : json_integer(process->rank),
-				  "comm", printable_json(process->comm), "open", sort_by_member(open, "flow", ASCENDING)));
+				  "comm", printable_json(process->comm), "open",
+				  sort_by_member(open, "flow", ASCENDING)));
 }
 
 json_t *spans_to_json(struct spans *spans)

@@ -266,7 +266,8 @@ unsigned span_reader_next_level(const struct span_reader *reader, unsigned level
 
 	if (level < SPAN_DEPTH && level < memory->depth)
 		return level;
-	for (level = MAX(level, SPAN_DEPTH); level < SPAN_DEPTH + MIN(loose_count, SPAN_LOOSE); level++)
+	for (level = MAX(level, SPAN_DEPTH); level < SPAN_DEPTH + MIN(loose_count, SPAN_LOOSE);
+	     level++)
 		if (memory->frames[level].flow)
 			return level;
 	return SPAN_FRAMES;
@@ -311,7 +312,8 @@ bool span_reader_frame(const struct span_reader *reader, unsigned level, int64_t
 
 	for (int tries = 0; tries < FRAME_TRIES && !steady; tries++)
 		steady = copy_frame(frame, &entry, item);
-	if (flow != entry.flow || flow != frame->flow || level != span_reader_next_level(reader, level))
+	if (flow != entry.flow || flow != frame->flow ||
+	    level != span_reader_next_level(reader, level))
 		return false;
 
 	entry.kind = SPAN_ENTRY_SPAN;

@@ -62,8 +62,9 @@ static inline bool span_reader_has_ends(const struct span_reader *reader)
 /* The first frame from LEVEL on that is in use, or SPAN_FRAMES. The stack's come first. */
 unsigned span_reader_next_level(const struct span_reader *reader, unsigned level);
 
-#define FOR_EACH_LEVEL(level, reader) \
-	for (unsigned level = 0; ((level) = span_reader_next_level(reader, level)) < SPAN_FRAMES; (level)++)
+#define FOR_EACH_LEVEL(level, reader)                                                              \
+	for (unsigned level = 0; ((level) = span_reader_next_level(reader, level)) < SPAN_FRAMES;  \
+	     (level)++)
 
 uint64_t span_reader_innermost(const struct span_reader *reader);
 bool span_reader_has_ended(const struct span_reader *reader);

@@ -18,7 +18,7 @@ struct span_thread {
 	uint64_t program; /* these two from its hello */
 	int64_t joined_ns;
 	_Atomic uint64_t flows[2]; /* the last blocks that it was given */
-	atomic_bool gone; /* though its memory does not say so */
+	atomic_bool gone;          /* though its memory does not say so */
 	struct hash_link by_tid;
 	LIST_ENTRY(span_thread) link;
 
@@ -133,7 +133,8 @@ void spans_conclude(void *context);
 int span_ends_init(struct span_ends *ends);
 void span_ends_take(struct span_thread *thread);
 
-/* FLOW, or the nearest span around it that had not ended by then. THREAD names it, and may be null. */
+/* FLOW, or the nearest span around it that had not ended by then. THREAD names it, and may be null.
+ */
 uint64_t span_ends_resolve(struct spans *spans, const struct span_thread *thread, uint64_t flow,
 			   int64_t time_ns);
 

@@ -27,7 +27,8 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 void thread_show_innermost(struct thread *thread)
 {
 	thread->innermost = thread_shows_loose(thread) ? thread->shown.flow
-			    : thread->depth ? thread->levels[thread->depth - 1].flow : process_outer;
+			    : thread->depth            ? thread->levels[thread->depth - 1].flow
+						       : process_outer;
 	if (thread->memory)
 		atomic_store_explicit(&thread->memory->innermost, thread->innermost,
 				      memory_order_relaxed);

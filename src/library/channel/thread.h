@@ -42,8 +42,8 @@ struct thread {
 	int64_t cpu_ns;
 	int64_t cpu_read_ns; /* when */
 	size_t depth;
-	size_t excess; /* open spans that have no level */
-	size_t lent_depth; /* so many levels have been lent */
+	size_t excess;      /* open spans that have no level */
+	size_t lent_depth;  /* so many levels have been lent */
 	struct level shown; /* a loose span, unless its flow is 0 */
 	size_t shown_depth; /* so many levels lie outside it */
 	struct level levels[SPAN_LEVELS];

@@ -31,9 +31,9 @@ static bool lend(char variable[SPAN_VARIABLE_MAX])
 	{                                                                                          \
 		char variable[SPAN_VARIABLE_MAX];                                                  \
 		if (lend(variable))                                                                \
-			environment = span_copy_environment(                                       \
-				alloca(span_environment_size(environment)), environment,           \
-				variable);                                                         \
+			environment =                                                              \
+				span_copy_environment(alloca(span_environment_size(environment)),  \
+						      environment, variable);                      \
 		return NEXT(name)(pid, file, actions, how, words, environment);                    \
 	}
 

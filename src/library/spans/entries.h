@@ -27,7 +27,8 @@ void span_frame_set_value(struct span_frame *frame, const char *key, bool is_tex
 
 void span_queue_frame(struct thread *thread, const struct span_frame *frame,
 		      enum span_entry_kind kind, int64_t dur_ns, int64_t cpu_ns);
-void span_queue_end(struct thread *thread, const struct span_frame *frame, int64_t now_ns, int64_t cpu_ns, bool is_lent);
+void span_queue_end(struct thread *thread, const struct span_frame *frame, int64_t now_ns,
+		    int64_t cpu_ns, bool is_lent);
 void span_queue_link(struct thread *thread, const struct span_entry *link, const char *name);
 void span_queue_functions(struct thread *thread, const char *object, const char *const *names,
 			  size_t count);

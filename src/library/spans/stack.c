@@ -123,7 +123,8 @@ static struct span_frame *innermost_frame(struct thread *thread)
 
 	const struct level *level =
 		thread_shows_loose(thread) ? &thread->shown : &thread->levels[thread->depth - 1];
-	struct span_frame *frame = level->frame == NO_FRAME ? NULL : &thread->memory->frames[level->frame];
+	struct span_frame *frame =
+		level->frame == NO_FRAME ? NULL : &thread->memory->frames[level->frame];
 	return frame && frame->flow == level->flow ? frame : NULL;
 }
 
