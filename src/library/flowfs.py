@@ -626,7 +626,8 @@ class _Imports:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         finders = sys.meta_path[sys.meta_path.index(self) + 1:] if name in _HOOKS else []
-        specs = (each.find_spec(name, path, target) for each in finders if hasattr(each, "find_spec"))
+        specs = (each.find_spec(name, path, target) for each in finders
+                 if hasattr(each, "find_spec"))
         spec = next(filter(None, specs), None)  # type: Any
         execute = getattr(spec and spec.loader, "exec_module", None)
         if execute:

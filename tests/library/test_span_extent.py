@@ -78,6 +78,25 @@ touch("end")""")
     flowfs("export", "--format", "perfetto", "--output", "timeline", run.trace_path)
 
 
+def test_greenlets_have_their_own_spans(job):
+    pytest.importorskip("greenlet")
+    trace = job("""
+import greenlet
+
+def work(name):
+    with flowfs.span(name):
+        main.switch()
+        flowfs.values(own=name)
+        with flowfs.span("io"):
+            touch(name)
+
+main, others = greenlet.getcurrent(), [greenlet.greenlet(work) for _ in "ab"]
+for other, name in [*zip(others, "ab")] * 2:
+    other.switch(name)""").trace
+    assert places(trace) == {"a": "a/io", "b": "b/io"}
+    assert trace.one("span", name="a", text_own="a") and trace.one("span", name="b", text_own="b")
+
+
 def test_more_tasks_than_frames_and_a_deadline_among_them(job):
     run = job("""
 import asyncio
