@@ -484,3 +484,20 @@ def test_a_phase_has_the_rate_of_each_operation(show):
     page = show([mark(0, "all"), *calls("create", 1, 10), *calls("unlink", 1001, 2)])
     assert sorted(page.texts("#phases td div")) == ["create 100/s", "unlink 500/s"]
     assert sorted(page.texts("#phase-ops td:last-child")) == ["100/s", "500/s"]
+
+
+def test_several_runs_have_a_table(show):
+    first_ends = {"type": "footer", "ts_us": START_US + 200_000, "requests": 1, "ops": 1,
+                  "status": 0}
+    second = {"type": "header", "format": "flowfs", "version": 1, "host": "n01", "pid": 10,
+              "ts_us": START_US + 9_000_000, "command": ["ior", "-e"], "label": "synced"}
+    page = show([op(1, 1), first_ends, second, op(1, 9001)], status=3, command=["ior"])
+    assert page.texts("#runs td:first-child") == ["ior", "synced"]
+    assert page.texts("#runs .failed") == ["ended with status 3"]
+    assert "1 of 2 runs failed" in page.texts("#summary h2")
+
+
+def test_a_doubt_stands_beside_the_cost_of_flowfs(show):
+    page = show(job(), "--op", "read")
+    doubt = page.evaluate("report.overhead.doubt")
+    assert doubt and doubt in page.texts(".tile.overhead")[0] and page.texts(".tile.bound") == []

@@ -351,3 +351,11 @@ def test_the_kernels_side_of_a_real_run(flowfs, store, report, export):
     assert caller["store_ns"] >= 300 * MS
     assert caller["running_ns"] == sum(
         each["dur_ns"] for each in trace.select("thread", pid=read["pid"], state="running"))
+
+
+def test_a_request_after_its_spans_end_counts_for_the_one_around(flowfs):
+    trace = write([op(1, MS, 1000, span=11), span(11, "inner", 0, 2 * MS, span=10),
+                   op(2, 3 * MS, 1000, span=11), span(10, "outer", 0, 4 * MS),
+                   op(3, 5 * MS, 1000, span=11)])
+    spans = by_name(json.loads(flowfs("report", "--json", trace).stdout))
+    assert (spans["inner"]["requests"], spans["outer"]["requests"]) == (1, 2)

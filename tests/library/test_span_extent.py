@@ -1,5 +1,6 @@
 """What a span holds: its task's work, its pools' and its commands', and nothing after its end."""
 import json
+import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -9,7 +10,8 @@ import pytest
 from harness import ROOT, system
 from harness.library import Library, around, stacks
 
-PYTHON = ["env", f"PYTHONPATH={ROOT / 'src/library'}", sys.executable, "-B"]
+MODULES = os.pathsep.join([str(ROOT / "src/library"), *filter(None, [os.getenv("PYTHONPATH")])])
+PYTHON = ["env", f"PYTHONPATH={MODULES}", sys.executable, "-B"]
 START = """
 import os, sys, time
 import flowfs
