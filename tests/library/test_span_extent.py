@@ -64,7 +64,7 @@ async def main():
     with flowfs.span("all"):
         await asyncio.gather(*map(work, range(4)))
 
-{loop}.run(main())
+{loop}.new_event_loop().run_until_complete(main())
 touch("end")""")
     trace = run.trace
     assert stacks(trace) == ["all", *(f"all/task{i}" for i in range(4))]
