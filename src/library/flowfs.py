@@ -248,7 +248,7 @@ class span:
 
     def __call__(self, target: _T) -> _T:
         """A span for each call, or for each step of a generator."""
-        return _decorate(self._settings, target) if _library else target  # type: ignore
+        return _decorate(self._settings, target) if _library else target
 
 
 def _within(settings: _Settings) -> span:
@@ -629,7 +629,7 @@ class _Imports:
         specs = (each.find_spec(name, path, target) for each in finders
                  if hasattr(each, "find_spec"))
         spec = next(filter(None, specs), None)  # type: Any
-        execute = getattr(spec and spec.loader, "exec_module", None)
+        execute = getattr(spec and spec.loader, "exec_module", None)  # type: Any
         if execute:
             def execute_and_adapt(module: Any) -> None:
                 execute(module)
