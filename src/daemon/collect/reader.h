@@ -63,7 +63,7 @@ static inline bool span_reader_has_ends(const struct span_reader *reader)
 unsigned span_reader_next_level(const struct span_reader *reader, unsigned level);
 
 #define FOR_EACH_LEVEL(level, reader)                                                              \
-	for (unsigned level = 0; ((level) = span_reader_next_level(reader, level)) < SPAN_FRAMES;  \
+	for (unsigned(level) = 0; ((level) = span_reader_next_level(reader, level)) < SPAN_FRAMES; \
 	     (level)++)
 
 uint64_t span_reader_innermost(const struct span_reader *reader);

@@ -24,21 +24,20 @@ static bool lend(char variable[SPAN_VARIABLE_MAX])
 	return flow;
 }
 
-#define WRAP_SPAWN(name)                                                                           \
-	EXPORTED int name(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions, \
-			  const posix_spawnattr_t *how, char *const *words,                        \
-			  char *const *environment)                                                \
+#define WRAP_SPAWN(name, file)                                                                     \
+	EXPORTED int name(pid_t *pid, const char *(file),                                          \
+			  const posix_spawn_file_actions_t *actions,                               \
+			  const posix_spawnattr_t *attrp, char *const *argv, char *const *envp)    \
 	{                                                                                          \
 		char variable[SPAN_VARIABLE_MAX];                                                  \
 		if (lend(variable))                                                                \
-			environment =                                                              \
-				span_copy_environment(alloca(span_environment_size(environment)),  \
-						      environment, variable);                      \
-		return NEXT(name)(pid, file, actions, how, words, environment);                    \
+			envp = span_copy_environment(alloca(span_environment_size(envp)), envp,    \
+						     variable);                                    \
+		return NEXT(name)(pid, file, actions, attrp, argv, envp);                          \
 	}
 
-WRAP_SPAWN(posix_spawn)
-WRAP_SPAWN(posix_spawnp)
+WRAP_SPAWN(posix_spawn, path)
+WRAP_SPAWN(posix_spawnp, file)
 
 /*
  * These take the process's environment, which other threads share, so a shell sets the variable.
