@@ -32,7 +32,7 @@ static int run_command(const struct daemon_plan *plan, char **command)
 	if (!launcher_finish(&launcher, status))
 		return EXIT_RUN_FAILED;
 	if (launcher.prints_summary)
-		summary_print(&launcher, plan->config->keep);
+		summary_print(&launcher, plan->config);
 
 	bool lost = launcher_tell_lost_writes(&launcher);
 	return exit_status_of_run(status, launcher_total(&launcher, "failed") > 0, lost);

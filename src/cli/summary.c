@@ -5,11 +5,15 @@
 #include <sys/wait.h>
 
 #include "analysis/report/report.h"
+#include "base/proc.h"
+#include "base/text.h"
 #include "base/words.h"
 
 #define MOST_RECORDS 50000000 /* reading more would keep a job's nodes for too long */
 #define BASE_PATIENCE_NS (700 * NS_PER_MS)
 #define PATIENCE_PER_RECORD_NS 2000
+#define CROWDED_PATIENCE_NS (10 * NS_PER_S)
+#define CROWDED_STEP_NS (100 * NS_PER_MS)
 
 static _Noreturn void write_report(char *trace, int fd)
 {
@@ -31,12 +35,23 @@ static _Noreturn void write_report(char *trace, int fd)
 	_exit(fflush(stdout) != 0);
 }
 
-/* Returns false if the time ran out first, or the user asked to end. */
-static bool await_exit(struct launcher *launcher, pid_t child, int64_t until_ns)
+/* A crowded host is no reason to give up, as long as the work itself is within the patience. */
+static bool only_lacks_cpu(pid_t child, int64_t patience_ns)
 {
+	return proc_is_runnable(child) && proc_cpu_ns(child) < patience_ns;
+}
+
+/* Returns false if the time ran out first, or the user asked to end. */
+static bool await_exit(struct launcher *launcher, pid_t child, int64_t patience_ns)
+{
+	int64_t until_ns = clock_now_ns() + patience_ns;
+	int64_t limit_ns = until_ns + (launcher->signals.endings ? 0 : CROWDED_PATIENCE_NS);
+
 	for (unsigned signals = launcher->signals.endings; waitpid(child, NULL, WNOHANG) == 0;) {
+		if (clock_now_ns() > until_ns && only_lacks_cpu(child, patience_ns))
+			until_ns = MIN(clock_now_ns() + CROWDED_STEP_NS, limit_ns);
 		if (launcher->signals.endings != signals || clock_now_ns() > until_ns)
-			return false;
+			return waitpid(child, NULL, WNOHANG) != 0;
 		launcher_wait(launcher, until_ns);
 	}
 	return true;
@@ -62,7 +77,7 @@ static bool print_report(struct launcher *launcher, char *trace)
 	close(ends[1]);
 	if (child < 0)
 		return false;
-	if (!await_exit(launcher, child, clock_now_ns() + patience_ns)) {
+	if (!await_exit(launcher, child, patience_ns)) {
 		kill(child, SIGKILL);
 		return false;
 	}
@@ -75,7 +90,24 @@ static bool print_report(struct launcher *launcher, char *trace)
 	return true;
 }
 
-void summary_print(struct launcher *launcher, unsigned keep)
+/* What a report would have opened with. */
+static void tell_without_report(struct launcher *launcher, const struct config *config)
+{
+	bool lost_pieces = config->keep && launcher_total(launcher, "pieces") > config->keep;
+	char options[64] = "";
+
+	text_append(options, sizeof(options), "%s%s%s%s", lost_pieces ? " --keep" : "",
+		    config->min_duration_ns ? " --min-duration" : "",
+		    config->path_glob ? " --path" : "",
+		    CATEGORIES_OF_OPS & ~config->categories ? " --categories" : "");
+	if (*options)
+		log_message(launcher->log, "the trace is partial, because of%s", options);
+	if (launcher_total(launcher, "status") > 0)
+		log_message(launcher->log, "the run failed, with status %lld",
+			    launcher_total(launcher, "status"));
+}
+
+void summary_print(struct launcher *launcher, const struct config *config)
 {
 	char trace[PATH_MAX];
 	json_int_t pieces = launcher_total(launcher, "pieces");
@@ -90,14 +122,13 @@ void summary_print(struct launcher *launcher, unsigned keep)
 	if (pieces > 1)
 		log_message(
 			launcher->log,
-			"the trace was written in %lld pieces, of which the last is named below%s; give them to flowfs report",
-			pieces,
-			keep && pieces > keep
-				? ". It is partial, since --keep has removed the first"
-				: "");
+			"the trace was written in %lld pieces, of which the last is named below; give them to flowfs report",
+			pieces);
 	else if (member_is_true(launcher->event, "complete") &&
 		 records + blocked + unseen + timeouts > 0 && records <= MOST_RECORDS)
 		reported = print_report(launcher, trace);
+	if (!reported && *trace)
+		tell_without_report(launcher, config);
 	if (unseen > 0 && !reported)
 		log_message(
 			launcher->log,

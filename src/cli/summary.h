@@ -2,5 +2,6 @@
 #pragma once
 
 #include "cli/launcher.h"
+#include "config/config.h"
 
-void summary_print(struct launcher *launcher, unsigned keep);
+void summary_print(struct launcher *launcher, const struct config *config);

@@ -58,6 +58,12 @@ def test_each_filter_of_the_recording(flowfs, store, lacks, way, option, value, 
     assert ("Partial: " in run.stderr) == bool(kind) != ("No timeouts" in run.stderr)
 
 
+def test_a_summary_without_a_report(flowfs, store):
+    run = flowfs.run(store, ["sh", "-c", 'echo a >"$0"/f; kill -KILL $$', store],
+                     "--min-duration", "1h", status=137)
+    assert "partial, because of --min-duration" in run.stderr and "status 137" in run.stderr
+
+
 def test_windows(flowfs, mount, lacks, report):
     m = mount()
     (m / "f").write_text("x")

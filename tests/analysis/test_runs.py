@@ -63,7 +63,7 @@ def test_a_killed_launcher_leaves_no_clean_trace(flowfs, store, report, way):
 @WAYS
 @pytest.mark.parametrize("failing, status", [(9, 0), (0, 5), (2, 5)])
 def test_a_run_before_each_rank(flowfs, store, report, way, failing, status):
-    script = f'echo a >"$0"/f$OMPI_COMM_WORLD_RANK; exit $((5 * (OMPI_COMM_WORLD_RANK == {failing})))'
+    script = f'r=$OMPI_COMM_WORLD_RANK; echo a >"$0"/f$r; exit $((5 * (r == {failing})))'
     system.run(*system.mpirun(3, "sh", "-c", '"$@"; true', "-", "flowfs", "run", *way, "--trace",
                               "traces/", store, "--", "sh", "-c", script, store))
     result = report("traces")

@@ -24,7 +24,7 @@ struct gate {
 /* One quantity over a side's repetitions. */
 struct figure {
 	double median;
-	double spread; /* from five on, without the lowest and the highest quarter */
+	double low, high; /* from five on, without the lowest and the highest quarter */
 	double most;
 };
 
@@ -51,8 +51,8 @@ static struct figure measure(const struct gate *gate, const json_t *side, quanti
 	qsort(values, count, sizeof(*values), by_value);
 
 	size_t trimmed = (count - 1) / 4;
-	return (struct figure){(values[(count - 1) / 2] + values[count / 2]) / 2,
-			       values[count - 1 - trimmed] - values[trimmed], values[count - 1]};
+	return (struct figure){(values[(count - 1) / 2] + values[count / 2]) / 2, values[trimmed],
+			       values[count - 1 - trimmed], values[count - 1]};
 }
 
 static double of_total(const json_t *report, const char *unused, const char *key)
@@ -107,15 +107,25 @@ static double growth(struct change change)
 	return change.after.median - change.before.median;
 }
 
-static bool is_within_spread(struct change change)
+static double spread_of(struct figure figure)
 {
-	return fabs(growth(change)) < change.before.spread + change.after.spread;
+	return figure.high - figure.low;
+}
+
+/* A few runs of one job often have ranges that are apart by chance, but then not by much. */
+static bool is_within_spread(const struct gate *gate, struct change change)
+{
+	double margin = 1 + (fmax(gate->limit, 0) / 2);
+
+	return spread_of(change.before) + spread_of(change.after) > 0 &&
+	       change.after.low <= margin * change.before.high &&
+	       change.before.low <= margin * change.after.high;
 }
 
 static bool has_grown(const struct gate *gate, struct change change)
 {
 	return gate->limit >= 0 && growth(change) > (gate->limit + 1e-11) * change.before.median &&
-	       !is_within_spread(change);
+	       !is_within_spread(gate, change);
 }
 
 PRINTF_LIKE(3, 4) static void reject(struct gate *gate, const char *name, const char *format, ...)
@@ -164,8 +174,9 @@ static json_t *compare_op(struct gate *gate, const char *name)
 	double lost_ns = growth(each) * work.after.median;
 	struct figure total = measure(gate, gate->before, of_total, NULL, "dur_ns");
 	json_object_set_new(op, "change_percent", json_real(percent));
-	json_object_set_new(op, "within_spread", json_boolean(is_within_spread(each)));
-	if (has_grown(gate, each) && lost_ns >= MIN(LEAST_SHARE, gate->limit) * total.median) {
+	json_object_set_new(op, "within_spread", json_boolean(is_within_spread(gate, each)));
+	if (has_grown(gate, each) && lost_ns >= MIN(LEAST_SHARE, gate->limit) * total.median &&
+	    lost_ns >= spread_of(total) / 2) {
 		json_object_set_new(op, "regressed", json_true());
 		gate->explained_ns += lost_ns;
 		reject(gate, name, "it takes %.0f%% longer for each %s, which costs %s", percent,
@@ -200,6 +211,8 @@ static void judge_time(struct gate *gate, json_t *ops)
 	json_t *op;
 
 	rest.after.median -= gate->explained_ns;
+	rest.after.low -= gate->explained_ns;
+	rest.after.high -= gate->explained_ns;
 	if (!has_grown(gate, rest))
 		return;
 	json_object_foreach(ops, name, op) {
@@ -264,7 +277,7 @@ static void judge_errors(struct gate *gate)
 static bool is_far_less(struct change work)
 {
 	return work.before.median > 0 && work.after.median <= FAR_LESS * work.before.median &&
-	       !is_within_spread(work);
+	       work.after.high < work.before.low;
 }
 
 /* Fewer requests for the same bytes are a gain. */
@@ -341,11 +354,12 @@ static json_t *totals_of(const struct gate *gate, const json_t *side)
 	}
 	json_object_update_new(
 		totals,
-		json_pack("{s:O,s:O,s:I,s:o,s:o,s:o}", "runs", json_object_get(side, "runs"),
-			  "commands", json_object_get(side, "commands"), "repetitions",
-			  (json_int_t)json_array_size(repetitions), "spread_ns",
-			  whole_json(measure(gate, repetitions, of_total, NULL, "dur_ns").spread),
-			  "partial", partial, "failures", failures));
+		json_pack(
+			"{s:O,s:O,s:I,s:o,s:o,s:o}", "runs", json_object_get(side, "runs"),
+			"commands", json_object_get(side, "commands"), "repetitions",
+			(json_int_t)json_array_size(repetitions), "spread_ns",
+			whole_json(spread_of(measure(gate, repetitions, of_total, NULL, "dur_ns"))),
+			"partial", partial, "failures", failures));
 	return totals;
 }
 

@@ -249,13 +249,15 @@ static json_t *finish_trace(struct daemon *daemon)
 {
 	uint64_t requests = daemon->config->shortcut ? daemon_state(daemon).answered.requests
 						     : daemon->monitor.flows;
+	int status = runs_status(daemon);
 	struct trace_summary trace;
 	json_t *event = json_pack(
 		"{s:s,s:I,s:I,s:I,s:b}", "event", "done", "requests", (json_int_t)requests,
 		"timeouts", (json_int_t)daemon->monitor.timeouts, "failed",
 		(json_int_t)daemon->monitor.failed, "aborted", daemon->monitor.aborting);
 
-	tracer_retire(daemon->tracer, runs_status(daemon));
+	json_object_set_new(event, "status", json_integer(status));
+	tracer_retire(daemon->tracer, status);
 	if (tracer_stop(daemon->tracer, TRACE_PATIENCE_NS, &trace) == -ENOENT)
 		return event;
 
