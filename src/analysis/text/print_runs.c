@@ -34,19 +34,35 @@ static void print_run(const struct sheet *sheet, const json_t *run)
 		   member_text(run, "ending"));
 }
 
+static bool reads_the_same(const json_t *a, const json_t *b)
+{
+	static const char *const keys[] = {"label", "command_text", "ending"};
+
+	for (size_t i = 0; i < COUNT_OF(keys); i++)
+		if (strcmp(member_text(a, keys[i]), member_text(b, keys[i])) != 0)
+			return false;
+	return true;
+}
+
 void print_runs(const struct sheet *sheet, bool failed)
 {
-	size_t most = sheet->all ? SIZE_MAX : SHOWN_RUNS, count = 0;
-	size_t all = json_array_size(part(sheet, "runs"));
-	const json_t *run;
+	size_t all = json_array_size(part(sheet, "runs")), count = 0, shown = 0;
+	const json_t *run, *latest = NULL;
 	size_t i;
 
 	if (!failed && all > 1)
 		fprintf(sheet->out, "The figures are those of %zu runs together.\n", all);
-	json_array_foreach(part(sheet, "runs"), i, run)
-		if (member_is_true(run, "failed") == failed &&
-		    (*member_text(run, "ending") || *member_text(run, "label")) && count++ < most)
-			print_run(sheet, run);
-	if (count > most)
-		fprintf(sheet->out, "  and %zu more\n", count - most);
+	json_array_foreach(part(sheet, "runs"), i, run) {
+		if (member_is_true(run, "failed") != failed ||
+		    (!*member_text(run, "ending") && !*member_text(run, "label")))
+			continue;
+		count++;
+		if (!sheet->all && (shown == SHOWN_RUNS || reads_the_same(run, latest)))
+			continue;
+		print_run(sheet, run);
+		latest = run;
+		shown++;
+	}
+	if (count > shown)
+		fprintf(sheet->out, "  and %zu more\n", count - shown);
 }
