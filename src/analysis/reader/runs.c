@@ -131,6 +131,7 @@ int runs_find(struct runs_found *runs, const struct outline *outline, const json
 
 	int r = recordings_find(&runs->recordings, outline, ahead_us);
 	runs->list = calloc(runs->recordings.count + 1, sizeof(*runs->list));
+	runs->count = 0;
 	if (!runs->list)
 		r = -ENOMEM;
 	for (size_t i = 0; r == 0 && i < runs->recordings.count; i++)

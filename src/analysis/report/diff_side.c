@@ -159,13 +159,15 @@ int diff_read_side(struct traces *traces, const struct filter *filter, json_t **
 	const struct runs_found *runs = traces_runs(traces);
 	AUTO_JSON json_t *reports = json_array();
 	int64_t requests = 0;
-	int r = runs && reports ? 0 : error_set(error, -ENOMEM, "out of memory");
+	int r = 0;
 
+	if (!runs || !reports)
+		return error_set(error, -ENOMEM, "out of memory");
 	for (size_t i = 0; r == 0 && i < runs->count; i++) {
 		r = read_runs(traces, filter, &i, 1, reports, error);
 		requests += member_integer(json_array_get(reports, i), "requests");
 	}
-	if (r < 0 || !runs)
+	if (r < 0)
 		return r;
 
 	AUTO_JSON json_t *commands = sort_by_command(reports);
