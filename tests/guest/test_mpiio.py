@@ -32,9 +32,10 @@ def job_on(name, versions=(3, 4), piece=PIECE, rounds=ROUNDS):
     return f"python3 /opt/rig/mpi_io_job.py {piece} {PIECES} {rounds} {files}"
 
 
-def assert_store_is_right(guest, name):
+def assert_store_is_right(guest, name, letters="gh"):
+    pair = "".join(letter * PIECE for letter in letters)
     for version in (3, 4):
-        assert guest.run(f"cat /srv/e/{name}/f{version}") == ("g" * PIECE + "h" * PIECE) * PIECES
+        assert guest.run(f"cat /srv/e/{name}/f{version}") == pair * PIECES
 
 
 def written_by_rank(guest, traces):
@@ -47,8 +48,11 @@ def written_by_rank(guest, traces):
 def test_a_run_in_front_of_each_rank(guest, name, library, options):
     guest.run(f"mkdir /tmp/{name}/{{0,1}}")
     run = f"flowfs run --no-trace {options} /tmp/{name}/$N /c$N/3/{name} /c$N/4/{name} --"
-    guest.run(f"export OMPI_MCA_io={library}; " + on_each_rank(f"{run} {job_on(name)}"))
-    assert_store_is_right(guest, name)
+    # The shortcut leaves OMPIO its own NFS driver, whose sizes may be stale: see the job.
+    rounds, letters = (1, "ab") if options == "--shortcut" else (ROUNDS, "gh")
+    job = job_on(name, rounds=rounds)
+    guest.run(f"export OMPI_MCA_io={library}; " + on_each_rank(f"{run} {job}"))
+    assert_store_is_right(guest, name, letters)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
