@@ -97,8 +97,8 @@ static int fail(int error)
 /* Fails where the kernel's access to an argument would. */
 static int copy(void *to, const void *from, size_t size)
 {
-	long r = syscall(SYS_process_vm_readv, getpid(), &(struct iovec){to, size}, 1L,
-			 &(struct iovec){(void *)from, size}, 1L, 0L);
+	struct iovec local = {to, size}, remote = {(void *)from, size};
+	long r = syscall(SYS_process_vm_readv, getpid(), &local, 1L, &remote, 1L, 0L);
 
 	return r == (long)size ? 0 : fail(EFAULT);
 }

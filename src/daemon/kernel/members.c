@@ -9,11 +9,12 @@ static void add_thread(struct job *job, struct job_process *process, pid_t tid)
 	pid_t pid = process->pid;
 	struct member_thread *thread =
 		members_get_thread(CONTAINER_OF(job, struct members, job), pid, tid);
-	char comm[sizeof(member_of(thread)->process.comm) + 1];
+	struct member *member = thread ? member_of(thread) : NULL;
+	char comm[sizeof(member->process.comm) + 1];
 
-	if (thread && (pid == tid || !*member_of(thread)->process.comm) &&
+	if (member && (pid == tid || !*member->process.comm) &&
 	    proc_read_line(pid, "comm", comm, sizeof(comm)) == 0)
-		member_rename(member_of(thread), comm);
+		member_rename(member, comm);
 }
 
 int members_init(struct members *members, struct recorder *recorder)

@@ -47,7 +47,7 @@ struct job {
 
 /* EACH points to the owner's TYPE, and may be removed. */
 #define JOB_EACH(base, type, each, head)                                                           \
-	for (type * (each) = (void *)LIST_FIRST(head), *next_##each;                               \
+	for (__typeof__(type) *(each) = (void *)LIST_FIRST(head), *next_##each;                    \
 	     (each) && (next_##each = (void *)LIST_NEXT((struct base *)(each), link), true);       \
 	     (each) = next_##each)
 #define JOB_EACH_PROCESS(job, type, each) JOB_EACH(job_process, type, each, &(job)->processes)
