@@ -67,7 +67,7 @@ def binary(private):
 
 
 @pytest.fixture
-def sandbox(request, workspace, private, monkeypatch):
+def sandbox(request, workspace, binary, monkeypatch):
     """The test's working directory. The test fails if it leaves a mount or a process."""
     marker = request.node.get_closest_marker("timeout")
     limit = marker.args[0] if marker else request.config.getoption("timeout")

@@ -392,7 +392,7 @@ def _decorate(settings: _Settings, target: Any) -> Any:
         for part, copy in ("fget", "getter"), ("fset", "setter"), ("fdel", "deleter"):
             if getattr(target, part):
                 target = getattr(target, copy)(_decorate(settings, getattr(target, part)))
-    elif isinstance(target, type):
+    elif isinstance(target, type) and target.__flags__ & 0x300 == 0x200:  # can be changed
         if inspect.isfunction(vars(target).get("__init__")):
             setattr(target, "__init__", _decorate(settings, vars(target)["__init__"]))
     elif callable(target):

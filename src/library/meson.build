@@ -29,7 +29,7 @@ if libflowfs == ''
     link_depends: versions,
     dependencies: [
       dependency('threads'),
-      dependency('dl'),
+      meson.get_compiler('c').find_library('dl'),
       dependency('libelf', static: get_option('static_libelf'), include_type: 'system'),
     ],
     gnu_symbol_visibility: 'hidden',

@@ -143,5 +143,5 @@ def test_whole_paths_get_no_second_slash(plan, export):
 def test_each_call_has_one_cost_and_no_trip(flowfs, plan, report):
     trace = plan([dict(op=op) for op in ("open", "read", "stat", "close", "releasedir")])
     result = report(trace)
-    assert result["overhead_ns"] == result["overhead"]["own_ns"] == 5 * 1000
+    assert result["overhead_ns"] == result["overhead"]["own_ns"] == 5 * 200
     assert "trip" not in flowfs("report", "--all", trace).stdout

@@ -92,6 +92,8 @@ WRAP_WARNINGS()
 WRAP_WARNINGS(x)
 
 /* It has no form that takes a va_list. */
+__attribute__((format(printf, 3, 4))) void wrap_error(int status, int number, const char *format,
+						      ...);
 DEFINE_VERSIONED(error, (int status, int number, const char *format, ...))
 {
 	char *text = NULL;
