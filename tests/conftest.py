@@ -18,6 +18,30 @@ from harness.sandbox import Sandbox  # noqa: E402
 FOREIGN_VARIABLES = ("FLOWFS_", "OMPI_", "PMIX_", "PMI_", "PALS_", "FLUX_", "SLURM_", "PBS_",
                      "LSB_")
 
+# A run of the whole suite leaves these cases to --thorough, unless a test has no other.
+FURTHER_CASES = [("engine", "sync"), ("cache", "paths"), ("cache", "writeback"), ("who", "root"),
+                 ("anyone", "root"), ("options", "-e -i 2"), ("marked", False)]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run every case of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_further(item):
+        values = item.callspec.params.items() if hasattr(item, "callspec") else ()
+        return any(value in FURTHER_CASES for value in values)
+
+    def test_of(item):
+        return item.nodeid.partition("[")[0]
+
+    if config.option.thorough or config.option.file_or_dir or config.option.keyword:
+        return
+    covered = {test_of(item) for item in items if not is_further(item)}
+    left_out = [item for item in items if is_further(item) and test_of(item) in covered]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
 
 @pytest.fixture(scope="session")
 def workspace():

@@ -372,7 +372,10 @@ def _bind(self: _Decorated, instance: object, owner: Optional[type] = None) -> A
 def _decorated_class(kind: Any) -> Any:
     """Python looks for special methods in the class."""
     def forward(name: str) -> Any:
-        return getattr(kind, name) and (
+        method = getattr(kind, name)
+        if issubclass(kind, type):  # a class's own attributes are those of its instances
+            return lambda self, *args, **kwargs: method(self._flowfs[1], *args, **kwargs)
+        return method and (
             lambda self, *args, **kwargs: getattr(self._flowfs[1], name)(*args, **kwargs))
 
     own = {*vars(_Decorated), "__class__", "__new__", "__init__", "__del__", "__getattr__",

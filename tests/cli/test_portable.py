@@ -84,6 +84,6 @@ def test_spans_are_recorded(old, user_store):
     system.run("cc", "-finstrument-functions", "-xc", "-", input="int main() {}",
                *flags_of(prefix / "lib/pkgconfig/flowfs.pc"))
     script = f"./a.out; cd {prefix}/share/flowfs/python; /usr/bin/python3 -Bc " \
-        "'import flowfs; flowfs.span(\"f\")(int)()'"
+        "'import flowfs; f = flowfs.span(\"f\")(int); repr(f); isinstance(0, f) and f()'"
     run = old.run(user_store, ["flowfs", "span", "job", "--", "sh", "-c", script])
     assert stacks(run.trace) == ["job", "job/f", "job/main"]
