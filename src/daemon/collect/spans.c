@@ -66,8 +66,10 @@ void spans_refresh(struct spans *spans)
 	    atomic_exchange(&spans->is_quick, false))
 		shutdown(spans->listening.quick_fd, SHUT_RDWR);
 	pthread_rwlock_rdlock(&spans->lock);
+	pthread_mutex_lock(&spans->refresh_lock);
 	LIST_FOREACH(thread, &spans->threads, link)
 		tell_settings(spans, thread->reader.memory);
+	pthread_mutex_unlock(&spans->refresh_lock);
 	pthread_rwlock_unlock(&spans->lock);
 }
 
@@ -221,6 +223,7 @@ int spans_start(struct monitor *monitor, const struct spans_listening *listening
 		.idle_lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake = PTHREAD_COND_INITIALIZER,
 		.lock = PTHREAD_RWLOCK_INITIALIZER,
+		.refresh_lock = PTHREAD_MUTEX_INITIALIZER,
 		.feed = trace_feed_new(monitor->tracer, false),
 	};
 	snprintf(spans->name, sizeof(spans->name), "%s", listening->name);

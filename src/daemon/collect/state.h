@@ -81,7 +81,8 @@ struct spans {
 	struct intern unseen;
 
 	/* The drain's rest between passes. */
-	atomic_uint concluding; /* threads that want the lock above */
+	atomic_uint concluding;       /* threads that want the lock above */
+	pthread_mutex_t refresh_lock; /* or older settings could overwrite newer ones */
 	pthread_mutex_t idle_lock;
 	pthread_cond_t wake;
 

@@ -33,11 +33,11 @@ struct claim {
 	bool of_name;       /* a lookup, whose one node is its directory */
 	pid_t tid;
 	int64_t born_ns; /* when that thread began, or 0 */
+	_Atomic int64_t allowed_ns;
 
 	/* Under the fences' lock. */
 	unsigned trial; /* 0, or how many hung one after another before it */
 	uint64_t flow;  /* to blame: its own, or on trial the first to hang */
-	int64_t allowed_ns;
 	int64_t raised_ns;
 	bool hung;      /* it missed a deadline, rather than losing its caller */
 	bool announced; /* somebody has been refused for it */
