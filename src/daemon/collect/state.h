@@ -80,9 +80,10 @@ struct spans {
 	struct tally totals;
 	struct intern unseen;
 
-	/* The drain's rest between passes. */
-	atomic_uint concluding;       /* threads that want the lock above */
 	pthread_mutex_t refresh_lock; /* or older settings could overwrite newer ones */
+
+	/* The drain's rest between passes. */
+	atomic_uint concluding; /* threads that want the lock above */
 	pthread_mutex_t idle_lock;
 	pthread_cond_t wake;
 
