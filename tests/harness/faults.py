@@ -31,7 +31,7 @@ pages = mmap.mmap(fd, 4096)
 pages[:8] = b"precious"
 print("ready", flush=True)
 input()
-pages[:8] = b"precious"  # anybody's sync() may have cleaned the page
+pages[8:9] = b"!"  # anybody's sync() may have cleaned the page, and only changes are written
 pages.flush()
 """
 
