@@ -44,7 +44,8 @@ report() {
 	local files=($pattern)
 
 	echo "== flowfs: job $SLURM_JOB_ID $1"
-	flowfs report "${files[@]}" | sed '/^Operation  /,$d'
+	# The heading has said how the command ended.
+	flowfs report "${files[@]}" | sed '/^Operation  /,$d; /^Failed: /,/^[^ ]/{/^Failed: /d; /^ /d}'
 	echo "For the tables: flowfs report $pattern"
 }
 

@@ -18,10 +18,7 @@ bool has_failed_run(const struct sheet *sheet)
 
 static void print_run(const struct sheet *sheet, const json_t *run)
 {
-	/* A summary keeps its one screen for the hang. */
-	bool is_crowded = sheet->brief && member_is_true(run, "failed") &&
-			  json_array_size(part(sheet, "timeouts"));
-	const char *command = is_crowded ? "" : member_text(run, "command_text");
+	const char *command = member_text(run, "command_text");
 	const char *label = member_text(run, "label");
 	size_t length = MIN(strlen(command), sheet->all ? 8 * KIB : SHOWN_BYTES);
 
