@@ -15,6 +15,7 @@ sources += files(
   'log.c',
   'ops.c',
   'proc.c',
+  'ranks.c',
   'resident.c',
   'sort.c',
   'text.c',
