@@ -76,6 +76,15 @@ enum {
 	SET_MTIME = 1 << 5,
 };
 
+/* One of a program's own values. Neither string is terminated. */
+struct record_value {
+	const char *key;
+	const char *text; /* null for a number */
+	uint16_t key_length;
+	uint16_t text_length;
+	int64_t number;
+};
+
 /* What was asked. Null strings, zero flows and pids, and false flags are left out of records. */
 struct record_request {
 	enum op op;
@@ -87,7 +96,10 @@ struct record_request {
 	int32_t pid;
 	int32_t tid;
 	int32_t rank;
-	const char *name; /* of a span that is past its deadline; OP then means nothing */
+	unsigned value_count;
+	const char *name; /* of a span that is slow or past its deadline; OP then means nothing */
+	const char *comp; /* of that span, as are the values */
+	const struct record_value *values;
 	const char *path;
 	const char *new_path; /* rename, link, copy_file_range */
 	const char *target;   /* symlink; under 4096 bytes */
@@ -159,15 +171,6 @@ struct record_blocked {
 	const char *wchan;
 	const char *path;   /* absolute */
 	const char *action; /* null unless it has missed its deadline */
-};
-
-/* One of a program's own values. Neither string is terminated. */
-struct record_value {
-	const char *key;
-	const char *text; /* null for a number */
-	uint16_t key_length;
-	uint16_t text_length;
-	int64_t number;
 };
 
 enum link_phase {

@@ -15,11 +15,51 @@ static const char *const own_waits[] = {"io_cqring", "io_uring_enter", "io_wq_wo
 static bool copy_strings(struct snapshot *snapshot)
 {
 	struct record_request *record = &snapshot->record;
-	const char **fields[] = {&record->path, &record->new_path, &record->target, &record->xattr,
-				 &record->name};
+	const char **fields[] = {&record->path,  &record->new_path, &record->target,
+				 &record->xattr, &record->name,     &record->comp};
 
 	snapshot->strings = text_copy_all(fields, COUNT_OF(fields));
 	return snapshot->strings != NULL;
+}
+
+static const char *copy_part(char **room, const char *text, size_t length)
+{
+	char *copy = *room;
+
+	*room = mempcpy(copy, text, length);
+	return copy;
+}
+
+static bool copy_values(struct snapshot *snapshot)
+{
+	struct record_request *record = &snapshot->record;
+	size_t size = record->value_count * sizeof(*record->values);
+
+	if (size == 0)
+		return true;
+	for (unsigned i = 0; i < record->value_count; i++)
+		size += record->values[i].key_length + record->values[i].text_length;
+	snapshot->values = malloc(size);
+	if (!snapshot->values)
+		return false;
+
+	char *room = (char *)(snapshot->values + record->value_count);
+	for (unsigned i = 0; i < record->value_count; i++) {
+		struct record_value *value = &snapshot->values[i];
+
+		*value = record->values[i];
+		value->key = copy_part(&room, value->key, value->key_length);
+		if (value->text)
+			value->text = copy_part(&room, value->text, value->text_length);
+	}
+	record->values = snapshot->values;
+	return true;
+}
+
+static void release(struct snapshot *snapshot)
+{
+	free(snapshot->strings);
+	free(snapshot->values);
 }
 
 struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *work, int64_t now_ns)
@@ -39,8 +79,10 @@ struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *w
 		.is_asynchronous = work->is_asynchronous,
 	};
 	snapshot->record.wait = work->awaits_lock;
-	if (!copy_strings(snapshot))
+	if (!copy_strings(snapshot) || !copy_values(snapshot)) {
+		release(snapshot);
 		return NULL;
+	}
 	snapshots->count++;
 	return snapshot;
 }
@@ -48,7 +90,7 @@ struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *w
 void snapshots_free(struct snapshots *snapshots)
 {
 	for (size_t i = 0; i < snapshots->count; i++)
-		free(snapshots->list[i].strings);
+		release(&snapshots->list[i]);
 	free(snapshots->list);
 	*snapshots = (struct snapshots){0};
 }

@@ -11,9 +11,10 @@ struct snapshot {
 	uint64_t behind; /* the hung flow for which its deadline was cut short */
 	pid_t worker_tid;
 	char wchan[64];
-	char spans[512]; /* the names of those around it, for a message */
-	bool awake;      /* its thread was, at the last look */
-	char *strings;   /* what the record points into */
+	char spans[512];             /* the names of those around it, for a message */
+	bool awake;                  /* its thread was, at the last look */
+	char *strings;               /* what the record points into */
+	struct record_value *values; /* likewise */
 };
 
 struct snapshots {

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "daemon/trace/encode_span.h"
 #include "daemon/trace/flags.h"
 #include "daemon/trace/put.h"
 
@@ -33,7 +34,8 @@ size_t encode_bound(const struct record_request *request)
 		       length_of(request->new_path, RECORD_PATH_MAX) +
 		       length_of(request->target, TARGET_MAX) +
 		       length_of(request->xattr, XATTR_MAX) +
-		       length_of(request->name, SPAN_NAME_MAX);
+		       length_of(request->name, SPAN_NAME_MAX) +
+		       (request->comp ? SPAN_COMP_MAX + SPAN_VALUES_BYTES : 0);
 
 	/* At worst a byte takes six as an escape, and two more in hexadecimal. */
 	return ENCODE_FIXED_MAX + 8 * bytes;
@@ -137,7 +139,12 @@ size_t encode_wait(char *out, const struct encoder *encoder, enum record_type ty
 {
 	char *at = put_word(PUT(out, "{\"type\":"), type == RECORD_SLOW ? "slow" : "timeout");
 
-	return end_line(out, put_keys(at, encoder, request, NULL, wait));
+	at = put_keys(at, encoder, request, NULL, wait);
+	if (request->comp) {
+		at = put_string(LABEL(at, "comp"), request->comp, SPAN_COMP_MAX);
+		at = put_values(at, request->values, request->value_count);
+	}
+	return end_line(out, at);
 }
 
 size_t encode_blocked(char *out, const struct encoder *encoder,

@@ -43,6 +43,13 @@ static char *put_value(char *out, const struct record_value *value)
 			   : put_signed(out, value->number);
 }
 
+char *put_values(char *out, const struct record_value *values, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++)
+		out = put_value(out, &values[i]);
+	return out;
+}
+
 size_t encode_span(char *out, const struct encoder *encoder, const struct record_span *span)
 {
 	char *at = put_string(PUT(out, "{\"type\":\"span\",\"name\":"), span->name, SPAN_NAME_MAX);
@@ -54,9 +61,7 @@ size_t encode_span(char *out, const struct encoder *encoder, const struct record
 		at = put_signed(LABEL(at, "cpu_ns"), span->cpu_ns);
 	if (span->open)
 		at = PUT(at, ",\"open\":true");
-	for (unsigned i = 0; i < span->value_count; i++)
-		at = put_value(at, &span->values[i]);
-	return end_line(out, at);
+	return end_line(out, put_values(at, span->values, span->value_count));
 }
 
 size_t encode_link(char *out, const struct encoder *encoder, const struct record_span *link)

@@ -6,6 +6,9 @@
 /* Keys and texts of SPAN_VALUES_BYTES in all, with every byte escaped. */
 #define ENCODE_SPAN_MAX (2 * ENCODE_FIXED_MAX + 6 * SPAN_VALUES_BYTES)
 
+/* The keys int_KEY and text_KEY, as put.h's functions write. */
+char *put_values(char *out, const struct record_value *values, unsigned count);
+
 size_t encode_span(char *out, const struct encoder *encoder, const struct record_span *span);
 size_t encode_link(char *out, const struct encoder *encoder, const struct record_span *link);
 
