@@ -8,6 +8,7 @@
 #include "base/proc.h"
 #include "base/text.h"
 
+#define EVERY_UID " 4294967295" /* the length of a range in uid_map */
 #define REPLY_LIMIT (256 * MIB)
 
 void channel_prefix(char *prefix, size_t size, struct mount_identity identity)
@@ -175,11 +176,19 @@ bool channel_is_offered(const struct mount_entry *entry)
 }
 
 /* If we are nobody in a user namespace, every stranger has our uid, but we cannot signal one. */
+bool channel_needs_living_peers(void)
+{
+	AUTO_FREE char *map = NULL;
+
+	return getuid() == OVERFLOW_UID &&
+	       (proc_read_path("/proc/self/uid_map", &map) < 0 || !strstr(map, EVERY_UID));
+}
+
 bool channel_is_allowed(const struct ucred *peer)
 {
 	if (peer->uid != getuid())
 		return peer->uid == 0;
-	return peer->uid != OVERFLOW_UID || (peer->pid > 0 && kill(peer->pid, 0) == 0);
+	return !channel_needs_living_peers() || (peer->pid > 0 && kill(peer->pid, 0) == 0);
 }
 
 pid_t channel_peer(int fd)

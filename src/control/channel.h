@@ -48,6 +48,9 @@ pid_t channel_peer(int fd);
 /* Whether a daemon listens to this peer: its owner, or root. */
 bool channel_is_allowed(const struct ucred *peer);
 
+/* Whether that can be told only of a peer that has not ended yet. */
+bool channel_needs_living_peers(void);
+
 /* Takes MESSAGE. */
 int channel_send(struct channel *channel, json_t *message);
 

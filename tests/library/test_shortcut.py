@@ -238,6 +238,29 @@ def test_an_ordinary_user(user_flowfs, user_store, namespace):
     assert run.trace.op("write", via="shortcut") and run.trace.ops("read", via="shortcut")
 
 
+@pytest.mark.parametrize("inside", [[], ["unshare", "-U", f"--map-user={system.NOBODY}"]],
+                         ids=["host", "user namespace"])
+def test_a_process_that_ends_before_the_daemon_looks(flowfs, user_store, inside):
+    """A user namespace shows strangers as nobody, so nobody's own processes need care."""
+    (user_store / "f").write_text("hi")
+    script = ("echo ready; read daemon; kill -STOP $daemon; "
+              f"(sleep 0.3; kill -CONT $daemon) & head {user_store}/f; wait")
+    run = flowfs.through(*system.AS_NOBODY, *inside).start(user_store, ["sh", "-c", script],
+                                                           "--shortcut")
+    read_until(run.process.stdout, "ready")
+    header, = system.wait_until(lambda: Trace(run.trace_path, live=True).select("header"),
+                                "the header")
+    run.finish(input=f"{header['pid']}\n")
+    assert [r["ret"] for r in run.trace.ops("read")] == [2, 0]
+
+
+def test_a_process_that_changes_its_user_is_not_missed_in_silence(flowfs, store):
+    (store / "f").write_text("hi")
+    program = "os.setuid(1234); os.stat(sys.argv[1])"
+    run = flowfs.run(store, system.python(program, store / "f"), "--shortcut")
+    assert [r["reason"] for r in run.trace.select("unseen")] == ["no_library"]
+
+
 def test_several_directories(flowfs, sandbox, store, tmpfs):
     script = f"echo one >{store}/f; echo three >{tmpfs}/f; echo no >{sandbox.path}/outside"
     trace = flowfs.run(store, ["sh", "-c", script], "--shortcut", tmpfs).trace

@@ -253,6 +253,19 @@ static void *shake_hands(void *argument)
 	return NULL;
 }
 
+/* It may be one of the job's that has changed its user, and its calls will be missing. */
+static void refuse(struct spans *spans, int fd, pid_t pid)
+{
+	struct record_unseen unseen = {
+		.time_ns = clock_now_ns(), .pid = pid, .reason = UNSEEN_NO_LIBRARY};
+
+	if (spans->listening.quick_fd >= 0 && pid > 0) {
+		proc_read_line(pid, "comm", unseen.comm, sizeof(unseen.comm));
+		unseen_add(spans, &unseen);
+	}
+	answer(fd, -1);
+}
+
 /* Returns 1 if a thread has it now. */
 static int admit(struct spans *spans, int socket)
 {
@@ -265,7 +278,7 @@ static int admit(struct spans *spans, int socket)
 	struct ucred *peer = &handshake->peer;
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof(*peer)}) < 0 ||
 	    peer->pid <= 0 || !spans->listening.is_allowed(peer)) {
-		answer(fd, -1);
+		refuse(spans, fd, peer->pid);
 		return 0;
 	}
 	handshake->spans = spans;

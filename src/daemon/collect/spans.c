@@ -62,6 +62,7 @@ void spans_refresh(struct spans *spans)
 	/* From now on a new thread must not make its first call before it has heard from us. */
 	const struct monitor *monitor = spans->monitor;
 	if ((monitor->config->debug || monitor->injector.ops ||
+	     spans->listening.needs_living_peers ||
 	     tracer_categories(monitor->tracer) & CATEGORY_BIT(CATEGORY_CPU)) &&
 	    atomic_exchange(&spans->is_quick, false))
 		shutdown(spans->listening.quick_fd, SHUT_RDWR);

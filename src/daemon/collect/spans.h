@@ -15,6 +15,7 @@ struct spans_listening {
 	const char *name; /* of the socket */
 	int fd;           /* listens there, and is taken */
 	bool (*is_allowed)(const struct ucred *peer);
+	bool needs_living_peers; /* so each has to wait for an answer */
 
 	/* For the shortcut. Without it these are -1 and null. */
 	int quick_fd;     /* listens at NAME with QUICK_SOCKET_SUFFIX, and is taken */

@@ -231,6 +231,7 @@ static int start_collecting(struct daemon *daemon, struct error *error)
 		.name = name,
 		.fd = channel_listen(name),
 		.is_allowed = channel_is_allowed,
+		.needs_living_peers = channel_needs_living_peers(),
 		.quick_fd = shortcut ? channel_listen(quick) : -1,
 		.root = shortcut && *daemon_path_prefix(daemon) ? daemon->mounts->source : NULL,
 	};
