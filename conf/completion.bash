@@ -10,6 +10,7 @@ _flowfs_words() {
 	fi
 	case $previous in
 	--cache) echo none paths kernel writeback ;;
+	--libraries) echo all none mpiio hdf5 pnetcdf ;;
 	--engine) echo auto uring sync ;;
 	--transport) echo auto device ring ;;
 	--namespace) echo auto private host prefer-private ;;

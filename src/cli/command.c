@@ -56,11 +56,11 @@ static void enter_mounts(const struct launcher *launcher)
 			       strerror(errno)));
 }
 
-static void take_shortcut(const struct launcher *launcher)
+static void preload(const struct launcher *launcher, unsigned libraries)
 {
 	struct error error;
 
-	if (preload_install(launcher->welcome, &error) < 0)
+	if (preload_install(launcher->welcome, libraries, &error) < 0)
 		_exit(cli_fail(EXIT_RUN_FAILED, "%s", error.text));
 }
 
@@ -70,13 +70,13 @@ static void offer_spans(const struct launcher *launcher)
 		_exit(cli_fail(EXIT_RUN_FAILED, "out of memory"));
 }
 
-static _Noreturn void become_command(const struct launcher *launcher, char **argv)
+static _Noreturn void become_command(const struct launcher *launcher, char **argv,
+				     unsigned libraries)
 {
 	signals_restore(&launcher->signals);
-	if (member_is_true(launcher->welcome, "shortcut"))
-		take_shortcut(launcher);
-	else
+	if (!member_is_true(launcher->welcome, "shortcut"))
 		enter_mounts(launcher);
+	preload(launcher, libraries);
 	offer_spans(launcher);
 	if (launcher->command_is_unseen && hello_init())
 		hello_tell_unseen(UNSEEN_NO_LIBRARY, 0, basename(argv[0]), NULL);
@@ -141,7 +141,7 @@ static void kill_descendants(struct launcher *launcher, struct command *command)
 		command->status = EXIT_BY_SIGNAL + SIGKILL;
 }
 
-int command_run(struct launcher *launcher, char **argv, int64_t kill_after_ns)
+int command_run(struct launcher *launcher, char **argv, const struct config *config)
 {
 	/* So that what the command leaves orphaned can still be found and ended. */
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -149,14 +149,14 @@ int command_run(struct launcher *launcher, char **argv, int64_t kill_after_ns)
 
 	struct command command = {fork(), STATUS_UNKNOWN, false};
 	if (command.pid == 0)
-		become_command(launcher, argv);
+		become_command(launcher, argv, config->libraries);
 	if (command.pid < 0) {
 		log_message(launcher->log, "cannot start '%s': %s", argv[0], strerror(errno));
 		return EXIT_RUN_FAILED;
 	}
 
 	signals_follow(&launcher->signals, command.pid);
-	await_end(launcher, &command, kill_after_ns);
+	await_end(launcher, &command, config->kill_after_ns);
 	signals_unfollow(&launcher->signals);
 	if (launcher->signals.endings || launcher->aborting)
 		kill_descendants(launcher, &command);

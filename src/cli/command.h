@@ -2,9 +2,10 @@
 #pragma once
 
 #include "cli/launcher.h"
+#include "config/config.h"
 
 /*
  * Runs it while relaying the daemon's messages, ends it on a signal or an abort, and returns its
  * status as a shell would. One that cannot be killed is left behind.
  */
-int command_run(struct launcher *launcher, char **argv, int64_t kill_after_ns);
+int command_run(struct launcher *launcher, char **argv, const struct config *config);

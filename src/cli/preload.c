@@ -166,7 +166,7 @@ static int extend(const char *name, const char *separators, const char *item,
 	return (int)or_errno(setenv(name, value, true));
 }
 
-static int name_directories(const json_t *welcome)
+static int name_directories(const json_t *welcome, const char *variable)
 {
 	char value[MAX_DIRECTORIES * (PATH_MAX + 8) + SOCKET_NAME_MAX];
 	char point[PATH_MAX];
@@ -178,22 +178,30 @@ static int name_directories(const json_t *welcome)
 		message_unpack_bytes(mount, "mount", point, sizeof(point));
 		text_append(value, sizeof(value), ":%zu%s", strlen(point), point);
 	}
-	return (int)or_errno(setenv(DIRECTORIES_VARIABLE, value, true));
+	return (int)or_errno(setenv(variable, value, true));
 }
 
-int preload_install(const json_t *welcome, struct error *error)
+int preload_install(const json_t *welcome, unsigned libraries, struct error *error)
 {
+	bool shortcut = member_is_true(welcome, "shortcut");
 	char path[PATH_MAX];
+	char layers[16];
+
+	if (!shortcut && !libraries)
+		return 0;
 
 	int r = place_library(welcome, path);
 	if (r < 0)
 		return error_set(
 			error, r,
-			"--shortcut has nowhere to put its library (%s): set TMPDIR to a directory from which programs may run, and which no other user can rename or empty",
-			strerror(-r));
+			"%s has nowhere to put its library (%s): set TMPDIR to a directory from which programs may run, and which no other user can rename or empty",
+			shortcut ? "--shortcut" : "--libraries", strerror(-r));
 
 	/* Last, so that we see the calls as other preloaded libraries pass them on. */
-	r = extend("LD_PRELOAD", " :", path, is_our_library) ?: name_directories(welcome);
+	r = extend("LD_PRELOAD", " :", path, is_our_library)
+		    ?: name_directories(welcome, shortcut ? DIRECTORIES_VARIABLE : MOUNTS_VARIABLE);
+	snprintf(layers, sizeof(layers), "%u", libraries);
+	r = r ?: (int)or_errno(setenv(LAYERS_VARIABLE, layers, true));
 
 	/* A program built with AddressSanitizer would refuse to start behind any such library. */
 	if (r < 0 || extend("ASAN_OPTIONS", ":", ASAN_OPTION, is_our_option) < 0)

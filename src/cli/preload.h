@@ -5,5 +5,8 @@
 
 #include "base/error.h"
 
-/* WELCOME is the daemon's event "ready". This looks at filesystems, and so may hang. */
-int preload_install(const json_t *welcome, struct error *error);
+/*
+ * WELCOME is the daemon's event "ready". Under a mount it does nothing unless there are LIBRARIES.
+ * This looks at filesystems, and so may hang.
+ */
+int preload_install(const json_t *welcome, unsigned libraries, struct error *error);

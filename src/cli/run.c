@@ -27,8 +27,11 @@ static int run_command(const struct daemon_plan *plan, char **command)
 		return EXIT_RUN_FAILED;
 
 	note_outer_run(&launcher);
+	if (plan->config->timeouts.library_ns && !plan->config->libraries)
+		log_message(launcher.log,
+			    "note: --timeout library=T has no effect without --libraries");
 	offer_library(&launcher, plan);
-	int status = command_run(&launcher, command, plan->config->kill_after_ns);
+	int status = command_run(&launcher, command, plan->config);
 	if (!launcher_finish(&launcher, status))
 		return EXIT_RUN_FAILED;
 	if (launcher.prints_summary)

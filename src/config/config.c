@@ -65,6 +65,8 @@ static int apply(struct config *config, enum config_command command, const struc
 		config->no_trace = false;
 	if (find_assignment(layer, offsetof(struct config, on_timeout)))
 		config->on_timeout_given = true;
+	if (find_assignment(layer, offsetof(struct config, libraries)))
+		config->libraries_given = true;
 	for (size_t i = 0; r == 0 && i < layer->count; i++) {
 		const struct assignment *item = &layer->items[i];
 
@@ -120,6 +122,8 @@ static int load(struct config *config, enum config_command command, int argc, ch
 		r = apply(config, command, &flags, error);
 	if (config->shortcut && !config->on_timeout_given)
 		config->on_timeout = ON_TIMEOUT_ABORT;
+	if (config->shortcut && !config->libraries_given)
+		config->libraries = LIBRARIES_ALL;
 	return r < 0 ? r : config_check(config, error);
 }
 
@@ -162,6 +166,8 @@ void config_drop_shortcut(struct config *config)
 	config->shortcut = false;
 	if (!config->on_timeout_given)
 		config->on_timeout = ON_TIMEOUT_FAIL;
+	if (!config->libraries_given)
+		config->libraries = 0;
 }
 
 int config_copy(struct config *copy, const struct config *config)

@@ -42,12 +42,15 @@ enum namespace_mode {
 	NAMESPACE_PREFER_PRIVATE,
 };
 
+#define LIBRARIES_ALL 7U
+
 #define MAX_DIRECTORIES 16
 #define LABEL_MAX 256
 
 /* The words for the values above, each list ending with NULL. */
 extern const char *const on_timeout_names[];
 extern const char *const cache_mode_names[];
+extern const char *const library_names[];
 extern const char *const engine_names[];
 extern const char *const transport_names[];
 extern const char *const namespace_mode_names[];
@@ -62,6 +65,7 @@ struct timeouts {
 	int64_t general_ns;
 	int64_t category_ns[CATEGORY_COUNT];
 	int64_t op_ns[OP_COUNT];
+	int64_t library_ns; /* of a call of MPI-IO, HDF5 or PnetCDF; 0: none */
 };
 
 /* Strings are owned, and null where unset. */
@@ -83,6 +87,8 @@ struct config {
 	enum cache_mode cache;
 	bool shortcut;
 	bool on_timeout_given; /* the shortcut has another default */
+	unsigned libraries;    /* a bit for each of library_names */
+	bool libraries_given;
 	enum engine engine;
 	enum transport transport;
 	enum namespace_mode namespace_mode;

@@ -7,6 +7,7 @@
 
 const char *const on_timeout_names[] = {"fail", "warn", "abort", NULL};
 const char *const cache_mode_names[] = {"none", "paths", "kernel", "writeback", NULL};
+const char *const library_names[] = {"mpiio", "hdf5", "pnetcdf", NULL};
 const char *const engine_names[] = {"auto", "uring", "sync", NULL};
 const char *const transport_names[] = {"auto", "device", "ring", NULL};
 const char *const namespace_mode_names[] = {"auto", "private", "host", "prefer-private", NULL};
@@ -38,7 +39,7 @@ const struct option_row option_table[] = {
 	{"keep", &option_count, FIELD(keep), "N", "0", .most = 100000,
 	 .help = "keep only the last N pieces; 0 is all"},
 	{"timeout", &option_timeouts, FIELD(timeouts), "[OP=|CATEGORY=]T", "120s",
-	 .help = "deadline; repeatable; 0 is none"},
+	 .help = "deadline; repeatable; 0 is none; library=T\nis that of the calls of --libraries"},
 	{"slow", &option_duration, FIELD(slow_ns), "T", "10s",
 	 .help = "report requests this old; 0 is never"},
 	{"on-timeout", &option_choice, FIELD(on_timeout), "ACTION", "fail",
@@ -47,6 +48,8 @@ const struct option_row option_table[] = {
 	 .help = "what the kernel may cache"},
 	{"shortcut", &option_switch, FIELD(shortcut), .only = ONLY_RUN,
 	 .help = "mount nothing: a preloaded library records\nand watches the calls, at the store's speed"},
+	{"libraries", &option_libraries, FIELD(libraries), "LIST", .only = ONLY_RUN,
+	 .help = "whose calls become spans, of mpiio, hdf5,\npnetcdf [all with --shortcut, else none]"},
 	{"engine", &option_choice, FIELD(engine), "NAME", "auto", .words = engine_names,
 	 .help = "backing calls"},
 	{"transport", &option_choice, FIELD(transport), "NAME", "auto", .words = transport_names,

@@ -42,7 +42,8 @@ extern const struct option_row option_table[];
 
 extern const struct option_type option_switch, option_path, option_trace_path, option_globs,
 	option_label, option_choice, option_count, option_count_or_auto, option_size,
-	option_duration, option_categories, option_timeouts, option_rules, option_mount_options;
+	option_duration, option_categories, option_libraries, option_timeouts, option_rules,
+	option_mount_options;
 
 /* Underscores may stand for hyphens. Null if there is no such option. */
 const struct option_row *option_find(const char *name, size_t length);

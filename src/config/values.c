@@ -263,6 +263,48 @@ static json_t *show_categories(const struct option_row *row, const void *field)
 	return list;
 }
 
+static int library_bits(const char *name, size_t length)
+{
+	for (int i = 0; library_names[i]; i++)
+		if (text_equals(name, length, library_names[i]))
+			return 1 << i;
+	if (text_equals(name, length, "all"))
+		return LIBRARIES_ALL;
+	return text_equals(name, length, "none") ? 0 : -1;
+}
+
+static bool continues_libraries(const char *item, size_t length)
+{
+	return library_bits(item, length) >= 0;
+}
+
+static int parse_libraries(const struct option_row *row, void *field, const char *text,
+			   struct error *why)
+{
+	size_t length = next_item(&text, 0);
+	int bits = length ? 0 : -1;
+
+	(void)row;
+	for (; length; length = next_item(&text, length))
+		bits |= library_bits(text, length);
+	if (bits < 0)
+		return error_set(why, -EINVAL, "use all, none, or a list of mpiio, hdf5, pnetcdf");
+	*(unsigned *)field = (unsigned)bits;
+	return 0;
+}
+
+static json_t *show_libraries(const struct option_row *row, const void *field)
+{
+	unsigned bits = *(const unsigned *)field;
+	json_t *list = bits ? json_array() : json_pack("[s]", "none");
+
+	(void)row;
+	for (int i = 0; library_names[i]; i++)
+		if (bits & 1U << i)
+			json_array_append_new(list, json_string(library_names[i]));
+	return list;
+}
+
 static int64_t *find_timeout(struct timeouts *timeouts, const char *name, size_t length)
 {
 	int op = op_from_name(name, length);
@@ -272,6 +314,8 @@ static int64_t *find_timeout(struct timeouts *timeouts, const char *name, size_t
 		return &timeouts->op_ns[op];
 	if (category >= 0 && CATEGORY_BIT(category) & CATEGORIES_OF_OPS)
 		return &timeouts->category_ns[category];
+	if (text_equals(name, length, "library"))
+		return &timeouts->library_ns;
 	return text_equals(name, length, "default") ? &timeouts->general_ns : NULL;
 }
 
@@ -285,8 +329,8 @@ static bool continues_timeouts(const char *item, size_t length)
 
 static int explain_timeout_names(const char *name, size_t length, struct error *why)
 {
-	EXPLAIN(why, "'%.*s' is no category or operation; use default, ", (int)MIN(length, 40),
-		name);
+	EXPLAIN(why, "'%.*s' is no category or operation; use default, library, ",
+		(int)MIN(length, 40), name);
 	ops_list_names(why->text, sizeof(why->text));
 	return -EINVAL;
 }
@@ -342,6 +386,7 @@ static json_t *show_timeouts(const struct option_row *row, const void *field)
 		show_timeout(list, category_names[category], timeouts->category_ns[category]);
 	for (int op = 0; op < OP_COUNT; op++)
 		show_timeout(list, op_table[op].name, timeouts->op_ns[op]);
+	show_timeout(list, "library", timeouts->library_ns ?: TIMEOUT_UNSET);
 	return list;
 }
 
@@ -424,6 +469,8 @@ const struct option_type option_size = {parse_size, show_size, FORM_SINGLE, NULL
 const struct option_type option_duration = {parse_duration, show_duration, FORM_SINGLE, NULL};
 const struct option_type option_categories = {parse_categories, show_categories, FORM_LIST,
 					      continues_categories};
+const struct option_type option_libraries = {parse_libraries, show_libraries, FORM_LIST,
+					     continues_libraries};
 const struct option_type option_timeouts = {parse_timeouts, show_timeouts, FORM_REPEATED,
 					    continues_timeouts};
 const struct option_type option_mount_options = {parse_mount_option, show_string, FORM_REPEATED,

@@ -36,6 +36,12 @@
  */
 #define DIRECTORIES_VARIABLE "_FLOWFS_DIRECTORIES"
 
+/* The same in its place under a mount, where the library is loaded only for the layers. */
+#define MOUNTS_VARIABLE "_FLOWFS_MOUNTS"
+
+/* In decimal, a bit for each layer of --libraries. */
+#define LAYERS_VARIABLE "_FLOWFS_LAYERS"
+
 /* A second socket takes HELLO_BRING, while a thread has no rules or settings to wait for. */
 #define QUICK_SOCKET_SUFFIX "+"
 

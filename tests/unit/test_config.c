@@ -177,7 +177,7 @@ static void settings_load_back(void **state)
 
 	expect_accepted(
 		f,
-		"run a --timeout 1.5,meta=0,read=3ms --buffer-size 100k -o ro,dev --fd-cache 9 --categories all --mountpoint m --no-trace");
+		"run a --timeout 1.5,meta=0,read=3ms,library=1m --libraries hdf5 --buffer-size 100k -o ro,dev --fd-cache 9 --categories all --mountpoint m --no-trace");
 	json_auto_t *before = config_to_json(&f->config);
 	assert_int_equal(json_dump_file(before, "c.json", 0), 0);
 	expect_accepted(f, "run a --config c.json");
@@ -202,15 +202,40 @@ static void the_example_shows_every_default(void **state)
 	assert_true(json_equal(defaults, loaded));
 }
 
+static void libraries_follow_the_shortcut_unless_given(void **state)
+{
+	struct fixture *f = *state;
+
+	expect_accepted(f, "run a");
+	assert_int_equal(f->config.libraries, 0);
+	assert_int_equal(f->config.timeouts.library_ns, 0);
+	expect_accepted(f, "run a --shortcut --timeout 1,library=3s");
+	assert_int_equal(f->config.libraries, LIBRARIES_ALL);
+	assert_int_equal(f->config.timeouts.library_ns, 3 * NS_PER_S);
+	config_drop_shortcut(&f->config);
+	assert_int_equal(f->config.libraries, 0);
+	expect_accepted(f, "run a --shortcut --libraries none");
+	assert_int_equal(f->config.libraries, 0);
+	expect_accepted(f, "run a --shortcut -o libraries=mpiio,pnetcdf,debug");
+	config_drop_shortcut(&f->config);
+	assert_int_equal(f->config.libraries, 5);
+	expect_refused(f, "run a --libraries hdf5,netcdf", "netcdf'", "mpiio");
+	expect_refused(f, "run a --libraries=,", "--libraries", "none");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(options_stand_among_operands),    TEST(layers_merge_by_key),
-		TEST(mount_lists_hold_any_option),     TEST(wrong_options_are_named),
-		TEST(wrong_files_are_named),           TEST(settings_load_back),
+		TEST(options_stand_among_operands),
+		TEST(layers_merge_by_key),
+		TEST(mount_lists_hold_any_option),
+		TEST(wrong_options_are_named),
+		TEST(wrong_files_are_named),
+		TEST(settings_load_back),
 		TEST(the_example_shows_every_default),
+		TEST(libraries_follow_the_shortcut_unless_given),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
