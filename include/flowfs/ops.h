@@ -1,6 +1,7 @@
 /* Operations and their categories, as traces, options and messages name them. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -59,6 +60,14 @@ struct op_info {
 
 extern const struct op_info op_table[OP_COUNT];
 extern const char *const category_names[CATEGORY_COUNT];
+
+/* Whether a request may need the servers that hold a file's data, if only for its size. */
+static inline bool op_may_wait_for_data(int op)
+{
+	return op >= 0 &&
+	       (op_table[op].category == CATEGORY_DATA || op == OP_FSYNC || op == OP_CLOSE ||
+		op == OP_RELEASE || op == OP_TRUNCATE || op == OP_STAT || op == OP_LOOKUP);
+}
 
 /* Both return -1 for a name that is not in the table. NAME need not be terminated. */
 int op_from_name(const char *name, size_t length);

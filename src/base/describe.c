@@ -14,13 +14,28 @@ static void append_path(struct request_text *out, const char *lead, const char *
 		    path + (length > room ? length - room : 0));
 }
 
+/* A library's call has the file and dataset that it works on. */
+static void append_subject(struct request_text *out, const struct record_request *record)
+{
+	for (unsigned i = 0; record->comp && i < record->value_count; i++) {
+		const struct record_value *value = &record->values[i];
+
+		if (value->text && (text_equals(value->key, value->key_length, "file") ||
+				    text_equals(value->key, value->key_length, "dataset")))
+			text_append(out->text, sizeof(out->text), "%s%.*s", *out->text ? ", " : "",
+				    MIN(value->text_length, 400), value->text);
+	}
+	if (!*out->text)
+		append_path(out, "", record->name ? "span" : record->path ?: "?");
+}
+
 struct request_text request_describe(const struct record_request *record, const char *host)
 {
 	struct request_text out;
 	const size_t size = sizeof(out.text);
 
 	out.text[0] = '\0';
-	append_path(&out, "", record->name ? "span" : record->path ? record->path : "?");
+	append_subject(&out, record);
 	if (record->new_path)
 		append_path(&out, " to ", record->new_path);
 	if (record->has & HAS_OFFSET)

@@ -1,6 +1,7 @@
 #include "control/status_text.h"
 
 #include "base/json.h"
+#include "base/ranks.h"
 #include "base/text.h"
 #include "base/words.h"
 #include "library/protocol.h"
@@ -40,6 +41,62 @@ static void print_blocked(FILE *out, const json_t *list)
 		fprintf(out, "  %9s  %s\n", words_duration(member_number(thread, "age_ns")).text,
 			text_printable(line, sizeof(line), words_blocked(thread).text));
 	}
+}
+
+static void append_doing(struct words *out, const json_t *absent)
+{
+	if (member_is_true(absent, "ended"))
+		text_append(out->text, sizeof(out->text), "has ended");
+	else if (json_object_get(absent, "doing"))
+		text_append(out->text, sizeof(out->text), "has been in %s for %s",
+			    words_fit(member_text(absent, "doing"), 300, false).text,
+			    words_duration(member_number(absent, "age_ns")).text);
+	else
+		text_append(out->text, sizeof(out->text),
+			    "(pid %lld) is in no call that is watched",
+			    (long long)member_integer(absent, "pid"));
+}
+
+struct words status_say_collective(const json_t *collective)
+{
+	const json_t *absent = json_object_get(collective, "absent");
+	size_t count = json_array_size(absent);
+	int64_t size = member_integer(collective, "ranks");
+	int64_t entered = member_integer(collective, "entered");
+	int64_t unknown = size - entered - (int64_t)count;
+	AUTO_FREE int32_t *ranks = calloc(count + 1, sizeof(*ranks));
+	struct words out = {""};
+
+	text_append(out.text, sizeof(out.text), "%lld of %s%s entered %s on %s", (long long)entered,
+		    words_count(size - unknown, "rank").text, unknown ? " on this host" : "",
+		    member_text(collective, "name"),
+		    words_fit(member_text(collective, "file"), 300, false).text);
+	for (size_t i = 0; ranks && i < count; i++)
+		ranks[i] = (int32_t)member_integer(json_array_get(absent, i), "rank");
+	if (ranks && count) {
+		int32_t first = ranks[0];
+
+		text_append(out.text, sizeof(out.text), "; %s did not. Rank %d ",
+			    ranks_words(ranks, count, (int64_t)count).text, first);
+		append_doing(&out, json_array_get(absent, 0));
+	}
+	if (unknown)
+		text_append(out.text, sizeof(out.text), ". Nothing is known here of %s",
+			    words_count(unknown, "other rank").text);
+	return out;
+}
+
+static void print_collectives(FILE *out, const json_t *list)
+{
+	const json_t *collective;
+	size_t i;
+
+	if (json_array_size(list) > 0)
+		fprintf(out, "\nCollective calls that ranks wait in: %zu\n", json_array_size(list));
+	json_array_foreach(list, i, collective)
+		fprintf(out, "  %9s  %s\n",
+			words_duration(member_number(collective, "age_ns")).text,
+			status_say_collective(collective).text);
 }
 
 static void print_span(FILE *out, const json_t *span, size_t level)
@@ -138,6 +195,7 @@ void status_print(FILE *out, const json_t *status)
 		print_requests(out, "Given up on, and not returned",
 			       json_object_get(status, "abandoned"));
 	print_blocked(out, json_object_get(status, "blocked"));
+	print_collectives(out, json_object_get(status, "collectives"));
 	print_spans(out, json_object_get(status, "spans"));
 
 	fputc('\n', out);

@@ -1,6 +1,7 @@
 subdir('trace')
 subdir('watch')
 subdir('backing')
+subdir('layouts')
 subdir('monitor')
 subdir('kernel')
 subdir('collect')

@@ -59,6 +59,8 @@ static void record(struct turn *turn, struct span_item *item)
 
 	span_thread_sign(thread, &item->record);
 	turn->taken++;
+	if (item->kind == SPAN_ENTRY_SPAN)
+		collectives_note_end(&spans->collectives, &item->record);
 	if (!turn->recording)
 		return;
 	announce(turn, item->record.start_ns);

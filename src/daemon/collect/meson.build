@@ -1,6 +1,7 @@
 sources += files(
   'call_deadlines.c',
   'calls.c',
+  'collectives.c',
   'deadlines.c',
   'drain.c',
   'ends.c',

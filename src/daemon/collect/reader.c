@@ -4,7 +4,8 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/util.h"
+#include "base/text.h"
+#include "config/config.h"
 
 #define MOST_DROPPED (UINT64_C(1) << 40)
 #define GIVE_BACK_BYTES (64 * KIB) /* of room at a time, so that no cache line is fought over */
@@ -327,6 +328,18 @@ bool span_reader_frame(const struct span_reader *reader, unsigned level, int64_t
 	item->record.open = true;
 	item->deadline_ns = MAX(item->deadline_ns, 0);
 	return true;
+}
+
+int64_t span_reader_library_start(const struct span_reader *reader, unsigned level)
+{
+	const struct span_frame *frame = &reader->memory->frames[level];
+	const char *comp = frame->text + frame->entry.name_length;
+	size_t length = frame->entry.comp_length;
+
+	for (const char *const *name = library_names; *name; name++)
+		if (text_equals(comp, length, *name))
+			return our_time(reader, frame->entry.start_ns);
+	return 0;
 }
 
 bool span_reader_call(const struct span_reader *reader, unsigned level, int64_t now_ns,

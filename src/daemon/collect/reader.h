@@ -77,6 +77,9 @@ bool span_reader_frame(const struct span_reader *reader, unsigned level, int64_t
 bool span_reader_call(const struct span_reader *reader, unsigned level, int64_t now_ns,
 		      struct span_item *item);
 
+/* When the open span at LEVEL began, if it is a call of MPI-IO, HDF5 or PnetCDF; or else 0. */
+int64_t span_reader_library_start(const struct span_reader *reader, unsigned level);
+
 static inline bool span_reader_is_calling(const struct span_reader *reader, unsigned level)
 {
 	return atomic_load_explicit(&reader->memory->calls[level].number, memory_order_relaxed);

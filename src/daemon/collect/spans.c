@@ -194,6 +194,7 @@ static void destroy(void *context)
 	cleanup_close(&spans->listening.fd);
 	cleanup_close(&spans->listening.quick_fd);
 	intern_free(&spans->unseen);
+	intern_free(&spans->collectives.ended);
 	free(spans->ends.slots);
 	open_flows_destroy(&spans->open_flows);
 	function_lists_destroy(&spans->functions);
@@ -220,6 +221,7 @@ int spans_start(struct monitor *monitor, const struct spans_listening *listening
 		.root_length = listening->root ? strlen(listening->root) : 0,
 		.is_quick = listening->quick_fd >= 0,
 		.notes_lock = PTHREAD_MUTEX_INITIALIZER,
+		.collectives = COLLECTIVES_INIT,
 		.unseen = INTERN_OF(struct unseen_note),
 		.idle_lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake = PTHREAD_COND_INITIALIZER,

@@ -52,3 +52,7 @@ const char *spans_socket(const struct spans *spans);
 
 /* A list of the threads that are in a span, each with its spans from the outermost. */
 json_t *spans_to_json(struct spans *spans);
+
+/* A list of the collective calls that this host's ranks wait in, each with those that have not
+ * come. */
+json_t *spans_list_collectives(struct spans *spans);

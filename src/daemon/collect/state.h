@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "base/hash.h"
+#include "daemon/collect/collectives.h"
 #include "daemon/collect/functions.h"
 #include "daemon/collect/open_flows.h"
 #include "daemon/collect/reader.h"
@@ -51,6 +52,7 @@ struct spans {
 	char name[SPAN_SOCKET_MAX];
 	size_t root_length;
 	struct span_ends ends;
+	struct collectives collectives;
 
 	/* The thread that lets programs in and keeps their deadlines. It waits for nothing else. */
 	struct spans_listening listening;

@@ -128,7 +128,7 @@ static void looked(void *context)
 
 	count_unnamed(blocked, clock_now_ns());
 	if (blocked->missed && !daemon_is_ending(daemon))
-		monitor_heed_miss(&daemon->monitor);
+		monitor_heed_miss(&daemon->monitor, daemon->config->on_timeout);
 }
 
 void blocked_start(struct daemon *daemon)

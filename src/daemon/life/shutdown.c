@@ -274,6 +274,7 @@ static void conclude(struct daemon *daemon)
 {
 	list_outstanding(daemon);
 	daemon->trace_threads += !spans_stop(daemon->monitor.spans);
+	daemon->trace_threads += !layouts_stop(daemon->monitor.layouts);
 	blocked_stop(daemon->blocked);
 
 	json_t *event = finish_trace(daemon);

@@ -308,6 +308,13 @@ static int start_serving(struct daemon *daemon, struct error *error)
 	if (chdir("/") < 0)
 		return error_set(error, -errno, "cannot change to /: %s", strerror(errno));
 
+	FOR_EACH_DIRECTORY(mount, daemon)
+	{
+		layouts_add_store(&daemon->monitor.layouts, daemon->tracer, mount->source,
+				  strlen(daemon_path_prefix(daemon)), mount->root_fd,
+				  &mount->backing);
+	}
+
 	int r = start_collecting(daemon, error);
 	if (r == 0)
 		r = daemon->config->shortcut ? offer_directories(daemon, error)

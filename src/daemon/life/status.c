@@ -135,6 +135,7 @@ json_t *status_gather(struct daemon *daemon, const struct mount *mount)
 	add_snapshots(daemon, status);
 	json_object_set_new(status, "blocked", blocked_to_json(daemon->blocked));
 	json_object_set_new(status, "spans", spans_to_json(daemon->monitor.spans));
+	json_object_set_new(status, "collectives", spans_list_collectives(daemon->monitor.spans));
 	json_object_set_new(status, "span_socket",
 			    json_string(spans_socket(daemon->monitor.spans)));
 	json_object_set_new(status, "totals", count_totals(daemon));

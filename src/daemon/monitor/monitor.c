@@ -28,6 +28,7 @@ void monitor_destroy(struct monitor *monitor)
 {
 	if (monitor->span_source)
 		monitor->span_source->destroy(monitor->span_source->context);
+	layouts_free(monitor->layouts);
 	activity_destroy(&monitor->activity);
 	callers_free(monitor->callers);
 }
@@ -50,10 +51,9 @@ void monitor_count_miss(struct monitor *monitor, enum on_timeout action)
 	monitor->failed += action != ON_TIMEOUT_WARN;
 }
 
-void monitor_heed_miss(struct monitor *monitor)
+void monitor_heed_miss(struct monitor *monitor, enum on_timeout action)
 {
-	if (monitor->config->on_timeout == ON_TIMEOUT_ABORT &&
-	    !atomic_exchange(&monitor->aborting, true))
+	if (action == ON_TIMEOUT_ABORT && !atomic_exchange(&monitor->aborting, true))
 		eventfd_write(monitor->event_fd, 1);
 }
 
@@ -72,6 +72,7 @@ void monitor_note_lock_wait(const struct monitor *monitor, struct work *work, bo
 void monitor_record(struct monitor *monitor, struct trace_feed *feed,
 		    const struct record_request *record, const struct record_result *result)
 {
-	trace_op(feed, record, result);
+	if (trace_op(feed, record, result))
+		layouts_note(monitor->layouts, record, result->ret);
 	activity_add(&monitor->activity, record, result);
 }

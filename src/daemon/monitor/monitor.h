@@ -10,6 +10,7 @@
 #include "base/date.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "daemon/layouts/layouts.h"
 #include "daemon/monitor/activity.h"
 #include "daemon/monitor/callers.h"
 #include "daemon/monitor/inject.h"
@@ -41,6 +42,7 @@ struct monitor {
 	struct watch *_Atomic users; /* is told of each caller; or null */
 	struct spans *spans;         /* null if they could not start, as is the next */
 	const struct span_source *span_source;
+	struct layouts *layouts; /* null without Lustre */
 	struct injector injector;
 	struct activity activity;
 
@@ -60,6 +62,9 @@ struct work {
 	struct timer timer;
 	bool awaits_lock;     /* that another holds; else a long time is the store's */
 	bool is_asynchronous; /* so another thread of the caller's may be doing it */
+	bool is_quiet;        /* it gets its records, and its owner speaks for it */
+	bool may_be_right;    /* so its deadline only warns, and is no miss */
+	bool ends_run;        /* its miss aborts, unless the user has chosen an action */
 	uint64_t behind;      /* the hung flow for which that time was cut short */
 	int64_t seen_ns;      /* by round_examine() */
 };
@@ -77,8 +82,8 @@ void monitor_begin(struct monitor *monitor, struct work *work);
 /* Counts a missed deadline, of work or of a blocked thread, that had this ACTION. */
 void monitor_count_miss(struct monitor *monitor, enum on_timeout action);
 
-/* Once a miss has been reported: sets off the abort, if that is what the user asked for. */
-void monitor_heed_miss(struct monitor *monitor);
+/* Once a miss has been reported: sets off the abort, if that is its ACTION. */
+void monitor_heed_miss(struct monitor *monitor, enum on_timeout action);
 
 /* The work begins or ends waiting for a lock that another holds. */
 void monitor_note_lock_wait(const struct monitor *monitor, struct work *work, bool waits);

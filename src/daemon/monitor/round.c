@@ -50,15 +50,22 @@ static void report(struct round *round, enum verdict verdict, const struct snaps
 	struct log *log = round->monitor->log;
 
 	text_append(what.text, sizeof(what.text), "%s", snapshot->spans);
-	if (verdict == VERDICT_SLOW) {
-		trace_slow(round->feed, record, &snapshot->wait);
+	if (verdict != VERDICT_RELEASE) {
+		(verdict == VERDICT_SLOW ? trace_slow : trace_timeout)(round->feed, record,
+								       &snapshot->wait);
+		layouts_note_wait(round->monitor->layouts, record);
+	}
+	if (snapshot->is_quiet)
+		return;
+	if (verdict == VERDICT_SLOW || snapshot->may_be_right) {
 		log_message(log, "operation '%s' is slow, still running after %s: %s", name,
-			    units_duration(round->monitor->config->slow_ns).text, what.text);
+			    units_duration(verdict == VERDICT_SLOW ? round->monitor->config->slow_ns
+								   : snapshot->wait.deadline_ns)
+				    .text,
+			    what.text);
 	} else if (verdict == VERDICT_TIMEOUT && snapshot->behind) {
-		trace_timeout(round->feed, record, &snapshot->wait);
 		report_trial(round, snapshot, what.text);
 	} else if (verdict == VERDICT_TIMEOUT) {
-		trace_timeout(round->feed, record, &snapshot->wait);
 		log_message(log, "operation '%s' timed out after %s: %s%s, at %s", name,
 			    units_duration(snapshot->wait.deadline_ns).text, what.text,
 			    record->writeback ? " (writeback: still waiting, to keep its data)"
@@ -127,9 +134,14 @@ static bool miss_deadline(struct round *round, struct work *work)
 	/* The application was told that these bytes are written; an error discards them. */
 	if (work->record->writeback && action == ON_TIMEOUT_FAIL)
 		action = ON_TIMEOUT_WARN;
+	if (work->ends_run && !round->monitor->config->on_timeout_given)
+		action = ON_TIMEOUT_ABORT;
+	if (work->may_be_right)
+		action = ON_TIMEOUT_WARN;
 
-	work->timer.told_timeout = round->missed = true;
-	round->monitor->timeouts++;
+	work->timer.told_timeout = true;
+	round->aborts |= action == ON_TIMEOUT_ABORT;
+	round->monitor->timeouts += !work->may_be_right;
 	monitor_count_miss(round->monitor, action);
 
 	struct snapshot *snapshot = note(round, VERDICT_TIMEOUT, work);
@@ -175,6 +187,6 @@ void round_end(struct round *round)
 			monitor->log,
 			"the daemon did not run for %s, as when a job is suspended: that time is in the durations of the requests in flight, but not held against their deadlines",
 			units_duration(round->suspended_ns).text);
-	if (round->missed)
-		monitor_heed_miss(monitor);
+	if (round->aborts)
+		monitor_heed_miss(monitor, ON_TIMEOUT_ABORT);
 }

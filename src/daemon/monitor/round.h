@@ -28,7 +28,7 @@ struct round {
 	int64_t busy_ns;       /* the CPU time that the round before took */
 	int64_t suspended_ns;  /* the longest that it has let work off */
 	int64_t told_trial_ns; /* when it last spoke of a request on trial */
-	bool missed;
+	bool aborts;
 	struct snapshots snapshots[VERDICT_COUNT];
 };
 

@@ -77,6 +77,8 @@ struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *w
 		.wait.via = work->via ? *work->via : VIA_NONE,
 		.worker_tid = work->tid,
 		.is_asynchronous = work->is_asynchronous,
+		.is_quiet = work->is_quiet,
+		.may_be_right = work->may_be_right,
 	};
 	snapshot->record.wait = work->awaits_lock;
 	if (!copy_strings(snapshot) || !copy_values(snapshot)) {

@@ -8,6 +8,8 @@ struct snapshot {
 	struct record_wait wait;
 	bool abandoned;
 	bool is_asynchronous;
+	bool is_quiet;
+	bool may_be_right;
 	uint64_t behind; /* the hung flow for which its deadline was cut short */
 	pid_t worker_tid;
 	char wchan[64];

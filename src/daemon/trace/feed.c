@@ -198,23 +198,24 @@ static bool has_wanted_path(struct trace_feed *feed, const struct record_request
 	return wanted;
 }
 
-void trace_op(struct trace_feed *feed, const struct record_request *request,
+bool trace_op(struct trace_feed *feed, const struct record_request *request,
 	      const struct record_result *result)
 {
 	unsigned categories = feed->feeds->categories;
 	struct record_result without_cpu;
 
 	if (!(categories & CATEGORY_BIT(op_table[request->op].category)))
-		return;
+		return false;
 	if (result->dur_ns < feed->feeds->min_duration_ns ||
 	    (feed->feeds->by_path && !has_wanted_path(feed, request)))
-		return;
+		return false;
 	if (result->cpu_ns >= 0 && !(categories & CATEGORY_BIT(CATEGORY_CPU))) {
 		without_cpu = *result;
 		without_cpu.cpu_ns = -1;
 		result = &without_cpu;
 	}
 	put_request(feed, RECORD_OP, request, result, NULL);
+	return true;
 }
 
 void trace_lost_ops(struct trace_feed *feed, uint64_t count)

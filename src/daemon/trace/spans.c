@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "daemon/trace/encode_span.h"
 #include "daemon/trace/feed.h"
+#include "daemon/trace/put.h"
 
 static bool is_wanted(const struct feeds *feeds, int64_t end_ns)
 {
@@ -60,6 +61,25 @@ void trace_unseen(struct trace_feed *feed, const struct record_unseen *unseen)
 
 	feed_put(feed, RECORD_MARK, unseen->time_ns, 0, line,
 		 line ? encode_unseen(line + TAG_SIZE, feed_encoder(feed), unseen) : 0);
+}
+
+void trace_layout(struct trace_feed *feed, json_t *keys, int64_t time_ns)
+{
+	const struct encoder *encoder = feed_encoder(feed);
+	size_t length = json_dumpb(keys, NULL, 0, JSON_COMPACT | JSON_EMBED);
+	size_t bound = ENCODE_FIXED_MAX + length;
+	AUTO_FREE char *line = bound <= ENCODE_LINE_MAX ? malloc(TAG_SIZE + bound) : NULL;
+	size_t size = 0;
+
+	time_ns = MAX(time_ns, feed_owner(feed)->started_ns);
+	if (line) {
+		char *at = put_time(PUT(line + TAG_SIZE, "{\"type\":\"layout\""), encoder, time_ns);
+
+		at = PUT(put_host(at, encoder), ",");
+		size = end_line(line + TAG_SIZE,
+				at + json_dumpb(keys, at, length, JSON_COMPACT | JSON_EMBED));
+	}
+	feed_put(feed, RECORD_SPAN, time_ns, 0, line, size);
 }
 
 bool trace_lost_spans(struct trace_feed *feed, uint64_t count)

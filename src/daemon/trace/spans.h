@@ -13,8 +13,9 @@ void trace_link(struct trace_feed *feed, const struct record_span *link);
 /* LIST is an object's path and then names, each with its terminator. */
 void trace_functions(struct trace_feed *feed, int32_t pid, const char *list, size_t length);
 
-/* It is recorded whatever the categories and filters. */
+/* These are recorded whatever the categories and filters. KEYS are those after the host. */
 void trace_unseen(struct trace_feed *feed, const struct record_unseen *unseen);
+void trace_layout(struct trace_feed *feed, json_t *keys, int64_t time_ns);
 
 /* Counts spans and links that were lost before they got here. Returns whether the trace lacks any.
  */

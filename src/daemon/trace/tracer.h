@@ -119,8 +119,8 @@ const char *tracer_host(const struct tracer *tracer);
 struct trace_feed *trace_feed_new(struct tracer *tracer, bool urgent);
 void trace_feed_free(struct trace_feed *feed);
 
-/* trace_op() honours the categories and filters. The others are recorded whatever they are. */
-void trace_op(struct trace_feed *feed, const struct record_request *request,
+/* trace_op() returns whether it passes the categories and filters. The others ignore those. */
+bool trace_op(struct trace_feed *feed, const struct record_request *request,
 	      const struct record_result *result);
 void trace_late(struct trace_feed *feed, const struct record_request *request,
 		const struct record_result *result);

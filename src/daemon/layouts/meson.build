@@ -1,0 +1,1 @@
+sources += files('layouts.c', 'lov.c', 'servers.c')
