@@ -1,6 +1,5 @@
 #include "library/system.h"
 
-#include <link.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -22,14 +21,20 @@ struct object {
 	const ElfW(Sym) * found;
 };
 
+/* The loader has relocated these in most objects, but not in all. */
+const void *system_table(const struct link_map *map, const ElfW(Dyn) * item)
+{
+	ElfW(Addr) at = item->d_un.d_ptr;
+
+	return (const void *)(at < map->l_addr ? at + map->l_addr : at);
+}
+
 static struct object read_object(const struct link_map *map)
 {
 	struct object object = {0};
 
 	for (const ElfW(Dyn) *item = map->l_ld; item && item->d_tag != DT_NULL; item++) {
-		/* The loader has relocated these in most objects, but not in all. */
-		ElfW(Addr) at = item->d_un.d_ptr;
-		const void *table = (const void *)(at < map->l_addr ? at + map->l_addr : at);
+		const void *table = system_table(map, item);
 
 		if (item->d_tag == DT_SYMTAB)
 			object.symbols = table;
@@ -85,17 +90,23 @@ static void search(struct object *object, const char *name)
 	}
 }
 
-static void *find_in(const struct link_map *map, const char *name)
+const ElfW(Sym) * system_symbol(const struct link_map *map, const char *name)
 {
 	struct object object = read_object(map);
 
 	if (object.symbols && object.names)
 		search(&object, name);
-	if (!object.found)
+	return object.found;
+}
+
+void *system_find_in(const struct link_map *map, const char *name)
+{
+	const ElfW(Sym) *symbol = system_symbol(map, name);
+	if (!symbol)
 		return NULL;
 
-	void *address = (void *)(map->l_addr + object.found->st_value);
-	return ELF64_ST_TYPE(object.found->st_info) == STT_GNU_IFUNC
+	void *address = (void *)(map->l_addr + symbol->st_value);
+	return ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC
 		       ? ((void *(*)(unsigned long))address)(getauxval(AT_HWCAP))
 		       : address;
 }
@@ -105,8 +116,9 @@ void *system_find(const char *name, bool in_libc)
 	bool past_us = false;
 
 	for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next) {
-		bool wanted = in_libc ? find_in(map, "gnu_get_libc_version") != NULL : past_us;
-		void *found = wanted ? find_in(map, name) : NULL;
+		bool wanted =
+			in_libc ? system_find_in(map, "gnu_get_libc_version") != NULL : past_us;
+		void *found = wanted ? system_find_in(map, name) : NULL;
 
 		if (found)
 			return found;

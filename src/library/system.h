@@ -5,6 +5,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <link.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/syscall.h>
@@ -35,3 +36,10 @@ void *system_map_private(void *place, size_t size);
  * signal handler, in malloc() or after a fork, and it needs no libdl.
  */
 void *system_find(const char *name, bool in_libc);
+
+/* The same in one object: the address, and the symbol. */
+void *system_find_in(const struct link_map *map, const char *name);
+const ElfW(Sym) * system_symbol(const struct link_map *map, const char *name);
+
+/* What ITEM of that object's dynamic section points to. */
+const void *system_table(const struct link_map *map, const ElfW(Dyn) * item);

@@ -233,6 +233,22 @@ static bool prepare_on_name(struct call *call, struct operand operand,
 	return call->frame;
 }
 
+size_t call_find_traced(const char *name, char *path)
+{
+	struct call call = {0};
+	size_t length = 0;
+
+	if (!calls_are_on()) {
+		paths_follow_chdir();
+		length = call_resolve(PATH(name), path);
+		return paths_is_traced((struct path){path, length}) ? length : 0;
+	}
+	if (prepare_on_name(&call, PATH(name), DOES(OPEN)))
+		memcpy(path, call_path(&call).text, length = call_path(&call).length);
+	call_discard(&call);
+	return length;
+}
+
 static bool prepare(struct call *call, struct operand operand, const struct call_values *values)
 {
 	if (operand.name && calls_are_on() &&

@@ -27,7 +27,7 @@ struct operand {
 #define PATH(name) AT(AT_FDCWD, name)
 
 /* For a call that takes AT_EMPTY_PATH, with which the name may be null. */
-#define AT_FLAGS(fd, name, flags) ((flags)&AT_EMPTY_PATH && !(name) ? FD(fd) : AT(fd, name))
+#define AT_WITH(fd, name, flags) ((flags)&AT_EMPTY_PATH && !(name) ? FD(fd) : AT(fd, name))
 
 #define DOES(operation, ...) (&(struct call_values){.op = OP_##operation, __VA_ARGS__})
 
@@ -73,6 +73,9 @@ void call_heed_rules(struct call *call);
 
 /* The operand's absolute path, in CALL_PATH_MAX bytes. Returns its length, or 0. May hang. */
 size_t call_resolve(struct operand operand, char *path);
+
+/* The same for a name, or 0 if it is not traced. If this hangs, it has the deadline of an open. */
+size_t call_find_traced(const char *name, char *path);
 
 static inline struct path call_path(const struct call *call)
 {

@@ -7,6 +7,12 @@ if preloaded == ''
     span_library_sources,
     files(
       '../../base/hash.c',
+      '../layers/handles.c',
+      '../layers/hdf5.c',
+      '../layers/imports.c',
+      '../layers/mpi.c',
+      '../layers/pnetcdf.c',
+      '../layers/wrapper.c',
       '../program.c',
       'async.c',
       'call.c',

@@ -50,7 +50,7 @@ void rename_end(struct call *call, long result)
 	WRAP(int, lstat##bits, (const char *name, void *out), (name, out), PATH(name), DOES(STAT)) \
 	WRAP(int, fstat##bits, (int fd, void *out), (fd, out), FD(fd), DOES(STAT))                 \
 	WRAP(int, fstatat##bits, (int at, const char *name, void *out, int flags),                 \
-	     (at, name, out, flags), AT_FLAGS(at, name, flags), DOES(STAT))                        \
+	     (at, name, out, flags), AT_WITH(at, name, flags), DOES(STAT))                         \
 	WRAP(int, __xstat##bits, (int version, const char *name, void *out), (version, name, out), \
 	     PATH(name), DOES(STAT))                                                               \
 	WRAP(int, __lxstat##bits, (int version, const char *name, void *out),                      \
@@ -58,7 +58,7 @@ void rename_end(struct call *call, long result)
 	WRAP(int, __fxstat##bits, (int version, int fd, void *out), (version, fd, out), FD(fd),    \
 	     DOES(STAT))                                                                           \
 	WRAP(int, __fxstatat##bits, (int version, int at, const char *name, void *out, int flags), \
-	     (version, at, name, out, flags), AT_FLAGS(at, name, flags), DOES(STAT))               \
+	     (version, at, name, out, flags), AT_WITH(at, name, flags), DOES(STAT))                \
 	WRAP(int, statfs##bits, (const char *name, void *out), (name, out), PATH(name),            \
 	     DOES(STATFS))                                                                         \
 	WRAP(int, statvfs##bits, (const char *name, void *out), (name, out), PATH(name),           \
@@ -72,7 +72,7 @@ void rename_end(struct call *call, long result)
 WRAP_SIZED()
 WRAP_SIZED(64)
 WRAP(int, statx, (int at, const char *name, int flags, unsigned mask, void *out),
-     (at, name, flags, mask, out), AT_FLAGS(at, name, flags), DOES(STAT))
+     (at, name, flags, mask, out), AT_WITH(at, name, flags), DOES(STAT))
 
 WRAP(int, access, (const char *name, int how), (name, how), PATH(name), ACCESS(how))
 WRAP(int, eaccess, (const char *name, int how), (name, how), PATH(name), ACCESS(how))

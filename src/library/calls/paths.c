@@ -52,9 +52,9 @@ struct path paths_working_directory(void)
 	return (struct path){known.cwd, known.cwd_length};
 }
 
-bool paths_init(const char *socket)
+bool paths_init(const char *variable, const char *socket)
 {
-	const char *at = secure_getenv(DIRECTORIES_VARIABLE);
+	const char *at = secure_getenv(variable);
 	size_t length = strlen(socket);
 
 	if (!at || strlen(at) >= sizeof(known.names) || strstr(at, socket) != at)

@@ -14,8 +14,8 @@ struct path {
 	size_t length;
 };
 
-/* Reads the traced directories. False if there are none for the daemon at SOCKET. */
-bool paths_init(const char *socket);
+/* Reads the traced directories from VARIABLE. False if there are none for the daemon at SOCKET. */
+bool paths_init(const char *variable, const char *socket);
 bool paths_is_traced(struct path path);
 bool paths_is_within(struct path path, struct path directory);
 

@@ -70,7 +70,7 @@ void calls_start(void)
 	if (!environ || !atomic_compare_exchange_strong(&calls_state, &unstarted, CALLS_OFF))
 		return;
 	library_start();
-	if (!library_socket || !paths_init(library_socket))
+	if (!library_socket || !paths_init(DIRECTORIES_VARIABLE, library_socket))
 		return;
 	started_ns = system_now_ns();
 	files_each_descriptor(adopt);

@@ -81,7 +81,7 @@ static void begin_other(struct call *call, const struct raw *raw)
 			   DOES(FSYNC, .traits = raw->number == SYS_fsync ? 0 : CALL_DATASYNC));
 		break;
 	case SYS_statx:
-		call_begin(call, AT_FLAGS(fd, name, raw->c), DOES(STAT));
+		call_begin(call, AT_WITH(fd, name, raw->c), DOES(STAT));
 		break;
 	case SYS_getdents64:
 		call_begin(call, FD(fd), DOES(READDIR));

@@ -23,6 +23,7 @@ struct level {
 	struct span_key key;
 	uint64_t flow; /* its own, or else that of the nearest around it */
 	uint32_t frame;
+	bool only_shown; /* its frame is never queued, and nothing lies in it */
 };
 
 struct thread {

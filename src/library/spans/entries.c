@@ -27,8 +27,7 @@ int64_t span_cpu_at(struct thread *thread, int64_t now_ns)
 	return thread->cpu_ns + (now_ns - thread->cpu_read_ns);
 }
 
-/* The length of TEXT within MOST bytes, with no character of UTF-8 cut in two. */
-static size_t cut(const char *text, size_t length, size_t most)
+size_t span_cut(const char *text, size_t length, size_t most)
 {
 	size_t kept = most;
 
@@ -41,13 +40,13 @@ static size_t cut(const char *text, size_t length, size_t most)
 
 static size_t measure(const char *text, size_t most)
 {
-	return cut(text, strnlen(text, most + 1), most);
+	return span_cut(text, strnlen(text, most + 1), most);
 }
 
 void span_frame_fill(struct span_frame *frame, const struct span_entry *entry, const char *comp,
 		     const char *name, size_t length)
 {
-	size_t name_length = cut(name, length, SPAN_NAME_MAX);
+	size_t name_length = span_cut(name, length, SPAN_NAME_MAX);
 	size_t comp_length = measure(comp, SPAN_COMP_MAX);
 
 	atomic_store_explicit(&frame->flow, 0, memory_order_relaxed);
@@ -71,7 +70,7 @@ static size_t shorten_key(char out[SPAN_KEY_MAX], const char *key)
 	for (size_t i = 0; i < length; i++)
 		hash = (hash ^ (unsigned char)key[i]) * 16777619u;
 
-	char *at = mempcpy(out, key, cut(key, length, SPAN_KEY_MAX - HASH_DIGITS - 1));
+	char *at = mempcpy(out, key, span_cut(key, length, SPAN_KEY_MAX - HASH_DIGITS - 1));
 	*at++ = '_';
 	for (int i = 0; i < HASH_DIGITS; i++, hash >>= 4)
 		*at++ = "0123456789abcdef"[hash & 15];
@@ -109,7 +108,7 @@ void span_frame_set_value(struct span_frame *frame, const char *key, bool is_tex
 	char *values = frame->text + entry->name_length + entry->comp_length;
 	char short_key[SPAN_KEY_MAX];
 	struct span_value_head head = {is_text, (uint8_t)shorten_key(short_key, key),
-				       (uint16_t)cut(value, length, SPAN_TEXT_MAX)};
+				       (uint16_t)span_cut(value, length, SPAN_TEXT_MAX)};
 	uint32_t version = atomic_load_explicit(&frame->version, memory_order_relaxed) | 1;
 	unsigned count = 0;
 
@@ -125,6 +124,21 @@ void span_frame_set_value(struct span_frame *frame, const char *key, bool is_tex
 		used += size;
 	}
 	entry->values_length = (uint32_t)used;
+	atomic_store_explicit(&frame->version, version + 1, memory_order_release);
+}
+
+void span_frame_add_values(struct span_frame *frame, const char *values, size_t length)
+{
+	struct span_entry *entry = &frame->entry;
+	uint32_t version = atomic_load_explicit(&frame->version, memory_order_relaxed) | 1;
+
+	if (entry->values_length + length > SPAN_VALUES_BYTES)
+		return;
+	atomic_store_explicit(&frame->version, version, memory_order_relaxed);
+	atomic_thread_fence(memory_order_release);
+	memcpy(frame->text + entry->name_length + entry->comp_length + entry->values_length, values,
+	       length);
+	entry->values_length += (uint32_t)length;
 	atomic_store_explicit(&frame->version, version + 1, memory_order_release);
 }
 

@@ -13,6 +13,9 @@ static inline const char *span_or_other(const char *comp)
 	return comp && *comp ? comp : "other";
 }
 
+/* The length of TEXT within MOST bytes, with no character of UTF-8 cut in two. */
+size_t span_cut(const char *text, size_t length, size_t most);
+
 /* A deadline as a frame has it. */
 int64_t span_allowed_ns(double seconds);
 
@@ -24,6 +27,9 @@ void span_frame_fill(struct span_frame *frame, const struct span_entry *entry, c
 		     const char *name, size_t length);
 void span_frame_set_value(struct span_frame *frame, const char *key, bool is_text,
 			  const void *value, size_t length);
+
+/* VALUES are as a frame has them, with keys that it has not. */
+void span_frame_add_values(struct span_frame *frame, const char *values, size_t length);
 
 void span_queue_frame(struct thread *thread, const struct span_frame *frame,
 		      enum span_entry_kind kind, int64_t dur_ns, int64_t cpu_ns);

@@ -3,8 +3,7 @@
 #include "library/spans/entries.h"
 #include "library/system.h"
 
-static void open_frame(struct thread *thread, struct level *level, const char *comp,
-		       const char *name, size_t length)
+static void open_frame(struct thread *thread, struct level *level, const struct span_start *start)
 {
 	struct span_memory *memory = thread->memory;
 	uint32_t depth = atomic_load_explicit(&memory->depth, memory_order_relaxed);
@@ -16,20 +15,25 @@ static void open_frame(struct thread *thread, struct level *level, const char *c
 	}
 
 	struct span_entry entry = {.flow = flow, .outer = level->flow, .start_ns = system_now_ns()};
-	entry.cpu_ns = span_cpu_at(thread, entry.start_ns);
-	span_frame_fill(&memory->frames[depth], &entry, comp, name, length);
-	level->flow = flow;
+	if (!start->only_shown) {
+		entry.cpu_ns = span_cpu_at(thread, entry.start_ns);
+		level->flow = flow;
+	}
+	span_frame_fill(&memory->frames[depth], &entry, start->comp, start->name,
+			start->name_length);
+	if (start->values_length)
+		span_frame_add_values(&memory->frames[depth], start->values, start->values_length);
 	level->frame = depth;
 }
 
-void span_push(const char *comp, const char *name, size_t length, struct span_key key)
+void span_push_start(const struct span_start *start, struct span_key key)
 {
 	ENTER(thread, FOR_SPAN);
 
 	if (!thread)
 		return;
 
-	struct level level = {key, thread->innermost, NO_FRAME};
+	struct level level = {key, thread->innermost, NO_FRAME, start->only_shown};
 	bool joined = thread_has_memory(thread, FOR_SPAN);
 	struct span_memory *memory = thread->memory;
 	if (thread->depth == SPAN_LEVELS) {
@@ -39,7 +43,7 @@ void span_push(const char *comp, const char *name, size_t length, struct span_ke
 		return;
 	}
 	if (joined)
-		open_frame(thread, &level, comp, name, length);
+		open_frame(thread, &level, start);
 
 	/* In this order, so that a handler that jumps out leaves no frame without its level. */
 	thread->levels[thread->depth] = level;
@@ -49,17 +53,25 @@ void span_push(const char *comp, const char *name, size_t length, struct span_ke
 	if (level.frame == NO_FRAME)
 		return;
 	atomic_store_explicit(&memory->depth, level.frame + 1, memory_order_release);
-	if (memory->debug)
+	if (memory->debug && !level.only_shown)
 		span_queue_frame(thread, &memory->frames[level.frame], SPAN_ENTRY_START, 0, 0);
 }
 
-static void close_frame(struct thread *thread, uint32_t index, int64_t now_ns)
+void span_push(const char *comp, const char *name, size_t length, struct span_key key)
 {
-	const struct span_frame *frame = &thread->memory->frames[index];
+	span_push_start(&(struct span_start){.comp = comp, .name = name, .name_length = length},
+			key);
+}
 
-	span_queue_end(thread, frame, now_ns, span_cpu_at(thread, now_ns) - frame->entry.cpu_ns,
-		       thread->depth <= thread->lent_depth);
-	atomic_store_explicit(&thread->memory->depth, index, memory_order_release);
+static void close_frame(struct thread *thread, const struct level *level, int64_t now_ns)
+{
+	const struct span_frame *frame = &thread->memory->frames[level->frame];
+
+	if (!level->only_shown)
+		span_queue_end(thread, frame, now_ns,
+			       span_cpu_at(thread, now_ns) - frame->entry.cpu_ns,
+			       thread->depth <= thread->lent_depth);
+	atomic_store_explicit(&thread->memory->depth, level->frame, memory_order_release);
 }
 
 static void unwind(struct thread *thread, size_t depth)
@@ -68,22 +80,27 @@ static void unwind(struct thread *thread, size_t depth)
 
 	for (; thread->depth > depth; thread->depth--)
 		if (thread->memory && thread->levels[thread->depth - 1].frame != NO_FRAME)
-			close_frame(thread, thread->levels[thread->depth - 1].frame, now_ns);
+			close_frame(thread, &thread->levels[thread->depth - 1], now_ns);
 	thread->lent_depth = MIN(thread->lent_depth, depth);
 	thread->shown_depth = MIN(thread->shown_depth, depth);
 	thread_show_innermost(thread);
 }
 
-static inline void pop(struct thread *thread, struct span_key key, bool any_frame)
+static inline void pop(struct thread *thread, struct span_key key, bool any_frame,
+		       const char *values, size_t length)
 {
 	if (thread->excess > 0) {
 		thread->excess--;
 		return;
 	}
 	for (size_t depth = thread->depth; depth-- > 0;) {
-		const struct span_key *found = &thread->levels[depth].key;
+		const struct level *found = &thread->levels[depth];
 
-		if (found->function == key.function && (any_frame || found->frame == key.frame)) {
+		if (found->key.function == key.function &&
+		    (any_frame || found->key.frame == key.frame)) {
+			if (length && thread->memory && found->frame != NO_FRAME)
+				span_frame_add_values(&thread->memory->frames[found->frame], values,
+						      length);
 			unwind(thread, depth);
 			return;
 		}
@@ -95,7 +112,15 @@ void span_pop(struct span_key key)
 	ENTER(thread, FOR_NO_RECORD);
 
 	if (thread)
-		pop(thread, key, false);
+		pop(thread, key, false, NULL, 0);
+}
+
+void span_pop_with(struct span_key key, const char *values, size_t length)
+{
+	ENTER(thread, FOR_NO_RECORD);
+
+	if (thread)
+		pop(thread, key, false, values, length);
 }
 
 void span_pop_own(void)
@@ -103,7 +128,7 @@ void span_pop_own(void)
 	ENTER(thread, FOR_NO_RECORD);
 
 	if (thread)
-		pop(thread, (struct span_key){0}, true);
+		pop(thread, (struct span_key){0}, true, NULL, 0);
 }
 
 bool span_innermost_key(struct span_key *key)

@@ -24,7 +24,20 @@ void span_push(const char *comp, const char *name, size_t length, struct span_ke
  */
 void span_pop(struct span_key key) SHARED(pop);
 
-/* The same for the innermost span whose key has no function. */
+struct span_start {
+	const char *comp;
+	const char *name;
+	size_t name_length;
+	const char *values; /* as a frame has them */
+	size_t values_length;
+	bool only_shown; /* the daemon sees it while it lasts, and it leaves no record */
+};
+
+/* Those two, for a span that has values from its start and gains more at its end. */
+void span_push_start(const struct span_start *start, struct span_key key);
+void span_pop_with(struct span_key key, const char *values, size_t length);
+
+/* As span_pop(), for the innermost span whose key has no function. */
 void span_pop_own(void) SHARED(pop_own);
 
 /* Returns false if there is no open span. */
