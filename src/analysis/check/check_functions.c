@@ -33,7 +33,7 @@ int functions_add(struct functions *functions, const struct entry *entry)
 	size_t i;
 
 	if (entry->type != ENTRY_FUNCTIONS)
-		return span_sums_add(&functions->spans, entry);
+		return span_sums_add(&functions->spans, entry, NULL);
 	json_array_foreach(json_object_get(entry->json, "names"), i, name) {
 		if (!json_is_string(name))
 			continue;
@@ -88,7 +88,7 @@ int functions_report(struct functions *functions, json_t *verdict)
 	for (i = 0; i < functions->spans.names.count; i++) {
 		const struct span_name *calls = intern_at(&functions->spans.names, i);
 
-		if (!span_name_is_function(&functions->spans, calls))
+		if (!(span_name_kind(&functions->spans, calls) == SPAN_FUNCTION))
 			continue;
 
 		struct function *function = function_of(functions, calls->name);

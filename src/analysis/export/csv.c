@@ -34,6 +34,8 @@ static const struct column {
 	{"action", FROM_TEXT}, {"wchan", FROM_TEXT}, {"text", FROM_TEXT}, {"count", FROM_NUMBER},
 	{"syscall", FROM_TEXT}, {"name", FROM_ENTRY}, {"comp", FROM_ENTRY}, {"span", FROM_ENTRY},
 	{"mapped", FROM_ENTRY}, {"unfinished", FROM_ENTRY}, {"reason", FROM_TEXT},
+	{"text_file", FROM_ENTRY}, {"text_dataset", FROM_ENTRY}, {"text_access", FROM_ENTRY},
+	{"int_bytes", FROM_ENTRY}, {"int_collective", FROM_ENTRY},
 	/* clang-format on */
 };
 

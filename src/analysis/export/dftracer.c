@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "analysis/export/common.h"
+#include "analysis/reader/calls.h"
 #include "base/clock.h"
 #include "base/json.h"
 
@@ -31,6 +32,17 @@ static const char *posix_name(const struct entry *entry)
 	if (entry->datasync)
 		return "fdatasync";
 	return entry->op >= 0 && names[entry->op] ? names[entry->op] : entry_op_name(entry);
+}
+
+static const char *category_of_span(const struct entry *entry)
+{
+	static const char *const names[] = {[LAYER_NONE] = "app",
+					    [LAYER_HDF5] = "HDF5",
+					    [LAYER_PNETCDF] = "PNETCDF",
+					    [LAYER_MPIIO] = "MPIIO",
+					    [LAYER_MPI] = "MPI"};
+
+	return names[entry_layer(entry)];
 }
 
 static uint64_t hash_of(const char *kind, const char *name)
@@ -153,7 +165,7 @@ static void write_event(struct dftracer *df, const struct entry *entry, const ch
 	if (call)
 		begin_event(df, entry, "X", "POSIX", posix_name(entry));
 	else if (is_span)
-		begin_event(df, entry, "X", "app", entry->name ?: "span");
+		begin_event(df, entry, "X", category_of_span(entry), entry->name ?: "span");
 	else
 		begin_event(df, entry, "i", "flowfs", entry_type_name(entry));
 	fprintf(df->out, ",\"ts\":%" PRId64 ",\"dur\":%" PRId64,

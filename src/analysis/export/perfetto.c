@@ -3,6 +3,7 @@
 
 #include "analysis/export/arrows.h"
 #include "analysis/export/tracks.h"
+#include "analysis/reader/calls.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -215,7 +216,9 @@ static void draw_other(struct drawing *drawing, const struct slice *slice,
 			    member_integer(entry->json, "major") > 0 ? "major" : "minor",
 			    member_integer(entry->json, "count") > 1 ? "s" : "");
 	text_append(name, sizeof(name), "%s", entry->sampled ? " (sampled)" : "");
-	begin_slice(drawing, entry_type_name(entry), name, slice);
+	begin_slice(drawing,
+		    entry_layer(entry) == LAYER_NONE ? entry_type_name(entry) : entry->comp, name,
+		    slice);
 	write_cpu_time(drawing, slice, entry);
 	end_with_record(drawing, entry);
 }

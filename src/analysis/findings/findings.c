@@ -26,6 +26,8 @@ static void find_causes(const struct summary *summary, const json_t *report, jso
 				   : PAUSES_ALL,
 		      &blame);
 	scheduling_explain(report, findings);
+	if (!partial_lacks(report, PARTIAL_OPS))
+		find_poor_calls(summary, report, findings);
 	if (!partial_lacks(report, PARTIAL_UNSEEN))
 		find_usage(summary, report, &blame, distorted);
 }
@@ -37,7 +39,9 @@ json_t *findings_of(const struct summary *summary, const json_t *report)
 	size_t i;
 
 	find_stall(report, findings);
+	find_absent_ranks(report, findings);
 	find_span_timeout(report, findings);
+	find_late_ranks(report, weighed);
 	find_causes(summary, report, weighed);
 
 	sort_by_member(weighed, "weight", DESCENDING);

@@ -1,11 +1,15 @@
 sources += files(
+  'absence.c',
+  'collectives.c',
   'common_cause.c',
   'culprit_words.c',
   'culprits.c',
+  'datasets.c',
   'distortion.c',
   'finding.c',
   'findings.c',
   'lag.c',
+  'roll_words.c',
   'stall.c',
   'usage.c',
 )

@@ -9,6 +9,13 @@
 void find_stall(const json_t *report, json_t *findings);
 void find_span_timeout(const json_t *report, json_t *findings);
 
+/* absence.c. The report's lists hold only what no missing record could overturn. */
+void find_absent_ranks(const json_t *report, json_t *findings);
+void find_late_ranks(const json_t *report, json_t *findings);
+
+/* datasets.c */
+void find_poor_calls(const struct summary *summary, const json_t *report, json_t *findings);
+
 /* distortion.c. Each returns whether it made its finding. */
 bool find_serialised(const struct summary *summary, const json_t *report, json_t *findings);
 bool find_overhead(const struct summary *summary, const json_t *report, json_t *findings);

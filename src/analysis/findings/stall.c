@@ -26,13 +26,16 @@ static const json_t *first_span_timeout(const json_t *report)
 void find_span_timeout(const json_t *report, json_t *findings)
 {
 	const json_t *first = first_span_timeout(report);
+	bool is_call = record_layer(first) != LAYER_NONE;
 
-	if (!first)
+	/* Its cause has been named. */
+	if (!first || (is_call && json_array_size(findings) > 0))
 		return;
 
 	json_t *finding = finding_add(
 		findings, "span_timeout",
-		"The program set that deadline, and the cause may lie anywhere; report --span NAME shows how much of the time went to requests.",
+		is_call ? "--timeout library set that deadline. A collective call may rightly wait for a rank that computes."
+			: "The program set that deadline, and the cause may lie anywhere; report --span NAME shows how much of the time went to requests.",
 		"%s timed out, starting %s into the trace with %s.",
 		words_count(member_integer(report, "span_timeout_count"), "span").text,
 		words_since(report, first).text, words_span(first).text);

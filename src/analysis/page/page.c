@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "analysis/page/page_parts.h"
+#include "analysis/reader/calls.h"
 
 /* Leaves 200 kB of the promised 5 MB for markup, style and script. */
 #define DATA_ROOM 4800000
@@ -81,7 +82,7 @@ static int visit(void *context, const struct entry *entry)
 		page_interval(&charts->axis, entry->ts_us, member_integer(entry->json, "age_ns"))
 			.to;
 
-	if (entry->type == RECORD_TIMEOUT)
+	if (entry->type == RECORD_TIMEOUT && !entry_is_mere_warning(entry))
 		series_add(charts->totals[TOTAL_TIMEOUTS], PAGE_COLUMNS, at, 1);
 	else if (entry->type == RECORD_BLOCKED)
 		series_add(charts->totals[TOTAL_BLOCKED], PAGE_COLUMNS, at, 1);

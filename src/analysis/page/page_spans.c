@@ -4,6 +4,7 @@
 #include "base/intern.h"
 
 #define OWN_ROWS 10
+#define LIBRARY_ROWS 4
 #define ROWS 16
 #define MOST_BARS 3000 /* a name with more has only its time by column */
 
@@ -17,7 +18,7 @@ struct span_rows {
 	struct intern rows; /* by name */
 };
 
-static int add_rows(struct span_rows *rows, const json_t *spans, bool of_functions, size_t most)
+static int add_rows(struct span_rows *rows, const json_t *spans, enum span_kind kind, size_t most)
 {
 	const json_t *span;
 	size_t i;
@@ -25,15 +26,16 @@ static int add_rows(struct span_rows *rows, const json_t *spans, bool of_functio
 	json_array_foreach(spans, i, span) {
 		const char *name = member_text(span, "name");
 
-		if ((strcmp(member_text(span, "comp"), "function") == 0) != of_functions ||
-		    rows->rows.count >= most || intern_find(&rows->rows, name, strlen(name)))
+		if (record_span_kind(span) != kind || rows->rows.count >= most ||
+		    intern_find(&rows->rows, name, strlen(name)))
 			continue;
 
 		struct span_row *row = intern_get(&rows->rows, name, strlen(name));
 		if (!row)
 			return -ENOMEM;
-		row->json = json_pack("{s:o,s:b,s:O}", "name", page_text(name), "is_function",
-				      of_functions, "io_share", json_object_get(span, "io_share"));
+		row->json =
+			json_pack("{s:o,s:b,s:O}", "name", page_text(name), "is_function",
+				  kind != SPAN_OWN, "io_share", json_object_get(span, "io_share"));
 		if (member_integer(span, "count") <= MOST_BARS)
 			json_object_set_new(row->json, "bars", json_array());
 	}
@@ -48,8 +50,10 @@ struct span_rows *span_rows_new(const json_t *report, const struct page_axis *ax
 	if (!rows)
 		return NULL;
 	*rows = (struct span_rows){axis, INTERN_OF(struct span_row)};
-	if (add_rows(rows, spans, false, OWN_ROWS) == 0 && add_rows(rows, spans, true, ROWS) == 0 &&
-	    add_rows(rows, spans, false, ROWS) == 0)
+	if (add_rows(rows, spans, SPAN_OWN, OWN_ROWS) == 0 &&
+	    add_rows(rows, spans, SPAN_LIBRARY, rows->rows.count + LIBRARY_ROWS) == 0 &&
+	    add_rows(rows, spans, SPAN_FUNCTION, ROWS) == 0 &&
+	    add_rows(rows, spans, SPAN_OWN, ROWS) == 0)
 		return rows;
 	span_rows_free(rows);
 	return NULL;

@@ -117,17 +117,39 @@ function spansSection() {
     total("spans") > shown ? `the ${shown} of ${count(total("spans"))} names that took longest` : "", null, chart(drawSpans));
 }
 
+function layerTables() {
+  const rows = name => list(name).map(row => ({...row, requests: row.below.requests,
+    request_ns: row.below.request_ns, request_bytes: row.below.bytes_read + row.below.bytes_written,
+    ...row.below.calls && {lower_calls: row.below.calls, lower_bytes: row.below.call_bytes,
+      lower_ns: row.below.call_ns}}));
+  const calls = [["calls", "Calls", count], ["collective", "Collective", count], ...TOTALS.slice(1)];
+  const requests = [["requests", "Its requests", count], ["request_bytes", "Their bytes", bytes],
+    ["request_ns", "Their time", duration]];
+
+  return [
+    table("layers", "Layers", rows("layers"), "each beside what its calls led to",
+      [words("name", "Layer"), ...calls, ["lower_calls", "Its MPI-IO calls", count],
+        ["lower_bytes", "Their bytes", bytes], ["lower_ns", "Their time", duration], ...requests], "dur_ns"),
+    table("datasets", "Datasets", rows("datasets"), cutRemark("datasets", report.dataset_count, report.sort),
+      [["name", "Dataset", String, "path"], ["file", "File", path => pathNode(path), "path"], ...calls,
+        ...requests], "dur_ns"),
+  ];
+}
+
 function spanTables() {
   const figures = [["requests", "Requests", count], ["bytes", "Bytes", bytes],
     ["io_share", "In requests", share], TIME];
-  const examples = list("spans").filter(name => name.count > 1 && name.comp !== "function")
+  const examples = list("spans").filter(name => name.count > 1 && name.comp !== "function" && !name.library)
     .sort((a, b) => b.dur_ns - a.dur_ns).slice(0, 20).flatMap(name => [...new Map([...name.slowest, ...name.most_waiting]
       .map(span => [`${span.host} ${span.flow}`, span])).values()]);
+  const names = (id, title, heading, rows) => table(id, title, rows, cutRemark("spans", report.span_name_count),
+    [["name", heading, String, "path"], words("comp", "Kind"), ["count", "Count", count],
+      ["max_ns", "Max", duration], ["cpu_ns", "CPU", duration], ...figures], "dur_ns");
 
   return [
-    table("spans", "Spans", list("spans"), cutRemark("spans", report.span_name_count), [["name", "Span", String, "path"],
-      words("comp", "Kind"), ["count", "Count", count], ["max_ns", "Max", duration],
-      ["cpu_ns", "CPU", duration], ...figures], "dur_ns"),
+    names("spans", "Spans", "Span", list("spans").filter(name => !name.library)),
+    layerTables(),
+    names("calls", "Library calls", "Function", list("spans").filter(name => name.library)),
     table("slowest-spans", "The slowest of each span",
       examples.map(span => ({...span, place: spanPlace(span)})),
       "those that took longest, and those longest in requests",
@@ -147,6 +169,7 @@ function spanAlerts() {
   const timeouts = report.span_timeout_count, open = report.open_span_count;
 
   return [
+    ...list("stuck_collectives").slice(0, 5).map(({title, lines}) => alertBox("bad", title, lines)),
     timeouts && alertBox("bad", `${plural(timeouts, "span")} timed out`,
       list("timeouts").filter(isSpan).map(late), timeouts),
     open && alertBox("warn", `${plural(open, "span")} still open when the process or the trace ended`,

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <fnmatch.h>
 
+#include "analysis/reader/calls.h"
 #include "analysis/reader/commands.h"
 #include "analysis/reader/fields.h"
 #include "analysis/reader/flows.h"
@@ -307,6 +308,17 @@ static bool allows_request(const struct filter *filter, const struct entry *entr
 					      allows_name(&filter->paths, entry->new_path));
 }
 
+/* A library names its file from the root, and a request from the traced directory. */
+static bool allows_call(const struct filter *filter, const struct entry *entry)
+{
+	if (!filter->paths.count || entry_layer(entry) == LAYER_NONE)
+		return true;
+	for (const char *at = entry->call_file; at && *at; at = strchr(at + 1, '/'))
+		if (allows_name(&filter->paths, at))
+			return true;
+	return false;
+}
+
 bool filter_passes(const struct filter *filter, const struct entry *entry, int64_t origin_us)
 {
 	bool passes = true;
@@ -314,7 +326,7 @@ bool filter_passes(const struct filter *filter, const struct entry *entry, int64
 	if (entry_is_request(entry) || entry->type == RECORD_BLOCKED)
 		passes = allows_request(filter, entry);
 	else if (entry->type == RECORD_SPAN || entry->type == RECORD_LINK)
-		passes = allows_span(filter, entry);
+		passes = allows_span(filter, entry) && allows_call(filter, entry);
 	else if (entry->type == RECORD_FAULT)
 		passes = allows_name(&filter->paths, entry->path);
 	else if (entry->type != RECORD_THREAD && entry->type != RECORD_COUNTER)

@@ -40,6 +40,12 @@ static json_t *process_json(const void *processes, const void *sum)
 	return item;
 }
 
+/* In a collective, other ranks may make all the requests. */
+static bool does_io(const struct process_sum *process)
+{
+	return process->totals.requests > 0 || process->library_ns > 0;
+}
+
 /* Each command has the same number in COMMANDS as in PROCESSES. */
 static int sum_commands(const struct processes *processes, struct intern *commands)
 {
@@ -51,14 +57,14 @@ static int sum_commands(const struct processes *processes, struct intern *comman
 		struct command *command = intern_at(commands, process->command);
 		double waited_ns = process_io_share(process) * process_life_ns(process);
 
-		if (process->totals.requests == 0)
+		if (!does_io(process))
 			continue;
 		tally_merge(&command->totals, &process->totals);
 		command->processes++;
 		command->life_ns += process_life_ns(process);
 		command->waited_ns += waited_ns;
-		command->trip_weight +=
-			(double)process->totals.requests * waited_ns / fmax(process->waited_ns, 1);
+		command->trip_weight += (double)process->totals.requests * waited_ns /
+					fmax(process->waited_ns + process->library_ns, 1);
 	}
 	return 0;
 }
@@ -100,7 +106,7 @@ static json_t *active_json(const struct processes *processes, const struct inter
 		const struct process_sum *process = intern_at(&processes->all, i);
 		const struct command *command = intern_at(commands, process->command);
 
-		if (command->is_main && process->totals.requests > 0)
+		if (command->is_main && does_io(process))
 			lives[count++] = (struct life){process->first_ns, process->last_ns};
 	}
 	qsort(lives, count, sizeof(*lives), by_start);

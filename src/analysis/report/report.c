@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "analysis/findings/collectives.h"
 #include "analysis/findings/findings.h"
 #include "analysis/hangs/incidents.h"
 #include "analysis/report/parts.h"
@@ -133,12 +134,11 @@ static json_t *draw_timeline(const struct summary *summary)
 			 lists[SERIES_SYNC], "meta", lists[SERIES_META]);
 }
 
-static json_t *summary_to_json(struct summary *summary, enum sort_measure measure)
+static int put_sums(struct summary *summary, enum sort_measure measure, json_t *report)
 {
 	const struct pattern *patterns = access_finish(summary->access);
 	struct tally total = summary_everybody(summary);
 	json_t *ops = list_ops(summary);
-	json_t *report = json_object();
 
 	trouble_report(&summary->trouble, report);
 	tally_put(report, &total);
@@ -164,11 +164,11 @@ static json_t *summary_to_json(struct summary *summary, enum sort_measure measur
 	    files_report(&summary->files, measure, report) == 0 &&
 	    directories_report(&summary->files, &summary->lookups, measure, report) == 0 &&
 	    lookups_report(&summary->lookups, report) == 0 &&
+	    layers_report(&summary->layers, measure, report) == 0 &&
 	    span_sums_report(&summary->spans, report) == 0 &&
 	    scheduling_report(&summary->scheduling, report) == 0)
-		return report;
-	json_decref(report);
-	return NULL;
+		return 0;
+	return -ENOMEM;
 }
 
 /* The findings come after all that says what the set lacks. */
@@ -198,10 +198,10 @@ int report_build(struct traces *traces, const struct filter *filter, enum sort_m
 		return r;
 	r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing, error);
 	if (r == 0)
-		r = rates_finish(&summary->rates);
-	*report = r < 0 ? NULL : summary_to_json(summary, measure);
+		r = rates_finish(&summary->rates) ?: span_sums_finish(&summary->spans);
+	*report = r < 0 ? NULL : json_object();
 	if (*report)
-		r = add_conclusions(*report, summary, traces, filter, error);
+		r = collectives_report(summary, traces, *report, error) ?: put_sums(summary, measure, *report) ?: add_conclusions(*report, summary, traces, filter, error);
 	summary_free(summary);
 	return r < 0 || *report ? r : -ENOMEM;
 }

@@ -4,8 +4,8 @@
 #include "analysis/reader/traces.h"
 #include "analysis/sums/tallies.h"
 
-/* Reads the set once, and again if it has marks or several runs. Lists are ranked and cut by
- * MEASURE. */
+/* Reads the set once, and again if it has marks, several runs or a long collective. Lists are
+ * ranked and cut by MEASURE. */
 int report_build(struct traces *traces, const struct filter *filter, enum sort_measure measure,
 		 json_t **report, struct error *error);
 

@@ -1,10 +1,12 @@
 sources += files(
   'access.c',
+  'attendance.c',
   'blocked.c',
   'directories.c',
   'extents.c',
   'files.c',
   'habits.c',
+  'layers.c',
   'lookups.c',
   'overhead.c',
   'peers.c',
@@ -25,4 +27,5 @@ sources += files(
   'trouble.c',
   'unseen.c',
   'valued.c',
+  'waits.c',
 )

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "analysis/reader/calls.h"
 #include "analysis/sums/habits.h"
 #include "analysis/sums/valued.h"
 #include "base/histogram.h"
@@ -383,10 +384,21 @@ static int add_request(struct peers *peers, const struct entry *entry)
 	return r;
 }
 
+/* Time in a library's call goes to the span around it. */
+static void leave_call(struct peers *peers, const struct entry *entry)
+{
+	struct peer_process *process = peers->recent[entry->pid % COUNT_OF(peers->recent)];
+
+	if (is_caller(process, entry) && process->longest_span.flow == entry->flow)
+		process->longest_span.flow = entry->span;
+}
+
 int peers_add(struct peers *peers, const struct entry *entry)
 {
 	if (entry->type == RECORD_OP)
 		return is_left_out(entry) ? 0 : add_request(peers, entry);
+	if (entry->type == RECORD_SPAN && entry_layer(entry) != LAYER_NONE)
+		leave_call(peers, entry);
 	if (entry->type == RECORD_SPAN)
 		return valued_add(&peers->spans, entry);
 	return entry->type == RECORD_PROCESS ? add_identity(peers, entry) : 0;

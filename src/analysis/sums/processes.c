@@ -125,8 +125,8 @@ int processes_announce(struct processes *processes, const struct entry *entry, i
 	return 0;
 }
 
-static struct process_sum *process_at(struct processes *processes, const struct entry *entry,
-				      int64_t at_ns)
+struct process_sum *processes_at(struct processes *processes, const struct entry *entry,
+				 int64_t at_ns)
 {
 	struct process_sum **latest = latest_of(processes, entry);
 	struct process_sum *process = latest ? *latest : NULL;
@@ -169,7 +169,7 @@ int processes_add_request(struct processes *processes, const struct entry *entry
 	if (!process || process->pid != entry->pid || thread->mount != entry->mount ||
 	    process->is_replaced || at_ns < process->since_ns ||
 	    strcmp(thread->host, entry->host) != 0)
-		process = process_at(processes, entry, at_ns);
+		process = processes_at(processes, entry, at_ns);
 	if (!process)
 		return -ENOMEM;
 	tally_merge(&process->totals, one);
@@ -194,7 +194,7 @@ int processes_add_request(struct processes *processes, const struct entry *entry
 int processes_add_interval(struct processes *processes, const struct entry *entry, int64_t at_ns,
 			   int64_t dur_ns)
 {
-	struct process_sum *process = process_at(processes, entry, at_ns);
+	struct process_sum *process = processes_at(processes, entry, at_ns);
 
 	if (!process)
 		return -ENOMEM;
@@ -232,6 +232,8 @@ double process_io_share(const struct process_sum *process)
 
 	if (life_ns <= 0)
 		return 0;
-	return fmax(process->waited_ns / fmax(life_ns, process->threads_ns),
-		    process->longest_waited_ns / life_ns);
+
+	double all_ns = fmax(life_ns, process->threads_ns);
+	double share = fmax(process->waited_ns / all_ns, process->longest_waited_ns / life_ns);
+	return fmin(share + (process->library_ns / all_ns), 1);
 }

@@ -25,6 +25,9 @@ struct process_sum {
 	double threads_ns;
 	double waited_ns;
 	double longest_waited_ns;
+
+	/* In libraries' calls, but for their requests and for known waits for other ranks. */
+	double library_ns;
 };
 
 struct thread_sum {
@@ -57,6 +60,10 @@ int processes_add_request(struct processes *processes, const struct entry *entry
 /* A span or a thread's stretch, which shows that its process lived. */
 int processes_add_interval(struct processes *processes, const struct entry *entry, int64_t at_ns,
 			   int64_t dur_ns);
+
+/* The process of ENTRY at that time. Null without memory. */
+struct process_sum *processes_at(struct processes *processes, const struct entry *entry,
+				 int64_t at_ns);
 
 /* Comes before any use of the threads' sums. */
 void processes_finish(struct processes *processes);

@@ -117,6 +117,28 @@ static int hand_over(struct span_node *node, struct span_node *outer)
 	return 0;
 }
 
+/* Returns what NODE is to the span around it. */
+static struct inner_calls sum_up_call(const struct span_node *node)
+{
+	const struct span_totals *totals = &node->totals;
+	const struct inner_calls *inner = &node->calls;
+	struct call_sum *sum = node->call.sum;
+	double library_ns = totals->dur_ns - totals->request_ns;
+
+	if (node->outer && node->outer->call.layer == node->call.layer) {
+		sum->repeated_ns += totals->dur_ns;
+		return *inner;
+	}
+
+	double own_ns = MAX(library_ns - inner->library_ns, 0);
+	call_sum_merge(sum, &(struct call_sum){.below = {inner->count, inner->bytes, inner->dur_ns,
+							 totals->requests, totals->bytes_read,
+							 totals->bytes_written, totals->request_ns,
+							 own_ns}});
+	node->call.process->library_ns += own_ns;
+	return (struct inner_calls){1, node->call.bytes, totals->dur_ns, library_ns};
+}
+
 static int sum_up(struct span_node *node)
 {
 	struct span_name *name = node->name;
@@ -135,8 +157,14 @@ static int sum_up(struct span_node *node)
 	span_totals_add(&name->totals, &added, 1);
 	for (enum span_order order = 0; order < SPAN_ORDERS; order++)
 		span_name_consider(name, order, node);
+
+	const struct inner_calls calls = node->call.sum ? sum_up_call(node) : node->calls;
 	if (!outer)
 		return 0;
+	outer->calls.count += calls.count;
+	outer->calls.bytes += calls.bytes;
+	outer->calls.dur_ns += calls.dur_ns;
+	outer->calls.library_ns += calls.library_ns;
 
 	int r = hand_over(node, outer);
 	struct span_totals *sum = r < 0 ? NULL : inner_sum(&outer->inner, intern_number(name));
@@ -217,7 +245,8 @@ static int tie(struct span_sums *spans, struct span_node *node, uint64_t outer_f
 	return 0;
 }
 
-static int add_span(struct span_sums *spans, const struct entry *entry)
+static int add_span(struct span_sums *spans, const struct entry *entry,
+		    const struct span_call *call)
 {
 	struct span_name *name = span_sums_name(spans, entry);
 	struct span_node *node = name ? node_of(spans, entry->mount, entry->flow) : NULL;
@@ -230,6 +259,8 @@ static int add_span(struct span_sums *spans, const struct entry *entry)
 	if (!node)
 		return -ENOMEM;
 	node->name = name;
+	if (call)
+		node->call = *call;
 	span_enqueue(&spans->held, span_dequeue(&spans->awaited, node));
 	span_name_count(name, 1, entry->dur_ns, entry->ts_us,
 			entry->ts_us + howmany(entry->dur_ns, NS_PER_US));
@@ -274,13 +305,13 @@ static int add_timeout(struct span_sums *spans, const struct entry *entry)
 	return 0;
 }
 
-int span_sums_add(struct span_sums *spans, const struct entry *entry)
+int span_sums_add(struct span_sums *spans, const struct entry *entry, const struct span_call *call)
 {
 	if (entry->type == RECORD_OP && entry->span)
 		return add_request(spans, entry);
 	if (entry->type == RECORD_TIMEOUT && entry->span)
 		return add_timeout(spans, entry);
-	return entry->type == RECORD_SPAN ? add_span(spans, entry) : 0;
+	return entry->type == RECORD_SPAN ? add_span(spans, entry, call) : 0;
 }
 
 int span_sums_finish(struct span_sums *spans)

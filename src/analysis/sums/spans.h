@@ -7,7 +7,8 @@
 #include <stdio.h>
 #include <sys/queue.h>
 
-#include "analysis/reader/entry.h"
+#include "analysis/sums/layers.h"
+#include "analysis/sums/processes.h"
 #include "base/intern.h"
 #include "base/words.h"
 
@@ -29,7 +30,14 @@ enum span_order {
 	SPAN_ORDERS,
 };
 
-/* Its key is the name, after an 'f' for a function or an 's' for any other span. */
+enum span_kind {
+	SPAN_OWN,
+	SPAN_FUNCTION,
+	SPAN_LIBRARY,
+	SPAN_KINDS,
+};
+
+/* Its key is the name, after a byte with its kind. */
 struct span_name {
 	json_t *name;
 	json_t *comp; /* of the first */
@@ -40,6 +48,22 @@ struct span_name {
 	struct span_totals totals;
 	struct span_node *kept[SPAN_ORDERS][SPANS_KEPT];
 	struct span_name *merged; /* its counterpart, once its table is merged into another */
+};
+
+/* Where a library's call is counted. What lay within it goes there once it is summed. */
+struct span_call {
+	enum layer layer;
+	double bytes;
+	struct call_sum *sum;
+	struct process_sum *process;
+};
+
+/* The outermost calls of libraries within a span. */
+struct inner_calls {
+	double count;
+	double bytes;
+	double dur_ns;
+	double library_ns; /* their time outside requests */
 };
 
 /* One span. It is awaited until its record comes, and held until it is summed. */
@@ -54,6 +78,8 @@ struct span_node {
 	char *line; /* its record, if that has values */
 	struct span_totals totals;
 	struct inner_sums *inner;
+	struct span_call call; /* with no sum for any other span */
+	struct inner_calls calls;
 	int64_t ts_us;
 	int32_t pid;
 	int32_t tid;
@@ -97,8 +123,8 @@ struct span_sums {
 void span_sums_init(struct span_sums *spans);
 void span_sums_free(struct span_sums *spans);
 
-/* Takes records of every type. */
-int span_sums_add(struct span_sums *spans, const struct entry *entry);
+/* Takes records of every type. CALL is null but for a library's I/O. */
+int span_sums_add(struct span_sums *spans, const struct entry *entry, const struct span_call *call);
 
 /* Makes the sums whole, once all records of their mounts have come. */
 int span_sums_finish(struct span_sums *spans);
@@ -106,7 +132,13 @@ int span_sums_finish(struct span_sums *spans);
 /* The two must have seen different mounts. */
 int span_sums_merge(struct span_sums *into, struct span_sums *from);
 
-bool span_name_is_function(const struct span_sums *spans, const struct span_name *name);
+enum span_kind span_name_kind(const struct span_sums *spans, const struct span_name *name);
+enum span_kind span_kind_of(const char *comp, const char *name);
+
+static inline enum span_kind record_span_kind(const json_t *record)
+{
+	return span_kind_of(member_text(record, "comp"), member_text(record, "name"));
+}
 
 /* Sets "spans", "open_spans" and their counts, and "within" in "slowest" and "timeouts". */
 int span_sums_report(struct span_sums *spans, json_t *report);
@@ -127,4 +159,5 @@ struct words words_span(const json_t *record);
 void span_print_timeout(FILE *out, const json_t *record);
 void spans_print_open(FILE *out, const json_t *report, size_t most);
 void spans_print(FILE *out, const json_t *report, size_t most);
+void spans_print_calls(FILE *out, const json_t *report, size_t most);
 void spans_print_slowest(FILE *out, const json_t *report, size_t names);

@@ -54,7 +54,7 @@ struct span_name *span_sums_name(struct span_sums *spans, const struct entry *en
 	char key[4 * SPAN_NAME_MAX];
 	size_t length = strnlen(entry->name ?: "", sizeof(key) - 1);
 
-	key[0] = entry->comp && strcmp(entry->comp, "function") == 0 ? 'f' : 's';
+	key[0] = (char)span_kind_of(entry->comp, entry->name);
 	memcpy(key + 1, entry->name ?: "", length);
 
 	struct span_name *name = intern_get(&spans->names, key, length + 1);
@@ -159,9 +159,16 @@ int span_sums_merge(struct span_sums *into, struct span_sums *from)
 	return 0;
 }
 
-bool span_name_is_function(const struct span_sums *spans, const struct span_name *name)
+enum span_kind span_kind_of(const char *comp, const char *name)
 {
-	return *intern_key(&spans->names, name, NULL) == 'f';
+	if (comp && strcmp(comp, "function") == 0)
+		return SPAN_FUNCTION;
+	return layer_of(comp, name) == LAYER_NONE ? SPAN_OWN : SPAN_LIBRARY;
+}
+
+enum span_kind span_name_kind(const struct span_sums *spans, const struct span_name *name)
+{
+	return (enum span_kind)intern_key(&spans->names, name, NULL)[0];
 }
 
 void span_sums_init(struct span_sums *spans)

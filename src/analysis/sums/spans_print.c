@@ -11,11 +11,6 @@ static struct units_text time_of(const json_t *object, const char *key)
 	return words_duration(member_number(object, key));
 }
 
-static bool is_function(const json_t *span)
-{
-	return strcmp(member_text(span, "comp"), "function") == 0;
-}
-
 bool record_is_of_span(const json_t *record)
 {
 	return strcmp(member_text(record, "op"), "span") == 0 ||
@@ -25,6 +20,7 @@ bool record_is_of_span(const json_t *record)
 struct words words_span_name(const json_t *record)
 {
 	struct words out = {""};
+	bool is_call = record_layer(record) != LAYER_NONE;
 	size_t shown = 0;
 	const char *key;
 	json_t *value;
@@ -34,6 +30,8 @@ struct words words_span_name(const json_t *record)
 	json_object_foreach((json_t *)record, key, value) {
 		bool is_number = strncmp(key, "int_", 4) == 0;
 
+		if (is_call && strcmp(key, "text_file") != 0 && strcmp(key, "text_dataset") != 0)
+			continue;
 		if ((!is_number && strncmp(key, "text_", 5) != 0) || shown++ >= VALUES_SHOWN)
 			continue;
 		text_append(out.text, sizeof(out.text),
@@ -87,12 +85,23 @@ void span_print_timeout(FILE *out, const json_t *record)
 		   has_ended ? time_of(record, "late_dur_ns").text : "");
 }
 
+static bool is_told_by_collectives(const json_t *report)
+{
+	const json_t *span;
+	size_t i;
+
+	json_array_foreach(json_object_get(report, "open_spans"), i, span)
+		if (record_span_kind(span) != SPAN_LIBRARY)
+			return false;
+	return json_array_size(json_object_get(report, "stuck_collectives")) > 0;
+}
+
 void spans_print_open(FILE *out, const json_t *report, size_t most)
 {
 	const json_t *span;
 	size_t innermost = 0, i;
 
-	if (member_integer(report, "open_span_count") == 0)
+	if (member_integer(report, "open_span_count") == 0 || is_told_by_collectives(report))
 		return;
 	fprintf(out, "Spans still open when their process or the trace ended: %lld\n",
 		(long long)member_integer(report, "open_span_count"));
@@ -104,18 +113,18 @@ void spans_print_open(FILE *out, const json_t *report, size_t most)
 		fprintf(out, "  and %zu more\n", innermost - most);
 }
 
-static void print_table(FILE *out, const json_t *spans, bool of_functions, size_t most)
+static void print_table(FILE *out, const json_t *spans, enum span_kind kind, size_t most)
 {
+	static const char *const titles[SPAN_KINDS] = {"Spans", "Functions", "Library calls"};
 	const json_t *span;
 	size_t rows = 0, i;
 
 	json_array_foreach(spans, i, span) {
-		if (is_function(span) != of_functions || rows++ >= most)
+		if (record_span_kind(span) != kind || rows++ >= most)
 			continue;
 		if (rows == 1)
-			fprintf(out, "\n%-29s %9s %9s %8s %9s %11s\n",
-				of_functions ? "Functions" : "Spans", "count", "time", "max",
-				"bytes", "in requests");
+			fprintf(out, "\n%-29s %9s %9s %8s %9s %11s\n", titles[kind], "count",
+				"time", "max", "bytes", "in requests");
 		words_row(out, "  %s %9lld %9s %8s %9s %10.0f%%",
 			  words_fit(member_text(span, "name"), 27, true).text,
 			  (long long)member_integer(span, "count"), time_of(span, "dur_ns").text,
@@ -153,8 +162,13 @@ static void print_examples(FILE *out, const json_t *report, const json_t *name)
 
 void spans_print(FILE *out, const json_t *report, size_t most)
 {
-	print_table(out, json_object_get(report, "spans"), false, most);
-	print_table(out, json_object_get(report, "spans"), true, most);
+	print_table(out, json_object_get(report, "spans"), SPAN_OWN, most);
+	print_table(out, json_object_get(report, "spans"), SPAN_FUNCTION, most);
+}
+
+void spans_print_calls(FILE *out, const json_t *report, size_t most)
+{
+	print_table(out, json_object_get(report, "spans"), SPAN_LIBRARY, most);
 }
 
 void spans_print_slowest(FILE *out, const json_t *report, size_t names)
@@ -164,7 +178,8 @@ void spans_print_slowest(FILE *out, const json_t *report, size_t names)
 	size_t shown = 0, i;
 
 	json_array_foreach(spans, i, name) {
-		if (is_function(name) || member_integer(name, "count") < 2 || shown++ >= names)
+		if (record_span_kind(name) != SPAN_OWN || member_integer(name, "count") < 2 ||
+		    shown++ >= names)
 			continue;
 		if (shown == 1)
 			fputs("\nThe slowest of each span\n", out);

@@ -5,7 +5,7 @@
 #include "base/sort.h"
 
 #define LISTED_NAMES 10000
-#define DETAILED_NAMES 100 /* of functions, and as many of other spans */
+#define DETAILED_NAMES 100 /* of each kind */
 #define LISTED_AROUND 8
 
 json_t *span_totals_json(const struct span_totals *totals)
@@ -43,7 +43,7 @@ static json_t *list_around(const struct span_sums *spans, const struct span_node
 
 	for (; node && node->name && steps < 1000; node = node->outer, steps++)
 		if (json_array_size(list) <
-		    LISTED_AROUND / (span_name_is_function(spans, node->name) ? 2 : 1))
+		    LISTED_AROUND / (span_name_kind(spans, node->name) == SPAN_OWN ? 1 : 2))
 			json_array_append_new(list, identify(node));
 	return list;
 }
@@ -74,6 +74,8 @@ static json_t *name_json(const struct span_sums *spans, const struct span_name *
 				 "end_us", (json_int_t)name->end_us);
 
 	json_object_update_new(item, span_totals_json(&name->totals));
+	if (span_name_kind(spans, name) == SPAN_LIBRARY)
+		json_object_set_new(item, "library", json_true());
 	for (enum span_order order = 0; order < SPAN_ORDERS; order++) {
 		json_t *list = json_array();
 
@@ -96,7 +98,7 @@ static int by_time(const void *left, const void *right)
 static json_t *list_names(const struct span_sums *spans)
 {
 	AUTO_FREE void **names = calloc(spans->names.count + 1, sizeof(void *));
-	size_t listed[2] = {0};
+	size_t listed[SPAN_KINDS] = {0};
 
 	if (!names)
 		return NULL;
@@ -106,8 +108,7 @@ static json_t *list_names(const struct span_sums *spans)
 
 	json_t *list = json_array();
 	for (size_t i = 0; i < MIN(spans->names.count, LISTED_NAMES); i++) {
-		bool is_detailed =
-			listed[span_name_is_function(spans, names[i])]++ < DETAILED_NAMES;
+		bool is_detailed = listed[span_name_kind(spans, names[i])]++ < DETAILED_NAMES;
 
 		json_array_append_new(list, name_json(spans, names[i], is_detailed));
 	}

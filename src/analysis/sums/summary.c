@@ -32,6 +32,8 @@ struct summary *summary_new(int64_t origin_us)
 	summary->slow_enough_ns = -1;
 	trouble_init(&summary->trouble);
 	span_sums_init(&summary->spans);
+	layers_init(&summary->layers);
+	waits_init(&summary->waits);
 	scheduling_init(&summary->scheduling);
 	overhead_begin_trace(&summary->overhead, NULL);
 	if (summary->access && summary->peers && summary->traces && summary->marks &&
@@ -45,6 +47,7 @@ void summary_free(struct summary *summary)
 {
 	if (!summary)
 		return;
+	span_sums_free(&summary->spans); /* it still adds to the layers and processes */
 	intern_free(&summary->ops);
 	files_free(&summary->files);
 	intern_free(&summary->lookups);
@@ -57,7 +60,8 @@ void summary_free(struct summary *summary)
 	queueing_free(&summary->queueing);
 	rates_free(&summary->rates);
 	rate_handles_free(&summary->handles);
-	span_sums_free(&summary->spans);
+	layers_free(&summary->layers);
+	waits_free(&summary->waits);
 	scheduling_free(&summary->scheduling);
 	json_decref(summary->traces);
 	json_decref(summary->marks);
@@ -224,6 +228,25 @@ static int add_sign_of_life(struct summary *summary, const struct entry *entry)
 				      duration_of(entry));
 }
 
+static int add_to_spans(struct summary *summary, const struct entry *entry)
+{
+	struct span_call call = {.layer = entry_layer(entry)};
+
+	if (!layer_is_io(call.layer))
+		return span_sums_add(&summary->spans, entry, NULL);
+	if (entry->type == RECORD_SPAN) {
+		const struct tally one =
+			tally_of_call(entry, start_of(summary, entry), duration_of(entry));
+
+		call.bytes = (double)tally_op_bytes(&one);
+		call.sum = layers_add(&summary->layers, entry, &one);
+		call.process = processes_at(&summary->processes, entry, one.first_ns);
+		if (!call.sum || !call.process)
+			return -ENOMEM;
+	}
+	return waits_add(&summary->waits, entry) ?: span_sums_add(&summary->spans, entry, &call);
+}
+
 static void add_header(struct summary *summary, const struct entry *entry)
 {
 	json_t *header = json_deep_copy(entry->json);
@@ -247,7 +270,10 @@ int summary_add(void *context, const struct entry *entry)
 		summary->trouble.categories = CATEGORIES_ALL;
 	}
 
-	int r = trouble_add(&summary->trouble, entry) ?: span_sums_add(&summary->spans, entry);
+	if (entry_is_mere_warning(entry))
+		return waits_add(&summary->waits, entry);
+
+	int r = trouble_add(&summary->trouble, entry) ?: add_to_spans(summary, entry);
 	if (r == 0)
 		r = peers_add(summary->peers, entry);
 	if (r == 0 && summary->trouble.categories & CATEGORY_BIT(CATEGORY_SCHED))

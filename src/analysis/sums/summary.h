@@ -13,6 +13,7 @@
 #include "analysis/sums/spans.h"
 #include "analysis/sums/timeline.h"
 #include "analysis/sums/trouble.h"
+#include "analysis/sums/waits.h"
 
 #define SLOWEST 20
 #define MAX_MARKS 10000
@@ -50,6 +51,8 @@ struct summary {
 	struct rates rates;
 	struct rate_handles handles;
 	struct span_sums spans;
+	struct layers layers;
+	struct waits waits;
 	struct scheduling scheduling;
 
 	uint64_t trace; /* the current one */

@@ -44,7 +44,9 @@ static int merge_part(void *whole, void *part)
 	overhead_merge(&into->overhead, &from->overhead);
 	queueing_merge(&into->queueing, &from->queueing);
 	access_merge(into->access, from->access);
-	if (json_array_extend(into->traces, from->traces) < 0 ||
+	if (span_sums_finish(&from->spans) < 0 || layers_merge(&into->layers, &from->layers) < 0 ||
+	    waits_merge(&into->waits, &from->waits) < 0 ||
+	    json_array_extend(into->traces, from->traces) < 0 ||
 	    json_array_extend(into->marks, from->marks) < 0 ||
 	    json_array_extend(into->slowest, from->slowest) < 0 ||
 	    trouble_merge(&into->trouble, &from->trouble) < 0 || merge_ops(into, from) < 0 ||

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "analysis/reader/calls.h"
 #include "base/clock.h"
 
 #define SAMPLE_SPANS 20000
@@ -30,7 +31,12 @@ int valued_add(struct intern *spans, const struct entry *entry)
 	if (!is_wanted(spans, entry->dur_ns))
 		return 0;
 
-	bool has_values = mentions(entry, "\"int_") || mentions(entry, "\"text_");
+	/* A library's call only leads to the program's spans, and must leave room for them. */
+	bool is_call = entry_layer(entry) != LAYER_NONE;
+	if (is_call && (entry->dur_ns < NS_PER_MS || spans->count >= SAMPLE_SPANS / 2))
+		return 0;
+
+	bool has_values = !is_call && (mentions(entry, "\"int_") || mentions(entry, "\"text_"));
 	if (!has_values && !entry->span)
 		return 0;
 

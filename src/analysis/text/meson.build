@@ -1,5 +1,6 @@
 sources += files(
   'print.c',
+  'print_layers.c',
   'print_runs.c',
   'print_tables.c',
   'print_time.c',

@@ -72,7 +72,7 @@ static void print_verdict(const struct sheet *sheet)
 	if (member_number(job, "trip_share") >= 0.05)
 		snprintf(trips, sizeof(trips), ", and about %.0f%% in trips through FUSE",
 			 100 * member_number(job, "trip_share"));
-	words_wrap(sheet->out, "", "%s by I/O%s: %s%s spent %.0f%% of %s in requests%s%s.",
+	words_wrap(sheet->out, "", "%s by I/O%s: %s%s spent %.0f%% of %s in requests%s%s%s.",
 		   !is_bound                   ? "Not bound"
 		   : strcmp(bound, "yes") == 0 ? "Bound"
 					       : "Partly bound",
@@ -81,6 +81,7 @@ static void print_verdict(const struct sheet *sheet)
 		   *when                                   ? "that time"
 		   : member_integer(job, "processes") == 1 ? "its life"
 							   : "their lives",
+		   json_array_size(part(sheet, "layers")) ? " and libraries' calls" : "",
 		   member_integer(sheet->report, "incident_count") ? " (hangs included)" : "",
 		   trips);
 }
@@ -146,7 +147,14 @@ static bool repeats_advice(const struct sheet *sheet, const json_t *finding)
 
 static void print_finding(const struct sheet *sheet, const json_t *finding)
 {
-	words_wrap(sheet->out, "  - ", "%s", member_text(finding, "text"));
+	bool is_told = sheet->brief && strcmp(member_text(finding, "kind"), "absent_rank") == 0;
+
+	if (is_told)
+		words_wrap(sheet->out, "  - ", "Rank %lld never came to %s; see above.",
+			   (long long)member_integer(finding, "rank"),
+			   member_text(finding, "name"));
+	else
+		words_wrap(sheet->out, "  - ", "%s", member_text(finding, "text"));
 	if (!sheet->brief && !repeats_advice(sheet, finding))
 		words_wrap(sheet->out, "    Try: ", "%s", member_text(finding, "advice"));
 }
@@ -171,6 +179,7 @@ static void print_findings(const struct sheet *sheet)
 
 static void print_head(const struct sheet *sheet)
 {
+	print_stuck_collectives(sheet);
 	print_trouble(sheet);
 	print_overview(sheet);
 	print_findings(sheet);
@@ -179,6 +188,11 @@ static void print_head(const struct sheet *sheet)
 static void print_spans(const struct sheet *sheet)
 {
 	spans_print(sheet->out, sheet->report, sheet->most);
+}
+
+static void print_calls(const struct sheet *sheet)
+{
+	spans_print_calls(sheet->out, sheet->report, sheet->most);
 }
 
 static void print_slowest_spans(const struct sheet *sheet)
@@ -199,14 +213,15 @@ static const struct section {
 	void (*print)(const struct sheet *sheet);
 	size_t turn, least, wanted, brief, all;
 } sections[] = {
-	{print_ops, 0, 3, 6, 4, SIZE_MAX},    {print_spans, 1, 4, 12, 5, 100},
-	{print_slowest_spans, 3, 1, 3, 0, 8}, {print_scheduling, 2, 2, 5, 0, 25},
-	{print_phases, 3, 4, 24, 0, 1000},    {print_commands, 4, 2, 4, 0, 25},
-	{print_processes, 5, 2, 4, 0, 25},    {print_hosts, 7, 2, 4, 0, 25},
-	{print_ranks, 9, 2, 4, 0, 25},        {print_directories, 6, 2, 4, 0, 25},
-	{print_files, 4, 3, 5, 0, 25},        {print_lookups, 5, 2, 4, 0, 25},
-	{print_slowest, 8, 2, 3, 0, 20},      {print_access, 0, 0, 0, 0, 1},
-	{print_timeline, 7, 4, 8, 0, 32},
+	{print_ops, 0, 3, 6, 4, SIZE_MAX},   {print_layers, 1, 1, 1, 1, 1},
+	{print_datasets, 1, 3, 8, 0, 25},    {print_calls, 8, 3, 5, 0, 100},
+	{print_spans, 1, 4, 12, 5, 100},     {print_slowest_spans, 3, 1, 3, 0, 8},
+	{print_scheduling, 2, 2, 5, 0, 25},  {print_phases, 3, 4, 24, 0, 1000},
+	{print_commands, 4, 2, 4, 0, 25},    {print_processes, 5, 2, 4, 0, 25},
+	{print_hosts, 7, 2, 4, 0, 25},       {print_ranks, 9, 2, 4, 0, 25},
+	{print_directories, 6, 2, 4, 0, 25}, {print_files, 4, 3, 5, 0, 25},
+	{print_lookups, 5, 2, 4, 0, 25},     {print_slowest, 8, 2, 3, 0, 20},
+	{print_access, 0, 0, 0, 0, 1},       {print_timeline, 7, 4, 8, 0, 32},
 };
 #define SECTIONS COUNT_OF(sections)
 

@@ -17,6 +17,11 @@ void print_directories(const struct sheet *sheet);
 void print_files(const struct sheet *sheet);
 void print_lookups(const struct sheet *sheet);
 
+/* print_layers.c */
+void print_stuck_collectives(const struct sheet *sheet);
+void print_layers(const struct sheet *sheet);
+void print_datasets(const struct sheet *sheet);
+
 /* print_time.c */
 void print_phases(const struct sheet *sheet);
 void print_timeline(const struct sheet *sheet);
