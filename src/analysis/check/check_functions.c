@@ -88,7 +88,7 @@ int functions_report(struct functions *functions, json_t *verdict)
 	for (i = 0; i < functions->spans.names.count; i++) {
 		const struct span_name *calls = intern_at(&functions->spans.names, i);
 
-		if (!(span_name_kind(&functions->spans, calls) == SPAN_FUNCTION))
+		if (span_name_kind(&functions->spans, calls) != SPAN_FUNCTION)
 			continue;
 
 		struct function *function = function_of(functions, calls->name);

@@ -11,6 +11,7 @@ struct hearing {
 	struct attendance *attendance;
 	struct roll rolls[MOST_COLLECTIVES];
 	bool is_thinned;
+	struct intern idle; /* by caller, the nanoseconds of waiting for other ranks */
 	bool leads_to[MOST_COLLECTIVES][MOST_COLLECTIVES];
 };
 
@@ -50,7 +51,7 @@ static const struct activity *activity_of(const struct member *member, int64_t f
 static bool would_show(const struct hearing *hearing, const struct roll *roll,
 		       const struct seat *seat)
 {
-	const struct recording *recording = seat->member->recording;
+	const struct recording *recording = seat->member->place->recording;
 	const struct collective *collective = roll->collective;
 
 	if (hearing->is_thinned || roll->is_guessed || !recording || !recording->about)
@@ -64,8 +65,8 @@ static bool would_show(const struct hearing *hearing, const struct roll *roll,
 
 	/* Its daemon was there for as long as it took to call the waiter's call slow. */
 	int64_t slow_us = record_age_us(collective->wait->record);
-	return seat->member->mount == collective->wait->mount ||
-	       MAX(recording->end_us, seat->member->last_us) >= roll->start_us + (slow_us / 2);
+	return MAX(recording->end_us, seat->member->place->heard_us) >=
+	       roll->start_us + (slow_us / 2);
 }
 
 static enum seat_state state_of(const struct hearing *hearing, const struct roll *roll,
@@ -95,9 +96,9 @@ static int take_seats(struct hearing *hearing, struct roll *roll)
 
 	if (!own->time.flow)
 		return 0;
-	if (waiter->recording)
+	if (waiter->place->recording)
 		snprintf(all, sizeof(all), "0-%d",
-			 MIN(waiter->recording->world_size, MOST_GUESSED) - 1);
+			 MIN(waiter->place->recording->world_size, MOST_GUESSED) - 1);
 
 	struct ranks_cursor cursor = {.rest = collective->ranks ?: all};
 	size_t count = ranks_count(cursor.rest);
@@ -282,7 +283,12 @@ static bool waits_for_store(const struct roll *roll)
 	return false;
 }
 
-static int discount_waits(struct summary *summary, const struct roll *roll)
+static uint64_t caller_key(const char *host, int32_t pid, int32_t rank)
+{
+	return hash_bytes(hash_mix(hash_mix(0, pid), rank), host, strlen(host));
+}
+
+static int add_idle_time(struct hearing *hearing, const struct roll *roll)
 {
 	if (waits_for_store(roll) || (roll->waiting ? roll->entered == roll->count : !roll->late))
 		return 0;
@@ -291,23 +297,31 @@ static int discount_waits(struct summary *summary, const struct roll *roll)
 			continue;
 
 		const struct stretch_of_call *time = &seat->visit->time;
-		const struct member *member = seat->member;
-		const struct entry caller = {.mount = member->mount,
-					     .host = member->host,
-					     .pid = member->pid,
-					     .rank = member->rank};
-		struct process_sum *process = processes_at(&summary->processes, &caller, INT64_MAX);
+		uint64_t key = caller_key(seat->member->host, seat->member->pid, seat->rank);
+		double *idle_ns = intern_get(&hearing->idle, &key, sizeof(key));
 		int64_t until_us = roll->waiting ? time->end_us : MIN(time->end_us, roll->end_us);
 
-		if (!process)
+		if (!idle_ns)
 			return -ENOMEM;
-		process->library_ns -=
-			MIN(1e3 * (double)MAX(until_us - time->start_us, 0), process->library_ns);
+		*idle_ns += 1e3 * (double)MAX(until_us - time->start_us, 0);
 	}
 	return 0;
 }
 
-static int hear(struct hearing *hearing, struct summary *summary, json_t *report)
+static void discount_idle_time(struct hearing *hearing, struct processes *processes)
+{
+	for (size_t i = 0; i < processes->all.count; i++) {
+		struct process_sum *process = intern_at(&processes->all, i);
+		uint64_t key =
+			caller_key(process_host(processes, process), process->pid, process->rank);
+		const double *idle_ns = intern_find(&hearing->idle, &key, sizeof(key));
+
+		if (idle_ns)
+			process->library_ns -= MIN(*idle_ns, process->library_ns);
+	}
+}
+
+static int hear(struct hearing *hearing, json_t *report)
 {
 	struct roll *rolls = hearing->rolls, *end = rolls + hearing->attendance->count;
 
@@ -331,7 +345,7 @@ static int hear(struct hearing *hearing, struct summary *summary, json_t *report
 			continue;
 		if (roll->waiting)
 			find_victims(hearing, roll - rolls);
-		if (discount_waits(summary, roll) < 0)
+		if (add_idle_time(hearing, roll) < 0)
 			return -ENOMEM;
 		if (roll->is_behind || (!roll->waiting && !roll->late))
 			continue;
@@ -373,10 +387,13 @@ int collectives_report(struct summary *summary, struct traces *traces, json_t *r
 	AUTO_FREE struct hearing *hearing = runs ? calloc(1, sizeof(*hearing)) : NULL;
 	if (!hearing || !(hearing->attendance = attendance_new(&summary->waits, runs)))
 		return -ENOMEM;
+	hearing->idle = INTERN_OF(double);
 	hearing->is_thinned = is_thinned(traces);
 
 	int r = traces_read(traces, NULL, attendance_add, hearing->attendance, error)
-			?: hear(hearing, summary, report);
+			?: hear(hearing, report);
+	discount_idle_time(hearing, &summary->processes);
+	intern_free(&hearing->idle);
 	for (size_t i = 0; i < MOST_COLLECTIVES; i++)
 		free(hearing->rolls[i].seats);
 	attendance_free(hearing->attendance);

@@ -66,7 +66,7 @@ static struct words activity_words(const struct activity *activity)
 /* Only a thread's death, or the end of its host's share of the run, shows that. */
 static bool had_ended(const struct roll *roll, const struct seat *seat)
 {
-	const struct recording *recording = seat->member->recording;
+	const struct recording *recording = seat->member->place->recording;
 	int64_t halfway_us = roll->start_us + ((roll->end_us - roll->start_us) / 2);
 
 	if (seat->activity)

@@ -5,11 +5,6 @@
 #define MOST_SEATS 1000000 /* in all collectives together */
 #define NOTABLE_US 100000
 
-struct place {
-	const struct recording *recording;
-	size_t run;
-};
-
 void attendance_free(struct attendance *attendance)
 {
 	if (!attendance)
@@ -38,16 +33,19 @@ static int note_mounts(struct attendance *attendance, const struct run *run, siz
 
 		if (!place)
 			return -ENOMEM;
-		*place = (struct place){one, number};
+		*place = (struct place){.recording = one, .run = number};
 	}
 	return 0;
 }
 
-static struct place place_of(struct attendance *attendance, uint64_t mount)
+/* Null without memory. */
+static struct place *place_of(struct attendance *attendance, uint64_t mount)
 {
-	const struct place *place = intern_find(&attendance->mounts, &mount, sizeof(mount));
+	struct place *place = intern_get(&attendance->mounts, &mount, sizeof(mount));
 
-	return place ? *place : (struct place){NULL, SIZE_MAX};
+	if (place && !place->recording)
+		place->run = SIZE_MAX;
+	return place;
 }
 
 static bool is_same(const struct collective *a, const struct collective *b, const char *b_ranks)
@@ -67,11 +65,14 @@ static bool is_same(const struct collective *a, const struct collective *b, cons
 static int add_collective(struct attendance *attendance, const struct wait *wait, int64_t *seats)
 {
 	const char *ranks = member_text(wait->record, "text_ranks");
-	const struct place place = place_of(attendance, wait->mount);
+	const struct place *place = place_of(attendance, wait->mount);
+	if (!place)
+		return -ENOMEM;
+
 	int64_t size = ranks_count(ranks);
 	struct collective fresh = {
 		.wait = wait,
-		.run = place.run,
+		.run = place->run,
 		.file = member_text(wait->record, "text_file"),
 		.name = member_text(wait->record, "name"),
 		.sequence = size ? MAX(member_integer(wait->record, "int_sequence"), 0) : 0,
@@ -83,8 +84,8 @@ static int add_collective(struct attendance *attendance, const struct wait *wait
 	for (const struct collective *known = *first; known; known = known->next_of_file)
 		if (is_same(known, &fresh, ranks))
 			return 0;
-	if (!size && place.recording)
-		size = place.recording->world_size;
+	if (!size && place->recording)
+		size = place->recording->world_size;
 	if (*seats + size > MOST_SEATS)
 		return 0;
 	*seats += size;
@@ -152,16 +153,18 @@ static struct member *member_of(struct attendance *attendance, const struct entr
 	if (!member || member->pid)
 		return member;
 
-	const struct place place = place_of(attendance, entry->mount);
-	const uint64_t rank_key[] = {place.run, entry->rank};
+	struct place *place = place_of(attendance, entry->mount);
+	if (!place)
+		return NULL;
+
+	const uint64_t rank_key[] = {place->run, entry->rank};
 	struct member **first = intern_get(&attendance->ranks, rank_key, sizeof(rank_key));
 	if (!first)
 		return NULL;
 	*member = (struct member){.mount = entry->mount,
 				  .pid = entry->pid,
 				  .rank = entry->rank,
-				  .recording = place.recording,
-				  .run = place.run,
+				  .place = place,
 				  .next_of_rank = *first,
 				  .first_us = entry->ts_us};
 	snprintf(member->host, sizeof(member->host), "%s", entry->host);
@@ -298,6 +301,7 @@ int attendance_add(void *context, const struct entry *entry)
 		return -ENOMEM;
 	member->first_us = MIN(member->first_us, time.start_us);
 	member->last_us = MAX(member->last_us, time.end_us);
+	member->place->heard_us = MAX(member->place->heard_us, time.end_us);
 	member->uses_library |= layer != LAYER_NONE;
 	if (is_call)
 		add_activity(member, entry, &time);
@@ -309,7 +313,7 @@ int attendance_add(void *context, const struct entry *entry)
 	struct collective **first =
 		intern_find(&attendance->files, entry->call_file, strlen(entry->call_file));
 	for (struct collective *at = first ? *first : NULL; at; at = at->next_of_file)
-		if (at->run == member->run && add_visit(attendance, at, member, entry) < 0)
+		if (at->run == member->place->run && add_visit(attendance, at, member, entry) < 0)
 			return -ENOMEM;
 	return 0;
 }

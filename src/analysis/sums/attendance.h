@@ -26,14 +26,20 @@ struct activity {
 	bool timed_out;
 };
 
+/* Of a mount. */
+struct place {
+	const struct recording *recording; /* may be null */
+	size_t run;
+	int64_t heard_us; /* the last of any rank */
+};
+
 /* A process with a rank. */
 struct member {
 	uint64_t mount;
 	int32_t pid;
 	int32_t rank;
 	char host[256];
-	const struct recording *recording;
-	size_t run;
+	struct place *place;
 	struct member *next_of_rank;
 	int64_t first_us;
 	int64_t last_us;
