@@ -46,7 +46,7 @@ void *intern_find(struct intern *table, const void *key, size_t length)
 	return NULL;
 }
 
-bool intern_has(const struct intern *table, const void *key, size_t length)
+const void *intern_look(const struct intern *table, const void *key, size_t length)
 {
 	struct intern head = *table;
 

@@ -33,7 +33,12 @@ void *intern_get_for(struct intern *table, struct intern_guesses *guesses, uint3
 void *intern_find(struct intern *table, const void *key, size_t length);
 
 /* Unlike the others it leaves the table as it is, so threads may ask at once. */
-bool intern_has(const struct intern *table, const void *key, size_t length);
+const void *intern_look(const struct intern *table, const void *key, size_t length);
+
+static inline bool intern_has(const struct intern *table, const void *key, size_t length)
+{
+	return intern_look(table, key, length);
+}
 
 /* As intern_get(), with the key of item NUMBER of OTHER. */
 void *intern_counterpart(struct intern *table, const struct intern *other, size_t number);

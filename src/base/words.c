@@ -174,3 +174,12 @@ void words_row(FILE *out, const char *format, ...)
 	}
 	fprintf(out, "%s\n", text);
 }
+
+struct words words_target(const json_t *target)
+{
+	struct words out = words_fit(member_text(target, "name"), 64, false);
+
+	if (*member_text(target, "server"))
+		text_append(out.text, sizeof(out.text), " on %s", member_text(target, "server"));
+	return out;
+}

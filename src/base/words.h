@@ -33,6 +33,9 @@ struct words words_request(const json_t *record);
 /* "openat /d/f in rpc_wait_bit_killable, behind flow 9, rank 3, pid 42 (ior), host n01". */
 struct words words_blocked(const json_t *record);
 
+/* "scratch-OST0002 on 10.0.0.2@o2ib", of an object with "name" and perhaps "server". */
+struct words words_target(const json_t *target);
+
 /* A name made harmless and cut, at its start, to at most COLUMNS; if PAD, to exactly that. */
 struct words words_fit(const char *name, size_t columns, bool pad);
 

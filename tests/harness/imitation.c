@@ -4,9 +4,11 @@
  *
  * A file's layout is its attribute user.layout. Each trip to Lustre's object servers adds a byte to
  * the file $IMITATED_DIR.trips. An ioctl waits for as long as $IMITATED_DIR.hung exists, having
- * made $IMITATED_DIR.waiting.
+ * made $IMITATED_DIR.waiting. With $IMITATED_TABLE, that file is the mount table, and user.lov
+ * stands for lustre.lov.
  */
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's are reserved
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -167,6 +169,21 @@ int open64(const char *name, int flags, ...)
 {
 	return openat64(AT_FDCWD, name, flags,
 			flags & (O_CREAT | O_TMPFILE) ? OPTIONAL(flags, mode_t) : 0);
+}
+
+FILE *fopen64(const char *name, const char *mode)
+{
+	const char *table = getenv("IMITATED_TABLE");
+	FILE *(*next)(const char *, const char *) = dlsym(RTLD_NEXT, "fopen64");
+
+	return next(table && strcmp(name, "/proc/self/mountinfo") == 0 ? table : name, mode);
+}
+
+ssize_t lgetxattr(const char *path, const char *name, void *value, size_t size)
+{
+	bool is_layout = getenv("IMITATED_TABLE") && strcmp(name, "lustre.lov") == 0;
+
+	return syscall(SYS_lgetxattr, path, is_layout ? "user.lov" : name, value, size);
 }
 
 int flock(int fd, int how)

@@ -25,6 +25,8 @@ static void find_causes(const struct summary *summary, const json_t *report, jso
 		      : serialised ? PAUSES_BEFORE_READS
 				   : PAUSES_ALL,
 		      &blame);
+	find_slow_targets(&summary->targets, &blame);
+	find_poor_striping(report, findings);
 	scheduling_explain(report, findings);
 	if (!partial_lacks(report, PARTIAL_OPS))
 		find_poor_calls(summary, report, findings);

@@ -10,6 +10,7 @@ sources += files(
   'findings.c',
   'lag.c',
   'roll_words.c',
+  'servers.c',
   'stall.c',
   'usage.c',
 )

@@ -23,3 +23,7 @@ bool find_overhead(const struct summary *summary, const json_t *report, json_t *
 /* usage.c. DISTORTED says that there is a finding of overhead. */
 void find_usage(const struct summary *summary, const json_t *report, const struct blame *blame,
 		bool distorted);
+
+/* servers.c. The first comes after the culprits, and takes back those that an OST explains. */
+void find_slow_targets(const struct targets *targets, struct blame *blame);
+void find_poor_striping(const json_t *report, json_t *findings);

@@ -134,7 +134,7 @@ static void add_ending(json_t *incident, const struct hang_sum *hang)
 	}
 }
 
-static json_t *hang_to_json(struct hang_sum *hang)
+static json_t *hang_to_json(struct hang_sum *hang, json_t *targets)
 {
 	const struct stall *first = hang->first;
 	int64_t refused = MAX(hang->refused, 0);
@@ -168,13 +168,15 @@ static json_t *hang_to_json(struct hang_sum *hang)
 			    sort_by_member(list_of(hang->outcomes), "count", DESCENDING));
 	if (first->watched && !first->is_behind)
 		put_outcome(incident, first->watched);
+	json_object_set_new(incident, "targets", targets);
 	add_ending(incident, hang);
 	json_object_set_new(incident, "title", json_string(incident_headline(incident).text));
 	json_object_set_new(incident, "lines", incident_lines(incident));
 	return incident;
 }
 
-json_t *incident_of(const struct stall *list, size_t count, struct sites *sites)
+json_t *incident_of(const struct stall *list, size_t count, struct sites *sites,
+		    const struct layouts *layouts)
 {
 	bool is_proven = false;
 
@@ -191,5 +193,5 @@ json_t *incident_of(const struct stall *list, size_t count, struct sites *sites)
 				.outcomes = json_object()};
 	for (size_t i = 0; i < count; i++)
 		count_stall(&hang, &list[i], sites);
-	return hang_to_json(&hang);
+	return hang_to_json(&hang, incident_targets(list, count, layouts));
 }

@@ -1,6 +1,7 @@
 /* One hang, summed up from the waits that it caused. */
 #pragma once
 
+#include "analysis/sums/layouts.h"
 #include "analysis/sums/trouble.h"
 #include "base/words.h"
 
@@ -22,7 +23,12 @@ struct stall {
 };
 
 /* LIST is in order of start. Null if none of them proves a hang. */
-json_t *incident_of(const struct stall *list, size_t count, struct sites *sites);
+json_t *incident_of(const struct stall *list, size_t count, struct sites *sites,
+		    const struct layouts *layouts);
+
+/* incident_targets.c: the OSTs on which its calls waited, as a list and in words. */
+json_t *incident_targets(const struct stall *list, size_t count, const struct layouts *layouts);
+struct words incident_say_targets(const json_t *incident);
 
 /* incident_lines.c: its facts as a list of "label" and "text". */
 json_t *incident_lines(const json_t *incident);

@@ -266,6 +266,7 @@ json_t *incident_lines(const json_t *incident)
 	add_line(lines, one_host ? "Host" : "Hosts", listed(incident, "hosts", name_alone).text);
 	add_line(lines, "Job", say_job(incident).text);
 	add_line(lines, "Store", say_store(incident).text);
+	add_line(lines, "OST", incident_say_targets(incident).text);
 	add_line(lines, "First", say_first(incident).text);
 	add_line(lines, "Followed by", say_followers(incident).text);
 	add_line(lines, "Deadlines", say_deadlines(incident).text);

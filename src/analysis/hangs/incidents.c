@@ -229,7 +229,7 @@ json_t *incidents_gravest(const json_t *incidents, size_t most)
 	return sort_by_member(list, "start_us", ASCENDING);
 }
 
-int incidents_report(struct trouble *trouble, json_t *report)
+int incidents_report(struct trouble *trouble, const struct layouts *layouts, json_t *report)
 {
 	const struct intern *waits = &trouble->blocked.waits;
 	AUTO_FREE struct stall *list =
@@ -254,7 +254,8 @@ int incidents_report(struct trouble *trouble, json_t *report)
 	for (size_t i = 0, end = 0; i < stalls.count; i = end) {
 		while (end < stalls.count && list[end].parent == list[i].parent)
 			end++;
-		json_array_append_new(incidents, incident_of(&list[i], end - i, &trouble->sites));
+		json_array_append_new(incidents,
+				      incident_of(&list[i], end - i, &trouble->sites, layouts));
 	}
 	json_object_set_new(report, "incident_count",
 			    json_integer((json_int_t)json_array_size(incidents)));

@@ -12,8 +12,9 @@
 #define INCIDENTS 1024
 
 /* The lists that the page shows as tables, and the figures by which those can be sorted. */
-static const char *const tables[] = {"files", "directories", "processes", "commands",   "ranks",
-				     "hosts", "phases",      "spans",     "scheduling", "datasets"};
+static const char *const tables[] = {"files",      "directories", "processes", "commands",
+				     "ranks",      "hosts",       "phases",    "spans",
+				     "scheduling", "datasets",    "targets"};
 static const char *const measures[] = {"dur_ns",
 				       "requests",
 				       "bytes_read",

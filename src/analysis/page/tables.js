@@ -193,6 +193,7 @@ function tableSections() {
     listed("ranks", "Ranks", [RANK, HOST, ...TOTALS, ...SPLIT]),
     total("hosts") > 1 &&
       listed("hosts", "Hosts", [HOST, ["ranks", "Ranks", count], ...TOTALS, ...SPLIT]),
+    listed("targets", "OSTs", [words("name", "OST"), words("server", "Server"), ...TOTALS]),
     ranked("files", "Files", report.file_count, [PATH], [["reread_bytes", "Read again", reread]]),
     report.directory_count > 1 && ranked("directories", "Directories", report.directory_count,
       [PATH, ["files", "Files", count]], [], "each with all that lies below it"),

@@ -12,7 +12,7 @@ static const char *const type_names[ENTRY_TYPE_COUNT] = {
 	[RECORD_MARK] = "mark",       [RECORD_DROPPED] = "dropped",    [RECORD_FOOTER] = "footer",
 	[RECORD_BLOCKED] = "blocked", [RECORD_SPAN] = "span",          [RECORD_LINK] = "link",
 	[RECORD_THREAD] = "thread",   [RECORD_FAULT] = "fault",        [RECORD_COUNTER] = "counter",
-	[ENTRY_UNSEEN] = "unseen",    [ENTRY_FUNCTIONS] = "functions",
+	[ENTRY_UNSEEN] = "unseen",    [ENTRY_FUNCTIONS] = "functions", [ENTRY_LAYOUT] = "layout",
 };
 
 const char *entry_type_name(const struct entry *entry)

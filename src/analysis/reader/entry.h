@@ -12,7 +12,8 @@
 /* These are written as a span and a mark are, so only readers need types for them. */
 #define ENTRY_FUNCTIONS RECORD_TYPE_COUNT
 #define ENTRY_UNSEEN (RECORD_TYPE_COUNT + 1)
-#define ENTRY_TYPE_COUNT (RECORD_TYPE_COUNT + 2)
+#define ENTRY_LAYOUT (RECORD_TYPE_COUNT + 2)
+#define ENTRY_TYPE_COUNT (RECORD_TYPE_COUNT + 3)
 
 /*
  * The kinds of keys.def. Each gives X its type, its enum field_kind, its value if the key is

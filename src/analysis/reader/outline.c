@@ -173,6 +173,7 @@ int outline_add(void *context, const struct entry *entry)
 	trace->source = entry->trace >> 32;
 	trace->id = entry->trace;
 	trace->seen_us = MAX(trace->seen_us, entry->ts_us);
+	trace->has_layouts |= entry->type == ENTRY_LAYOUT;
 	if (entry->rank >= 0)
 		note_rank(trace, entry);
 	if (entry->ts_us && entry->trace != outline->headed_trace)

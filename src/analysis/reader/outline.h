@@ -15,6 +15,7 @@ struct outline_trace {
 	int64_t seen_us; /* its latest record but those of op, span and thread */
 	uint64_t dropped;
 	char job[128], step[32];
+	bool has_layouts;
 	bool has_ranks;
 	int32_t lowest_rank, highest_rank, world_size; /* if it has ranks */
 	bool is_whole; /* it was to record all of its mount's life */

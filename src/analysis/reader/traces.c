@@ -243,6 +243,16 @@ int traces_skim(struct traces *traces, entry_visitor *visit, void *context, stru
 	return batches_run(&traces->sources, &plan, NULL, NULL, error);
 }
 
+bool traces_have_layouts(const struct traces *traces)
+{
+	const struct intern *all = &traces->outline->traces;
+
+	for (size_t i = 0; i < all->count; i++)
+		if (((const struct outline_trace *)intern_at(all, i))->has_layouts)
+			return true;
+	return false;
+}
+
 const json_t *traces_warnings(const struct traces *traces)
 {
 	return traces->warnings;

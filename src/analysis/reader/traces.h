@@ -29,6 +29,8 @@ void traces_close(struct traces *traces);
 /* Takes AHEAD_US off all of HOST's times. Comes before any reading. -ENOENT for no such host. */
 int traces_correct_clock(struct traces *traces, const char *host, int64_t ahead_us);
 
+bool traces_have_layouts(const struct traces *traces);
+
 /* When the earliest trace starts. */
 int64_t traces_origin_us(const struct traces *traces);
 

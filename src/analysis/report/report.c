@@ -159,7 +159,8 @@ static int put_sums(struct summary *summary, enum sort_measure measure, json_t *
 		"write", pattern_to_json(&patterns[1]), "timeline", draw_timeline(summary), "marks",
 		sort_by_member(summary->marks, "ts_us", ASCENDING));
 	if (json_object_update_new(report, rest) == 0 &&
-	    incidents_report(&summary->trouble, report) == 0 &&
+	    incidents_report(&summary->trouble, summary->targets.layouts, report) == 0 &&
+	    targets_report(&summary->targets, &summary->trouble.sites, measure, report) == 0 &&
 	    processes_report(summary, measure, report) == 0 &&
 	    files_report(&summary->files, measure, report) == 0 &&
 	    directories_report(&summary->files, &summary->lookups, measure, report) == 0 &&
@@ -192,16 +193,22 @@ int report_build(struct traces *traces, const struct filter *filter, enum sort_m
 		 json_t **report, struct error *error)
 {
 	struct summary *summary = summary_new(traces_origin_us(traces));
+	struct layouts *layouts;
 	int r = error_set(error, -ENOMEM, "out of memory for the report");
 
 	if (!summary)
 		return r;
-	r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing, error);
+	r = layouts_load(&layouts, traces, error);
+	summary->targets.layouts = layouts;
+	if (r == 0)
+		r = traces_read_shared(traces, filter, summary_add, summary, &summary_sharing,
+				       error);
 	if (r == 0)
 		r = rates_finish(&summary->rates) ?: span_sums_finish(&summary->spans);
 	*report = r < 0 ? NULL : json_object();
 	if (*report)
 		r = collectives_report(summary, traces, *report, error) ?: put_sums(summary, measure, *report) ?: add_conclusions(*report, summary, traces, filter, error);
 	summary_free(summary);
+	layouts_free(layouts);
 	return r < 0 || *report ? r : -ENOMEM;
 }

@@ -367,6 +367,7 @@ static int add_request(struct peers *peers, const struct entry *entry)
 	struct request_class one = class_of(likeness, start_ns, MIN(entry->io_ns, entry->dur_ns));
 	int r = add_class(&process->classes, &one);
 
+	peers->latest = one;
 	if (entry->span)
 		add_to_span(process, entry->span, one.ns);
 	if (file && one.ns >= SLOW_NS)
@@ -395,6 +396,7 @@ static void leave_call(struct peers *peers, const struct entry *entry)
 
 int peers_add(struct peers *peers, const struct entry *entry)
 {
+	peers->latest.count = 0;
 	if (entry->type == RECORD_OP)
 		return is_left_out(entry) ? 0 : add_request(peers, entry);
 	if (entry->type == RECORD_SPAN && entry_layer(entry) != LAYER_NONE)

@@ -125,6 +125,7 @@ struct peers {
 	struct intern processes;
 	struct intern files;
 	struct intern spans;               /* of struct valued_span */
+	struct request_class latest;       /* of the last request; no count if it was left out */
 	struct peer_process *recent[1024]; /* direct-mapped */
 };
 

@@ -30,6 +30,7 @@ struct summary *summary_new(int64_t origin_us)
 	summary->marks = json_array();
 	summary->slowest = json_array();
 	summary->slow_enough_ns = -1;
+	targets_init(&summary->targets);
 	trouble_init(&summary->trouble);
 	span_sums_init(&summary->spans);
 	layers_init(&summary->layers);
@@ -56,6 +57,7 @@ void summary_free(struct summary *summary)
 	intern_free(&summary->hosts);
 	access_free(summary->access);
 	peers_free(summary->peers);
+	targets_free(&summary->targets);
 	trouble_free(&summary->trouble);
 	queueing_free(&summary->queueing);
 	rates_free(&summary->rates);
@@ -216,6 +218,8 @@ static int add_request(struct summary *summary, const struct entry *entry)
 	int r = add_to_op(summary, entry, &one);
 	if (r == 0)
 		r = add_to_callers(summary, entry, &one);
+	if (r == 0)
+		r = targets_add(&summary->targets, entry, &one, &summary->peers->latest);
 	return r < 0 ? r : add_to_files(summary, entry, start_ns, &one);
 }
 

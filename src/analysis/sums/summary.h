@@ -11,6 +11,7 @@
 #include "analysis/sums/rates.h"
 #include "analysis/sums/scheduling.h"
 #include "analysis/sums/spans.h"
+#include "analysis/sums/targets.h"
 #include "analysis/sums/timeline.h"
 #include "analysis/sums/trouble.h"
 #include "analysis/sums/waits.h"
@@ -54,6 +55,7 @@ struct summary {
 	struct layers layers;
 	struct waits waits;
 	struct scheduling scheduling;
+	struct targets targets;
 
 	uint64_t trace; /* the current one */
 	bool cached;    /* the current trace's reads are the kernel's, and not the application's */

@@ -56,6 +56,7 @@ static int merge_part(void *whole, void *part)
 	    merge_parties(into, from, &from->hosts) < 0 ||
 	    merge_parties(into, from, &from->ranks) < 0 ||
 	    processes_merge(&into->processes, &from->processes) < 0 ||
+	    targets_merge(&into->targets, &from->targets) < 0 ||
 	    peers_merge(into->peers, from->peers) < 0 ||
 	    span_sums_merge(&into->spans, &from->spans) < 0 ||
 	    scheduling_merge(&into->scheduling, &from->scheduling) < 0)
@@ -67,7 +68,12 @@ static int merge_part(void *whole, void *part)
 
 static void *begin_part(const void *whole)
 {
-	return summary_new(((const struct summary *)whole)->origin_us);
+	const struct summary *summary = whole;
+	struct summary *part = summary_new(summary->origin_us);
+
+	if (part)
+		part->targets.layouts = summary->targets.layouts;
+	return part;
 }
 
 static void discard_part(void *part)

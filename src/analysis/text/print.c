@@ -221,7 +221,8 @@ static const struct section {
 	{print_hosts, 7, 2, 4, 0, 25},       {print_ranks, 9, 2, 4, 0, 25},
 	{print_directories, 6, 2, 4, 0, 25}, {print_files, 4, 3, 5, 0, 25},
 	{print_lookups, 5, 2, 4, 0, 25},     {print_slowest, 8, 2, 3, 0, 20},
-	{print_access, 0, 0, 0, 0, 1},       {print_timeline, 7, 4, 8, 0, 32},
+	{print_access, 0, 0, 0, 0, 1},       {print_targets, 4, 2, 6, 0, 1000},
+	{print_timeline, 7, 4, 8, 0, 32},
 };
 #define SECTIONS COUNT_OF(sections)
 

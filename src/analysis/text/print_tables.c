@@ -226,6 +226,23 @@ void print_ranks(const struct sheet *sheet)
 		print_parties(sheet, "Ranks", part(sheet, "ranks"));
 }
 
+static struct words target_label(const json_t *target)
+{
+	return cell("%.64s %.64s", member_text(target, "name"), member_text(target, "server"));
+}
+
+void print_targets(const struct sheet *sheet)
+{
+	const json_t *targets = part(sheet, "targets");
+
+	print_table(sheet,
+		    &(struct table){"OSTs", order_of(sheet), targets,
+				    (int64_t)json_array_size(targets), .label = target_label});
+	if (json_array_size(targets) > 0 && member_integer(sheet->report, "unplaced_bytes"))
+		fprintf(sheet->out, "  No OST is known for %s.\n",
+			size_of(sheet->report, "unplaced_bytes").text);
+}
+
 static struct words path_label(const json_t *row)
 {
 	return words_fit(member_text(row, "path"), 31, false);

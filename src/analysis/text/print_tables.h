@@ -13,6 +13,7 @@ void print_commands(const struct sheet *sheet);
 void print_processes(const struct sheet *sheet);
 void print_hosts(const struct sheet *sheet);
 void print_ranks(const struct sheet *sheet);
+void print_targets(const struct sheet *sheet);
 void print_directories(const struct sheet *sheet);
 void print_files(const struct sheet *sheet);
 void print_lookups(const struct sheet *sheet);

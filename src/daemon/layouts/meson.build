@@ -1,1 +1,1 @@
-sources += files('layouts.c', 'lov.c', 'servers.c')
+sources += files('locator.c', 'lov.c', 'servers.c')

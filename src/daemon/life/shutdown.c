@@ -274,7 +274,7 @@ static void conclude(struct daemon *daemon)
 {
 	list_outstanding(daemon);
 	daemon->trace_threads += !spans_stop(daemon->monitor.spans);
-	daemon->trace_threads += !layouts_stop(daemon->monitor.layouts);
+	daemon->trace_threads += !locator_stop(daemon->monitor.locator);
 	blocked_stop(daemon->blocked);
 
 	json_t *event = finish_trace(daemon);

@@ -310,7 +310,7 @@ static int start_serving(struct daemon *daemon, struct error *error)
 
 	FOR_EACH_DIRECTORY(mount, daemon)
 	{
-		layouts_add_store(&daemon->monitor.layouts, daemon->tracer, mount->source,
+		locator_add_store(&daemon->monitor.locator, daemon->tracer, mount->source,
 				  strlen(daemon_path_prefix(daemon)), mount->root_fd,
 				  &mount->backing);
 	}

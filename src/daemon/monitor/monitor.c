@@ -28,7 +28,7 @@ void monitor_destroy(struct monitor *monitor)
 {
 	if (monitor->span_source)
 		monitor->span_source->destroy(monitor->span_source->context);
-	layouts_free(monitor->layouts);
+	locator_free(monitor->locator);
 	activity_destroy(&monitor->activity);
 	callers_free(monitor->callers);
 }
@@ -73,6 +73,6 @@ void monitor_record(struct monitor *monitor, struct trace_feed *feed,
 		    const struct record_request *record, const struct record_result *result)
 {
 	if (trace_op(feed, record, result))
-		layouts_note(monitor->layouts, record, result->ret);
+		locator_note(monitor->locator, record, result->ret);
 	activity_add(&monitor->activity, record, result);
 }

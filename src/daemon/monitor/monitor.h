@@ -10,7 +10,7 @@
 #include "base/date.h"
 #include "base/log.h"
 #include "config/config.h"
-#include "daemon/layouts/layouts.h"
+#include "daemon/layouts/locator.h"
 #include "daemon/monitor/activity.h"
 #include "daemon/monitor/callers.h"
 #include "daemon/monitor/inject.h"
@@ -42,7 +42,7 @@ struct monitor {
 	struct watch *_Atomic users; /* is told of each caller; or null */
 	struct spans *spans;         /* null if they could not start, as is the next */
 	const struct span_source *span_source;
-	struct layouts *layouts; /* null without Lustre */
+	struct locator *locator; /* null without Lustre */
 	struct injector injector;
 	struct activity activity;
 

@@ -53,7 +53,7 @@ static void report(struct round *round, enum verdict verdict, const struct snaps
 	if (verdict != VERDICT_RELEASE) {
 		(verdict == VERDICT_SLOW ? trace_slow : trace_timeout)(round->feed, record,
 								       &snapshot->wait);
-		layouts_note_wait(round->monitor->layouts, record);
+		locator_note_wait(round->monitor->locator, record);
 	}
 	if (snapshot->is_quiet)
 		return;

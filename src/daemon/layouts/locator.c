@@ -1,4 +1,4 @@
-#include "daemon/layouts/layouts.h"
+#include "daemon/layouts/locator.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -17,7 +17,7 @@
 #define MOST_STORES 32
 #define MOST_QUEUED 16384
 #define SLOTS 4096
-#define STOP_PATIENCE_NS (1500 * NS_PER_MS)
+#define STOP_PATIENCE_NS (2 * NS_PER_S)
 
 /* A Lustre mount, as far as it is traced. */
 struct store {
@@ -42,7 +42,7 @@ struct question {
 	char path[];
 };
 
-struct layouts {
+struct locator {
 	struct tracer *tracer;
 	size_t store_count;
 	struct store stores[MOST_STORES];
@@ -73,11 +73,11 @@ struct layouts {
 	char value[LOV_MAX];
 };
 
-static const struct store *store_of(const struct layouts *layouts, const char *path)
+static const struct store *store_of(const struct locator *locator, const char *path)
 {
 	const struct store *found = NULL;
 
-	for (const struct store *at = layouts->stores; at < layouts->stores + layouts->store_count;
+	for (const struct store *at = locator->stores; at < locator->stores + locator->store_count;
 	     at++)
 		if ((!*at->path || path_is_within(path, at->path)) &&
 		    (!found || strlen(at->path) >= strlen(found->path)))
@@ -95,7 +95,7 @@ static json_t *name_targets(const struct store *store, const struct lov_componen
 	return names;
 }
 
-static void record(struct layouts *layouts, const struct store *store,
+static void record(struct locator *locator, const struct store *store,
 		   const struct question *question, const struct lov_component *component)
 {
 	AUTO_JSON json_t *keys = json_object();
@@ -104,7 +104,7 @@ static void record(struct layouts *layouts, const struct store *store,
 
 	json_array_foreach(targets, i, name)
 		json_array_append_new(servers, printable_json(servers_address(
-						       &layouts->osts, json_string_value(name))));
+						       &locator->osts, json_string_value(name))));
 	member_set_name(keys, "path", question->path);
 	if (component->start > 0)
 		json_object_set_new(keys, "offset", json_integer(component->start));
@@ -117,18 +117,18 @@ static void record(struct layouts *layouts, const struct store *store,
 		enum op op = question->op;
 
 		json_object_set_new(keys, "suspects",
-				    servers_find_suspects(&layouts->osts, targets,
+				    servers_find_suspects(&locator->osts, targets,
 							  op == OP_FSYNC || op == OP_CLOSE));
 	}
-	trace_layout(layouts->feed, keys, question->time_ns);
+	trace_layout(locator->feed, keys, question->time_ns);
 }
 
-static void answer(struct layouts *layouts, struct question *question)
+static void answer(struct locator *locator, struct question *question)
 {
-	const struct store *store = store_of(layouts, question->now_at);
-	uint64_t hash = hash_bytes(tracer_recordings(layouts->tracer), question->path,
+	const struct store *store = store_of(locator, question->now_at);
+	uint64_t hash = hash_bytes(tracer_recordings(locator->tracer), question->path,
 				   strlen(question->path));
-	struct known *known = &layouts->known[hash % SLOTS];
+	struct known *known = &locator->known[hash % SLOTS];
 	char path[2 * PATH_MAX];
 	struct lov lov;
 
@@ -138,52 +138,52 @@ static void answer(struct layouts *layouts, struct question *question)
 		question->time_ns = known->missed_ns;
 	snprintf(path, sizeof(path), "%s%s", store->way, question->now_at + strlen(store->path));
 
-	ssize_t size = lgetxattr(path, LOV_ATTRIBUTE, layouts->value, sizeof(layouts->value));
+	ssize_t size = lgetxattr(path, LOV_ATTRIBUTE, locator->value, sizeof(locator->value));
 	known->missed = size < 0 ? hash : 0;
 	known->missed_ns = question->time_ns;
-	lov_parse(&lov, layouts->value, (size_t)MAX(size, 0));
+	lov_parse(&lov, locator->value, (size_t)MAX(size, 0));
 
-	struct opening *opening = &layouts->openings[question->opening % SLOTS];
+	struct opening *opening = &locator->openings[question->opening % SLOTS];
 	if (question->reason == FOR_TRANSFER && opening->key == question->opening)
 		opening->settled_end = lov.settled_end;
-	hash = hash_bytes(hash, layouts->value, (size_t)MAX(size, 0));
+	hash = hash_bytes(hash, locator->value, (size_t)MAX(size, 0));
 	if (hash == known->told && question->reason != FOR_WAIT)
 		return;
 	known->told = hash;
 	for (size_t i = 0; i < lov.count; i++)
-		record(layouts, store, question, &lov.components[i]);
+		record(locator, store, question, &lov.components[i]);
 }
 
 static void *serve(void *argument)
 {
-	struct layouts *layouts = argument;
+	struct locator *locator = argument;
 
-	pthread_mutex_lock(&layouts->lock);
-	while (layouts->queued > 0 || !layouts->stopping) {
-		struct question *question = STAILQ_FIRST(&layouts->queue);
+	pthread_mutex_lock(&locator->lock);
+	while (locator->queued > 0 || !locator->stopping) {
+		struct question *question = STAILQ_FIRST(&locator->queue);
 
 		if (!question) {
-			pthread_cond_wait(&layouts->changed, &layouts->lock);
+			pthread_cond_wait(&locator->changed, &locator->lock);
 			continue;
 		}
-		STAILQ_REMOVE_HEAD(&layouts->queue, link);
-		layouts->queued--;
-		pthread_mutex_unlock(&layouts->lock);
-		answer(layouts, question);
+		STAILQ_REMOVE_HEAD(&locator->queue, link);
+		locator->queued--;
+		pthread_mutex_unlock(&locator->lock);
+		answer(locator, question);
 		free(question);
-		pthread_mutex_lock(&layouts->lock);
+		pthread_mutex_lock(&locator->lock);
 	}
-	layouts->running = false;
-	pthread_cond_broadcast(&layouts->changed);
-	pthread_mutex_unlock(&layouts->lock);
+	locator->running = false;
+	pthread_cond_broadcast(&locator->changed);
+	pthread_mutex_unlock(&locator->lock);
 	return NULL;
 }
 
-static void ask(struct layouts *layouts, enum reason reason, const struct record_request *request,
+static void ask(struct locator *locator, enum reason reason, const struct record_request *request,
 		uint64_t opening)
 {
 	const char *now_at = reason == FOR_RENAME ? request->new_path : request->path;
-	if (!now_at || request->deleted || !store_of(layouts, now_at))
+	if (!now_at || request->deleted || !store_of(locator, now_at))
 		return;
 
 	struct question *question =
@@ -198,72 +198,72 @@ static void ask(struct layouts *layouts, enum reason reason, const struct record
 	char *second = stpcpy(question->path, request->path) + 1;
 	question->now_at = memcpy(second, now_at, strlen(now_at) + 1);
 
-	pthread_mutex_lock(&layouts->lock);
-	if (!layouts->running && !layouts->stopping)
-		layouts->running = thread_start(NULL, "flowfs-layouts", serve, layouts) == 0;
-	if (layouts->running && !layouts->stopping && layouts->queued < MOST_QUEUED) {
-		STAILQ_INSERT_TAIL(&layouts->queue, question, link);
-		layouts->queued++;
+	pthread_mutex_lock(&locator->lock);
+	if (!locator->running && !locator->stopping)
+		locator->running = thread_start(NULL, "flowfs-layouts", serve, locator) == 0;
+	if (locator->running && !locator->stopping && locator->queued < MOST_QUEUED) {
+		STAILQ_INSERT_TAIL(&locator->queue, question, link);
+		locator->queued++;
 		question = NULL;
-		pthread_cond_broadcast(&layouts->changed);
+		pthread_cond_broadcast(&locator->changed);
 	}
-	pthread_mutex_unlock(&layouts->lock);
+	pthread_mutex_unlock(&locator->lock);
 	free(question);
 }
 
 /* Each opening is looked at, since another host may have made a new file of that name. */
-void layouts_note(struct layouts *layouts, const struct record_request *request, int64_t ret)
+void locator_note(struct locator *locator, const struct record_request *request, int64_t ret)
 {
-	if (!layouts || !request->path || ret < 0)
+	if (!locator || !request->path || ret < 0)
 		return;
 	if (request->op == OP_RENAME)
-		ask(layouts, FOR_RENAME, request, 0);
+		ask(locator, FOR_RENAME, request, 0);
 	if ((request->op != OP_READ && request->op != OP_WRITE) || ret == 0)
 		return;
 
 	uint64_t key =
-		hash_mix(tracer_recordings(layouts->tracer),
+		hash_mix(~(uint64_t)tracer_recordings(locator->tracer),
 			 request->open_flow ?: hash_bytes(0, request->path, strlen(request->path)));
-	struct opening *opening = &layouts->openings[key % SLOTS];
+	struct opening *opening = &locator->openings[key % SLOTS];
 	if (opening->key == key &&
 	    (request->op == OP_READ || request->offset <= opening->settled_end - ret))
 		return;
 	opening->settled_end = INT64_MAX;
 	opening->key = key;
-	ask(layouts, FOR_TRANSFER, request, key);
+	ask(locator, FOR_TRANSFER, request, key);
 }
 
-void layouts_note_wait(struct layouts *layouts, const struct record_request *request)
+void locator_note_wait(struct locator *locator, const struct record_request *request)
 {
-	if (layouts && request->path && !request->name && op_may_wait_for_data(request->op) &&
-	    tracer_categories(layouts->tracer))
-		ask(layouts, FOR_WAIT, request, 0);
+	if (locator && request->path && !request->name && op_may_wait_for_data(request->op) &&
+	    tracer_categories(locator->tracer))
+		ask(locator, FOR_WAIT, request, 0);
 }
 
 struct search {
-	struct layouts **layouts;
+	struct locator **locator;
 	struct tracer *tracer;
 	const char *directory;
 	size_t prefix_length;
 	int root_fd;
 };
 
-static struct layouts *layouts_new(struct tracer *tracer)
+static struct locator *locator_new(struct tracer *tracer)
 {
-	struct layouts *layouts = calloc(1, sizeof(*layouts));
-	struct trace_feed *feed = layouts ? trace_feed_new(tracer, false) : NULL;
+	struct locator *locator = calloc(1, sizeof(*locator));
+	struct trace_feed *feed = locator ? trace_feed_new(tracer, false) : NULL;
 
 	if (!feed) {
-		free(layouts);
+		free(locator);
 		return NULL;
 	}
-	layouts->tracer = tracer;
-	layouts->feed = feed;
-	layouts->osts = SERVERS_INIT;
-	pthread_mutex_init(&layouts->lock, NULL);
-	pthread_cond_init(&layouts->changed, NULL);
-	STAILQ_INIT(&layouts->queue);
-	return layouts;
+	locator->tracer = tracer;
+	locator->feed = feed;
+	locator->osts = SERVERS_INIT;
+	pthread_mutex_init(&locator->lock, NULL);
+	pthread_cond_init(&locator->changed, NULL);
+	STAILQ_INIT(&locator->queue);
+	return locator;
 }
 
 /* A client's source is like "10.0.0.1@tcp:/scratch", perhaps with a subdirectory. */
@@ -274,12 +274,12 @@ static void add_store(const struct search *search, const struct mount_entry *ent
 	if (!name)
 		return;
 
-	struct layouts *layouts = *search->layouts =
-		*search->layouts ?: layouts_new(search->tracer);
-	if (!layouts || layouts->store_count == MOST_STORES)
+	struct locator *locator = *search->locator =
+		*search->locator ?: locator_new(search->tracer);
+	if (!locator || locator->store_count == MOST_STORES)
 		return;
 
-	struct store *store = &layouts->stores[layouts->store_count++];
+	struct store *store = &locator->stores[locator->store_count++];
 	text_append(store->name, sizeof(store->name), "%.*s", (int)strcspn(name + 2, "/"),
 		    name + 2);
 	text_append(store->path, sizeof(store->path), "%s",
@@ -289,7 +289,7 @@ static void add_store(const struct search *search, const struct mount_entry *ent
 		return;
 	}
 
-	int fd = layouts->fds[layouts->fd_count++] = fcntl(search->root_fd, F_DUPFD_CLOEXEC, 0);
+	int fd = locator->fds[locator->fd_count++] = fcntl(search->root_fd, F_DUPFD_CLOEXEC, 0);
 	text_append(store->way, sizeof(store->way), "%s%s", proc_fd_path(fd).text,
 		    point + strlen(search->directory));
 }
@@ -303,38 +303,38 @@ static void add_if_below(const struct mount_entry *entry, void *context)
 		add_store(search, entry, entry->point);
 }
 
-void layouts_add_store(struct layouts **layouts, struct tracer *tracer, const char *directory,
+void locator_add_store(struct locator **locator, struct tracer *tracer, const char *directory,
 		       size_t prefix_length, int root_fd, const struct mount_entry *backing)
 {
-	struct search search = {layouts, tracer, directory, prefix_length, root_fd};
+	struct search search = {locator, tracer, directory, prefix_length, root_fd};
 
 	add_store(&search, backing, directory);
 	mounts_each(add_if_below, &search);
 }
 
-bool layouts_stop(struct layouts *layouts)
+bool locator_stop(struct locator *locator)
 {
 	int64_t until_ns = clock_now_ns() + STOP_PATIENCE_NS;
 
-	if (!layouts)
+	if (!locator)
 		return true;
-	pthread_mutex_lock(&layouts->lock);
-	layouts->stopping = true;
-	pthread_cond_broadcast(&layouts->changed);
-	while (layouts->running && thread_wait_until(&layouts->changed, &layouts->lock, until_ns))
+	pthread_mutex_lock(&locator->lock);
+	locator->stopping = true;
+	pthread_cond_broadcast(&locator->changed);
+	while (locator->running && thread_wait_until(&locator->changed, &locator->lock, until_ns))
 		;
-	bool stopped = !layouts->running;
-	pthread_mutex_unlock(&layouts->lock);
+	bool stopped = !locator->running;
+	pthread_mutex_unlock(&locator->lock);
 	return stopped;
 }
 
-void layouts_free(struct layouts *layouts)
+void locator_free(struct locator *locator)
 {
-	if (!layouts)
+	if (!locator)
 		return;
-	for (size_t i = 0; i < layouts->fd_count; i++)
-		cleanup_close(&layouts->fds[i]);
-	servers_free(&layouts->osts);
-	trace_feed_free(layouts->feed);
-	free(layouts);
+	for (size_t i = 0; i < locator->fd_count; i++)
+		cleanup_close(&locator->fds[i]);
+	servers_free(&locator->osts);
+	trace_feed_free(locator->feed);
+	free(locator);
 }
