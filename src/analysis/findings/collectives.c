@@ -86,6 +86,25 @@ static enum seat_state state_of(const struct hearing *hearing, const struct roll
 	return would_show(hearing, roll, seat) ? SEAT_ABSENT : SEAT_UNSURE;
 }
 
+/* For a call of HDF5 that does not say so. Those on a whole file always are. */
+static bool proves_collective(const struct collective *collective, const struct member *waiter,
+			      const struct stretch_of_call *call)
+{
+	if (!collective->ranks)
+		return false;
+	for (size_t i = 0; i < MOST_ACTIVITIES && !call->has_ended; i++) {
+		const struct activity *inner = &waiter->activities[i];
+
+		if (inner->time.tid == call->tid && inner->time.layer > LAYER_PNETCDF &&
+		    member_is_still_in(waiter, &inner->time) &&
+		    (inner->time.layer == LAYER_MPI ||
+		     json_object_get(inner->record, "text_ranks")))
+			return true;
+	}
+	return strncmp(collective->name, "H5F", 3) == 0 || strstr(collective->name, "H5Dcreate") ||
+	       strstr(collective->name, "H5Dset_extent");
+}
+
 static int take_seats(struct hearing *hearing, struct roll *roll)
 {
 	struct attendance *attendance = hearing->attendance;
@@ -94,7 +113,8 @@ static int take_seats(struct hearing *hearing, struct roll *roll)
 	const struct visit *own = attendance_visit(attendance, collective, waiter);
 	char all[32] = "";
 
-	if (!own->time.flow)
+	if (!own->time.flow || own->time.flow != collective->wait->flow ||
+	    (!collective->is_declared && !proves_collective(collective, waiter, &own->time)))
 		return 0;
 	if (waiter->place->recording)
 		snprintf(all, sizeof(all), "0-%d",

@@ -82,7 +82,10 @@ static struct words doing_words(const struct roll *roll, const struct seat *seat
 	const struct member *member = seat->member;
 	struct words out = {""};
 
-	ADD(out, "Rank %d (pid %d on %.64s) ", seat->rank, member->pid, member->host);
+	if (roll->waiting)
+		ADD(out, "Rank %d (pid %d on %.64s) ", seat->rank, member->pid, member->host);
+	else
+		ADD(out, "That rank (pid %d on %.64s) ", member->pid, member->host);
 	if (activity && activity->is_store)
 		ADD(out, "was held by the store, in %s. The store is the cause.",
 		    activity_words(activity).text);

@@ -75,6 +75,7 @@ static int add_collective(struct attendance *attendance, const struct wait *wait
 		.run = place->run,
 		.file = member_text(wait->record, "text_file"),
 		.name = member_text(wait->record, "name"),
+		.is_declared = size,
 		.sequence = size ? MAX(member_integer(wait->record, "int_sequence"), 0) : 0,
 	};
 	struct collective **first = intern_get(&attendance->files, fresh.file, strlen(fresh.file));
@@ -176,8 +177,9 @@ static struct stretch_of_call stretch_of(const struct entry *entry)
 	bool has_ended = (entry->type == RECORD_OP && !entry->unfinished) ||
 			 (entry->type == RECORD_SPAN && !entry->is_open);
 
-	return (struct stretch_of_call){entry->flow, entry->tid, MAX(entry->ts_us, 1),
-					entry_seen_us(entry), has_ended};
+	return (struct stretch_of_call){entry->flow,          entry->tid, MAX(entry->ts_us, 1),
+					entry_seen_us(entry), has_ended,  entry_is_of_span(entry),
+					entry_layer(entry)};
 }
 
 static void prolong(struct stretch_of_call *known, const struct stretch_of_call *more)
@@ -223,6 +225,10 @@ static void note_last(struct member *member, const struct entry *entry,
 	const char *file = (entry->type == RECORD_OP ? entry->path : entry->call_file) ?: "";
 	size_t length = strlen(file), kept = MIN(length, sizeof(member->last_file) - 1);
 
+	member->beyond[LAYER_NONE] = *time;
+	for (enum layer layer = time->layer; time->is_span && layer <= LAYER_MPI; layer++)
+		member->beyond[layer] = *time;
+
 	/* Of a call and the last request in it, either may seem to end later. */
 	if (time->end_us + (entry->type == RECORD_SPAN ? 2 : 0) < member->last.end_us || !name)
 		return;
@@ -234,6 +240,8 @@ static void note_last(struct member *member, const struct entry *entry,
 static bool is_nearer(const struct wait *wait, const struct stretch_of_call *one,
 		      const struct stretch_of_call *other)
 {
+	if (one->start_us == wait->start_us || other->start_us == wait->start_us)
+		return one->start_us == wait->start_us;
 	if (!wait->has_ended)
 		return one->start_us > other->start_us;
 	return llabs(one->end_us - wait->end_us) < llabs(other->end_us - wait->end_us);
@@ -275,6 +283,8 @@ static int add_visit(struct attendance *attendance, struct collective *collectiv
 		visit->earlier++;
 		return 0;
 	}
+	collective->is_declared |=
+		entry->call_collective > 0 && entry->flow == collective->wait->flow;
 	visit->earlier += !collective->sequence && time.has_ended;
 	if (visit->time.flow == time.flow)
 		prolong(&visit->time, &time);
@@ -307,7 +317,7 @@ int attendance_add(void *context, const struct entry *entry)
 		add_activity(member, entry, &time);
 	if (time.has_ended && (entry->type == RECORD_OP || layer != LAYER_NONE))
 		note_last(member, entry, &time);
-	if (!layer_is_io(layer) || !entry_is_collective(entry))
+	if (!layer_is_io(layer) || !entry_may_be_collective(entry))
 		return 0;
 
 	struct collective **first =

@@ -16,6 +16,8 @@ struct stretch_of_call {
 	int64_t start_us;
 	int64_t end_us; /* or when it was last seen to go on */
 	bool has_ended;
+	bool is_span;
+	enum layer layer;
 };
 
 /* A span, a request or a wait in the kernel, which was long or never ended. */
@@ -50,6 +52,9 @@ struct member {
 	struct stretch_of_call last;
 	char last_name[64];
 	char last_file[256];
+
+	/* By layer, the last that cannot lie within a call of it. LAYER_NONE is for requests. */
+	struct stretch_of_call beyond[LAYER_MPI + 1];
 };
 
 struct collective {
@@ -58,6 +63,7 @@ struct collective {
 	const char *file;
 	const char *name;
 	int64_t sequence; /* 0 above MPI-IO, where calls are matched by name and time */
+	bool is_declared; /* a record says that it is collective */
 	char *ranks;      /* null if the trace does not say */
 	struct collective *next_of_file;
 };
@@ -99,6 +105,9 @@ const struct visit *attendance_visit(struct attendance *attendance,
 static inline bool member_is_still_in(const struct member *member,
 				      const struct stretch_of_call *call)
 {
+	const struct stretch_of_call *next = &member->beyond[call->layer];
+
 	return call->start_us && !call->has_ended &&
-	       (member->last.tid != call->tid || member->last.start_us <= call->end_us);
+	       ((call->is_span && call->layer == LAYER_NONE) || next->tid != call->tid ||
+		next->start_us <= call->end_us);
 }

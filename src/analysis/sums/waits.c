@@ -45,7 +45,7 @@ int waits_add(struct waits *waits, const struct entry *entry)
 {
 	bool is_span = entry->type == RECORD_SPAN, ends = is_span && !entry->is_open;
 
-	if (!entry_is_collective(entry) || (ends && entry->dur_ns < NS_PER_MS))
+	if (!entry_may_be_collective(entry) || (ends && entry->dur_ns < NS_PER_MS))
 		return 0;
 
 	const uint64_t key[] = {entry->mount, entry->tid, entry_layer(entry)};

@@ -37,10 +37,12 @@ int waits_add(struct waits *waits, const struct entry *entry);
 /* The two must have seen different mounts. */
 int waits_merge(struct waits *into, const struct waits *from);
 
-static inline bool entry_is_collective(const struct entry *entry)
+/* Most calls of HDF5 do not say. */
+static inline bool entry_may_be_collective(const struct entry *entry)
 {
 	return entry->call_file && entry->rank >= 0 &&
-	       (entry->call_ranks || entry->call_collective > 0);
+	       (entry->call_ranks || entry->call_collective > 0 ||
+		(entry->call_collective < 0 && entry_layer(entry) == LAYER_HDF5));
 }
 
 /* Of a slow or timeout record; 0 for any other. */

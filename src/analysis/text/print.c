@@ -292,6 +292,8 @@ void report_print(FILE *out, const json_t *report, enum report_length length)
 	print_head(&sheet);
 	if (part(&sheet, "ior"))
 		ior_print(out, part(&sheet, "ior"));
+	if (sheet.brief && json_array_size(part(&sheet, "stuck_collectives")) > 0)
+		return;
 	if (length == REPORT_NORMAL) {
 		size_t used = lines_of(print_head, sheet, sheet.most) + 2;
 
