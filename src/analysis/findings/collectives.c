@@ -22,7 +22,19 @@ static int64_t overlap_us(const struct member *member, const struct stretch_of_c
 	       MAX(time->start_us, from_us);
 }
 
-/* What filled most of that time, or never ended: the store first, and then the innermost. */
+/* The store, or else the call that the program itself made, or else its innermost span. */
+static bool tells_more(const struct activity *one, const struct activity *other)
+{
+	const struct stretch_of_call *a = &one->time, *b = &other->time;
+
+	return (COMPARE(one->is_store, other->is_store)
+			?: COMPARE(a->layer != LAYER_NONE, b->layer != LAYER_NONE)
+			?: COMPARE(b->layer, a->layer)
+			?: COMPARE(a->start_us, b->start_us)
+			?: COMPARE(a->flow, b->flow)) > 0;
+}
+
+/* What filled most of that time, or never ended. */
 static const struct activity *activity_of(const struct member *member, int64_t from_us,
 					  int64_t to_us, bool is_stuck)
 {
@@ -39,9 +51,7 @@ static const struct activity *activity_of(const struct member *member, int64_t f
 
 		if (!fills && !lasts && !failed)
 			continue;
-		if (!best || (COMPARE(one->is_store, best->is_store)
-				      ?: COMPARE(time->start_us, best->time.start_us)
-				      ?: COMPARE(time->flow, best->time.flow)) > 0)
+		if (!best || tells_more(one, best))
 			best = one;
 	}
 	return best;

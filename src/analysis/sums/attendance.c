@@ -204,6 +204,10 @@ static void add_activity(struct member *member, const struct entry *entry,
 		    (time->flow || at->time.start_us == time->start_us)) {
 			prolong(&at->time, time);
 			at->timed_out |= entry->type == RECORD_TIMEOUT;
+			if (entry->type == RECORD_SPAN) {
+				json_decref(at->record);
+				at->record = entry_to_json(entry);
+			}
 			return;
 		}
 		if (least->record && (!at->record || worth_of(&at->time) < worth_of(&least->time)))
