@@ -66,6 +66,7 @@ class Place:
     launcher: list[str] = field(default_factory=list)  # what the job as a whole starts with
     without_mpi: list[str] = field(default_factory=list)  # or that, for a job without MPI
     calls: dict[str, int] = field(default_factory=dict)  # by operation, that the workload made
+    spans: int = 0  # of libraries' calls, at least
 
     @property
     def transfers(self) -> int:
@@ -113,13 +114,15 @@ def check_footer(trace: Path, requests: int = 1) -> Any:
     return footer
 
 
-def check_shortcut(trace: Path, calls: dict[str, int]) -> None:
+def check_shortcut(trace: Path, calls: dict[str, int], spans: int = 0) -> None:
     """Transfers must come out exactly. Programs make a few more of the other calls."""
     check_footer(trace)
     with subprocess.Popen(["cut", '-d"', "-f4,8", trace], stdout=subprocess.PIPE) as cut:
         kinds = Counter(cut.stdout or [])
     if any(kind.startswith(b"unseen") for kind in kinds):
         faults.append("the shortcut says that it has not seen everything")
+    if (found := sum(n for kind, n in kinds.items() if kind.startswith(b'span"'))) < spans:
+        faults.append(f"the shortcut has {found} spans, for {spans} calls of a library")
     for op, made in calls.items():
         found = kinds[f'op"{op}\n'.encode()]
         if found < made or (found > made and op in TRANSFERS):
@@ -144,7 +147,7 @@ def serve_run(binary: str, options: list[str], store: Path) -> Iterator[Place]:
     place = Place(store, launcher=run_command(binary, options, store, trace))
     yield place
     if "--shortcut" in options:
-        check_shortcut(trace, place.calls)
+        check_shortcut(trace, place.calls, place.spans)
     else:
         check_footer(trace, place.transfers)
     trace.unlink()

@@ -41,6 +41,7 @@ class Transfers:
     direct: bool = False
     segments: int = 1  # blocks for each rank, which in a shared file take turns
     reads: bool = True
+    api: str = "POSIX"
 
     @property
     def needs(self) -> Needs:
@@ -49,11 +50,13 @@ class Transfers:
     def run(self, place: Place) -> Rates:
         size = self.ranks * self.block * self.segments
         place.calls = {"write": size // self.size, "read": size // self.size * self.reads}
+        if self.api == "MPIIO":
+            place.spans = place.transfers
         warm_page_cache(place.directory.parent, 2 * size)
         return self.run_ior(place) if shutil.which("ior") else self.run_fio(place)
 
     def run_ior(self, place: Place) -> Rates:
-        text = output_of(*place.launcher, *mpirun(self.ranks), *place.prefix, "ior", "-a", "POSIX",
+        text = output_of(*place.launcher, *mpirun(self.ranks), *place.prefix, "ior", "-a", self.api,
                          "-w", *(["-r"] if self.reads else []), "-t", self.size, "-b", self.block,
                          "-s", self.segments, *([] if self.shared else ["-F"]),
                          *(["--posix.odirect"] if self.direct else []), "-o", place.directory / "f")
@@ -107,6 +110,7 @@ WORKLOADS: dict[str, Transfers | Metadata | programs.Program] = {
     "shared": Transfers(2, MIB, 128 * MIB, shared=True),
     "direct": Transfers(2, MIB, 64 * MIB, direct=True),
     "2x47008": Transfers(2, 47008, 47008, shared=True, segments=2500),
+    "mpiio": Transfers(2, 47008, 47008, shared=True, segments=2500, api="MPIIO"),
     "2x4K-long": Transfers(2, 4 * KIB, 128 * MIB),
     "16-apart": Transfers(16, 64 * KIB, 6 * MIB, reads=False),
     "16-shared": Transfers(16, 64 * KIB, 6 * MIB, shared=True, reads=False),

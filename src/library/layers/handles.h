@@ -48,6 +48,7 @@ struct facts {
 	uint64_t named;       /* the ID of a HANDLE_NAMED that goes with it, or 0 */
 	uint16_t file_length; /* of its first value, the file; 0 if that is not traced */
 	bool is_parallel;
+	bool is_counted; /* in that one */
 	uint8_t type;
 };
 

@@ -112,9 +112,12 @@ static uint64_t hash_of(const char *name)
 	return hash_bytes(0, name, strlen(name)) | 1;
 }
 
-/* Of a file, group or dataset, by the name under which that file was opened. */
-static bool ask_for_file(const struct layer_call *call, uintptr_t id, struct facts *facts,
-			 struct values *values)
+/*
+ * Of a file, group or dataset, by the name under which that file was opened. Where two files have
+ * had that name, it is the one of LOCATION.
+ */
+static bool ask_for_file(const struct layer_call *call, uintptr_t id, uintptr_t location,
+			 struct facts *facts, struct values *values)
 {
 	char name[CALL_PATH_MAX];
 	int type = ASK(int, call, IS_VALID, id) > 0 ? ASK(int, call, GET_TYPE, id) : 0;
@@ -125,10 +128,17 @@ static bool ask_for_file(const struct layer_call *call, uintptr_t id, struct fac
 	    ASK(ssize_t, call, FILE_NAME, id, name, sizeof(name)) <= 0)
 		return false;
 	name[sizeof(name) - 1] = '\0';
-	if (!handles_get(layer_key(call, HANDLE_NAMED, hash_of(name)), facts, values))
+
+	uint64_t named = hash_of(name);
+	if (handles_get(layer_key(call, HANDLE_OPEN, location), facts, values) &&
+	    facts->named == named) {
+		values->length = facts->file_length;
+	} else if (!handles_get(layer_key(call, HANDLE_NAMED, named), facts, values)) {
+		values->length = 0;
 		layer_add_file(values, name);
-	facts->file_length = (uint16_t)values->length;
-	facts->named = 0;
+		*facts = (struct facts){.named = named, .file_length = (uint16_t)values->length};
+	}
+	facts->is_counted = false;
 	facts->type = (uint8_t)type;
 	return true;
 }
@@ -140,7 +150,7 @@ static bool know(struct layer_call *call, uintptr_t id)
 	struct handle_key key = layer_key(call, HANDLE_OPEN, id);
 
 	if (!handles_get(key, &call->facts, &call->values) &&
-	    ask_for_file(call, id, &call->facts, &call->values))
+	    ask_for_file(call, id, id, &call->facts, &call->values))
 		handles_put(key, &call->facts, &call->values);
 	return call->facts.file_length > 0;
 }
@@ -178,7 +188,7 @@ static bool forget(struct layer_call *call, uintptr_t id)
 	    (ASK(int, call, IS_VALID, id) > 0 && ASK(int, call, GET_REF, id) > 1))
 		return false;
 	handles_drop(key);
-	if (call->facts.named)
+	if (call->facts.is_counted)
 		handles_count(layer_key(call, HANDLE_NAMED, call->facts.named), -1);
 	return call->facts.file_length > 0 && call->facts.type != TYPE_GROUP;
 }
@@ -241,6 +251,7 @@ static void note_file(struct layer_call *call)
 	struct facts *facts = &call->facts;
 
 	facts->named = hash_of((const char *)arguments[0]);
+	facts->is_counted = true;
 	facts->type = TYPE_FILE;
 	facts->is_parallel = is_parallel(call, arguments[call->row->at]);
 	call->values.length = facts->file_length;
@@ -256,7 +267,7 @@ static void note_object(struct layer_call *call, uintptr_t id, uintptr_t locatio
 	struct values *values = &call->values;
 	const struct row *row = call->row;
 
-	if (!ask_for_file(call, id, &call->facts, values))
+	if (!ask_for_file(call, id, location, &call->facts, values))
 		return;
 	if (row->at && call->facts.file_length)
 		add_path(call, location, (const char *)arguments_of(call)[row->at]);

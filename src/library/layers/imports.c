@@ -236,7 +236,7 @@ static bool recognise(const char *symbol, struct binding *binding)
 	return false;
 }
 
-static void redirect(struct importer *importer, const ElfW(Rela) * relocation, bool may_be_lazy)
+static void redirect(struct importer *importer, const ElfW(Rela) * relocation)
 {
 	const ElfW(Sym) *symbol = &importer->tables.symbols[ELF64_R_SYM(relocation->r_info)];
 	const char *name = importer->tables.names + symbol->st_name;
@@ -248,8 +248,8 @@ static void redirect(struct importer *importer, const ElfW(Rela) * relocation, b
 		return;
 
 	/* One that is not yet bound leads into its own object, though not to a definition. */
-	bool is_lazy = may_be_lazy && segment_of(importer->info, *slot) &&
-		       *slot != system_find_in(importer->map, name);
+	bool is_lazy =
+		segment_of(importer->info, *slot) && *slot != system_find_in(importer->map, name);
 	binding.target = is_lazy ? foresee(importer, symbol) : *slot;
 	binding.provider =
 		binding.target ? find_provider(binding.layer, name, binding.target) : NULL;
@@ -277,7 +277,7 @@ static void redirect_all(const struct dl_phdr_info *info, const struct link_map 
 		for (size_t i = calls ? 0 : tables->relative_count;
 		     tables->relocations[calls] && i < tables->sizes[calls] / sizeof(ElfW(Rela));
 		     i++)
-			redirect(&importer, &tables->relocations[calls][i], calls);
+			redirect(&importer, &tables->relocations[calls][i]);
 	if (importer.is_unsealed)
 		protect(&importer, PROT_READ);
 }

@@ -1,8 +1,8 @@
-! Writes 4, 8 and 12 bytes to the file "f", through each of MPI's three interfaces.
+! Writes 4, 8 and 12 bytes to the file "data", through each of MPI's three interfaces.
 subroutine by_header()
   include 'mpif.h'
   integer :: file, error, data(3) = 0
-  call MPI_File_open(MPI_COMM_WORLD, 'f', MPI_MODE_CREATE + MPI_MODE_RDWR, MPI_INFO_NULL, file, error)
+  call MPI_File_open(MPI_COMM_WORLD, 'data', MPI_MODE_CREATE + MPI_MODE_RDWR, MPI_INFO_NULL, file, error)
   call MPI_File_write_all(file, data, 1, MPI_INTEGER, MPI_STATUS_IGNORE, error)
   call MPI_File_close(file, error)
 end subroutine
@@ -10,7 +10,7 @@ end subroutine
 subroutine by_module()
   use mpi
   integer :: file, error, data(3) = 0
-  call MPI_File_open(MPI_COMM_WORLD, 'f', MPI_MODE_RDWR, MPI_INFO_NULL, file, error)
+  call MPI_File_open(MPI_COMM_WORLD, 'data', MPI_MODE_RDWR, MPI_INFO_NULL, file, error)
   call MPI_File_write_all(file, data, 2, MPI_INTEGER, MPI_STATUS_IGNORE, error)
   call MPI_File_close(file, error)
 end subroutine
@@ -22,7 +22,7 @@ program three_ways
   call MPI_Init()
   call by_header()
   call by_module()
-  call MPI_File_open(MPI_COMM_WORLD, 'f', MPI_MODE_RDWR, MPI_INFO_NULL, file)
+  call MPI_File_open(MPI_COMM_WORLD, 'data', MPI_MODE_RDWR, MPI_INFO_NULL, file)
   call MPI_File_write_all(file, data, 3, MPI_INTEGER, MPI_STATUS_IGNORE)
   call MPI_File_close(file)
   call MPI_Finalize()

@@ -22,9 +22,9 @@ int main(int argc, char **argv)
 	CHECK(ncmpi_create(MPI_COMM_WORLD, argv[1], NC_CLOBBER, MPI_INFO_NULL, &file));
 	CHECK(ncmpi_def_dim(file, "y", rows * size, &dimensions[0]));
 	CHECK(ncmpi_def_dim(file, "x", COLUMNS, &dimensions[1]));
+	CHECK(ncmpi_def_var(file, "other", NC_SHORT, 1, dimensions + 1, &other));
 	CHECK(ncmpi_def_var(file, "together", NC_DOUBLE, 2, dimensions, &together));
 	CHECK(ncmpi_def_var(file, "alone", NC_DOUBLE, 2, dimensions, &alone));
-	CHECK(ncmpi_def_var(file, "other", NC_SHORT, 1, dimensions + 1, &other));
 	CHECK(ncmpi_enddef(file));
 
 	MPI_Offset start[] = {rank, 0}, count[] = {rows, COLUMNS}, stride[] = {size, 1};
