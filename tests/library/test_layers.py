@@ -34,6 +34,11 @@ with netCDF4.Dataset("n.nc", "w") as file, h5py.File("../outside", "w") as other
     other["unseen"] = [1]
 print("0 /v write 1 20")
 first = h5py.File("same", "w")
+growing, everything = first.create_dataset("grows", (2,), "i1", maxshape=[9]), h5py.h5s.ALL
+for size in 2, 5:
+    first["grows"].resize([size])
+    growing.id.write(everything, everything, numpy.ones(size, "i1"))
+print("0 /grows write 2 7")
 first["late"] = [1]  # it is written before it has a name
 os.chdir("..")
 second = h5py.File("same", "w")

@@ -58,6 +58,7 @@ int main(int argc, char **argv)
 	hid_t dataset =
 		H5Dcreate2(hdf5, "x", H5T_NATIVE_INT, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
 	MEASURE(H5Dwrite, dataset, H5T_NATIVE_INT, space, space, H5P_DEFAULT, &data);
+	MEASURE(H5Dread, dataset, H5T_NATIVE_INT, H5S_ALL, H5S_ALL, H5P_DEFAULT, &data);
 	H5Dclose(dataset);
 	H5Fclose(hdf5);
 

@@ -69,14 +69,23 @@ void handles_put(struct handle_key key, const struct facts *facts, const struct 
 	free(old);
 }
 
+void handles_update(struct handle_key key, const struct facts *facts)
+{
+	lock();
+	struct handle *handle = *place_of(key);
+	if (handle)
+		handle->facts = *facts;
+	unlock();
+}
+
 bool handles_get(struct handle_key key, struct facts *facts, struct values *values)
 {
 	lock();
 	const struct handle *handle = *place_of(key);
-	if (handle) {
+	if (handle)
 		*facts = handle->facts;
+	if (handle && values)
 		memcpy(values->bytes, handle->values, values->length = handle->length);
-	}
 	unlock();
 	return handle;
 }

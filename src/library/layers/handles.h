@@ -50,12 +50,17 @@ struct facts {
 	bool is_parallel;
 	bool is_counted; /* in that one */
 	uint8_t type;
+	uint64_t epoch; /* in which its points were counted, or 0 */
+	int64_t points;
 };
 
 void handles_init(void);
 
-/* These two replace what was there. Without memory, a handle stays unknown. */
+/* Replaces what was there, but for its count. Without memory, the handle stays unknown. */
 void handles_put(struct handle_key key, const struct facts *facts, const struct values *values);
+void handles_update(struct handle_key key, const struct facts *facts);
+
+/* VALUES may be null. */
 bool handles_get(struct handle_key key, struct facts *facts, struct values *values);
 
 /* Adds to its count, and returns that. It is made if need be, and dropped when that is 0. */

@@ -14,6 +14,7 @@
 
 #define LAST_SPECIAL_SPACE 2 /* H5S_ALL, H5S_BLOCK and H5S_PLIST */
 #define SPACE_IN_PLIST 2
+#define VIRTUAL_LAYOUT 3
 #define DRIVER_HAS_MPI 0x100
 #define DATASET_HEAD (sizeof(struct span_value_head) + sizeof("dataset") - 1)
 
@@ -37,6 +38,9 @@ enum helper {
 	CLOSE_SPACE,
 	TYPE_SIZE,
 	GET_DRIVER,
+	GET_CREATION_LIST,
+	GET_LAYOUT,
+	CLOSE_LIST,
 	SINCE_1_10,
 	QUERY_DRIVER,
 	GET_TRANSFER_MODE,
@@ -52,6 +56,7 @@ enum kind {
 	CLOSE_ALL,
 	ON_FILE,
 	ON_DATASET,
+	RESIZE,
 	TRANSFER,
 	TRANSFER_MANY,
 	TRANSFER_CHUNK,
@@ -79,7 +84,7 @@ static const struct row rows[] = {
 	ALSO_ASYNC("H5Oclose", CLOSE, 0, 0),
 	ALL_FORMS("H5Dcreate", OPEN_DATASET, 0),
 	ALL_FORMS("H5Dopen", OPEN_DATASET, 0),
-	ALSO_ASYNC("H5Dset_extent", ON_DATASET, 0, 0),
+	ALSO_ASYNC("H5Dset_extent", RESIZE, 0, 0),
 	ALSO_ASYNC("H5Dclose", CLOSE, 0, 0),
 	ALSO_ASYNC("H5Dread", TRANSFER, READS, 0),
 	ALSO_ASYNC("H5Dwrite", TRANSFER, WRITES, 0),
@@ -91,11 +96,19 @@ static const struct row rows[] = {
 	{"H5Dwrite_chunk", TRANSFER_CHUNK, WRITES, 0},
 	{"H5Dcreate_anon", OPEN_DATASET, 0, 0},
 	{"H5Dflush", ON_DATASET, 0, 0},
+	{"H5Dextend", RESIZE, 0, 0},
+	{"H5Drefresh", RESIZE, 0, 0},
+	ALSO_ASYNC("H5Orefresh", RESIZE, QUIET, 0),
+	{"H5Rdereference1", OPEN_OBJECT, QUIET, 0},
+	{"H5Rdereference2", OPEN_OBJECT, QUIET, 0},
 	{"H5Olink", LINK, QUIET, 2},
 	{"H5Idec_ref", CLOSE, 0, 0}, /* as h5py closes everything */
 	{"H5close", CLOSE_ALL, QUIET, 0},
 	{0},
 };
+
+/* It changes whenever any dataset's extent may have. */
+static _Atomic uint64_t epoch = 1;
 
 static const char *recognise(const char *symbol, struct row *row)
 {
@@ -139,6 +152,8 @@ static bool ask_for_file(const struct layer_call *call, uintptr_t id, uintptr_t 
 		*facts = (struct facts){.named = named, .file_length = (uint16_t)values->length};
 	}
 	facts->is_counted = false;
+	facts->epoch = 0;
+	facts->points = 0;
 	facts->type = (uint8_t)type;
 	return true;
 }
@@ -279,6 +294,36 @@ static void note_object(struct layer_call *call, uintptr_t id, uintptr_t locatio
 	memmove(values->bytes, values->bytes + call->facts.file_length, values->length);
 }
 
+static bool is_virtual(const struct layer_call *call, uintptr_t dataset)
+{
+	uintptr_t list = ASK(uintptr_t, call, GET_CREATION_LIST, dataset);
+	bool found = ASK(int, call, GET_LAYOUT, list) == VIRTUAL_LAYOUT;
+
+	ASK(int, call, CLOSE_LIST, list);
+	return found;
+}
+
+/* 0 for a virtual dataset, since a question about its extent can change that. */
+static int64_t all_points(const struct layer_call *call, uintptr_t dataset)
+{
+	struct handle_key key = layer_key(call, HANDLE_OPEN, dataset);
+	struct facts facts = {0};
+	uint64_t now = epoch;
+
+	handles_get(key, &facts, NULL);
+	if (facts.epoch == now)
+		return facts.points;
+	if (facts.points > 0 || !is_virtual(call, dataset)) {
+		uintptr_t space = ASK(uintptr_t, call, GET_SPACE, dataset);
+
+		facts.points = ASK(int64_t, call, POINTS, space);
+		ASK(int, call, CLOSE_SPACE, space);
+	}
+	facts.epoch = now;
+	handles_update(key, &facts);
+	return facts.points;
+}
+
 /* As the program has them in memory. */
 static int64_t bytes_of(const struct layer_call *call, uintptr_t dataset, uintptr_t type,
 			uintptr_t memory_space, uintptr_t file_space)
@@ -286,13 +331,10 @@ static int64_t bytes_of(const struct layer_call *call, uintptr_t dataset, uintpt
 	uintptr_t space = file_space > LAST_SPECIAL_SPACE ? file_space : memory_space;
 	int64_t points = 0;
 
-	if (space > LAST_SPECIAL_SPACE) {
+	if (space > LAST_SPECIAL_SPACE)
 		points = ASK(int64_t, call, POINTS, space);
-	} else if (file_space != SPACE_IN_PLIST) {
-		space = ASK(uintptr_t, call, GET_SPACE, dataset);
-		points = ASK(int64_t, call, POINTS, space);
-		ASK(int, call, CLOSE_SPACE, space);
-	}
+	else if (file_space != SPACE_IN_PLIST)
+		points = all_points(call, dataset);
 	return points > 0 ? points * ASK(int64_t, call, TYPE_SIZE, type) : 0;
 }
 
@@ -334,6 +376,8 @@ static bool after(struct layer_call *call, bool is_span)
 
 	if (kind == CLOSE_ALL)
 		handles_drop_all(call->provider); /* its IDs begin anew */
+	else if (kind == RESIZE)
+		epoch++;
 	else if (transfers && !succeeded)
 		values_add_int(&call->values, "bytes", 0);
 	else if (transfers)
@@ -361,6 +405,9 @@ const struct layer layer_hdf5 = {
 			[CLOSE_SPACE] = "H5Sclose",
 			[TYPE_SIZE] = "H5Tget_size",
 			[GET_DRIVER] = "H5Pget_driver",
+			[GET_CREATION_LIST] = "H5Dget_create_plist",
+			[GET_LAYOUT] = "H5Pget_layout",
+			[CLOSE_LIST] = "H5Pclose",
 			[SINCE_1_10] = "H5Drefresh", /* before that, an ID had 32 bits */
 			[QUERY_DRIVER] = "H5FDdriver_query",
 			[GET_TRANSFER_MODE] = "H5Pget_dxpl_mpio",
