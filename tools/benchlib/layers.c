@@ -57,8 +57,17 @@ int main(int argc, char **argv)
 	hid_t space = H5Screate_simple(1, (hsize_t[]){1}, NULL);
 	hid_t dataset =
 		H5Dcreate2(hdf5, "x", H5T_NATIVE_INT, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-	MEASURE(H5Dwrite, dataset, H5T_NATIVE_INT, space, space, H5P_DEFAULT, &data);
 	MEASURE(H5Dread, dataset, H5T_NATIVE_INT, H5S_ALL, H5S_ALL, H5P_DEFAULT, &data);
+	H5Dclose(dataset);
+	H5Fclose(hdf5);
+
+	hid_t access = H5Pcreate(H5P_FILE_ACCESS), transfer = H5Pcreate(H5P_DATASET_XFER);
+	H5Pset_fapl_mpio(access, MPI_COMM_SELF, MPI_INFO_NULL);
+	hdf5 = H5Fcreate("./parallel", H5F_ACC_TRUNC, H5P_DEFAULT, access);
+	dataset =
+		H5Dcreate2(hdf5, "x", H5T_NATIVE_INT, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+	H5Sselect_none(space);
+	MEASURE(H5Dwrite, dataset, H5T_NATIVE_INT, space, space, transfer, &data);
 	H5Dclose(dataset);
 	H5Fclose(hdf5);
 

@@ -31,7 +31,7 @@ def measure(binary: str, work: Path) -> None:
         deciles = statistics.quantiles(bursts, n=10)
         print(f"  {name:28} {deciles[4]:7.1f} {deciles[8]:7.1f}")
         found, expected = records.count(f'"{name}"'.encode()), CALLS * (name != "MPI_Barrier")
-        if not expected <= found <= expected * 1.001:  # PnetCDF makes a few too
+        if not expected <= found <= expected * 1.001:  # the others make a few too
             subjects.faults.append(f"{name}: {found} spans were recorded, not {expected}")
     for file in [trace, *store.iterdir()]:
         file.unlink()

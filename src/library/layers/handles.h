@@ -47,8 +47,8 @@ struct handle_key {
 struct facts {
 	uint64_t named;       /* the ID of a HANDLE_NAMED that goes with it, or 0 */
 	uint16_t file_length; /* of its first value, the file; 0 if that is not traced */
-	bool is_parallel;
-	bool is_counted; /* in that one */
+	uint8_t list_type;    /* what HDF5 calls a property list; 0 unless the file is parallel */
+	bool is_counted;      /* in that one */
 	uint8_t type;
 	uint64_t epoch; /* in which its points were counted, or 0 */
 	int64_t points;

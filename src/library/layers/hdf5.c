@@ -41,6 +41,7 @@ enum helper {
 	GET_CREATION_LIST,
 	GET_LAYOUT,
 	CLOSE_LIST,
+	HAS_PROPERTY,
 	SINCE_1_10,
 	QUERY_DRIVER,
 	GET_TRANSFER_MODE,
@@ -231,6 +232,22 @@ static bool is_traced(struct layer_call *call)
 	}
 }
 
+/* It is asked before the call, for a span that never ends, and so of a list that may be bad. */
+static bool asks_for_collective(const struct layer_call *call, uintptr_t list)
+{
+	static _Thread_local struct handle_key checked; /* a list keeps its class */
+	int mode = 0;
+
+	if (!list || ASK(int, call, GET_TYPE, list) != call->facts.list_type)
+		return false;
+	if ((checked.id != list || checked.provider != call->provider) &&
+	    ASK(int, call, HAS_PROPERTY, list, "io_xfer_mode") <= 0)
+		return false;
+	checked = layer_key(call, HANDLE_OPEN, list);
+	ASK(int, call, GET_TRANSFER_MODE, list, &mode);
+	return mode == 1;
+}
+
 static bool before(struct layer_call *call)
 {
 	const uintptr_t *arguments = arguments_of(call);
@@ -243,6 +260,11 @@ static bool before(struct layer_call *call)
 		call->values.length = call->facts.file_length;
 	if (row->kind == OPEN_DATASET && row->at)
 		add_path(call, arguments[0], (const char *)arguments[row->at]);
+	if (row->traits & (READS | WRITES) && call->facts.list_type)
+		values_add_int(&call->values, "collective",
+			       row->kind != TRANSFER_CHUNK &&
+				       asks_for_collective(
+					       call, arguments[row->kind == TRANSFER ? 4 : 5]));
 	return true;
 }
 
@@ -268,7 +290,8 @@ static void note_file(struct layer_call *call)
 	facts->named = hash_of((const char *)arguments[0]);
 	facts->is_counted = true;
 	facts->type = TYPE_FILE;
-	facts->is_parallel = is_parallel(call, arguments[call->row->at]);
+	if (is_parallel(call, arguments[call->row->at]))
+		facts->list_type = (uint8_t)ASK(int, call, GET_TYPE, arguments[call->row->at]);
 	call->values.length = facts->file_length;
 	handles_put(layer_key(call, HANDLE_OPEN, call->result), facts, &call->values);
 	handles_put(layer_key(call, HANDLE_NAMED, facts->named), facts, &call->values);
@@ -338,32 +361,24 @@ static int64_t bytes_of(const struct layer_call *call, uintptr_t dataset, uintpt
 	return points > 0 ? points * ASK(int64_t, call, TYPE_SIZE, type) : 0;
 }
 
-static void add_transfer(struct layer_call *call)
+static int64_t bytes_moved(const struct layer_call *call)
 {
 	const uintptr_t *at = arguments_of(call);
-	uintptr_t list = 0;
 	int64_t bytes = 0;
-	int mode = 0;
 
 	if (call->row->kind == TRANSFER) {
 		bytes = bytes_of(call, at[0], at[1], at[2], at[3]);
-		list = at[4];
 	} else if (call->row->kind == TRANSFER_MANY) {
 		for (size_t i = 0; i < at[0]; i++)
 			bytes += bytes_of(
 				call, ((const uintptr_t *)at[1])[i], ((const uintptr_t *)at[2])[i],
 				((const uintptr_t *)at[3])[i], ((const uintptr_t *)at[4])[i]);
-		list = at[5];
 	} else if (call->row->traits & WRITES) {
 		bytes = (int64_t)at[4];
-	} else if (call->provider->helpers[CHUNK_SIZE] && !call->facts.is_parallel) {
+	} else if (call->provider->helpers[CHUNK_SIZE] && !call->facts.list_type) {
 		ASK(int, call, CHUNK_SIZE, at[0], at[2], &bytes);
 	}
-	values_add_int(&call->values, "bytes", bytes);
-	if (call->facts.is_parallel && list)
-		ASK(int, call, GET_TRANSFER_MODE, list, &mode);
-	if (call->facts.is_parallel)
-		values_add_int(&call->values, "collective", mode == 1);
+	return bytes;
 }
 
 static bool after(struct layer_call *call, bool is_span)
@@ -378,10 +393,8 @@ static bool after(struct layer_call *call, bool is_span)
 		handles_drop_all(call->provider); /* its IDs begin anew */
 	else if (kind == RESIZE)
 		epoch++;
-	else if (transfers && !succeeded)
-		values_add_int(&call->values, "bytes", 0);
 	else if (transfers)
-		add_transfer(call);
+		values_add_int(&call->values, "bytes", succeeded ? bytes_moved(call) : 0);
 	else if (succeeded && kind == OPEN_FILE)
 		note_file(call);
 	else if (succeeded && kind == LINK)
@@ -407,6 +420,7 @@ const struct layer layer_hdf5 = {
 			[GET_DRIVER] = "H5Pget_driver",
 			[GET_CREATION_LIST] = "H5Dget_create_plist",
 			[GET_LAYOUT] = "H5Pget_layout",
+			[HAS_PROPERTY] = "H5Pexist",
 			[CLOSE_LIST] = "H5Pclose",
 			[SINCE_1_10] = "H5Drefresh", /* before that, an ID had 32 bits */
 			[QUERY_DRIVER] = "H5FDdriver_query",

@@ -4,8 +4,8 @@
  * pointers, so one wrapper passes any of them on as words, and no header of theirs is needed. An
  * argument narrower than a word has rubbish in its high bits.
  *
- * A layer asks its library only what is answered locally and cannot fail. So it asks about a call's
- * arguments after the call has succeeded with them.
+ * A layer asks its library only what is answered locally and cannot fail. So it asks about an
+ * argument only once it has checked it, or the call has succeeded with it.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 #include "library/system.h"
 
 #define MOST_ARGUMENTS 12
-#define MOST_HELPERS 16
+#define MOST_HELPERS 20
 #define FUNCTION_NAME_MAX 48 /* bytes, with a terminator */
 
 /* In the order of the bits of LAYERS_VARIABLE. The last comes with the first. */

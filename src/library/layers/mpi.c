@@ -3,17 +3,30 @@
  * call these functions, under their MPI_ or PMPI_ names. A handle is a pointer in Open MPI and an
  * int in the MPICH family, and a file is a pointer in both.
  */
+#include <limits.h>
+
 #include "base/hash.h"
 #include "base/util.h"
 #include "library/layers/layer.h"
 
-#define MPICH_WORLD 0x44000000
-#define MPICH_BYTE 0x4c00010d
-#define OPEN_MPI_WORLD 0 /* these three as Fortran has them */
-#define OPEN_MPI_NO_COMMUNICATOR 2
-#define OPEN_MPI_BYTE 1
-#define CONGRUENT 1
 #define LARGE_COUNT 0x80 /* a trait */
+
+enum family {
+	UNKNOWN,
+	OPEN_MPI,
+	MPICH,
+	STANDARD, /* the ABI of MPI 5 */
+};
+
+/* Open MPI's handles are here as Fortran has them. */
+static const struct constants {
+	uintptr_t world, no_communicator, byte, no_type, no_status;
+	int congruent;
+} constants[] = {
+	[OPEN_MPI] = {0, 2, 1, 0, 0, 1},
+	[MPICH] = {0x44000000, 0x04000000, 0x4c00010d, 0x0c000000, 1, 1},
+	[STANDARD] = {0x101, 0x100, 0x247, 0x200, 0, 202},
+};
 
 enum helper {
 	COMM_GROUP,
@@ -116,37 +129,45 @@ static const char *recognise_wait(const char *symbol, struct row *row)
 	return recognise(symbol, "MPI_", wait_rows, row);
 }
 
-static bool is_open_mpi(const struct layer_call *call)
+static enum family family_of(const struct provider *provider)
 {
-	void *const *helpers = call->provider->helpers;
+	void *const *helpers = provider->helpers;
 
-	return helpers[OF_OPEN_MPI] && helpers[COMM_F2C] && helpers[TYPE_F2C];
+	if (strstr(provider->map->l_name, "libmpi_abi"))
+		return STANDARD;
+	if (helpers[OF_OPEN_MPI] && helpers[COMM_F2C] && helpers[TYPE_F2C])
+		return OPEN_MPI;
+	return helpers[OF_MPICH] ? MPICH : UNKNOWN;
 }
 
-/* The library of the standard's own ABI has other constants, whoever has made it. */
-static bool has_known_constants(const struct layer_call *call)
+/* A file's type is its family. */
+#define CONSTANT(call, name) (constants[(call)->facts.type].name)
+#define HANDLE(call, name, helper)                                                                 \
+	((call)->facts.type == OPEN_MPI ? ASK(uintptr_t, call, helper, CONSTANT(call, name))       \
+					: CONSTANT(call, name))
+
+/*
+ * A question about a bad handle would call an error handler. MPICH's two highest bits say where an
+ * object is kept, and the next four what it is.
+ */
+static bool is_sound(const struct layer_call *call, uintptr_t handle, uintptr_t null)
 {
-	return (is_open_mpi(call) || call->provider->helpers[OF_MPICH]) &&
-	       !strstr(call->provider->map->l_name, "mpi_abi");
+	if (call->facts.type == MPICH)
+		return (uint32_t)handle >> 30 != 0 && ((uint32_t)handle >> 26 & 15) == null >> 26;
+	return handle && handle != null;
 }
 
-/* A question about a bad one would call an error handler. With sessions there may be no world. */
+/* With sessions there may be no world. */
 static bool may_ask_about(const struct layer_call *call, uintptr_t communicator)
 {
 	int is_started = false, is_ended = true;
 
-	if (!has_known_constants(call))
+	if (call->facts.type == UNKNOWN)
 		return false;
 	ASK(int, call, INITIALIZED, &is_started);
 	ASK(int, call, FINALIZED, &is_ended);
-	if (!is_started || is_ended)
-		return false;
-	if (is_open_mpi(call))
-		return communicator &&
-		       communicator != ASK(uintptr_t, call, COMM_F2C, OPEN_MPI_NO_COMMUNICATOR);
-
-	/* Its two highest bits say where it is kept, and the next four what it is. */
-	return (uint32_t)communicator >> 30 != 0 && ((uint32_t)communicator >> 26 & 15) == 1;
+	return is_started && !is_ended &&
+	       is_sound(call, communicator, HANDLE(call, no_communicator, COMM_F2C));
 }
 
 static char *put_number(char *out, char before, int number)
@@ -193,21 +214,20 @@ static int compare_ranks(const void *a, const void *b)
 static bool add_ranks(struct layer_call *call, uintptr_t communicator)
 {
 	uintptr_t group = 0, everyone = 0;
-	int count = 0, likeness = CONGRUENT + 1;
+	int count = 0, likeness = INT_MAX;
 
 	if (!may_ask_about(call, communicator) ||
 	    ASK(int, call, COMM_GROUP, communicator, &group) != 0)
 		return false;
 
-	uintptr_t world =
-		is_open_mpi(call) ? ASK(uintptr_t, call, COMM_F2C, OPEN_MPI_WORLD) : MPICH_WORLD;
+	uintptr_t world = HANDLE(call, world, COMM_F2C);
 	ASK(int, call, GROUP_SIZE, group, &count);
 	ASK(int, call, COMM_COMPARE, communicator, world, &likeness);
 
 	AUTO_FREE int *ranks = count > 0 ? calloc(2 * (size_t)count, sizeof(*ranks)) : NULL;
 	for (int i = 0; ranks && i < count; i++)
 		ranks[i] = ranks[count + i] = i;
-	if (ranks && likeness > CONGRUENT) {
+	if (ranks && likeness > CONSTANT(call, congruent)) {
 		ASK(int, call, COMM_GROUP, world, &everyone);
 		ASK(int, call, GROUP_TRANSLATE, group, count, ranks + count, everyone, ranks);
 		ASK(int, call, GROUP_FREE, &everyone);
@@ -224,6 +244,7 @@ static bool know_opening(struct layer_call *call)
 	if (!layer_add_file(values, (const char *)call->arguments[1]))
 		return false;
 	call->facts.file_length = (uint16_t)values->length;
+	call->facts.type = family_of(call->provider);
 	if (add_ranks(call, call->arguments[0]))
 		call->facts.named = hash_bytes(0, values->bytes, values->length) | 1;
 	call->notes[0] = (int64_t)values->length;
@@ -262,9 +283,10 @@ static bool before_file_call(struct layer_call *call)
 		values_add_int(&call->values, "sequence",
 			       handles_count(layer_key(call, HANDLE_NAMED, call->facts.named), 1));
 
-	/* Only its status says that a read was short. MPI_STATUS_IGNORE is 0, or 1 in MPICH. */
+	/* Only its status says that a read was short. */
 	uintptr_t *status = &call->arguments[row->at + 2];
-	if (row->kind == READ_NOW && has_known_constants(call) && *status == !is_open_mpi(call))
+	if (row->kind == READ_NOW && call->facts.type != UNKNOWN &&
+	    *status == CONSTANT(call, no_status))
 		*status = (uintptr_t)memset(call->notes, 0, sizeof(call->notes));
 	return true;
 }
@@ -275,12 +297,12 @@ static int64_t bytes_moved(const struct layer_call *call)
 	int64_t count = call->row->traits & LARGE_COUNT ? (int64_t)at[0] : (int)at[0];
 	int64_t size = 0, got = -1;
 
-	if (count > 0)
+	/* Some return success from a call that has failed, if the program's handler has seen that.
+	 */
+	if (count > 0 && is_sound(call, at[1], HANDLE(call, no_type, TYPE_F2C)))
 		ASK(int, call, TYPE_SIZE, at[1], &size);
-	if (size > 0 && call->row->kind == READ_NOW && has_known_constants(call))
-		ASK(int, call, GET_ELEMENTS, at[2],
-		    is_open_mpi(call) ? ASK(uintptr_t, call, TYPE_F2C, OPEN_MPI_BYTE) : MPICH_BYTE,
-		    &got);
+	if (size > 0 && call->row->kind == READ_NOW && call->facts.type != UNKNOWN)
+		ASK(int, call, GET_ELEMENTS, at[2], HANDLE(call, byte, TYPE_F2C), &got);
 	return got >= 0 ? MIN(got, count * size) : count * size;
 }
 
@@ -290,7 +312,7 @@ static bool after_file_call(struct layer_call *call, bool is_span)
 
 	if (is_span && call->row->traits & (READS | WRITES))
 		values_add_int(&call->values, "bytes", succeeded ? bytes_moved(call) : 0);
-	if (is_span && succeeded && call->row->kind == OPEN) {
+	if (is_span && succeeded && call->row->kind == OPEN && call->arguments[4]) {
 		call->values.length = (size_t)call->notes[0];
 		handles_put(layer_key(call, HANDLE_OPEN, *(const uintptr_t *)call->arguments[4]),
 			    &call->facts, &call->values);
