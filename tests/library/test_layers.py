@@ -11,8 +11,8 @@ from harness.shortcut import compiled
 from harness.system import needs
 
 MPIS = pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
-MOUNTED = ["--libraries", "all"]
 ROWS = 20
+PYTHON = ["env", "OPENBLAS_NUM_THREADS=1", "/usr/bin/python3", "-c"]
 
 H5PY = """
 import h5py, numpy, sys
@@ -45,13 +45,6 @@ second = h5py.File("same", "w")
 first[first["late"].ref][:], first["late"][:], second.create_dataset("unseen", data=[1])
 print("0 - write 1 8", "0 - read 1 8", "0 /late read 1 8", sep="\\n")
 """
-
-
-def python(*modules):
-    if system.run("/usr/bin/python3", "-c", "import importlib.util as u, sys; sys.exit(not all("
-                  "map(u.find_spec, sys.argv[1:])))", *modules, status=None).returncode:
-        system.unavailable(f"the system's Python lacks one of {modules}")
-    return ["env", "OPENBLAS_NUM_THREADS=1", "/usr/bin/python3", "-c"]
 
 
 @MPIS
@@ -112,7 +105,11 @@ def test_datasets_have_the_programs_own_counts(flowfs, workspace, store, source,
 
 
 def test_h5py_and_netcdf4_appear_through_hdf5(flowfs, store):
-    run = flowfs.run(store, [*python("h5py", "netCDF4"), H5PY + NETCDF, store / "f"], *MOUNTED)
+    run = flowfs.run(store, [*PYTHON, H5PY + NETCDF, store / "f"], "--libraries", "all",
+                     status=None)
+    if "ModuleNotFoundError" in run.stderr:
+        system.unavailable("the system's Python lacks h5py or netCDF4")
+    assert run.process.returncode == 0, run.stderr
     spans = run.trace.select("span")
     assert totals(run.trace, "hdf5") == own_totals(run.stdout)
     assert {span["text_file"] for span in spans} == {f"{store}/{n}" for n in ("f", "n.nc", "same")}
@@ -161,11 +158,13 @@ def test_darshan_counts_the_same(flowfs, workspace, store, sandbox, source, dars
         pytest.skip(f"this Darshan has no module for {comp}")
     preload = {"before": f"{library}:$LD_PRELOAD", "after": f"$LD_PRELOAD:{library}",
                "linked": "$LD_PRELOAD"}[darshan]
+    if source == "h5py":
+        preload += ":libhdf5_openmpi.so.103"  # Darshan cannot find a private one
     rank = ["sh", "-c", f'LD_PRELOAD={preload} exec "$@"', "sh"]
     if source == "h5py":
-        *prefix, interpreter, option = python("h5py._debian_h5py_mpi")
-        job = [*prefix, "H5PY_ALWAYS_USE_MPI=1", "DARSHAN_ENABLE_NONMPI=1", *rank, interpreter,
-               option, H5PY, store / "f"]
+        if system.run(*PYTHON, "import h5py._debian_h5py_mpi", status=None).returncode:
+            pytest.skip("Darshan needs an h5py that is built for MPI")
+        job = system.mpirun(1, *rank, *PYTHON, f"from mpi4py import MPI{H5PY}", store / "f")
     else:
         first = [library, f"-Wl,-rpath,{library.parent},--allow-shlib-undefined"]
         program = built(workspace, source, first=first if darshan == "linked" else [])

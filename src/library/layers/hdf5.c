@@ -14,6 +14,7 @@
 
 #define LAST_SPECIAL_SPACE 2 /* H5S_ALL, H5S_BLOCK and H5S_PLIST */
 #define SPACE_IN_PLIST 2
+#define COLLECTIVE_MODE 1
 #define VIRTUAL_LAYOUT 3
 #define DRIVER_HAS_MPI 0x100
 #define DATASET_HEAD (sizeof(struct span_value_head) + sizeof("dataset") - 1)
@@ -58,6 +59,8 @@ enum kind {
 	ON_FILE,
 	ON_DATASET,
 	RESIZE,
+	CHOOSE_MODE,
+	SET_PROPERTY,
 	TRANSFER,
 	TRANSFER_MANY,
 	TRANSFER_CHUNK,
@@ -102,14 +105,24 @@ static const struct row rows[] = {
 	ALSO_ASYNC("H5Orefresh", RESIZE, QUIET, 0),
 	{"H5Rdereference1", OPEN_OBJECT, QUIET, 0},
 	{"H5Rdereference2", OPEN_OBJECT, QUIET, 0},
+	{"H5Pset_dxpl_mpio", CHOOSE_MODE, QUIET, 0},
+	{"H5Pset", SET_PROPERTY, QUIET, 0},
+	{"H5Pcopy_prop", SET_PROPERTY, QUIET, 0},
 	{"H5Olink", LINK, QUIET, 2},
 	{"H5Idec_ref", CLOSE, 0, 0}, /* as h5py closes everything */
 	{"H5close", CLOSE_ALL, QUIET, 0},
 	{0},
 };
 
-/* It changes whenever any dataset's extent may have. */
+/* It changes whenever a dataset's extent or a list's transfer mode may have. */
 static _Atomic uint64_t epoch = 1;
+
+static _Thread_local struct known_list {
+	const struct provider *provider;
+	uintptr_t id;
+	uint64_t epoch;
+	int mode;
+} latest_list;
 
 static const char *recognise(const char *symbol, struct row *row)
 {
@@ -221,6 +234,8 @@ static bool is_traced(struct layer_call *call)
 	case CLOSE:
 		return forget(call, arguments[0]);
 	case CLOSE_ALL:
+	case CHOOSE_MODE:
+	case SET_PROPERTY:
 		return false;
 	case LINK:
 		return know(call, arguments[1]);
@@ -235,17 +250,16 @@ static bool is_traced(struct layer_call *call)
 /* It is asked before the call, for a span that never ends, and so of a list that may be bad. */
 static bool asks_for_collective(const struct layer_call *call, uintptr_t list)
 {
-	static _Thread_local struct handle_key checked; /* a list keeps its class */
-	int mode = 0;
+	struct known_list asked = {call->provider, list, epoch, 0};
 
-	if (!list || ASK(int, call, GET_TYPE, list) != call->facts.list_type)
-		return false;
-	if ((checked.id != list || checked.provider != call->provider) &&
-	    ASK(int, call, HAS_PROPERTY, list, "io_xfer_mode") <= 0)
-		return false;
-	checked = layer_key(call, HANDLE_OPEN, list);
-	ASK(int, call, GET_TRANSFER_MODE, list, &mode);
-	return mode == 1;
+	if (list && (latest_list.id != list || latest_list.provider != asked.provider ||
+		     latest_list.epoch != asked.epoch)) {
+		if (ASK(int, call, GET_TYPE, list) == call->facts.list_type &&
+		    ASK(int, call, HAS_PROPERTY, list, "io_xfer_mode") > 0)
+			ASK(int, call, GET_TRANSFER_MODE, list, &asked.mode);
+		latest_list = asked;
+	}
+	return list && latest_list.mode == COLLECTIVE_MODE;
 }
 
 static bool before(struct layer_call *call)
@@ -389,10 +403,13 @@ static bool after(struct layer_call *call, bool is_span)
 	bool succeeded = gives_id ? (int64_t)call->result >= 0 : (int)call->result >= 0;
 	bool transfers = is_span && call->row->traits & (READS | WRITES);
 
+	if (kind == RESIZE || kind == SET_PROPERTY || kind == CLOSE_ALL)
+		epoch++;
 	if (kind == CLOSE_ALL)
 		handles_drop_all(call->provider); /* its IDs begin anew */
-	else if (kind == RESIZE)
-		epoch++;
+	else if (succeeded && kind == CHOOSE_MODE)
+		latest_list = (struct known_list){call->provider, arguments[0], ++epoch,
+						  (int)arguments[1]};
 	else if (transfers)
 		values_add_int(&call->values, "bytes", succeeded ? bytes_moved(call) : 0);
 	else if (succeeded && kind == OPEN_FILE)

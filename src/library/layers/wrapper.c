@@ -142,7 +142,7 @@ static bool begin(const struct binding *binding, struct layer_call *call)
 	if (traits & (COLLECTIVE | INDEPENDENT))
 		values_add_int(&call->values, "collective", !!(traits & COLLECTIVE));
 	span_push_start(&(struct span_start){layer->comp, binding->name, binding->name_length,
-					     call->values.bytes, call->values.length,
+					     call->values.bytes, call->values.length, true,
 					     layer->index == LAYER_WAITS},
 			key_of(layer, call));
 	return true;

@@ -169,7 +169,8 @@ void span_queue_end(struct thread *thread, const struct span_frame *frame, int64
 			(struct span_end){frame->entry.flow, frame->entry.outer, now_ns};
 		memory->end_count++;
 	}
-	span_queue_frame(thread, frame, SPAN_ENTRY_SPAN, dur_ns, MAX(MIN(cpu_ns, dur_ns), 0));
+	span_queue_frame(thread, frame, SPAN_ENTRY_SPAN, dur_ns,
+			 frame->entry.cpu_ns < 0 ? -1 : MAX(MIN(cpu_ns, dur_ns), 0));
 }
 
 void span_queue_link(struct thread *thread, const struct span_entry *link, const char *name)

@@ -15,10 +15,10 @@ static void open_frame(struct thread *thread, struct level *level, const struct 
 	}
 
 	struct span_entry entry = {.flow = flow, .outer = level->flow, .start_ns = system_now_ns()};
-	if (!start->only_shown) {
-		entry.cpu_ns = span_cpu_at(thread, entry.start_ns);
+	bool has_cpu = !start->only_shown && (!start->is_call || memory->wants_cpu);
+	entry.cpu_ns = has_cpu ? span_cpu_at(thread, entry.start_ns) : -1;
+	if (!start->only_shown)
 		level->flow = flow;
-	}
 	span_frame_fill(&memory->frames[depth], &entry, start->comp, start->name,
 			start->name_length);
 	if (start->values_length)
@@ -69,7 +69,9 @@ static void close_frame(struct thread *thread, const struct level *level, int64_
 
 	if (!level->only_shown)
 		span_queue_end(thread, frame, now_ns,
-			       span_cpu_at(thread, now_ns) - frame->entry.cpu_ns,
+			       frame->entry.cpu_ns < 0
+				       ? 0
+				       : span_cpu_at(thread, now_ns) - frame->entry.cpu_ns,
 			       thread->depth <= thread->lent_depth);
 	atomic_store_explicit(&thread->memory->depth, level->frame, memory_order_release);
 }

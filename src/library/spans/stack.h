@@ -30,6 +30,7 @@ struct span_start {
 	size_t name_length;
 	const char *values; /* as a frame has them */
 	size_t values_length;
+	bool is_call; /* its CPU time, which takes a system call, is read only if that is wanted */
 	bool only_shown; /* the daemon sees it while it lasts, and it leaves no record */
 };
 

@@ -40,10 +40,10 @@ int main(int argc, char **argv)
 	rows = argc > 2 ? atoi(argv[2]) : 500;
 	data = calloc(rows * COLUMNS, sizeof(*data));
 
-	hid_t access = H5Pcreate(H5P_FILE_ACCESS), collective = H5Pcreate(H5P_DATASET_XFER);
+	hid_t access = H5Pcreate(H5P_FILE_ACCESS), transfer = H5Pcreate(H5P_DATASET_XFER);
 	H5Pset_fapl_mpio(access, MPI_COMM_WORLD, MPI_INFO_NULL);
 	H5Pset_all_coll_metadata_ops(access, 1);
-	H5Pset_dxpl_mpio(collective, H5FD_MPIO_COLLECTIVE);
+	H5Pset_dxpl_mpio(transfer, H5FD_MPIO_COLLECTIVE);
 
 	hid_t file = H5Fcreate(argv[1], H5F_ACC_TRUNC, H5P_DEFAULT, access);
 	hid_t group = H5Gcreate2(file, "fields", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
@@ -52,9 +52,11 @@ int main(int argc, char **argv)
 				    H5P_DEFAULT, H5P_DEFAULT);
 	hid_t alone = H5Dcreate2(file, "/fields/alone", H5T_NATIVE_DOUBLE, space, H5P_DEFAULT,
 				 H5P_DEFAULT, H5P_DEFAULT);
-	move(together, "together", rows, collective, 1);
-	move(alone, "alone", 1, H5P_DEFAULT, 1);
-	move(together, "together", rows, collective, 0);
+	move(together, "together", rows, transfer, 1);
+	H5Pset_dxpl_mpio(transfer, H5FD_MPIO_INDEPENDENT);
+	move(alone, "alone", 1, transfer, 1);
+	H5Pset_dxpl_mpio(transfer, H5FD_MPIO_COLLECTIVE);
+	move(together, "together", rows, H5Pcopy(transfer), 0);
 	H5Dclose(together);
 	H5Dclose(alone);
 	H5Gclose(group);
