@@ -501,3 +501,21 @@ def test_a_doubt_stands_beside_the_cost_of_flowfs(show):
     page = show(job(), "--op", "read")
     doubt = page.evaluate("report.overhead.doubt")
     assert doubt and doubt in page.texts(".tile.overhead")[0] and page.texts(".tile.bound") == []
+
+
+def test_layers_datasets_and_a_stuck_collective(show):
+    def call(flow, rank, name, **fields):
+        return {"type": "span", "comp": "hdf5" if name[0] == "H" else "mpiio", "name": name,
+                "flow": flow, "ts_us": START_US, "dur_ns": 10**6, "pid": 100 + rank,
+                "tid": 100 + rank, "rank": rank, "text_file": HOSTILE[1], **fields}
+
+    page = show([op(1, 0, span=2, rank=0),
+                 call(2, 0, "H5Dwrite", text_dataset=HOSTILE[0], text_access="write", int_bytes=MIB),
+                 call(3, 1, "H5Dclose"),
+                 call(4, 0, "MPI_File_sync", text_ranks="0-1", int_sequence=2, dur_ns=10**10,
+                      open=True)])
+    assert page.texts("#summary h2")[0] == (
+        f"1 of 2 ranks entered MPI_File_sync on {HOSTILE[1]}; rank 1 did not.")
+    assert sorted(page.texts("#layers td:first-child")) == ["HDF5", "MPI-IO"]
+    assert page.texts("#datasets td:first-child") == [HOSTILE[0]]
+    assert len(page.texts("#calls tbody tr")) == 3 and not page.texts("#spans")
