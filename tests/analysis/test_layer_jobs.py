@@ -9,7 +9,7 @@ WAYS = pytest.mark.parametrize("mpi, way", [("openmpi", "--shortcut"), ("mpich",
 
 
 def report_of(flowfs, run):
-    return json.loads(flowfs("report", "--json", run.trace.path).stdout)
+    return json.loads(flowfs("report", "--json", run.trace_path).stdout)
 
 
 def findings(report):

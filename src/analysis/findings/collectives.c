@@ -4,12 +4,12 @@
 #include "analysis/reader/partial.h"
 #include "base/ranks.h"
 
-#define MOST_GUESSED 1000000
 #define AFTERMATH_US 1000000 /* for which a request's timeout explains its caller's absence */
 
 struct hearing {
 	struct attendance *attendance;
 	struct roll rolls[MOST_COLLECTIVES];
+	size_t seats;
 	bool is_thinned;
 	struct intern idle; /* by caller, the nanoseconds of waiting for other ranks */
 	bool leads_to[MOST_COLLECTIVES][MOST_COLLECTIVES];
@@ -128,10 +128,13 @@ static int take_seats(struct hearing *hearing, struct roll *roll)
 		return 0;
 	if (waiter->place->recording)
 		snprintf(all, sizeof(all), "0-%d",
-			 MIN(waiter->place->recording->world_size, MOST_GUESSED) - 1);
+			 MIN(waiter->place->recording->world_size, MOST_SEATS) - 1);
 
 	struct ranks_cursor cursor = {.rest = collective->ranks ?: all};
 	size_t count = ranks_count(cursor.rest);
+	if (hearing->seats + count > MOST_SEATS)
+		return 0;
+	hearing->seats += count;
 	roll->is_guessed = !collective->ranks;
 	roll->start_us = own->time.start_us;
 	roll->end_us = own->time.end_us;

@@ -2,7 +2,6 @@
 
 #include "base/ranks.h"
 
-#define MOST_SEATS 1000000 /* in all collectives together */
 #define NOTABLE_US 100000
 
 void attendance_free(struct attendance *attendance)

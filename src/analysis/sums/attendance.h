@@ -8,6 +8,7 @@
 #include "analysis/sums/waits.h"
 
 #define MOST_COLLECTIVES 256
+#define MOST_SEATS 1000000 /* ranks, in all of them together */
 #define MOST_ACTIVITIES 12
 
 struct stretch_of_call {

@@ -179,8 +179,14 @@ static void print_findings(const struct sheet *sheet)
 
 static void print_head(const struct sheet *sheet)
 {
+	struct sheet records = *sheet;
+
+	/* A stuck collective's timeouts differ only in their ranks. */
+	if (!sheet->all && json_array_size(part(sheet, "stuck_collectives")) > 0 &&
+	    !member_integer(sheet->report, "incident_count"))
+		records.most = 1;
 	print_stuck_collectives(sheet);
-	print_trouble(sheet);
+	print_trouble(&records);
 	print_overview(sheet);
 	print_findings(sheet);
 }
