@@ -11,7 +11,8 @@
 
 #define MOST_RECORDS 50000000 /* reading more would keep a job's nodes for too long */
 #define BASE_PATIENCE_NS (700 * NS_PER_MS)
-#define PATIENCE_PER_RECORD_NS 2000
+#define PATIENCE_PER_REQUEST_NS 2000
+#define PATIENCE_PER_SPAN_NS 4000 /* a long collective takes a second reading */
 #define CROWDED_PATIENCE_NS (10 * NS_PER_S)
 #define CROWDED_STEP_NS (100 * NS_PER_MS)
 
@@ -64,9 +65,8 @@ static bool print_report(struct launcher *launcher, char *trace)
 	int ends[2];
 
 	if (!launcher->signals.endings)
-		patience_ns +=
-			(launcher_total(launcher, "ops") + launcher_total(launcher, "spans")) *
-			PATIENCE_PER_RECORD_NS;
+		patience_ns += launcher_total(launcher, "ops") * PATIENCE_PER_REQUEST_NS +
+			       launcher_total(launcher, "spans") * PATIENCE_PER_SPAN_NS;
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
 		return false;
 

@@ -29,7 +29,7 @@ def test_a_rank_that_skips_a_collective_is_named(flowfs, workspace, store, mpi, 
 
 
 def test_a_rank_that_computes_is_no_hang(flowfs, workspace, store):
-    job = launched("openmpi", 2, built(workspace, "absent.c"), store / "f", 0, 1)
+    job = launched("openmpi", 4, built(workspace, "absent.c"), store / "f", 0, 1)
     run = flowfs.run(store, job, "--shortcut", "--slow", "300ms", "--timeout", "600ms")
     report = report_of(flowfs, run)
     assert findings(report)[0] == ("late_rank", 0)

@@ -288,6 +288,15 @@ def test_a_call_above_mpiio_is_told_once(report, text, reaches_mpiio):
     assert "H5Dwrite of /t" in text("a") and "was in H5Fclose on /s/f" in text("a")
 
 
+@pytest.mark.parametrize("works, named", [(False, [2]), (True, [])])
+def test_an_hdf5_call_that_does_not_say_what_it_is(report, works, named):
+    job = opened()
+    for rank in 0, 1, 3:
+        job.call(rank, "H5Dwrite", 5 * S, end="lost", inside=lambda flow: works and job.call(
+            rank, "MPI_File_write_at", span=flow, int_collective=0))
+    assert absent(report(*job.save(footer=False))) == named
+
+
 @pytest.mark.parametrize("hosts, named", [("aabb", [2]), ("abcd", [])])
 def test_a_trace_without_its_end_says_what_it_can(report, hosts, named):
     job = opened(hosts)

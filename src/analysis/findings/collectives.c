@@ -96,23 +96,25 @@ static enum seat_state state_of(const struct hearing *hearing, const struct roll
 	return would_show(hearing, roll, seat) ? SEAT_ABSENT : SEAT_UNSURE;
 }
 
-/* For a call of HDF5 that does not say so. Those on a whole file always are. */
+/* A call of HDF5 that does not say so waits in MPI, or does no I/O, or is collective by name. */
 static bool proves_collective(const struct collective *collective, const struct member *waiter,
 			      const struct stretch_of_call *call)
 {
+	bool is_idle = !call->has_ended && waiter->beyond[LAYER_NONE].start_us < call->start_us;
+
 	if (!collective->ranks)
 		return false;
 	for (size_t i = 0; i < MOST_ACTIVITIES && !call->has_ended; i++) {
 		const struct activity *inner = &waiter->activities[i];
 
-		if (inner->time.tid == call->tid && inner->time.layer > LAYER_PNETCDF &&
-		    member_is_still_in(waiter, &inner->time) &&
-		    (inner->time.layer == LAYER_MPI ||
-		     json_object_get(inner->record, "text_ranks")))
+		if (inner->time.tid != call->tid || !member_is_still_in(waiter, &inner->time))
+			continue;
+		if (inner->time.layer == LAYER_MPI || json_object_get(inner->record, "text_ranks"))
 			return true;
+		is_idle &= inner->time.is_span && inner->time.layer != LAYER_MPIIO;
 	}
-	return strncmp(collective->name, "H5F", 3) == 0 || strstr(collective->name, "H5Dcreate") ||
-	       strstr(collective->name, "H5Dset_extent");
+	return is_idle || strncmp(collective->name, "H5F", 3) == 0 ||
+	       strstr(collective->name, "H5Dcreate") || strstr(collective->name, "H5Dset_extent");
 }
 
 static int take_seats(struct hearing *hearing, struct roll *roll)

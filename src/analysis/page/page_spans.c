@@ -73,15 +73,12 @@ static json_t *bar_json(const struct entry *entry)
 {
 	AUTO_JSON json_t *record = entry_to_json(entry);
 
-	/* Without a name, the values follow a pair of quotes. */
-	json_object_del(record, "name");
-	struct words values = words_span_name(record);
+	struct words values = words_span_values(record);
 
 	return json_pack("{s:I,s:I,s:o,s:i,s:i,s:i,s:b}", "ts_us", (json_int_t)entry->ts_us,
 			 "dur_ns", (json_int_t)entry->dur_ns, "values",
-			 printable_json(words_fit(values.text + 2, 80, false).text), "pid",
-			 entry->pid, "tid", entry->tid, "rank", entry->rank, "open",
-			 entry->is_open);
+			 printable_json(words_fit(values.text, 80, false).text), "pid", entry->pid,
+			 "tid", entry->tid, "rank", entry->rank, "open", entry->is_open);
 }
 
 void span_rows_add(struct span_rows *rows, const struct entry *entry)

@@ -123,12 +123,12 @@ function layerTables() {
     ...row.below.calls && {lower_calls: row.below.calls, lower_bytes: row.below.call_bytes,
       lower_ns: row.below.call_ns}}));
   const calls = [["calls", "Calls", count], ["collective", "Collective", count], ...TOTALS.slice(1)];
-  const requests = [["requests", "Its requests", count], ["request_bytes", "Their bytes", bytes],
+  const requests = [["requests", "Requests", count], ["request_bytes", "Their bytes", bytes],
     ["request_ns", "Their time", duration]];
 
   return [
     table("layers", "Layers", rows("layers"), "each beside what its calls led to",
-      [words("name", "Layer"), ...calls, ["lower_calls", "Its MPI-IO calls", count],
+      [words("name", "Layer"), ...calls, ["lower_calls", "Of MPI-IO", count],
         ["lower_bytes", "Their bytes", bytes], ["lower_ns", "Their time", duration], ...requests], "dur_ns"),
     table("datasets", "Datasets", rows("datasets"), cutRemark("datasets", report.dataset_count, report.sort),
       [["name", "Dataset", String, "path"], ["file", "File", path => pathNode(path), "path"], ...calls,

@@ -147,6 +147,9 @@ json_t *span_totals_json(const struct span_totals *totals);
 /* spans_print.c. A record may be a span's, its timeout, or one that span_sums_report() made. */
 bool record_is_of_span(const json_t *record);
 
+/* " shard=3", or nothing. */
+struct words words_span_values(const json_t *record);
+
 /* "'load' shard=3". */
 struct words words_span_name(const json_t *record);
 

@@ -17,7 +17,7 @@ bool record_is_of_span(const json_t *record)
 	       strcmp(member_text(record, "type"), "span") == 0;
 }
 
-struct words words_span_name(const json_t *record)
+struct words words_span_values(const json_t *record)
 {
 	struct words out = {""};
 	bool is_call = record_layer(record) != LAYER_NONE;
@@ -25,8 +25,6 @@ struct words words_span_name(const json_t *record)
 	const char *key;
 	json_t *value;
 
-	text_append(out.text, sizeof(out.text), "'%s'",
-		    words_fit(member_text(record, "name"), 100, false).text);
 	json_object_foreach((json_t *)record, key, value) {
 		bool is_number = strncmp(key, "int_", 4) == 0;
 
@@ -42,6 +40,16 @@ struct words words_span_name(const json_t *record)
 			text_append(out.text, sizeof(out.text), "%s",
 				    words_fit(json_string_value(value) ?: "", 60, false).text);
 	}
+	return out;
+}
+
+struct words words_span_name(const json_t *record)
+{
+	struct words out = {""};
+
+	text_append(out.text, sizeof(out.text), "'%s'%s",
+		    words_fit(member_text(record, "name"), 100, false).text,
+		    words_span_values(record).text);
 	return out;
 }
 

@@ -92,4 +92,7 @@ void print_datasets(const struct sheet *sheet)
 			  time_of(dataset, "dur_ns").text,
 			  (long long)member_integer(json_object_get(dataset, "below"), "requests"));
 	}
+	if (shown > 0 && member_is_true(sheet->report, "datasets_are_cut"))
+		fputs("  There were too many to follow: later ones count only in their layer.\n",
+		      sheet->out);
 }
