@@ -5,7 +5,8 @@ import pytest
 
 from harness.layers import built, launched
 
-WAYS = pytest.mark.parametrize("mpi, way", [("openmpi", "--shortcut"), ("mpich", "--libraries=all")])
+WAYS = pytest.mark.parametrize("mpi, way",
+                               [("openmpi", "--shortcut"), ("mpich", "--libraries=all")])
 
 
 def report_of(flowfs, run):

@@ -172,7 +172,8 @@ def test_the_exports_have_the_layers(flowfs):
     rows = [row for row in csv.DictReader(io.StringIO(export("csv")))
             if row["text_dataset"] == "/apart"]
     assert [(row["int_bytes"], row["int_collective"]) for row in rows] == [("4096", "0")] * 100
-    assert export("dftracer").count('"cat":"HDF5"') == export("perfetto").count('"cat":"hdf5"') == 102
+    assert export("dftracer").count('"cat":"HDF5"') == 102
+    assert export("perfetto").count('"cat":"hdf5"') == 102
 
 
 def test_time_in_calls_is_io_once(report):
@@ -214,7 +215,7 @@ def test_advice_for_collectives_is_given_where_they_help(report, opened_by, data
 @pytest.mark.parametrize("collective, ns, own_ns, advice", [
     (None, 100 * MS, 0, "chunks"), (None, MS, 100 * MS, "compression"), (1, 100 * MS, 0, "chunks"),
     (1, MS, 100 * MS, None), (None, 2 * MS, 0, None)])
-def test_a_slow_dataset_is_named_but_not_for_waits_for_ranks(report, collective, ns, own_ns, advice):
+def test_a_slow_dataset_is_named_but_not_for_its_waits(report, collective, ns, own_ns, advice):
     job = Job("a")
     for _ in range(5):
         job.transfer(0, "/usual", MIB, MS, collective)
@@ -256,7 +257,8 @@ def test_a_hosts_own_trace_calls_no_rank_of_another_absent(report, text):
     job.stick([2], "MPI_File_close")
     job.save()
     assert not absent(report("a")) and absent(report("b")) == [2]
-    assert "At least 2 of 4 ranks entered MPI_File_write_all on /s/f; ranks 2 and 3 left no" in text("a")
+    assert text("a").startswith(
+        "At least 2 of 4 ranks entered MPI_File_write_all on /s/f; ranks 2 and 3 left no record")
     assert absent(report("--rank", "0", "a", "b")) == [2]
 
 

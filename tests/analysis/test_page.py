@@ -510,7 +510,8 @@ def test_layers_datasets_and_a_stuck_collective(show):
                 "tid": 100 + rank, "rank": rank, "text_file": HOSTILE[1], **fields}
 
     page = show([op(1, 0, span=2, rank=0),
-                 call(2, 0, "H5Dwrite", text_dataset=HOSTILE[0], text_access="write", int_bytes=MIB),
+                 call(2, 0, "H5Dwrite", text_dataset=HOSTILE[0], text_access="write",
+                      int_bytes=MIB),
                  call(3, 1, "H5Dclose"),
                  call(4, 0, "MPI_File_sync", text_ranks="0-1", int_sequence=2, dur_ns=10**10,
                       open=True)])
