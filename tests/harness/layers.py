@@ -71,5 +71,6 @@ def darshan_counters(logs: Path, store: Path) -> Counter[tuple[str, str]]:
         for line in system.run("darshan-parser", log).stdout.splitlines():
             words = line.split("\t")
             if len(words) > 5 and words[5].startswith(str(store)) and words[4].isdigit():
-                counters[words[5].partition(":")[2].replace("/", ""), words[3]] += int(words[4])
+                name = words[5].partition(":")[2].replace("./", "").replace("/", "")
+                counters[name, words[3]] += int(words[4])
     return counters
