@@ -34,6 +34,7 @@ libraries = [
   dependency('jansson', version: '>= 2.14', include_type: 'system'),
   dependency('zlib', include_type: 'system'),
   dependency('libzstd', version: '>= 1.4', include_type: 'system'),
+  dependency('libdw', version: '>= 0.176', include_type: 'system'),
   cc.find_library('m'),
 ]
 

@@ -15,6 +15,8 @@
 #define SPAN_TEXT_MAX 1023
 #define SPAN_VALUES_MAX 32 /* in one span */
 #define SPAN_VALUES_BYTES 2048
+#define STACK_FRAMES_BYTES 3072
+#define STACK_NOTE_MAX 128
 #define NO_RANK (-1)
 
 enum record_type {
@@ -85,6 +87,14 @@ struct record_value {
 	int64_t number;
 };
 
+/* Where a thread is in its program. */
+struct record_stack {
+	unsigned count;
+	int own;                         /* the innermost frame of the program's own code, or -1 */
+	char note[STACK_NOTE_MAX];       /* why frames are missing, or empty */
+	char frames[STACK_FRAMES_BYTES]; /* from the innermost, each with its terminator */
+};
+
 /* What was asked. Null strings, zero flows and pids, and false flags are left out of records. */
 struct record_request {
 	enum op op;
@@ -100,6 +110,7 @@ struct record_request {
 	const char *name; /* of a span that is slow or past its deadline; OP then means nothing */
 	const char *comp; /* of that span, as are the values */
 	const struct record_value *values;
+	const struct record_stack *stack; /* the caller's, for a slow or timeout record */
 	const char *path;
 	const char *new_path; /* rename, link, copy_file_range */
 	const char *target;   /* symlink; under 4096 bytes */
@@ -169,8 +180,9 @@ struct record_blocked {
 	const char *comm;
 	const char *syscall;
 	const char *wchan;
-	const char *path;   /* absolute */
-	const char *action; /* null unless it has missed its deadline */
+	const char *path;                 /* absolute */
+	const char *action;               /* null unless it has missed its deadline */
+	const struct record_stack *stack; /* or null */
 };
 
 enum link_phase {

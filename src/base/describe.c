@@ -54,3 +54,17 @@ struct request_text request_describe(const struct record_request *record, const 
 		text_append(out.text, size, " (injected)");
 	return out;
 }
+
+struct request_text stack_describe(const struct record_stack *stack)
+{
+	struct request_text out = {""};
+
+	if (!stack || stack->own < 0)
+		return out;
+
+	const char *frame = stack->frames;
+	for (int i = 0; i < stack->own; i++)
+		frame += strlen(frame) + 1;
+	text_append(out.text, sizeof(out.text), "; called from %s", frame);
+	return out;
+}

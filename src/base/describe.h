@@ -9,3 +9,6 @@ struct request_text {
 };
 
 struct request_text request_describe(const struct record_request *record, const char *host);
+
+/* "; called from dump (ckpt.c:41)", with which a message ends; or nothing. STACK may be null. */
+struct request_text stack_describe(const struct record_stack *stack);

@@ -30,6 +30,7 @@ struct log {
 	char *queue; /* one of the buffers; the thread empties the other */
 	size_t queued;
 	uint64_t dropped;
+	bool started;
 	bool delivering;
 	bool closing;
 	bool orphaned;
@@ -97,6 +98,8 @@ static void *run(void *argument)
 	struct log *log = argument;
 
 	pthread_mutex_lock(&log->lock);
+	log->started = true;
+	pthread_cond_broadcast(&log->drained);
 	while (!log->closing) {
 		if (log->queued > 0 || log->dropped > 0)
 			deliver(log);
@@ -187,7 +190,7 @@ void log_relay(struct log *log, const char *lines, size_t length)
 
 static bool is_drained(const struct log *log)
 {
-	return log->queued == 0 && log->dropped == 0 && !log->delivering;
+	return log->started && log->queued == 0 && log->dropped == 0 && !log->delivering;
 }
 
 bool log_flush(struct log *log, int64_t timeout_ns)

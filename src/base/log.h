@@ -24,7 +24,7 @@ void log_debug(struct log *log, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Queues lines as another log's sink got them. */
 void log_relay(struct log *log, const char *lines, size_t length);
 
-/* Waits until the sink has taken everything, for TIMEOUT_NS at most. False if it has not. */
+/* Waits until the sink has taken everything and its thread rests. False after TIMEOUT_NS. */
 bool log_flush(struct log *log, int64_t timeout_ns);
 
 /* If the sink is stuck, the log's thread frees the log when it gets loose. */

@@ -1,4 +1,5 @@
 subdir('trace')
+subdir('stack')
 subdir('watch')
 subdir('backing')
 subdir('layouts')

@@ -71,7 +71,7 @@ def read_until(stream: IO[str] | None, text: str) -> str:
 
 
 def guardian_of(daemon: int) -> int:
-    return int(Path(f"/proc/{daemon}/task/{daemon}/children").read_text())
+    return int(Path(f"/proc/{daemon}/task/{daemon}/children").read_text().split()[0])
 
 
 def wait_for_exit(daemon: int) -> None:

@@ -165,15 +165,34 @@ static void the_worst_record_is_within_its_bound(void **state)
 	(void)state;
 	memset(name + 1, 1, sizeof(name) - 2);
 	encoder_init(&encoder, name, 0);
+
+	struct record_stack stack = {.count = 1, .own = 0};
+	struct record_value values[SPAN_VALUES_MAX];
+	memset(stack.note, 1, sizeof(stack.note) - 1);
+	memset(stack.frames, 1, sizeof(stack.frames) - 1);
+	for (uint16_t i = 0; i < SPAN_VALUES_MAX; i++)
+		values[i] = (struct record_value){name, name, i + 1,
+						  SPAN_VALUES_BYTES / SPAN_VALUES_MAX - i - 1, 0};
 	for (int named = 0; named < 2; named++) {
 		const char *text = named ? name : NULL;
-		struct record_request request = {
-			OP_OPEN,   ~0U,       INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX,
-			INT32_MIN, INT32_MIN, INT32_MIN, text,      text,      text,
-			text,      text,      name,      INT64_MIN, INT64_MIN, UINT64_MAX,
-			~0U,       ~0U,       ~0U,       ~0U,       ~0U,       ~0U,
-			true,      true,      true,      true,      true,      true,
-			true};
+		struct record_request request = {OP_OPEN,   ~0U,
+						 INT64_MAX, INT64_MAX,
+						 INT64_MAX, INT64_MAX,
+						 INT32_MIN, INT32_MIN,
+						 INT32_MIN, named ? SPAN_VALUES_MAX : 0,
+						 text,      text,
+						 values,    named ? &stack : NULL,
+						 text,      text,
+						 text,      text,
+						 name,      INT64_MIN,
+						 INT64_MIN, UINT64_MAX,
+						 ~0U,       ~0U,
+						 ~0U,       ~0U,
+						 ~0U,       ~0U,
+						 true,      true,
+						 true,      true,
+						 true,      true,
+						 true};
 		struct record_wait wait = {INT64_MIN, INT64_MIN, name, name, VIA_SYSCALL};
 		AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
 		size_t length = encode_wait(line, &encoder, RECORD_TIMEOUT, &request, &wait);

@@ -1,5 +1,6 @@
 #include "analysis/hangs/incident.h"
 
+#include "analysis/sums/stack_groups.h"
 #include "base/json.h"
 #include "base/sort.h"
 
@@ -7,6 +8,7 @@
 struct hang_sum {
 	const struct stall *first;
 	json_t *hosts, *jobs, *steps, *stores, *places, *outcomes; /* objects, as sets */
+	json_t *stacks;
 	int64_t requests, threads, timeouts, refused, unfinished, cut_off, injected;
 	bool missed;
 	bool was_seen; /* by the daemon, while it lasted */
@@ -93,6 +95,7 @@ static void count_stall(struct hang_sum *hang, const struct stall *stall, struct
 	add_name(hang->jobs, member_text(job, "job"));
 	add_name(hang->steps, member_text(job, "step"));
 	add_place(hang->places, member_text(record, "wchan"));
+	stack_groups_add(hang->stacks, record);
 	hang->missed |= stall->missed;
 	hang->was_seen |= !stall->watched || stall->watched->record;
 	hang->end_us = MAX(hang->end_us, stall->is_proof ? stall->reach_us : stall->start_us);
@@ -166,6 +169,8 @@ static json_t *hang_to_json(struct hang_sum *hang, json_t *targets)
 		json_object_set_new(incident, "cut_off", json_integer(hang->cut_off));
 	json_object_set_new(incident, "outcomes",
 			    sort_by_member(list_of(hang->outcomes), "count", DESCENDING));
+	json_object_set_new(incident, "stacks", stack_groups_list(hang->stacks));
+	json_decref(hang->stacks);
 	if (first->watched && !first->is_behind)
 		put_outcome(incident, first->watched);
 	json_object_set_new(incident, "targets", targets);
@@ -186,6 +191,7 @@ json_t *incident_of(const struct stall *list, size_t count, struct sites *sites,
 		return NULL;
 
 	struct hang_sum hang = {.hosts = json_object(),
+				.stacks = json_object(),
 				.jobs = json_object(),
 				.steps = json_object(),
 				.stores = json_object(),

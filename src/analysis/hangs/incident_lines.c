@@ -1,9 +1,11 @@
 /* An incident in words, for somebody who runs the store and has never heard of flowfs. */
 #include "analysis/hangs/incident.h"
+#include "analysis/sums/stack_groups.h"
 #include "base/json.h"
 #include "base/text.h"
 
 #define NAMED 8
+#define STACKS_SHOWN 3
 
 #define APPEND(words, ...) text_append((words).text, sizeof((words).text), __VA_ARGS__)
 
@@ -61,6 +63,26 @@ static struct words say_first(const json_t *incident)
 
 	json_object_set(record, "path", json_object_get(record, "store_path"));
 	return is_thread(record) ? words_blocked(record) : words_request(record);
+}
+
+/* That there is no stack is said only if no caller has one. */
+static void add_stacks(json_t *lines, const json_t *incident)
+{
+	const json_t *stacks = json_object_get(incident, "stacks"), *group;
+	bool is_alone = json_array_size(stacks) == 1 && member_integer(incident, "followed") == 0;
+	size_t i;
+
+	json_array_foreach(stacks, i, group) {
+		struct words out = {""};
+
+		if (i == STACKS_SHOWN || (i > 0 && !json_object_get(group, "stack")))
+			break;
+		APPEND(out, "%s%s%s", is_alone ? "" : member_text(group, "callers"),
+		       is_alone ? "" : ": ", stack_words(group).text);
+		if (i == STACKS_SHOWN - 1 && json_array_size(stacks) > STACKS_SHOWN)
+			APPEND(out, " (report --json has more stacks)");
+		add_line(lines, "Stack", out.text);
+	}
 }
 
 static struct words say_job(const json_t *incident)
@@ -269,6 +291,7 @@ json_t *incident_lines(const json_t *incident)
 	add_line(lines, "OST", incident_say_targets(incident).text);
 	add_line(lines, "First", say_first(incident).text);
 	add_line(lines, "Followed by", say_followers(incident).text);
+	add_stacks(lines, incident);
 	add_line(lines, "Deadlines", say_deadlines(incident).text);
 	add_line(lines, "Waited in", say_places(incident).text);
 	add_line(lines, "Came back", say_ending(incident).text);

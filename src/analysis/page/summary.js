@@ -84,6 +84,15 @@ function copyButton(text) {
 const incidentText = ({title, lines}) =>
   [title, ...lines.map(({label, text}) => `${label}: ${text}`), ""].join("\n");
 
+// The lines have the frames around the program's own. These are all, with that one marked.
+function wholeStacks(incident) {
+  const stacks = (incident.stacks ?? []).filter(({stack}) => Array.isArray(stack));
+  return stacks.length > 0 && html("details", {class: "stacks"},
+    html("summary", {}, stacks.length > 1 ? `${count(stacks.length)} whole stacks` : "The whole stack"),
+    stacks.map(({stack, own_frame, callers}) => [note(callers), html("ul", {}, stack.map((frame, i) =>
+      html("li", {}, html(i === own_frame ? "b" : "span", {}, String(frame)))))]));
+}
+
 function incidentBox(incident, isOpen) {
   const tone = incident.missed_deadline || incident.unfinished ? "bad" : "warn";
   const lines = html("dl", {},
@@ -93,7 +102,8 @@ function incidentBox(incident, isOpen) {
       report.requests && button("Zoom to it", () => visit(incident.start_us, incident.end_us, 0.25),
         {class: "control visit"}),
       copyButton(incidentText(incident))),
-    isOpen ? lines : html("details", {}, html("summary", {}, incident.time), lines));
+    isOpen ? lines : html("details", {}, html("summary", {}, incident.time), lines),
+    isOpen && wholeStacks(incident));
 }
 
 // Each has a box, and the gravest are open. The records, and the errors that they caused, follow.
@@ -195,7 +205,8 @@ function tiles() {
       report.reread_bytes && `${reread(report.reread_bytes, report)} of it again`),
     tile("", "Time in requests", duration(report.dur_ns), `${duration(report.io_ns)} on the store`),
     report.job?.io_bound && tile("bound", "Bound by I/O", report.job.io_bound,
-      `${cut(report.job.commands.join(", "), 32)}: ${share(report.job.io_share)} of life in requests` +
+      `${cut(report.job.commands.join(", "), 32)}: ${share(report.job.io_share)} of life in ` +
+      (list("layers").length ? "I/O" : "requests") +
       (report.incident_count ? ", hangs included" : "")),
     tile(doubt ? "overhead wide" : "overhead", "Added by flowfs", duration(report.overhead_ns),
       `about ${percent(report.overhead_ns, job_ns)} of the job's time` +

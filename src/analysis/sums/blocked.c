@@ -1,5 +1,6 @@
 #include "analysis/sums/blocked.h"
 
+#include "analysis/sums/stack_groups.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/sort.h"
@@ -46,9 +47,11 @@ int blocked_waits_add(struct blocked_waits *waits, const struct entry *entry)
 	if (!wait)
 		return -ENOMEM;
 	if (!wait->record || age_ns >= member_integer(wait->record, "age_ns")) {
-		json_decref(wait->record);
+		AUTO_JSON json_t *earlier = wait->record;
+
 		*wait = (struct blocked_wait){json_deep_copy(entry->json), entry->mount,
 					      entry->ts_us + age_ns / NS_PER_US, 0};
+		stack_inherit(wait->record, earlier);
 	}
 	*latest = wait;
 	return 0;

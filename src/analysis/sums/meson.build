@@ -21,6 +21,7 @@ sources += files(
   'spans_print.c',
   'spans_report.c',
   'spells.c',
+  'stack_groups.c',
   'summary.c',
   'summary_merge.c',
   'tallies.c',

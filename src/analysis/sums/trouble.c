@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "analysis/reader/recordings.h"
+#include "analysis/sums/stack_groups.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/sort.h"
@@ -228,8 +229,10 @@ static void note_report(struct watched *watched, const struct entry *entry)
 		watched->timed_out = true;
 	}
 	if (entry->type == RECORD_TIMEOUT || !watched->record) {
-		json_decref(watched->record);
+		AUTO_JSON json_t *earlier = watched->record;
+
 		watched->record = json_deep_copy(entry->json);
+		stack_inherit(watched->record, earlier);
 	}
 }
 

@@ -4,6 +4,7 @@
 #include "analysis/hangs/incidents.h"
 #include "analysis/reader/partial.h"
 #include "analysis/sums/spans.h"
+#include "analysis/sums/stack_groups.h"
 #include "analysis/text/sheet.h"
 
 #define SHOWN_INCIDENTS 3
@@ -45,6 +46,8 @@ static void print_timeout(const struct sheet *sheet, const json_t *record)
 
 	if (record_is_of_span(record)) {
 		span_print_timeout(sheet->out, record);
+		if (*stack_own_text(record))
+			words_wrap(sheet->out, "    ", "at %s", stack_words(record).text);
 		return;
 	}
 	if (member_is_true(record, "unfinished")) {

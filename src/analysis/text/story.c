@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "analysis/sums/spans.h"
+#include "analysis/sums/stack_groups.h"
 #include "base/clock.h"
 #include "base/intern.h"
 #include "base/json.h"
@@ -363,6 +364,28 @@ static void print_span(FILE *out, const char *label, const json_t *record)
 	words_wrap(out, label, "%s%s", words_span_name(record).text, line.text);
 }
 
+/* The frame of the program's own code is marked. */
+static void print_stack(FILE *out, const json_t *story)
+{
+	const json_t *slow = json_object_get(story, "slow");
+	AUTO_JSON json_t *record = json_deep_copy(json_object_get(story, "timeout") ?: slow);
+	const json_t *frame;
+	size_t i;
+
+	stack_inherit(record, slow);
+	json_array_foreach(json_object_get(record, "stack"), i, frame) {
+		bool is_own = *stack_own_text(record) &&
+			      (int64_t)i == member_integer(record, "own_frame");
+		char lead[16];
+
+		snprintf(lead, sizeof(lead), "  %-9s%s ", i ? "" : "stack", is_own ? ">" : " ");
+		words_wrap(out, lead, "%s", json_string_value(frame) ?: "?");
+	}
+	words_wrap(out, i ? "             " : "  stack      ", "%s%s",
+		   !i && *member_text(record, "stack_note") ? "unknown: " : "",
+		   member_text(record, "stack_note"));
+}
+
 static void print_story(FILE *out, const json_t *story)
 {
 	const json_t *blocked = json_object_get(story, "blocked");
@@ -383,6 +406,7 @@ static void print_story(FILE *out, const json_t *story)
 		print_span(out, "  span       ", json_object_get(story, "span") ?: request);
 		print_wait(out, "  slow       ", json_object_get(story, "slow"));
 		print_wait(out, "  timeout    ", json_object_get(story, "timeout"));
+		print_stack(out, story);
 		return;
 	}
 	print_related(out, "  open       ", json_object_get(story, "open"), start_us);
@@ -395,6 +419,7 @@ static void print_story(FILE *out, const json_t *story)
 		fprintf(out, "  blocked    %" PRId64 " more\n", more);
 	print_related(out, "  close      ", json_object_get(story, "close"), start_us);
 	print_related(out, "  release    ", json_object_get(story, "release"), start_us);
+	print_stack(out, story);
 }
 
 void story_print(FILE *out, const json_t *stories)

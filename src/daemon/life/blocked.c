@@ -1,5 +1,6 @@
 #include "daemon/life/blocked.h"
 
+#include "base/describe.h"
 #include "base/sort.h"
 #include "base/words.h"
 #include "daemon/life/messages.h"
@@ -86,11 +87,12 @@ static void tell(struct blocked *blocked, const struct record_blocked *record)
 	}
 
 	AUTO_JSON json_t *json = tracer_blocked_to_json(daemon->tracer, record);
-	log_message(daemon->log, "a thread is blocked in the kernel%s %s: %s%s%s",
+	log_message(daemon->log, "a thread is blocked in the kernel%s %s: %s%s%s%s",
 		    record->action ? " past its deadline of" : ", still waiting after",
 		    units_duration(record->action ? record->deadline_ns : record->age_ns).text,
 		    words_blocked(json).text, record->action ? ", at " : "",
-		    record->action ? monitor_date(&daemon->monitor).text : "");
+		    record->action ? monitor_date(&daemon->monitor).text : "",
+		    stack_describe(record->stack).text);
 }
 
 static void report(void *context, const struct record_blocked *record, bool first)
@@ -140,6 +142,7 @@ void blocked_start(struct daemon *daemon)
 		.slow_ns = config->slow_ns,
 		.deadline_ns = config->timeouts.general_ns,
 		.action = on_timeout_names[config->on_timeout],
+		.stacks = daemon->monitor.stacks,
 		.context = blocked,
 		.roots = daemon->plan.for_run ? list_launchers : NULL,
 		.requests = list_requests,

@@ -276,6 +276,7 @@ static void conclude(struct daemon *daemon)
 	daemon->trace_threads += !spans_stop(daemon->monitor.spans);
 	daemon->trace_threads += !locator_stop(daemon->monitor.locator);
 	blocked_stop(daemon->blocked);
+	stacks_stop(daemon->monitor.stacks);
 
 	json_t *event = finish_trace(daemon);
 	json_object_update_new(event,

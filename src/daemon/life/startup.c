@@ -18,6 +18,7 @@
 
 #define MAX_FD_CACHE 1024
 #define MIN_OPEN_FILES 128
+#define LOG_PATIENCE_NS (100 * NS_PER_MS)
 
 /* Returns the limit now in force. */
 static rlim_t raise_limit(int resource)
@@ -212,6 +213,8 @@ static int attach(struct daemon *daemon, struct mount *mount, struct error *erro
 		return r;
 
 	fs_set_own_device(mount->fs, mount->place->identity.device);
+	stacks_set_device(daemon->monitor.stacks, (unsigned)(mount - daemon->mounts),
+			  mount->place->identity.device);
 	r = connections_open(daemon->connections, mount->place->identity);
 	if (r < 0)
 		return error_set(error, r, "cannot open the control socket: %s", strerror(-r));
@@ -300,9 +303,9 @@ static int serve_mounts(struct daemon *daemon, struct error *error)
 	return 0;
 }
 
-static int start_serving(struct daemon *daemon, struct error *error)
+static int start_serving(struct daemon *daemon, struct stacks *stacks, struct error *error)
 {
-	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer, daemon->log,
+	if (monitor_init(&daemon->monitor, daemon->config, daemon->tracer, daemon->log, stacks,
 			 daemon->event_fd) < 0)
 		return error_set(error, -ENOMEM, "cannot start the daemon: out of memory");
 	if (chdir("/") < 0)
@@ -335,6 +338,20 @@ static int start_serving(struct daemon *daemon, struct error *error)
 	return 0;
 }
 
+/* While no file on a store is open, and the log's is the only other thread and at rest. */
+static struct stacks *start_stacks(struct daemon *daemon)
+{
+	AUTO_FREE struct stacks_mount *mounts = calloc(daemon->plan.count, sizeof(*mounts));
+	unsigned count = 0;
+
+	if (!mounts)
+		return NULL;
+	FOR_EACH_MOUNT(mount, daemon)
+		mounts[count++] = (struct stacks_mount){mount->place->point, mount->root_fd};
+	log_flush(daemon->log, LOG_PATIENCE_NS);
+	return stacks_start(mounts, count);
+}
+
 int startup_check_options(const struct config *config, struct error *error)
 {
 	if (config->shortcut)
@@ -355,8 +372,11 @@ int startup_run(struct daemon *daemon, struct error *error)
 		snprintf(cwd, sizeof(daemon->cwd), ".");
 
 	int r = stores_prepare_points(daemon, error);
-	if (r == 0)
-		r = open_log(daemon, error);
+	if (r < 0)
+		return r;
+
+	struct stacks *stacks = start_stacks(daemon);
+	r = open_log(daemon, error);
 	if (r == 0)
 		r = start_engine(daemon, &fd_cache, error);
 	if (r == 0 && !daemon->config->shortcut)
@@ -368,7 +388,7 @@ int startup_run(struct daemon *daemon, struct error *error)
 	if (r < 0)
 		return r;
 
-	r = start_serving(daemon, error);
+	r = start_serving(daemon, stacks, error);
 	if (r < 0 && !daemon->config->no_trace)
 		tracer_discard(daemon->tracer);
 

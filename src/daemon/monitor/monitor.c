@@ -5,12 +5,13 @@
 #include "base/clock.h"
 
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
-		 struct log *log, int event_fd)
+		 struct log *log, struct stacks *stacks, int event_fd)
 {
 	*monitor = (struct monitor){
 		.config = config,
 		.tracer = tracer,
 		.log = log,
+		.stacks = stacks,
 		.event_fd = event_fd,
 		.zone = zone_at(time(NULL)),
 		.callers = callers_new(),
@@ -29,6 +30,7 @@ void monitor_destroy(struct monitor *monitor)
 	if (monitor->span_source)
 		monitor->span_source->destroy(monitor->span_source->context);
 	locator_free(monitor->locator);
+	stacks_free(monitor->stacks);
 	activity_destroy(&monitor->activity);
 	callers_free(monitor->callers);
 }

@@ -14,6 +14,7 @@
 #include "daemon/monitor/activity.h"
 #include "daemon/monitor/callers.h"
 #include "daemon/monitor/inject.h"
+#include "daemon/stack/stacks.h"
 #include "daemon/watch/timer.h"
 #include "daemon/watch/watch.h"
 
@@ -43,6 +44,7 @@ struct monitor {
 	struct spans *spans;         /* null if they could not start, as is the next */
 	const struct span_source *span_source;
 	struct locator *locator; /* null without Lustre */
+	struct stacks *stacks;   /* null if they could not start */
 	struct injector injector;
 	struct activity activity;
 
@@ -67,10 +69,12 @@ struct work {
 	bool ends_run;        /* its miss aborts, unless the user has chosen an action */
 	uint64_t behind;      /* the hung flow for which that time was cut short */
 	int64_t seen_ns;      /* by round_examine() */
+	struct stack_order stack;
 };
 
+/* Takes STACKS. */
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
-		 struct log *log, int event_fd);
+		 struct log *log, struct stacks *stacks, int event_fd);
 void monitor_destroy(struct monitor *monitor);
 
 /* The date and time, for a message. It never waits. */

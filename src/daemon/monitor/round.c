@@ -4,6 +4,7 @@
 #include "base/describe.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "daemon/watch/calls.h"
 
 #define TRIAL_MESSAGE_INTERVAL_NS NS_PER_S
 
@@ -37,9 +38,10 @@ static void report_trial(struct round *round, const struct snapshot *snapshot, c
 	round->told_trial_ns = now_ns;
 	log_message(
 		round->monitor->log,
-		"operation '%s' timed out after %s: %s (cut short behind flow %llu, as others may be), at %s",
+		"operation '%s' timed out after %s: %s (cut short behind flow %llu, as others may be), at %s%s",
 		op_table[snapshot->record.op].name, units_duration(snapshot->wait.deadline_ns).text,
-		what, (unsigned long long)snapshot->behind, monitor_date(round->monitor).text);
+		what, (unsigned long long)snapshot->behind, monitor_date(round->monitor).text,
+		stack_describe(snapshot->record.stack).text);
 }
 
 static void report(struct round *round, enum verdict verdict, const struct snapshot *snapshot)
@@ -58,19 +60,19 @@ static void report(struct round *round, enum verdict verdict, const struct snaps
 	if (snapshot->is_quiet)
 		return;
 	if (verdict == VERDICT_SLOW || snapshot->may_be_right) {
-		log_message(log, "operation '%s' is slow, still running after %s: %s", name,
+		log_message(log, "operation '%s' is slow, still running after %s: %s%s", name,
 			    units_duration(verdict == VERDICT_SLOW ? round->monitor->config->slow_ns
 								   : snapshot->wait.deadline_ns)
 				    .text,
-			    what.text);
+			    what.text, stack_describe(record->stack).text);
 	} else if (verdict == VERDICT_TIMEOUT && snapshot->behind) {
 		report_trial(round, snapshot, what.text);
 	} else if (verdict == VERDICT_TIMEOUT) {
-		log_message(log, "operation '%s' timed out after %s: %s%s, at %s", name,
+		log_message(log, "operation '%s' timed out after %s: %s%s, at %s%s", name,
 			    units_duration(snapshot->wait.deadline_ns).text, what.text,
 			    record->writeback ? " (writeback: still waiting, to keep its data)"
 					      : "",
-			    monitor_date(round->monitor).text);
+			    monitor_date(round->monitor).text, stack_describe(record->stack).text);
 	} else {
 		log_message(log, "operation '%s' lost its caller to a signal after %s: %s", name,
 			    units_duration(snapshot->wait.age_ns).text, what.text);
@@ -115,6 +117,48 @@ void round_begin(struct round *round)
 	round->suspended_ns = 0;
 }
 
+/* The thread whose stack tells where the work came from, or 0. */
+static pid_t caller_of(const struct work *work)
+{
+	return work->is_asynchronous ? 0 : work->record->tid;
+}
+
+static void order_stack(struct round *round, struct work *work, int64_t due_ns, int64_t limit_ns,
+			bool is_deadline)
+{
+	struct stack_need need = {caller_of(work), due_ns, limit_ns, is_deadline,
+				  .moves = work->record->name};
+
+	round->next_ns = MIN(round->next_ns, stacks_prepare(round->monitor->stacks, &work->stack,
+							    &need, round->now_ns));
+}
+
+/* The kernel also asks in the name of a thread that goes on, as when it reads ahead. */
+static bool has_gone_on(const struct snapshot *snapshot, const struct taken_stack *taken)
+{
+	const struct record_request *record = &snapshot->record;
+
+	if (snapshot->wait.via == VIA_SHORTCUT || record->name ||
+	    (record->op != OP_READ && record->op != OP_WRITE))
+		return false;
+	return taken->was_running ||
+	       (taken->call >= 0 && call_look_up(taken->call, taken->argument).kind == CALL_IDLE);
+}
+
+static void add_stack(struct round *round, struct snapshot *snapshot, const struct work *work)
+{
+	struct taken_stack *taken = caller_of(work) ? malloc(sizeof(*taken)) : NULL;
+
+	if (!taken)
+		return;
+	stacks_fetch(round->monitor->stacks, &work->stack, taken);
+	if (has_gone_on(snapshot, taken))
+		taken->stack = (struct record_stack){
+			.own = -1, .note = "the thread went on without waiting for this request"};
+	snapshot->stack = taken;
+	snapshot->record.stack = &taken->stack;
+}
+
 /* Its spans are named now, since they may end as soon as the work is failed. */
 static struct snapshot *note(struct round *round, enum verdict verdict, const struct work *work)
 {
@@ -124,6 +168,8 @@ static struct snapshot *note(struct round *round, enum verdict verdict, const st
 	if (snapshot && source && work->record->span)
 		source->name(source->context, work->record->tid, work->record->span,
 			     snapshot->spans, sizeof(snapshot->spans));
+	if (snapshot && verdict != VERDICT_RELEASE)
+		add_stack(round, snapshot, work);
 	return snapshot;
 }
 
@@ -155,14 +201,19 @@ static bool miss_deadline(struct round *round, struct work *work)
 bool round_examine(struct round *round, struct work *work)
 {
 	int64_t start_ns = work->record->start_ns;
+	int64_t slow_ns = round->monitor->config->slow_ns;
 
 	excuse_suspension(round, work);
-	if (is_due(round, timer_slow_at(&work->timer, start_ns, round->monitor->config->slow_ns))) {
+
+	int64_t slow_at_ns = timer_slow_at(&work->timer, start_ns, slow_ns);
+	int64_t timeout_at_ns = timer_timeout_at(&work->timer, start_ns);
+	order_stack(round, work, timeout_at_ns, work->timer.allowed_ns, true);
+	order_stack(round, work, slow_at_ns, slow_ns, false);
+	if (is_due(round, slow_at_ns)) {
 		work->timer.told_slow = true;
 		note(round, VERDICT_SLOW, work);
 	}
-	return is_due(round, timer_timeout_at(&work->timer, start_ns)) &&
-	       miss_deadline(round, work);
+	return is_due(round, timeout_at_ns) && miss_deadline(round, work);
 }
 
 void round_release(struct round *round, const struct work *work)

@@ -60,6 +60,7 @@ static void release(struct snapshot *snapshot)
 {
 	free(snapshot->strings);
 	free(snapshot->values);
+	free(snapshot->stack);
 }
 
 struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *work, int64_t now_ns)
@@ -81,6 +82,11 @@ struct snapshot *snapshots_add(struct snapshots *snapshots, const struct work *w
 		.may_be_right = work->may_be_right,
 	};
 	snapshot->record.wait = work->awaits_lock;
+	snapshot->record.stack = NULL;
+	if (!snapshot->record.name) {
+		snapshot->record.comp = NULL;
+		snapshot->record.value_count = 0;
+	}
 	if (!copy_strings(snapshot) || !copy_values(snapshot)) {
 		release(snapshot);
 		return NULL;

@@ -17,6 +17,7 @@ struct snapshot {
 	bool awake;                  /* its thread was, at the last look */
 	char *strings;               /* what the record points into */
 	struct record_value *values; /* likewise */
+	struct taken_stack *stack;   /* likewise */
 };
 
 struct snapshots {

@@ -35,7 +35,8 @@ size_t encode_bound(const struct record_request *request)
 		       length_of(request->target, TARGET_MAX) +
 		       length_of(request->xattr, XATTR_MAX) +
 		       length_of(request->name, SPAN_NAME_MAX) +
-		       (request->comp ? SPAN_COMP_MAX + SPAN_VALUES_BYTES : 0);
+		       (request->name && request->comp ? SPAN_COMP_MAX + SPAN_VALUES_BYTES : 0) +
+		       (request->stack ? sizeof(*request->stack) : 0);
 
 	/* At worst a byte takes six as an escape, and two more in hexadecimal. */
 	return ENCODE_FIXED_MAX + 8 * bytes;
@@ -94,6 +95,24 @@ static char *put_command(char *out, uint32_t command)
 	return out + snprintf(out, 16, "\"0x%x\"", command);
 }
 
+static char *put_stack(char *out, const struct record_stack *stack)
+{
+	if (!stack)
+		return out;
+	if (stack->count > 0) {
+		const char *frame = stack->frames;
+
+		out = PUT(LABEL(out, "stack"), "[");
+		for (unsigned i = 0; i < stack->count; i++, frame += strlen(frame) + 1)
+			out = put_string(i ? PUT(out, ",") : out, frame, STACK_FRAMES_BYTES);
+		out = PUT(out, "]");
+	}
+	if (stack->own >= 0)
+		out = put_signed(LABEL(out, "own_frame"), stack->own);
+	return *stack->note ? put_string(LABEL(out, "stack_note"), stack->note, STACK_NOTE_MAX)
+			    : out;
+}
+
 /* The forms of keys.def. */
 #define PUT_WORD(out, key, value) put_word(LABEL(out, key), value)
 #define PUT_STRING(out, key, value) put_string(LABEL(out, key), value, ENCODE_WORD_MAX)
@@ -144,7 +163,7 @@ size_t encode_wait(char *out, const struct encoder *encoder, enum record_type ty
 		at = put_string(LABEL(at, "comp"), request->comp, SPAN_COMP_MAX);
 		at = put_values(at, request->values, request->value_count);
 	}
-	return end_line(out, at);
+	return end_line(out, put_stack(at, request->stack));
 }
 
 size_t encode_blocked(char *out, const struct encoder *encoder,
@@ -171,7 +190,7 @@ size_t encode_blocked(char *out, const struct encoder *encoder,
 		at = put_unsigned(LABEL(at, "blocked_by"), blocked->blocked_by);
 	if (blocked->action)
 		at = put_string(LABEL(at, "action"), blocked->action, ENCODE_WORD_MAX);
-	return end_line(out, at);
+	return end_line(out, put_stack(at, blocked->stack));
 }
 
 size_t encode_unseen(char *out, const struct encoder *encoder, const struct record_unseen *unseen)

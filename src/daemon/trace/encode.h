@@ -15,7 +15,9 @@
 #define ENCODE_FIXED_MAX 4096
 #define ENCODE_PROCESS_MAX 1280 /* with every byte of host, comm, job and step escaped */
 /* Longer strings than record.h allows are cut, so that no line is longer than this. */
-#define ENCODE_LINE_MAX (ENCODE_FIXED_MAX + 8 * (2 * RECORD_PATH_MAX + 4096 + 2 * 256))
+#define ENCODE_LINE_MAX                                                                            \
+	(ENCODE_FIXED_MAX + 8 * (2 * RECORD_PATH_MAX + 4096 + 3 * 256 + SPAN_VALUES_BYTES +        \
+				 sizeof(struct record_stack)))
 
 /* What all records of a mount share. */
 struct encoder {

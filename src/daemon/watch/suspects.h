@@ -1,6 +1,7 @@
 /* Which threads of the job stand still. Reads nothing that can wait. */
 #pragma once
 
+#include "daemon/stack/stacks.h"
 #include "daemon/watch/inquiry.h"
 #include "daemon/watch/job.h"
 #include "daemon/watch/timer.h"
@@ -30,6 +31,7 @@ struct suspect {
 	bool excused;       /* it is behind a request whose own deadline counts */
 	int64_t excused_ns; /* until when it may have been */
 	bool missed;
+	struct stack_order stack;
 };
 
 struct suspects {

@@ -251,7 +251,20 @@ static void report(struct watch *watch, struct suspect *suspect, int64_t now_ns)
 		timer_timeout_at(&suspect->timer, suspect->start_ns) <= now_ns;
 
 	struct record_blocked record = describe(watch, suspect);
+	struct taken_stack taken;
+	stacks_fetch(watch->setup.stacks, &suspect->stack, &taken);
+	record.stack = &taken.stack;
 	watch->setup.report(watch->setup.context, &record, first);
+}
+
+/* Returns when to call again. */
+static int64_t order_stack(struct watch *watch, struct suspect *suspect)
+{
+	int64_t due_ns = report_at(watch, suspect);
+	struct stack_need need = {suspect->tid, due_ns, due_ns - suspect->start_ns,
+				  .is_deadline = due_ns >= missed_at(suspect)};
+
+	return stacks_prepare(watch->setup.stacks, &suspect->stack, &need, clock_now_ns());
 }
 
 static void free_sightings(struct sighting *sightings, size_t count)
@@ -314,6 +327,8 @@ static int64_t judge(struct watch *watch)
 	EACH_SUSPECT(&watch->suspects, suspect) {
 		if (suspect->confirmed && !suspect->stirred && report_at(watch, suspect) <= now_ns)
 			report(watch, suspect, now_ns);
+		if (suspect->known)
+			next_ns = MIN(next_ns, order_stack(watch, suspect));
 		next_ns = MIN(next_ns, attention_at(watch, suspect));
 	}
 

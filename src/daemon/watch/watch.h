@@ -8,7 +8,7 @@
 #include <sys/types.h>
 
 #include "base/proc.h"
-#include "flowfs/record.h"
+#include "daemon/stack/stacks.h"
 
 struct watch;
 
@@ -29,6 +29,7 @@ struct watch_setup {
 	int64_t slow_ns;     /* 0 for never */
 	int64_t deadline_ns; /* likewise */
 	const char *action;  /* for the record of a missed deadline */
+	struct stacks *stacks;
 	void *context;
 
 	/*
