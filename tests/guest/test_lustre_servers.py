@@ -21,7 +21,7 @@ def names(targets):
 @either_way
 def test_bytes_by_ost_of_a_progressive_layout(guest, name, way):
     top = f"/l1/{name}"
-    guest.run(f"""cd /tmp/{name}; lfs setstripe -E 1M -i 3 -c 1 -E -1 -o 1,2 -S 1M {top}/f
+    guest.run(f"""cd /tmp/{name}; lfs setstripe -E 1M -i 3 -c 1 -E -1 -c 2 -o 1,2 -S 1M {top}/f
         flowfs run {way} --trace trace {top} -- \\
             dd if=/dev/zero of={top}/f bs=512k count=8 conv=notrunc""")
     found = report(guest, name)
