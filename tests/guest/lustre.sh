@@ -56,10 +56,10 @@ give_up_ost() { lctl set_param "osc.lustre-OST000$1-osc-[^M]*.active=0"; }
 # Each transfer waits for SECONDS in its server. 0 ends that.
 delay_transfers() { lctl set_param fail_val="$1" fail_loc=$(($1 ? 0x214 : 0)); }
 
-# throttle_ost INDEX PAGES REQUESTS: how much the clients send to it at a time.
-throttle_ost() {
-    lctl set_param "osc.lustre-OST000$1-osc-[^M]*.max_pages_per_rpc=$2" \
-        "osc.lustre-OST000$1-osc-[^M]*.max_rpcs_in_flight=$3"
+# congest_ost INDEX: each write takes its server a second, and the clients send that one only one
+# request at a time. So whoever writes to it delays its readers.
+congest_ost() {
+    lctl set_param fail_val=1 fail_loc=0x224 "osc.lustre-OST000$1-osc-[^M]*.max_rpcs_in_flight=1"
 }
 
 # Without its locks, a client has to ask the servers again.

@@ -33,11 +33,14 @@ def test_bytes_by_ost_of_a_progressive_layout(guest, name, way):
 @either_way
 def test_a_slow_ost_of_four(guest, name, way):
     top = f"/l1/{name}"
-    as_root(guest, "throttle_ost 2 1 1")
-    guest.run(f"""cd /tmp/{name}; lfs setstripe -o 0,1,2,3 -S 1M {top}/f
-        flowfs run {way} --trace trace {top} -- \\
-            dd if=/dev/zero of={top}/f bs=1M count=24 conv=notrunc oflag=direct""")
-    as_root(guest, "throttle_ost 2 256 8")
+    guest.run(f"""cd {top}; lfs setstripe -o 0,1,2,3 -S 64k f; lfs setstripe -c 1 -i 2 hog
+        dd if=/dev/zero of=f bs=2M count=1 conv=notrunc,fsync""")
+    as_root(guest, "congest_ost 2")
+    guest.run(f"""cd /tmp/{name}
+        dd if=/dev/zero of={top}/hog bs=4k count=200 conv=notrunc oflag=direct &
+        flowfs run {way} --trace trace {top} -- dd if={top}/f of=/dev/null bs=64k iflag=direct
+        kill $!""")
+    as_root(guest, "delay_transfers 0")
     first = report(guest, name)["findings"][0]
     assert (first["kind"], first["name"]) == ("slow_target", "lustre-OST0002")
 

@@ -36,6 +36,8 @@ struct question {
 	STAILQ_ENTRY(question) link;
 	enum reason reason;
 	enum op op;
+	bool is_injected;
+	int64_t offset, size; /* of a transfer; the size is 0 for any other request */
 	uint64_t opening;
 	int64_t time_ns;
 	const char *now_at; /* its path, or the new one. It lies in TEXT */
@@ -44,6 +46,7 @@ struct question {
 
 struct locator {
 	struct tracer *tracer;
+	struct log *log;
 	size_t store_count;
 	struct store stores[MOST_STORES];
 	int fds[MOST_STORES];
@@ -65,6 +68,7 @@ struct locator {
 	/* The thread's. By the hash of a path: that of its last record, and when it was missed. */
 	struct trace_feed *feed;
 	struct intern osts;
+	uint64_t last_told;
 	struct known {
 		uint64_t told;
 		uint64_t missed;
@@ -95,6 +99,31 @@ static json_t *name_targets(const struct store *store, const struct lov_componen
 	return names;
 }
 
+/* Once for each OST in a row, since a hang brings many waits. */
+static void tell(struct locator *locator, const struct question *question,
+		 const struct lov_component *component, const json_t *keys)
+{
+	const json_t *name = json_array_get(json_object_get(keys, "suspects"), 0);
+	int64_t stripe = question->offset / component->stripe_size;
+
+	if (!name && question->size && component->stripes && question->offset >= component->start &&
+	    question->offset < component->end &&
+	    question->offset % component->stripe_size + question->size <= component->stripe_size)
+		name = json_array_get(json_object_get(keys, "targets"),
+				      (size_t)(stripe % component->stripes));
+
+	const char *target = json_string_value(name);
+	uint64_t hash = target ? hash_bytes(0, target, strlen(target)) : 0;
+	if (!target || question->is_injected || hash == locator->last_told)
+		return;
+	locator->last_told = hash;
+
+	const char *server = servers_address(&locator->osts, target);
+	log_message(locator->log, "operation '%s' of %s waits for %s%s%s",
+		    op_table[question->op].name, question->path, target, *server ? " on " : "",
+		    server);
+}
+
 static void record(struct locator *locator, const struct store *store,
 		   const struct question *question, const struct lov_component *component)
 {
@@ -119,6 +148,7 @@ static void record(struct locator *locator, const struct store *store,
 		json_object_set_new(keys, "suspects",
 				    servers_find_suspects(&locator->osts, targets,
 							  op == OP_FSYNC || op == OP_CLOSE));
+		tell(locator, question, component, keys);
 	}
 	trace_layout(locator->feed, keys, question->time_ns);
 }
@@ -182,6 +212,7 @@ static void *serve(void *argument)
 static void ask(struct locator *locator, enum reason reason, const struct record_request *request,
 		uint64_t opening)
 {
+	bool is_transfer = request->op == OP_READ || request->op == OP_WRITE;
 	const char *now_at = reason == FOR_RENAME ? request->new_path : request->path;
 	if (!now_at || request->deleted || !store_of(locator, now_at))
 		return;
@@ -192,6 +223,11 @@ static void ask(struct locator *locator, enum reason reason, const struct record
 		return;
 	*question = (struct question){.reason = reason,
 				      .op = request->op,
+				      .is_injected = request->injected,
+				      .offset = request->offset,
+				      .size = is_transfer && request->has & HAS_OFFSET
+						      ? (int64_t)MIN(request->size, INT32_MAX)
+						      : 0,
 				      .opening = opening,
 				      .time_ns = request->start_ns};
 
@@ -243,12 +279,13 @@ void locator_note_wait(struct locator *locator, const struct record_request *req
 struct search {
 	struct locator **locator;
 	struct tracer *tracer;
+	struct log *log;
 	const char *directory;
 	size_t prefix_length;
 	int root_fd;
 };
 
-static struct locator *locator_new(struct tracer *tracer)
+static struct locator *locator_new(struct tracer *tracer, struct log *log)
 {
 	struct locator *locator = calloc(1, sizeof(*locator));
 	struct trace_feed *feed = locator ? trace_feed_new(tracer, false) : NULL;
@@ -258,6 +295,7 @@ static struct locator *locator_new(struct tracer *tracer)
 		return NULL;
 	}
 	locator->tracer = tracer;
+	locator->log = log;
 	locator->feed = feed;
 	locator->osts = SERVERS_INIT;
 	pthread_mutex_init(&locator->lock, NULL);
@@ -275,7 +313,7 @@ static void add_store(const struct search *search, const struct mount_entry *ent
 		return;
 
 	struct locator *locator = *search->locator =
-		*search->locator ?: locator_new(search->tracer);
+		*search->locator ?: locator_new(search->tracer, search->log);
 	if (!locator || locator->store_count == MOST_STORES)
 		return;
 
@@ -303,10 +341,11 @@ static void add_if_below(const struct mount_entry *entry, void *context)
 		add_store(search, entry, entry->point);
 }
 
-void locator_add_store(struct locator **locator, struct tracer *tracer, const char *directory,
-		       size_t prefix_length, int root_fd, const struct mount_entry *backing)
+void locator_add_store(struct locator **locator, struct tracer *tracer, struct log *log,
+		       const char *directory, size_t prefix_length, int root_fd,
+		       const struct mount_entry *backing)
 {
-	struct search search = {locator, tracer, directory, prefix_length, root_fd};
+	struct search search = {locator, tracer, log, directory, prefix_length, root_fd};
 
 	add_store(&search, backing, directory);
 	mounts_each(add_if_below, &search);

@@ -15,8 +15,9 @@ struct locator;
  * PREFIX_LENGTH bytes. ROOT_FD, if not negative, leads there past our own mount, and is not kept.
  * *LOCATOR stays null for as long as there is no Lustre. This comes before any request.
  */
-void locator_add_store(struct locator **locator, struct tracer *tracer, const char *directory,
-		       size_t prefix_length, int root_fd, const struct mount_entry *backing);
+void locator_add_store(struct locator **locator, struct tracer *tracer, struct log *log,
+		       const char *directory, size_t prefix_length, int root_fd,
+		       const struct mount_entry *backing);
 
 /* Of a request that has ended, and has a record. */
 void locator_note(struct locator *locator, const struct record_request *request, int64_t ret);

@@ -313,8 +313,8 @@ static int start_serving(struct daemon *daemon, struct stacks *stacks, struct er
 
 	FOR_EACH_DIRECTORY(mount, daemon)
 	{
-		locator_add_store(&daemon->monitor.locator, daemon->tracer, mount->source,
-				  strlen(daemon_path_prefix(daemon)), mount->root_fd,
+		locator_add_store(&daemon->monitor.locator, daemon->tracer, daemon->log,
+				  mount->source, strlen(daemon_path_prefix(daemon)), mount->root_fd,
 				  &mount->backing);
 	}
 
