@@ -56,10 +56,13 @@ give_up_ost() { lctl set_param "osc.lustre-OST000$1-osc-[^M]*.active=0"; }
 # Each transfer waits for SECONDS in its server. 0 ends that.
 delay_transfers() { lctl set_param fail_val="$1" fail_loc=$(($1 ? 0x214 : 0)); }
 
-# congest_ost INDEX: each write takes its server a second, and the clients send that one only one
-# request at a time. So whoever writes to it delays its readers.
-congest_ost() {
-    lctl set_param fail_val=1 fail_loc=0x224 "osc.lustre-OST000$1-osc-[^M]*.max_rpcs_in_flight=1"
+# The OSTs of one node share that setting. So a job that wants one of them slow writes the seconds
+# to the FIFO $1/ask before each transfer, and reads $1/set. It ends with "end".
+delay_on_request() {
+    local seconds
+    while read -r seconds <"$1/ask" && [[ $seconds != end ]]; do
+        delay_transfers "$seconds" >"$1/set"
+    done
 }
 
 # Without its locks, a client has to ask the servers again.

@@ -33,14 +33,13 @@ def test_bytes_by_ost_of_a_progressive_layout(guest, name, way):
 @either_way
 def test_a_slow_ost_of_four(guest, name, way):
     top = f"/l1/{name}"
-    guest.run(f"""cd {top}; lfs setstripe -o 0,1,2,3 -S 64k f; lfs setstripe -c 1 -i 2 hog
-        dd if=/dev/zero of=f bs=2M count=1 conv=notrunc,fsync""")
-    as_root(guest, "congest_ost 2")
-    guest.run(f"""cd /tmp/{name}
-        dd if=/dev/zero of={top}/hog bs=4k count=200 conv=notrunc oflag=direct &
-        flowfs run {way} --trace trace {top} -- dd if={top}/f of=/dev/null bs=64k iflag=direct
-        kill $!""")
-    as_root(guest, "delay_transfers 0")
+    guest.run(f"lfs setstripe -o 0,1,2,3 -S 64k {top}/f; mkfifo /tmp/{name}/{{ask,set}}")
+    as_root(guest, f"delay_on_request /tmp/{name} >/dev/null 2>&1 &")
+    guest.run(f"""cd /tmp/{name}; flowfs run {way} --trace trace {top} -- bash -ec '
+        for n in {{0..15}}; do
+            echo $((n % 4 == 2)) >ask; cat set
+            dd if=/dev/zero of={top}/f bs=64k seek=$n count=1 conv=notrunc oflag=direct
+        done'; echo end >ask""")
     first = report(guest, name)["findings"][0]
     assert (first["kind"], first["name"]) == ("slow_target", "lustre-OST0002")
 
