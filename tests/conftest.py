@@ -21,7 +21,8 @@ FOREIGN_VARIABLES = ("FLOWFS_", "OMPI_", "PMIX_", "PMI_", "PALS_", "FLUX_", "SLU
 # A run of the whole suite leaves these cases to --thorough, unless a test has no other.
 FURTHER_CASES = [("engine", "sync"), ("cache", "paths"), ("cache", "writeback"), ("who", "root"),
                  ("anyone", "root"), ("options", "-e -i 2"), ("marked", False),
-                 ("way", "--libraries=all"), ("darshan", "after"), ("darshan", "linked")]
+                 ("way", "--libraries=all"), ("darshan", "after"), ("darshan", "linked"),
+                 ("further", True)]
 
 
 def pytest_addoption(parser):

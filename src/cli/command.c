@@ -10,6 +10,7 @@
 #include "cli/cli.h"
 #include "cli/preload.h"
 #include "daemon/life/namespace.h"
+#include "daemon/stack/ancestor.h"
 #include "library/channel/hello.h"
 
 #define ABORT_GRACE_NS (1500 * NS_PER_MS)
@@ -155,6 +156,7 @@ int command_run(struct launcher *launcher, char **argv, const struct config *con
 		return EXIT_RUN_FAILED;
 	}
 
+	ancestor_offer(launcher->daemon);
 	signals_follow(&launcher->signals, command.pid);
 	await_end(launcher, &command, config->kill_after_ns);
 	signals_unfollow(&launcher->signals);

@@ -40,8 +40,10 @@ def test_a_slow_ost_of_four(guest, name, way):
             echo $((n % 4 == 2)) >ask; cat set
             dd if=/dev/zero of={top}/f bs=64k seek=$n count=1 conv=notrunc oflag=direct
         done'; echo end >ask""")
-    first = report(guest, name)["findings"][0]
-    assert (first["kind"], first["name"]) == ("slow_target", "lustre-OST0002")
+    found = report(guest, name)
+    assert [f["name"] for f in found["findings"] if f["kind"] == "slow_target"] == [
+        "lustre-OST0002"]
+    assert all(names(hang["targets"]) == ["lustre-OST0002"] for hang in found["incidents"])
 
 
 @either_way

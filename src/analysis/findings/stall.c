@@ -63,8 +63,12 @@ static void add_stall(json_t *findings, const json_t *report, const json_t *inci
 {
 	const json_t *first = json_object_get(incident, "first");
 	int64_t timeouts = member_integer(incident, "timeouts");
-	char outcome[128] = "";
+	const json_t *targets = json_object_get(incident, "targets");
+	char outcome[512] = "";
 
+	if (json_array_size(targets) == 1)
+		text_append(outcome, sizeof(outcome), " Its data lies on %s.",
+			    words_target(json_array_get(targets, 0)).text);
 	if (timeouts)
 		text_append(outcome, sizeof(outcome), " %s timed out.",
 			    words_count(timeouts, "request").text);

@@ -125,7 +125,9 @@ static bool take_call(struct span_item *item, const struct span_entry *entry, in
 	take_numbers(call, &values);
 	request->span = entry->outer;
 	request->start_ns = entry->start_ns;
-	request->name = NULL;
+	request->name = request->comp = NULL;
+	request->stack = NULL;
+	request->value_count = 0;
 	request->path = *path == '/' ? path : NULL;
 	request->target = values.op == OP_SYMLINK ? other : NULL;
 	request->xattr = is_xattr ? other : NULL;
