@@ -17,6 +17,7 @@ if cmocka.found()
     'summary',
     'text',
     'tracer',
+    'unwind',
   ]
     program = executable(
       'test_' + name,

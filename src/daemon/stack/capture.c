@@ -69,7 +69,7 @@ static struct region parse_region(char *line)
 	return region;
 }
 
-static bool read_regions(struct capture *capture)
+bool capture_regions(struct capture *capture)
 {
 	size_t room = 0;
 
@@ -200,7 +200,7 @@ const char *capture_thread(struct capture *capture)
 		return "the process is in execve() or exiting";
 
 	int r = glimpse(capture, &before);
-	if (r == 0 && !read_regions(capture))
+	if (r == 0 && !capture_regions(capture))
 		r = -ESRCH;
 	for (int i = 0; r == 0 && i < ATTEMPTS; i++, before = after) {
 		if (parse_call(capture, before.call))

@@ -63,6 +63,9 @@ bool capture_identify(struct capture *capture, pid_t tid);
 const char *capture_thread(struct capture *capture);
 void capture_release(struct capture *capture);
 
+/* The part of that which reads the mappings. */
+bool capture_regions(struct capture *capture);
+
 /* Null if nothing is mapped there. */
 const struct region *capture_region(const struct capture *capture, uint64_t address);
 

@@ -7,7 +7,8 @@
 
 #define WORD sizeof(uint64_t)
 #define SEARCHED_BYTES (64 * MIB)
-#define MOST_TRIALS 200
+#define MOST_TRIALS 1000
+#define LONGEST_PROLOGUE 24
 
 enum outcome {
 	STEPPED,
@@ -15,6 +16,13 @@ enum outcome {
 	LOST,
 	LACKS_FP,
 	LACKS_LR,
+};
+
+/* Most of what looks like a return address is left over from earlier calls. */
+enum quest {
+	FOR_SURE_CALLER, /* whose call names the function */
+	FOR_ANY_CALLER,
+	FOR_CALLER_OF_LEAF,
 };
 
 struct cursor {
@@ -185,7 +193,34 @@ static enum call_form call_of(const struct frame *caller, uint64_t *target)
 	return form;
 }
 
-/* Most of what looks like a return address is left over from a call of some other function. */
+struct range {
+	uint64_t start;
+	uint64_t end;
+};
+
+/* The frame's function. Without a symbol, the part of it that follows its prologue. */
+static struct range range_of(const struct frame *frame)
+{
+	const struct symbol *function = object_symbol(frame->object, frame->address);
+	AUTO_FREE Dwarf_Frame *row = NULL;
+	struct range range = {0};
+
+	if (function)
+		return (struct range){function->start, function->start + function->size};
+	if (dwarf_cfi_addrframe(frame->object->cfi, frame->address, &row) == 0)
+		dwarf_frame_info(row, &range.start, &range.end, NULL);
+	return range;
+}
+
+static bool has_surely_called(const struct frame *caller, const struct frame *callee)
+{
+	uint64_t slack = object_symbol(callee->object, callee->address) ? 0 : LONGEST_PROLOGUE;
+	uint64_t target;
+
+	return caller->object == callee->object && call_of(caller, &target) == CALL_DIRECT &&
+	       range_of(callee).start - target <= slack;
+}
+
 static bool may_have_called(const struct frame *caller, const struct frame *callee)
 {
 	uint64_t target;
@@ -198,11 +233,20 @@ static bool may_have_called(const struct frame *caller, const struct frame *call
 	if (code && machine_is_stub(code))
 		return caller->object != callee->object ||
 		       strstr(region_name(callee->region), ".so");
-	if (caller->object != callee->object)
-		return false;
+	return caller->object == callee->object && target <= callee->address &&
+	       !object_symbol(callee->object, callee->address);
+}
 
-	const struct symbol *function = object_symbol(callee->object, callee->address);
-	return function ? target == function->start : target <= callee->address;
+/* Then the frames on trial are what an earlier call of the function's own has left. */
+static bool comes_back_to(const struct walk *walk, const struct frame *callee)
+{
+	struct range range = range_of(callee);
+
+	for (const struct frame *frame = callee + 1; frame < walk->frames + walk->count; frame++)
+		if (frame->object == callee->object && frame->address >= range.start &&
+		    frame->address < range.end)
+			return true;
+	return false;
 }
 
 /* Where the frame pointer is if the function has taken no more of the stack since it began. */
@@ -241,36 +285,47 @@ static bool try_as_caller_of_leaf(struct walk *walk, uint64_t fp, uint64_t pc)
 	       leads_to_the_end(walk, cursor);
 }
 
-static bool try_as_fp(struct walk *walk, struct cursor cursor, uint64_t fp)
+static bool try_as_fp(struct walk *walk, struct cursor cursor, uint64_t fp, enum quest quest)
 {
 	const struct frame *callee = &walk->frames[walk->sure - 1];
+	const struct frame *caller = &walk->frames[--walk->count];
 
-	if (!may_have_called(&walk->frames[--walk->count], callee))
-		return false;
 	cursor.registers.fp = fp;
-	return step(walk->capture, callee, &cursor) == STEPPED && leads_to_the_end(walk, cursor);
+	return (quest == FOR_SURE_CALLER ? has_surely_called : may_have_called)(caller, callee) &&
+	       step(walk->capture, callee, &cursor) == STEPPED && leads_to_the_end(walk, cursor) &&
+	       (quest == FOR_SURE_CALLER || !comes_back_to(walk, callee));
 }
 
 /* A frame pointer points at the caller's, and the return address follows that. */
-static bool search(struct walk *walk, const struct cursor *cursor, enum outcome lack)
+static bool search(struct walk *walk, const struct cursor *cursor, enum quest quest)
 {
+	const struct frame *callee = &walk->frames[walk->sure - 1];
 	uint64_t sp = cursor->registers.sp;
-	uint64_t from = lack == LACKS_FP ? lowest_fp(&walk->frames[walk->sure - 1], sp) : sp;
+	uint64_t from = quest == FOR_CALLER_OF_LEAF ? sp : lowest_fp(callee, sp);
+	const struct region *stack = capture_region(walk->capture, sp);
+	uint64_t end = stack ? MIN(stack->end, from + SEARCHED_BYTES) : 0;
 	unsigned trials = 0;
 	uint64_t word;
 
-	for (uint64_t fp = from; fp < from + SEARCHED_BYTES && trials < MOST_TRIALS &&
+	for (uint64_t fp = from; fp + WORD < end && trials < MOST_TRIALS &&
 				 capture_word(walk->capture, fp + WORD, &word);
 	     fp += WORD) {
 		uint64_t pc = machine_plain_address(word);
+		bool is_beside = pc > callee->region->start && pc <= callee->region->end;
 
 		walk->count = walk->sure;
-		if (!add_frame(walk, pc - 1, false))
+		if ((quest == FOR_SURE_CALLER && !is_beside) || !add_frame(walk, pc - 1, false))
 			continue;
 		trials++;
-		if (lack == LACKS_FP ? try_as_fp(walk, *cursor, fp)
-				     : try_as_caller_of_leaf(walk, fp, pc))
-			return true;
+		if (quest == FOR_CALLER_OF_LEAF ? !try_as_caller_of_leaf(walk, fp, pc)
+						: !try_as_fp(walk, *cursor, fp, quest))
+			continue;
+
+		/* Called by a pointer, and with an array of unknown size over old frames. */
+		if (quest == FOR_ANY_CALLER && fp != from)
+			snprintf(walk->note, sizeof(walk->note),
+				 "some outer frames may be left over from an earlier call");
+		return true;
 	}
 	walk->count = walk->sure;
 	return false;
@@ -302,7 +357,9 @@ void unwind(struct walk *walk, struct objects *objects, struct capture *capture)
 	walk->note[0] = '\0';
 
 	enum outcome outcome = follow(walk, &cursor, true);
-	if ((outcome == LACKS_FP || outcome == LACKS_LR) && search(walk, &cursor, outcome))
+	if ((outcome == LACKS_LR && search(walk, &cursor, FOR_CALLER_OF_LEAF)) ||
+	    (outcome == LACKS_FP &&
+	     (search(walk, &cursor, FOR_SURE_CALLER) || search(walk, &cursor, FOR_ANY_CALLER))))
 		outcome = AT_THE_END;
 	else if (outcome == LACKS_FP && guess_fp(walk, &cursor))
 		outcome = follow(walk, &cursor, true);
