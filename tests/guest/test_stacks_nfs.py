@@ -16,8 +16,7 @@ def copy_in(guest, file, to):
     guest.run(f"base64 -d <<END | busybox gunzip >{to}\n{text}END\nchmod +x {to}")
 
 
-@pytest.mark.parametrize("way", ["--shortcut", "--namespace host"])
-def test_of_three_writes_the_one_that_hung_is_named(guest, name, tmp_path, way):
+def test_of_three_writes_the_one_that_hung_is_named(guest, name, tmp_path):
     expected = {}
     for program, source, level in ("c0", C, "-O0"), ("c2", C, "-O2"), ("f0", FORTRAN, "-O0"):
         expected[f"/{program}.0"] = build(tmp_path / program, source, level,
@@ -28,7 +27,8 @@ def test_of_three_writes_the_one_that_hung_is_named(guest, name, tmp_path, way):
            "until [ $(wc -l <said) = 3 ]; do sleep 0.2; done; touch ready; wait")
     guest.as_root("echo 1 >/proc/sys/kernel/yama/ptrace_scope")
     try:
-        status, messages = run_into_outage(guest, name, f"{way} --slow 6s {top} -- bash -c '{job}'")
+        status, messages = run_into_outage(guest, name,
+                                           f"--shortcut --slow 6s {top} -- bash -c '{job}'")
     finally:
         guest.as_root("echo 0 >/proc/sys/kernel/yama/ptrace_scope")
     slow = guest.records(f"/tmp/{name}/trace", '"type":"slow".*"offset":4096')

@@ -84,15 +84,6 @@ function copyButton(text) {
 const incidentText = ({title, lines}) =>
   [title, ...lines.map(({label, text}) => `${label}: ${text}`), ""].join("\n");
 
-// The lines have the frames around the program's own. These are all, with that one marked.
-function wholeStacks(incident) {
-  const stacks = (incident.stacks ?? []).filter(({stack}) => Array.isArray(stack));
-  return stacks.length > 0 && html("details", {class: "stacks"},
-    html("summary", {}, stacks.length > 1 ? `${count(stacks.length)} whole stacks` : "The whole stack"),
-    stacks.map(({stack, own_frame, callers}) => [note(callers), html("ul", {}, stack.map((frame, i) =>
-      html("li", {}, html(i === own_frame ? "b" : "span", {}, String(frame)))))]));
-}
-
 function incidentBox(incident, isOpen) {
   const tone = incident.missed_deadline || incident.unfinished ? "bad" : "warn";
   const lines = html("dl", {},
@@ -102,8 +93,7 @@ function incidentBox(incident, isOpen) {
       report.requests && button("Zoom to it", () => visit(incident.start_us, incident.end_us, 0.25),
         {class: "control visit"}),
       copyButton(incidentText(incident))),
-    isOpen ? lines : html("details", {}, html("summary", {}, incident.time), lines),
-    isOpen && wholeStacks(incident));
+    isOpen ? lines : html("details", {}, html("summary", {}, incident.time), lines));
 }
 
 // Each has a box, and the gravest are open. The records, and the errors that they caused, follow.

@@ -101,20 +101,31 @@ json_t *stack_groups_list(json_t *groups)
 	return list;
 }
 
-/* It begins with the call that the program made. */
+static bool is_of_function(const char *frame, const char *function)
+{
+	return text_equals(frame, strcspn(frame, " "), function);
+}
+
+/* The call that the program made, past the frame that all wrappers of libraries share. */
+static size_t call_index(const json_t *record)
+{
+	size_t index = MAX(own_index(record), 1) - 1;
+
+	return index - (index > 0 && is_of_function(frame_at(record, index), "layer_enter"));
+}
+
 struct words stack_words(const json_t *record)
 {
-	size_t first = MAX(own_index(record), 1) - 1;
-	size_t end = MIN(first + FRAMES_IN_WORDS, depth_of(record));
+	size_t first = call_index(record), second = MAX(own_index(record), first + 1);
+	size_t end = MIN(second + FRAMES_IN_WORDS - 1, depth_of(record));
 	struct words out = {""};
 
-	for (size_t i = first; i < end; i++) {
+	for (size_t i = first; i < end; i = MAX(i + 1, second)) {
 		const char *frame = frame_at(record, i);
 
 		text_append(out.text, sizeof(out.text), "%s%s", i > first ? " < " : "",
 			    words_fit(frame, FRAME_COLUMNS, false).text);
-		if (strncmp(frame, "main (", strlen("main (")) == 0 ||
-		    strncmp(frame, "MAIN__ (", strlen("MAIN__ (")) == 0)
+		if (is_of_function(frame, "main") || is_of_function(frame, "MAIN__"))
 			break;
 		if (i + 1 == end && end < depth_of(record))
 			text_append(out.text, sizeof(out.text), " < ...");
