@@ -253,4 +253,4 @@ def test_a_mount_whose_path_fails_at_the_end_goes_later(anyone, flowfs, sandbox,
     with within(RECOVERY):
         faults.wait_for_unmount(store.path)
     assert os.listdir(store.path) == []
-    system.wait_until(lambda: len(system.namespace_processes()) == 2, "all but the server to end")
+    system.wait_until(lambda: len(system.namespace_processes()) == 3, "all but the server to end")

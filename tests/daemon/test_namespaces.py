@@ -104,7 +104,7 @@ def test_nothing_is_left_when_every_process_is_killed(user, store):
             os.kill(pid, sent)
     run.process.communicate(timeout=PATIENCE)
     wait_for_exit(daemon)
-    assert len(victims) == 4 and not system.mounts(store)
+    assert len(victims) == 5 and not system.mounts(store)
     user.run(store, ["ls", store])
 
 

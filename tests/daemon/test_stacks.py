@@ -120,7 +120,8 @@ def test_without_symbols_there_is_an_address_and_a_debug_file_has_the_lines(flow
     assert not run.trace.select("process", comm="flowfs-unwinder")
 
     debug.unlink()
-    addresses = [frame.removeprefix("bare+") for frame in own_frames(hang(flowfs, store, [bare])[1])]
+    _, timeout = hang(flowfs, store, [bare])
+    addresses = [frame.removeprefix("bare+") for frame in own_frames(timeout)]
     places = system.run("addr2line", "-s", "-e", program, *addresses).stdout.splitlines()
     assert [place.split()[0] for place in places] == [frame[6:-1] for frame in frames]
 
@@ -228,7 +229,7 @@ def test_damaged_files_and_dead_unwinders_cost_only_their_own_stacks(mount, sand
         return timeout
 
     def children(pid):
-        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+        return [*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
 
     # The loader needs neither the sections' headers nor the debugging information.
     image = bytearray(plain[0].read_bytes())
@@ -238,7 +239,7 @@ def test_damaged_files_and_dead_unwinders_cost_only_their_own_stacks(mount, sand
     damaged = sandbox.name("damaged")
     damaged.write_bytes(image)
     damaged.chmod(0o755)
-    keeper = children(mounted.pid)[1]
+    _, keeper = children(mounted.pid)
     assert children(keeper) == []
     assert damaged.name in "".join(stack_of(damaged, "f1")["stack"])
 

@@ -10,11 +10,13 @@ void dump(int fd, int size);
 
 void await_gate(void)
 {
-	if (getenv("GATE")) {
+	const char *gate = getenv("GATE");
+
+	if (gate) {
 		puts("ready");
 		fflush(stdout);
 	}
-	while (getenv("GATE") && access(getenv("GATE"), F_OK) < 0)
+	while (gate && access(gate, F_OK) < 0)
 		usleep(20000);
 }
 
@@ -35,7 +37,7 @@ void dump(int fd, int size)
 int main(int argc, char **argv)
 {
 	char name[4096];
-	int left = argc > 2 ? atoi(argv[2]) : 1;
+	long left = argc > 2 ? strtol(argv[2], NULL, 10) : 1;
 
 	while (--left > 0 && fork() > 0)
 		;

@@ -128,9 +128,10 @@ static void order_stack(struct round *round, struct work *work, int64_t due_ns, 
 {
 	struct stack_need need = {caller_of(work), due_ns, limit_ns, is_deadline,
 				  .moves = work->record->name};
+	int64_t again_ns =
+		stacks_prepare(round->monitor->stacks, &work->stack, &need, round->now_ns);
 
-	round->next_ns = MIN(round->next_ns, stacks_prepare(round->monitor->stacks, &work->stack,
-							    &need, round->now_ns));
+	round->next_ns = MIN(round->next_ns, again_ns);
 }
 
 /* The kernel also asks in the name of a thread that goes on, as when it reads ahead. */

@@ -40,7 +40,7 @@ struct stacks *stacks_start(const struct stacks_mount *mounts, unsigned count)
 
 	pthread_mutex_init(&stacks->lock, NULL);
 	stacks->board = board_new(mounts, count);
-	stacks->keeper = stacks->board ? MAX(unwinder_start(stacks->board), 0) : 0;
+	stacks->keeper = stacks->board ? unwinder_start(stacks->board) : 0;
 	if (stacks->keeper)
 		return stacks;
 	stacks_free(stacks);

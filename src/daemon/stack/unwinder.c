@@ -260,7 +260,7 @@ pid_t unwinder_start(struct board *board)
 	pid_t child = fork();
 
 	if (child != 0)
-		return (pid_t)or_errno(child);
+		return MAX(child, 0);
 	die_with(parent);
 	prctl(PR_SET_NAME, "flowfs-stacks");
 	keep_only_sources(board);

@@ -7,5 +7,5 @@
 
 #include "daemon/stack/board.h"
 
-/* Returns the keeper's pid, or a negative errno. They all die with the calling thread. */
+/* Returns the keeper's pid, or 0. They all die with the calling thread. */
 pid_t unwinder_start(struct board *board);

@@ -327,9 +327,9 @@ static int64_t judge(struct watch *watch)
 	EACH_SUSPECT(&watch->suspects, suspect) {
 		if (suspect->confirmed && !suspect->stirred && report_at(watch, suspect) <= now_ns)
 			report(watch, suspect, now_ns);
-		if (suspect->known)
-			next_ns = MIN(next_ns, order_stack(watch, suspect));
-		next_ns = MIN(next_ns, attention_at(watch, suspect));
+
+		int64_t order_ns = suspect->known ? order_stack(watch, suspect) : INT64_MAX;
+		next_ns = MIN(MIN(next_ns, order_ns), attention_at(watch, suspect));
 	}
 
 	/* What a hang costs once must not put off the next look at it. */
