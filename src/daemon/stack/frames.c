@@ -31,6 +31,11 @@ static const char *const foreign_functions[] = {
 	"flowfs_*", "darshan_*", NULL};
 
 static const char *const system_libraries[] = {"/lib*", "/usr/lib*.so*", NULL};
+
+/* An address in one of these helps nobody, but a line does. */
+static const char *const system_programs[] = {"/bin/*", "/sbin/*", "/usr/bin/*", "/usr/sbin/*",
+	NULL};
+
 static const char *const system_sources[] = {
 	"/usr/include/*", "*/include/c++/*", "*/include/bits/*", "*/sysdeps/*", "*/libgfortran/*",
 	NULL};
@@ -90,7 +95,8 @@ static void add_line(struct frame_lines *lines, const struct frame *frame,
 	line->region = frame->region;
 	line->has_source = source->file && source->line > 0 && !frame->is_vague;
 	line->is_own = is_own_file(frame->region) && is_own_function(function) &&
-		       !(line->has_source && is_among(system_sources, source->file));
+		       !(line->has_source ? is_among(system_sources, source->file)
+					  : is_among(system_programs, frame->region->path));
 	if (line->has_source)
 		snprintf(place, sizeof(place), "%.56s:%d", basename(source->file), source->line);
 	else
