@@ -103,6 +103,10 @@ static const struct row rows[] = {
 	{"H5Dextend", RESIZE, 0, 0},
 	{"H5Drefresh", RESIZE, 0, 0},
 	ALSO_ASYNC("H5Orefresh", RESIZE, QUIET, 0),
+	{"H5Tset_size", SET_PROPERTY, QUIET, 0},
+	{"H5Tset_precision", SET_PROPERTY, QUIET, 0},
+	{"H5Tset_offset", SET_PROPERTY, QUIET, 0},
+	{"H5Tpack", SET_PROPERTY, QUIET, 0},
 	{"H5Rdereference1", OPEN_OBJECT, QUIET, 0},
 	{"H5Rdereference2", OPEN_OBJECT, QUIET, 0},
 	{"H5Pset_dxpl_mpio", CHOOSE_MODE, QUIET, 0},
@@ -114,15 +118,21 @@ static const struct row rows[] = {
 	{0},
 };
 
-/* It changes whenever a dataset's extent or a list's transfer mode may have. */
+/* It changes whenever a dataset's extent, a type's size or a list's transfer mode may have. */
 static _Atomic uint64_t epoch = 1;
 
-static _Thread_local struct known_list {
+/* What the library last answered about a list or a type. A question costs more than a span. */
+static _Thread_local struct answer {
 	const struct provider *provider;
 	uintptr_t id;
 	uint64_t epoch;
-	int mode;
-} latest_list;
+	int64_t value;
+} latest_list, latest_type;
+
+static bool is_known(const struct answer *answer, const struct layer_call *call, uintptr_t id)
+{
+	return answer->id == id && answer->provider == call->provider && answer->epoch == epoch;
+}
 
 static const char *recognise(const char *symbol, struct row *row)
 {
@@ -250,16 +260,16 @@ static bool is_traced(struct layer_call *call)
 /* It is asked before the call, for a span that never ends, and so of a list that may be bad. */
 static bool asks_for_collective(const struct layer_call *call, uintptr_t list)
 {
-	struct known_list asked = {call->provider, list, epoch, 0};
+	if (list && !is_known(&latest_list, call, list)) {
+		uint64_t now = epoch;
+		int mode = 0;
 
-	if (list && (latest_list.id != list || latest_list.provider != asked.provider ||
-		     latest_list.epoch != asked.epoch)) {
 		if (ASK(int, call, GET_TYPE, list) == call->facts.list_type &&
 		    ASK(int, call, HAS_PROPERTY, list, "io_xfer_mode") > 0)
-			ASK(int, call, GET_TRANSFER_MODE, list, &asked.mode);
-		latest_list = asked;
+			ASK(int, call, GET_TRANSFER_MODE, list, &mode);
+		latest_list = (struct answer){call->provider, list, now, mode};
 	}
-	return list && latest_list.mode == COLLECTIVE_MODE;
+	return list && latest_list.value == COLLECTIVE_MODE;
 }
 
 static bool before(struct layer_call *call)
@@ -372,7 +382,11 @@ static int64_t bytes_of(const struct layer_call *call, uintptr_t dataset, uintpt
 		points = ASK(int64_t, call, POINTS, space);
 	else if (file_space != SPACE_IN_PLIST)
 		points = all_points(call, dataset);
-	return points > 0 ? points * ASK(int64_t, call, TYPE_SIZE, type) : 0;
+	if (points > 0 && !is_known(&latest_type, call, type)) {
+		latest_type = (struct answer){call->provider, type, epoch, 0};
+		latest_type.value = ASK(int64_t, call, TYPE_SIZE, type);
+	}
+	return points > 0 ? points * latest_type.value : 0;
 }
 
 static int64_t bytes_moved(const struct layer_call *call)
@@ -408,8 +422,8 @@ static bool after(struct layer_call *call, bool is_span)
 	if (kind == CLOSE_ALL)
 		handles_drop_all(call->provider); /* its IDs begin anew */
 	else if (succeeded && kind == CHOOSE_MODE)
-		latest_list = (struct known_list){call->provider, arguments[0], ++epoch,
-						  (int)arguments[1]};
+		latest_list =
+			(struct answer){call->provider, arguments[0], ++epoch, (int)arguments[1]};
 	else if (transfers)
 		values_add_int(&call->values, "bytes", succeeded ? bytes_moved(call) : 0);
 	else if (succeeded && kind == OPEN_FILE)
