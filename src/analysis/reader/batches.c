@@ -15,6 +15,7 @@ struct scanners {
 	const struct sharing *sharing;
 	uint64_t batch_bytes;
 	atomic_int result;
+	atomic_int spare_cpus;
 
 	/* These two and the plan's context belong to the batch whose turn it is. */
 	struct warnings *warnings;
@@ -73,6 +74,7 @@ static int read_batch(struct scanners *scanners, struct batch *batch)
 
 	plan.advance = advance;
 	plan.advance_context = scanners;
+	plan.spare_cpus = &scanners->spare_cpus;
 	if (batch->first > 0) {
 		plan.context = batch->part = scanners->sharing->begin(scanners->plan->context);
 		if (!batch->part)
@@ -123,16 +125,17 @@ static void *work(void *context)
 
 	while (scanners->result == 0 && take_batch(scanners, &batch))
 		finish_batch(scanners, &batch, read_batch(scanners, &batch));
+	scanners->spare_cpus++;
 	return NULL;
 }
 
-static size_t threads_for(size_t files)
+static size_t usable_cpus(void)
 {
 	cpu_set_t cpus;
 	size_t count =
 		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : THREADS_MAX;
 
-	return MIN(MIN(count, files), THREADS_MAX);
+	return MIN(count, THREADS_MAX);
 }
 
 int batches_run(const struct intern *sources, const struct pass_plan *plan,
@@ -155,8 +158,11 @@ int batches_run(const struct intern *sources, const struct pass_plan *plan,
 		.progress = progress_start(plan->depth == PASS_FULL ? "reading" : "opening", total),
 	};
 	pthread_t others[THREADS_MAX];
-	size_t wanted = sharing ? threads_for(sources->count) : 1;
+	size_t cpus = usable_cpus();
+	size_t wanted = sharing ? MIN(cpus, sources->count) : 1;
 	size_t started = 0;
+
+	scanners.spare_cpus = (int)(cpus - wanted);
 
 	/* Where threads are refused, as on a strict login node, fewer do the work. */
 	while (started + 1 < wanted && pthread_create(&others[started], NULL, work, &scanners) == 0)

@@ -5,8 +5,6 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "base/util.h"
-
 #define MAGIC_MAX 4
 #define ZSTD_BLOCK_HEADER 3
 #define GZIP_WINDOW_BITS (16 + MAX_WBITS)

@@ -4,6 +4,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "base/util.h"
+
+#define INPUT_READ_SIZE (128 * KIB) /* small enough to be scanned from the cache */
+
 enum input_end {
 	INPUT_WHOLE,
 	INPUT_CUT,     /* inside a member or frame */

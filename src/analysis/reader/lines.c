@@ -20,7 +20,9 @@ static ssize_t read_more(struct lines *lines)
 		squeeze_zeros(lines);
 	if (lines->end > LINE_LENGTH_MAX + strlen("\r"))
 		return -EMSGSIZE;
-	return input_read(lines->input, lines->buffer + lines->end, LINES_READ_SIZE - 1);
+	if (lines->ahead)
+		return ahead_read(lines->ahead, lines->buffer + lines->end);
+	return input_read(lines->input, lines->buffer + lines->end, INPUT_READ_SIZE);
 }
 
 static int take_line(struct lines *lines, struct line *line, size_t length, bool is_ended)

@@ -3,12 +3,11 @@
 
 #include <stdbool.h>
 
-#include "analysis/reader/input.h"
+#include "analysis/reader/ahead.h"
 #include "analysis/reader/scan.h"
 #include "base/util.h"
 
 #define LINE_LENGTH_MAX MIB
-#define LINES_READ_SIZE (128 * KIB) /* small enough to be scanned from the cache */
 
 /* Without its line end, and followed by what scan_line() needs. */
 struct line {
@@ -20,11 +19,23 @@ struct line {
 /* Starts zeroed, but for INPUT. */
 struct lines {
 	struct input *input;
-	uint64_t number; /* of the latest line */
+	struct ahead *ahead; /* once it has taken over INPUT */
+	uint64_t number;     /* of the latest line */
 	size_t start;
 	size_t end;
-	char buffer[LINE_LENGTH_MAX + LINES_READ_SIZE + SCAN_SLACK];
+	char buffer[LINE_LENGTH_MAX + sizeof("\r") + INPUT_READ_SIZE + SCAN_SLACK];
 };
+
+/* Comes before each lines_next(), and takes its place unless it returns null. */
+static inline const struct row *lines_next_row(struct lines *lines)
+{
+	const struct row *row =
+		lines->ahead && lines->start == lines->end ? ahead_take_row(lines->ahead) : NULL;
+
+	if (row)
+		lines->number += row->lines;
+	return row;
+}
 
 /* Returns 1, 0 at the end, -EMSGSIZE for a line that is too long, or another negative errno. */
 int lines_next(struct lines *lines, struct line *line);

@@ -1,4 +1,5 @@
 sources += files(
+  'ahead.c',
   'batches.c',
   'census.c',
   'commands.c',

@@ -14,9 +14,9 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define HEADER_START "{\"type\":\"header\""
-#define START_OF(type) "{\"type\":\"" type "\","
 #define STRANGE_LINES_MAX 1000 /* before the first record, in a file that is a trace */
 #define LINES_PER_ADVANCE 4096
+#define LINES_BEFORE_HELP 16384 /* a second thread would only slow a shorter file down */
 
 /* A trace within the file. */
 struct section {
@@ -37,6 +37,7 @@ struct pass {
 	struct section section;
 	bool is_trace;
 	bool is_torn;
+	bool has_spare_cpu; /* even if no thread could be started on it */
 	unsigned strange_lines;
 	char first_objection[256]; /* to a line before any record */
 	off_t advanced_to;
@@ -292,21 +293,33 @@ static const char *find_joined_header(const struct line *line)
 	return is_flowfs_header(json) ? header : NULL;
 }
 
-static bool is_plentiful(const struct line *line)
+static bool skims(const struct pass *pass)
 {
-	return starts_with(line, START_OF("op")) || starts_with(line, START_OF("span")) ||
-	       starts_with(line, START_OF("thread"));
+	return pass->plan->depth == PASS_OUTLINE && pass->section.header;
+}
+
+static bool pass_over(struct pass *pass, const struct line *line)
+{
+	enum skim kind = skims(pass) ? skim_line(line->text, line->length) : SKIM_KEEP;
+
+	pass->section.ops += kind == SKIM_OP;
+	return kind != SKIM_KEEP;
+}
+
+static int take_row(struct pass *pass, const struct row *row)
+{
+	const struct line line = {row->text, row->length, true};
+
+	pass->section.ops += row->ops;
+	return !row->entry || pass_over(pass, &line) ? 0 : deliver(pass, &line, row->entry);
 }
 
 static int take_line(struct pass *pass, struct line line)
 {
 	struct entry entry;
 
-	if (pass->plan->depth == PASS_OUTLINE && pass->section.header && is_plentiful(&line) &&
-	    !memchr(line.text + 1, '{', line.length - 1)) {
-		pass->section.ops += starts_with(&line, START_OF("op"));
+	if (pass_over(pass, &line))
 		return 0;
-	}
 	if (scan_line(&pass->scanner, line.text, line.length, &entry))
 		return deliver(pass, &line, &entry);
 
@@ -325,7 +338,8 @@ static int take_line(struct pass *pass, struct line line)
 
 static void advance(struct pass *pass)
 {
-	off_t position = input_position(pass->lines.input);
+	const struct lines *lines = &pass->lines;
+	off_t position = lines->ahead ? ahead_position(lines->ahead) : input_position(lines->input);
 
 	if (pass->plan->advance)
 		pass->plan->advance(pass->plan->advance_context, position - pass->advanced_to);
@@ -375,21 +389,41 @@ static int finish(struct pass *pass)
 	return 0;
 }
 
+/* A CPU may become spare at any time, when the other files of the set are done. */
+static void seek_help(struct pass *pass)
+{
+	atomic_int *spare = pass->plan->spare_cpus;
+	int count = spare ? *spare : 0;
+
+	if (count <= 0 || !atomic_compare_exchange_strong(spare, &count, count - 1))
+		return;
+	pass->has_spare_cpu = true;
+	pass->lines.ahead = ahead_start(pass->lines.input, skims(pass));
+}
+
 static int take_lines(struct pass *pass)
 {
-	struct line line;
-	int r;
+	uint64_t advance_at = LINES_PER_ADVANCE;
 
-	while ((r = lines_next(&pass->lines, &line)) > 0) {
-		r = take_line(pass, line);
+	for (;;) {
+		const struct row *row = lines_next_row(&pass->lines);
+		struct line line;
+
+		int r = row ? 1 : lines_next(&pass->lines, &line);
+		if (r <= 0)
+			return r < 0 ? explain_failure(pass, r) : finish(pass);
+		r = row ? take_row(pass, row) : take_line(pass, line);
 		if (r < 0)
 			return r;
 		if (pass->plan->depth == PASS_PROBE && pass->is_trace)
 			return 0;
-		if (pass->lines.number % LINES_PER_ADVANCE == 0)
-			advance(pass);
+		if (pass->lines.number < advance_at)
+			continue;
+		advance_at = pass->lines.number + LINES_PER_ADVANCE;
+		advance(pass);
+		if (!pass->has_spare_cpu && pass->lines.number >= LINES_BEFORE_HELP)
+			seek_help(pass);
 	}
-	return r < 0 ? explain_failure(pass, r) : finish(pass);
 }
 
 /* Returns a descriptor of the very file that was first found under the name. */
@@ -426,6 +460,10 @@ int pass_run(const struct source *source, const struct pass_plan *plan, struct w
 	pass->advanced_to = source->start;
 
 	int r = take_lines(pass);
+	if (pass->lines.ahead)
+		ahead_stop(pass->lines.ahead);
+	if (pass->has_spare_cpu)
+		++*plan->spare_cpus;
 	if (warnings)
 		warnings_merge(warnings, &pass->warnings);
 	warnings_clear(&pass->warnings);

@@ -1,6 +1,7 @@
 /* One reading of one file. It shares nothing that changes, so files may be read side by side. */
 #pragma once
 
+#include <stdatomic.h>
 #include <sys/types.h>
 
 #include "analysis/reader/traces.h"
@@ -41,6 +42,9 @@ struct pass_plan {
 	/* Told now and then how many more of the file's bytes are done. May be null. */
 	void (*advance)(void *context, uint64_t bytes);
 	void *advance_context;
+
+	/* How many CPUs no pass uses. A long file borrows one to read ahead. May be null. */
+	atomic_int *spare_cpus;
 };
 
 /*

@@ -10,6 +10,7 @@
 /* Without these hints, gcc takes most rows for cold, and calls memcmp() for them. */
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
+#define START_OF(type) "{\"type\":\"" type "\","
 #define DIGITS_MAX 18 /* so many cannot overflow */
 
 INLINE uint64_t load_word(const char *at)
@@ -186,7 +187,7 @@ INLINE const char *scan_value(const char *at, const struct field *field, struct 
 }
 
 /* Sweeps the table again and again. A sweep that takes nothing stands before an unknown key. */
-static const char *scan_members(const char *at, struct entry *entry, char *out)
+INLINE const char *scan_members(const char *at, struct entry *entry, char **out)
 {
 	for (;;) {
 		const char *start = at;
@@ -195,14 +196,14 @@ static const char *scan_members(const char *at, struct entry *entry, char *out)
 		for (size_t i = 0; i < COUNT_OF(fields); i++) {
 			if (memcmp(at, fields[i].prefix, fields[i].prefix_length) != 0)
 				continue;
-			at = scan_value(at + fields[i].prefix_length, &fields[i], entry, &out);
+			at = scan_value(at + fields[i].prefix_length, &fields[i], entry, out);
 			if (RARELY(!at || *at != ','))
 				return at;
 			at++;
 		}
 		if (at != start)
 			continue;
-		at = skip_member(at, out);
+		at = skip_member(at, *out);
 		if (!at || *at != ',')
 			return at;
 		at++;
@@ -226,18 +227,44 @@ static int find_op(struct scanner *scanner, const char *name)
 	return scanner->recent[slot].op;
 }
 
-bool scan_line(struct scanner *scanner, const char *line, size_t length, struct entry *entry)
+bool scan_line_into(struct scanner *scanner, const char *line, size_t length, struct entry *entry,
+		    char **strings)
 {
+	char *out = *strings;
+
 	if (length < 2 || length > SCAN_LINE_MAX || line[0] != '{' || line[length - 1] != '}')
 		return false;
 
 	*entry = blank_entry;
-	if (scan_members(line + 1, entry, scanner->strings) != line + length - 1)
+	if (scan_members(line + 1, entry, &out) != line + length - 1)
 		return false;
 	if (!entry_is_scanned(entry) || entry->ts_us == ENTRY_ABSENT)
 		return false;
+	*strings = out;
 	if (!entry->op_name)
 		return entry->type != RECORD_OP;
 	entry->op = find_op(scanner, entry->op_name);
 	return true;
+}
+
+bool scan_line(struct scanner *scanner, const char *line, size_t length, struct entry *entry)
+{
+	return scan_line_into(scanner, line, length, entry, &(char *){scanner->strings});
+}
+
+INLINE bool starts_with(const char *line, size_t length, const char *start)
+{
+	return length >= strlen(start) && scan_literal(line, start);
+}
+
+enum skim skim_line(const char *line, size_t length)
+{
+	bool is_op = starts_with(line, length, START_OF("op"));
+
+	if (!is_op && !starts_with(line, length, START_OF("span")) &&
+	    !starts_with(line, length, START_OF("thread")))
+		return SKIM_KEEP;
+	if (memchr(line + 1, '{', length - 1))
+		return SKIM_KEEP;
+	return is_op ? SKIM_OP : SKIM_OTHER;
 }

@@ -23,3 +23,19 @@ struct scanner {
  * at whole words, and has no other test for the end. The entry's strings last until the next call.
  */
 bool scan_line(struct scanner *scanner, const char *line, size_t length, struct entry *entry);
+
+/*
+ * The same, but the strings go to *STRINGS, which is moved past them. They take less than LENGTH
+ * bytes, and SCAN_SLACK more may be written.
+ */
+bool scan_line_into(struct scanner *scanner, const char *line, size_t length, struct entry *entry,
+		    char **strings);
+
+enum skim {
+	SKIM_KEEP, /* it may be, or hold, a record of another type */
+	SKIM_OP,
+	SKIM_OTHER, /* a span or a thread's stretch */
+};
+
+/* Tells the plentiful records by their start, without reading them. */
+enum skim skim_line(const char *line, size_t length);
