@@ -1,8 +1,11 @@
 """Traces as they really come, and the filters, seen through `flowfs report --json`."""
 import collections
+import functools
 import gzip
 import json
+import os
 import random
+import resource
 import subprocess
 import zlib
 from pathlib import Path
@@ -118,6 +121,65 @@ def test_bad_compressed_data_keeps_what_came_before(reader, pack):
 def test_a_trace_larger_than_any_buffer(reader, pack):
     data = LINES[0] + dump(OPS) * 400 + LINES[-1]
     assert reader.read("-", input=pack(data)) == (counts(OPS * 400), {})
+
+
+@functools.cache
+def long_trace():
+    """Long enough to be read ahead, with every form of line on both sides of a block's end."""
+    choice = random.Random(24).choice
+    request = '{"type":"op","op":"write","flow":%d,"ts_us":%d,"dur_ns":%d,"path":"/%s","ret":9}'
+    odd = [b"\n", b'{"type":"future"}\n', dump([dict(OPS[0], extra={"a": 1})]), b" " * 9000]
+    lines = []
+    for i in range(1, 26_000):
+        line = (request % (i, START + i, i * 7919 % 26_000, "é" * (i % 50 * (i < 22_000)))).encode()
+        lines.append(line + choice([b"\n", b"\n", b"\r\n"]))
+        if i > 16_000 and i % 97 == 0:
+            lines.append(choice(odd))
+    lines[20_000:20_000] = [b"{\n", bytes(300_000)]
+    lines.insert(21_000, dump([dict(OPS[0], path="/" + "long" * 70_000)]))
+    lines.insert(24_000, lines[0][:30] + dump([dict(RECORDS[0], pid=1, ts_us=START - 5)]))
+    return LINES[0] + b"".join(lines)
+
+
+def on_one_cpu():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
+def without_threads():
+    """The limit on processes does not bind root."""
+    if os.getuid() == 0:
+        os.setresuid(65534, 65534, 0)
+    resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))
+
+
+LONG_ENDINGS = {
+    "footer": (lambda data: data + LINES[-1], "t.jsonl:20002: skipped"),
+    "cut gzip": (lambda data: gzip.compress(data, 1)[:-4], "data is cut off"),
+    "bad zstd": (lambda data: zstd(data) + zstd(data)[:4] + b"\xff" * 99, "data is damaged"),
+    "long line": (lambda data: data + b"x" * (3 << 20), "longer than the limit"),
+    "newer": (lambda data: data + dump([dict(RECORDS[0], version=99)]) + data, "newer flowfs"),
+}
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="reading ahead takes a second CPU")
+@pytest.mark.parametrize("ending", LONG_ENDINGS)
+def test_reading_ahead_changes_nothing(reader, ending):
+    finish, words = LONG_ENDINGS[ending]
+    name = reader.write(finish(long_trace()))
+    ahead, alone = reader.run(name), reader.run(name, preexec_fn=on_one_cpu)
+    assert (ahead.stdout, ahead.stderr) == (alone.stdout, alone.stderr)
+    assert words.encode() in ahead.stdout + ahead.stderr
+
+
+def test_a_long_trace_needs_no_thread(reader):
+    name = reader.write(LINES[0] + dump(OPS[:1]) * 25_000 + LINES[-1])
+    # The check for leaks takes a thread too.
+    env = dict(os.environ, ASAN_OPTIONS=os.getenv("ASAN_OPTIONS", "") + ":detect_leaks=0")
+    with open(reader.directory / name) as trace, open(reader.binary) as program:
+        result = subprocess.run([f"/proc/self/fd/{program.fileno()}", "report", "--json", "-"],
+                                stdin=trace, capture_output=True, pass_fds=[program.fileno()],
+                                preexec_fn=without_threads, env=env, timeout=60)
+    assert (result.returncode, json.loads(result.stdout)["requests"]) == (0, 25_000)
 
 
 def test_damaged_lines_are_named_and_their_warnings_bounded(reader):

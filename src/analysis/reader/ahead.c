@@ -68,10 +68,12 @@ static void add_scanned(struct block *block, const char *line, size_t size, stru
 			char **strings)
 {
 	struct entry *entry = &block->entries[block->row_count];
+	const char *own = *strings;
 	size_t length = size - 1 - (size > 1 && line[size - 2] == '\r');
 
 	if (scan_line_into(scanner, line, length, entry, strings))
-		block->rows[block->row_count++] = (struct row){entry, line, length, size, 1, 0};
+		block->rows[block->row_count++] =
+			(struct row){entry, own, line, length, size, 1, 0};
 }
 
 /* What comes before the first line end, or after the last, may be only a part of a line. */
@@ -177,6 +179,8 @@ static void take_block(struct ahead *ahead)
 /* They are in the other CPU's cache. */
 static void prefetch(const struct row *row)
 {
+	__builtin_prefetch(row->strings);
+	__builtin_prefetch(row->strings + CACHE_LINE);
 	for (size_t i = 0; i < sizeof(*row->entry); i += CACHE_LINE)
 		__builtin_prefetch((const char *)row->entry + i, 1);
 }

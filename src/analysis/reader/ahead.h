@@ -11,6 +11,7 @@
 /* One scanned line, or any number of skimmed ones. It lasts until the next ahead_read(). */
 struct row {
 	struct entry *entry; /* null if skimmed */
+	const char *strings; /* that the entry points to */
 	const char *text;
 	uint32_t length; /* of a scanned line, without its line end */
 	uint32_t size;   /* of all of it */
