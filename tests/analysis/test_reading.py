@@ -153,7 +153,7 @@ def without_threads():
 
 
 LONG_ENDINGS = {
-    "footer": (lambda data: data + LINES[-1], "t.jsonl:20002: skipped"),
+    "footer": (lambda data: data + LINES[-1], "t.jsonl:{}: skipped"),
     "cut gzip": (lambda data: gzip.compress(data, 1)[:-4], "data is cut off"),
     "bad zstd": (lambda data: zstd(data) + zstd(data)[:4] + b"\xff" * 99, "data is damaged"),
     "long line": (lambda data: data + b"x" * (3 << 20), "longer than the limit"),
@@ -168,7 +168,8 @@ def test_reading_ahead_changes_nothing(reader, ending):
     name = reader.write(finish(long_trace()))
     ahead, alone = reader.run(name), reader.run(name, preexec_fn=on_one_cpu)
     assert (ahead.stdout, ahead.stderr) == (alone.stdout, alone.stderr)
-    assert words.encode() in ahead.stdout + ahead.stderr
+    damaged = long_trace().split(b"\n").index(b"{") + 1
+    assert words.format(damaged).encode() in ahead.stdout + ahead.stderr
 
 
 def test_a_long_trace_needs_no_thread(reader):
