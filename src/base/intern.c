@@ -4,6 +4,9 @@
 
 #include "base/util.h"
 
+#define WORD sizeof(uint64_t)
+#define SHORT_KEY (2 * WORD)
+
 struct intern_member {
 	struct hash_link link;
 	uint32_t number;
@@ -20,11 +23,24 @@ void intern_free(struct intern *table)
 	*table = (struct intern){.item_size = table->item_size};
 }
 
-static int has_key(const struct intern *table, const struct intern_member *member, const void *key,
-		   size_t length)
+/* Keys are short and often just stored, and memcmp()'s wide loads have to wait for such stores. */
+static inline bool are_equal(const char *left, const char *right, size_t length)
 {
-	return member->length == length &&
-	       memcmp(member->item + table->item_size, key, length) == 0;
+	if (length > SHORT_KEY)
+		return memcmp(left, right, length) == 0;
+	for (; length >= WORD; left += WORD, right += WORD, length -= WORD)
+		if (memcmp(left, right, WORD) != 0)
+			return false;
+	while (length-- > 0)
+		if (*left++ != *right++)
+			return false;
+	return true;
+}
+
+static inline bool has_key(const struct intern *table, const struct intern_member *member,
+			   const void *key, size_t length)
+{
+	return member->length == length && are_equal(member->item + table->item_size, key, length);
 }
 
 void *intern_find(struct intern *table, const void *key, size_t length)
