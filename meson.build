@@ -35,6 +35,7 @@ libraries = [
   dependency('zlib', include_type: 'system'),
   dependency('libzstd', version: '>= 1.4', include_type: 'system'),
   dependency('libdw', version: '>= 0.176', include_type: 'system'),
+  dependency('nettle', include_type: 'system'),
   cc.find_library('m'),
 ]
 

@@ -15,8 +15,12 @@ _flowfs_words() {
 	--transport) echo auto device ring ;;
 	--namespace) echo auto private host prefer-private ;;
 	--on-timeout) echo fail warn abort ;;
-	--sort) echo time bytes requests ;;
-	--format) echo perfetto dftracer csv fio ;;
+	--sort)
+		echo time bytes requests
+		[[ $command != runs ]] || echo started label job status hosts ranks length_ns \
+			bytes_written bytes_read write_bytes_per_s read_bytes_per_s meta_per_s timeout_count
+		;;
+	--format) echo perfetto dftracer csv fio anonymous aliases ;;
 	--categories) echo default all data sync file meta dir xattr lock app cpu sched vm store ;;
 	*)
 		if [[ $current == -* ]]; then
