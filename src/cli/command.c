@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/proc.h"
 #include "base/units.h"
-#include "cli/cli.h"
 #include "cli/preload.h"
 #include "daemon/life/namespace.h"
 #include "daemon/stack/ancestor.h"
@@ -37,7 +37,7 @@ static bool is_covered(const struct launcher *launcher, const char *path)
 }
 
 /* The inherited working directory is the one under the mounts, and would bypass them. */
-static void enter_mounts(const struct launcher *launcher)
+static int enter_mounts(const struct launcher *launcher, struct error *error)
 {
 	const char *kind = member_text(launcher->welcome, "namespace");
 	AUTO_CLOSE int inherited = open("/proc/self/cwd", O_PATH | O_CLOEXEC);
@@ -48,42 +48,37 @@ static void enter_mounts(const struct launcher *launcher)
 
 	int r = *kind ? namespace_enter(launcher->daemon, strcmp(kind, "user") == 0) : 0;
 	if (r < 0)
-		_exit(cli_fail(EXIT_RUN_FAILED, "cannot enter the private namespace: %s",
-			       strerror(-r)));
+		return error_set(error, r, "cannot enter the private namespace: %s", strerror(-r));
 
 	bool covered = *cwd && is_covered(launcher, cwd);
 	if ((covered || *kind) && chdir(cwd) < 0 && (covered || fchdir(inherited) < 0))
-		_exit(cli_fail(EXIT_RUN_FAILED, "cannot enter %s through the mount: %s", cwd,
-			       strerror(errno)));
+		return error_set(error, -errno, "cannot enter %s through the mount: %s", cwd,
+				 strerror(errno));
+	return 0;
 }
 
-static void preload(const struct launcher *launcher, unsigned libraries)
+static int prepare(const struct launcher *launcher, unsigned libraries, struct error *error)
 {
-	struct error error;
+	int r = member_is_true(launcher->welcome, "shortcut") ? 0 : enter_mounts(launcher, error);
 
-	if (preload_install(launcher->welcome, libraries, &error) < 0)
-		_exit(cli_fail(EXIT_RUN_FAILED, "%s", error.text));
+	if (r == 0)
+		r = preload_install(launcher->welcome, libraries, error);
+	if (r == 0 &&
+	    setenv(SPAN_SOCKET_VARIABLE, member_text(launcher->welcome, "span_socket"), true) < 0)
+		return error_set(error, -ENOMEM, "out of memory");
+	return r;
 }
 
-static void offer_spans(const struct launcher *launcher)
-{
-	if (setenv(SPAN_SOCKET_VARIABLE, member_text(launcher->welcome, "span_socket"), true) < 0)
-		_exit(cli_fail(EXIT_RUN_FAILED, "out of memory"));
-}
-
+/* If flowfs fails it, the reason goes to FAILURE, which the launcher sees too. */
 static _Noreturn void become_command(const struct launcher *launcher, char **argv,
-				     unsigned libraries)
+				     unsigned libraries, struct error *failure)
 {
 	signals_restore(&launcher->signals);
-	if (!member_is_true(launcher->welcome, "shortcut"))
-		enter_mounts(launcher);
-	preload(launcher, libraries);
-	offer_spans(launcher);
+	if (prepare(launcher, libraries, failure) < 0)
+		_exit(EXIT_RUN_FAILED);
 	if (launcher->command_is_unseen && hello_init())
 		hello_tell_unseen(UNSEEN_NO_LIBRARY, 0, basename(argv[0]), NULL);
-	execvp(argv[0], argv);
-	_exit(cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s",
-		       argv[0], strerror(errno)));
+	launcher_exec(argv);
 }
 
 /* Returns whether the command has ended. Orphans that we have inherited are reaped on the way. */
@@ -148,11 +143,13 @@ int command_run(struct launcher *launcher, char **argv, const struct config *con
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	signals_start_witness(&launcher->signals);
 
-	struct command command = {fork(), STATUS_UNKNOWN, false};
+	struct error *failure = mmap(NULL, sizeof(*failure), PROT_READ | PROT_WRITE,
+				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct command command = {failure == MAP_FAILED ? -1 : fork(), STATUS_UNKNOWN, false};
 	if (command.pid == 0)
-		become_command(launcher, argv, config->libraries);
+		become_command(launcher, argv, config->libraries, failure);
 	if (command.pid < 0) {
-		log_message(launcher->log, "cannot start '%s': %s", argv[0], strerror(errno));
+		launcher_explain(launcher, "cannot start '%s': %s", argv[0], strerror(errno));
 		return EXIT_RUN_FAILED;
 	}
 
@@ -162,5 +159,8 @@ int command_run(struct launcher *launcher, char **argv, const struct config *con
 	signals_unfollow(&launcher->signals);
 	if (launcher->signals.endings || launcher->aborting)
 		kill_descendants(launcher, &command);
+	if (*failure->text)
+		launcher_explain(launcher, "%s", failure->text);
+	munmap(failure, sizeof(*failure));
 	return command.status;
 }

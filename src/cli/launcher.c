@@ -1,6 +1,7 @@
 #include "cli/launcher.h"
 
 #include <poll.h>
+#include <stdarg.h>
 
 #include "base/text.h"
 #include "base/words.h"
@@ -38,6 +39,19 @@ static bool advance(struct launcher *launcher, const char *event)
 	return false;
 }
 
+bool launcher_open(struct launcher *launcher, bool fails_open)
+{
+	*launcher = (struct launcher){.channel = CHANNEL_NONE,
+				      .stderr_writer = -1,
+				      .fails_open = fails_open,
+				      .step = "starting"};
+
+	int r = signals_catch(&launcher->signals);
+	if (r < 0)
+		launcher_explain(launcher, "cannot watch for signals: %s", strerror(-r));
+	return r == 0;
+}
+
 void launcher_reset(struct launcher *launcher)
 {
 	channel_close(&launcher->channel);
@@ -52,13 +66,18 @@ static void write_messages(void *stderr_writer, const char *lines, size_t length
 	log_sink_fd(&fd, lines, length);
 }
 
-struct log *launcher_log(struct launcher *launcher)
+static bool make_log(struct launcher *launcher)
 {
 	if (!launcher->log) {
 		launcher->stderr_writer = stderr_writer_start();
 		launcher->log = log_new(write_messages, (void *)(intptr_t)launcher->stderr_writer);
 	}
-	if (!launcher->log)
+	return launcher->log != NULL;
+}
+
+struct log *launcher_log(struct launcher *launcher)
+{
+	if (!make_log(launcher))
 		_exit(cli_fail(EXIT_RUN_FAILED, "out of memory or threads"));
 	if (launcher->preface[0])
 		log_message(launcher->log, "%s", launcher->preface);
@@ -81,10 +100,24 @@ static void relay(struct launcher *launcher, const char *text)
 		log_relay(launcher_log(launcher), text, length);
 }
 
+void launcher_explain(struct launcher *launcher, const char *format, ...)
+{
+	char text[8 * KIB];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	if (!launcher->fails_open)
+		log_message(launcher_log(launcher), "%s", text);
+	else if (!*launcher->failure.text)
+		error_set(&launcher->failure, 0, "%s", text);
+}
+
 void launcher_refuse(struct launcher *launcher, const char *text)
 {
 	if (launcher->state != LAUNCHER_OCCUPIED && launcher->state != LAUNCHER_REDIRECTED)
-		log_message(launcher_log(launcher), "%s", text);
+		launcher_explain(launcher, "%s", text);
 	advance(launcher, "error");
 }
 
@@ -196,13 +229,46 @@ bool launcher_tell_lost_writes(struct launcher *launcher)
 	return lost > 0;
 }
 
-void launcher_close(struct launcher *launcher)
+static void finish_log(struct launcher *launcher)
 {
 	if (launcher->log) {
 		log_flush(launcher->log, EXIT_PATIENCE_NS);
 		log_free(launcher->log);
 	}
 	stderr_writer_finish(launcher->stderr_writer, EXIT_PATIENCE_NS);
+}
+
+void launcher_exec(char **argv)
+{
+	execvp(argv[0], argv);
+	_exit(cli_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s': %s",
+		       argv[0], strerror(errno)));
+}
+
+void launcher_become(struct launcher *launcher, char **argv, char **environment)
+{
+	char line[sizeof(launcher->failure.text) + 64];
+
+	snprintf(line, sizeof(line), "%s%s",
+		 launcher->signals.endings ? "" : "running the command untraced: ",
+		 launcher->failure.text);
+	if (make_log(launcher))
+		log_message(launcher->log, "%s", line);
+	else
+		cli_fail(0, "%s", line);
+	if (launcher->signals.endings)
+		return;
+
+	/* Every descriptor of ours is closed by the exec, and every other thread ended. */
+	finish_log(launcher);
+	signals_hand_over(&launcher->signals);
+	environ = environment;
+	launcher_exec(argv);
+}
+
+void launcher_close(struct launcher *launcher)
+{
+	finish_log(launcher);
 	channel_close(&launcher->channel);
 	signals_close(&launcher->signals);
 	json_decref(launcher->welcome);

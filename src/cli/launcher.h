@@ -32,6 +32,9 @@ struct launcher {
 	bool command_is_unseen; /* by the shortcut, which goes on for want of a mount */
 	char preface[1024];     /* of our own, which the log starts with */
 
+	bool fails_open;
+	struct error failure; /* is then kept for launcher_become() to tell */
+
 	/* What the daemon has said. */
 	pid_t daemon;
 	char step[512];
@@ -42,6 +45,21 @@ struct launcher {
 	bool aborting;        /* these two outlast a change of state */
 	bool prints_summary;
 };
+
+/* Call launcher_close() whatever the result. */
+bool launcher_open(struct launcher *launcher, bool fails_open);
+
+/* Says why flowfs cannot start. */
+void launcher_explain(struct launcher *launcher, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/*
+ * Tells the failure in one line, and replaces this process with the command, as if flowfs had never
+ * been in front of it. It returns only if a signal has asked the run to end.
+ */
+void launcher_become(struct launcher *launcher, char **argv, char **environment);
+
+/* Replaces this process, or exits as a shell would. */
+_Noreturn void launcher_exec(char **argv);
 
 /* Made on first use: it has a thread, and the daemon must be forked before there is one. */
 struct log *launcher_log(struct launcher *launcher);

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "base/proc.h"
 #include "control/meeting.h"
@@ -88,7 +89,8 @@ void signals_start_witness(struct signals *signals)
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return;
-	if (fork() == 0)
+	signals->witness = fork();
+	if (signals->witness == 0)
 		bear_witness(pair[1]);
 	close(pair[1]);
 	signals->witness_fd = pair[0];
@@ -205,6 +207,21 @@ void signals_follow(struct signals *signals, pid_t command)
 	for (int number = 1; number < _NSIG; number++)
 		if (sigismember(&signals->postponed, number) > 0)
 			kill(command, number);
+}
+
+void signals_hand_over(struct signals *signals)
+{
+	struct pollfd pending = {signals->fd, POLLIN, 0};
+
+	/* The command must not find a child of ours, or the signal that one has sent. */
+	if (signals->witness > 0 && waitpid(signals->witness, NULL, WNOHANG) == 0) {
+		kill(signals->witness, SIGKILL);
+		waitpid(signals->witness, NULL, 0);
+	}
+	while (poll(&pending, 1, 0) > 0)
+		signals_take(signals);
+	signals_follow(signals, getpid());
+	signals_restore(signals);
 }
 
 void signals_unfollow(struct signals *signals)

@@ -17,6 +17,7 @@ struct signals {
 
 	pid_t command;      /* while it runs */
 	sigset_t postponed; /* until it does */
+	pid_t witness;
 	int witness_fd;
 	bool stop_asked;
 
@@ -29,6 +30,9 @@ struct signals {
 
 int signals_catch(struct signals *signals);
 void signals_restore(const struct signals *signals); /* in a child */
+
+/* Before an exec in place: undoes signals_catch(), and raises what was meant for the command. */
+void signals_hand_over(struct signals *signals);
 void signals_close(struct signals *signals);
 
 /* Takes one from the descriptor, and returns its number, or 0. */

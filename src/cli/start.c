@@ -15,7 +15,8 @@
 
 #define STEP_NS (100 * NS_PER_MS)
 #define MEETING_TRIES 300
-#define MIN_STARTUP_NS NS_PER_S /* a deadline meant for one request is too short for a mount */
+#define MIN_STARTUP_NS NS_PER_S      /* a deadline meant for one request is too short for a mount */
+#define FAIL_OPEN_NS (30 * NS_PER_S) /* the longest that a job which can do without us waits */
 #define OWNERS_DIFFER                                                                              \
 	". In it, others' files show as nobody's and yours as in your primary group; chown, chgrp and ACLs can name no other user or group, so a new file gets its directory's group or your primary one, and cp -p your primary one; setuid programs do not work"
 
@@ -179,8 +180,8 @@ static void move_to_private(struct start *start)
 
 	/* To share the daemon of another job is better than nothing. */
 	if (!start->plan.private && start->own_daemon) {
-		log_message(
-			launcher_log(launcher),
+		launcher_explain(
+			launcher,
 			"%s; and a private mount is not possible, since %s. Give --mountpoint with a new directory on a local disk, and use that path in the command",
 			reason, forbidden.text);
 		return;
@@ -206,14 +207,14 @@ static void give_up(const struct start *start)
 	if (launcher->state != LAUNCHER_WAITING && launcher->state != LAUNCHER_DROPPED) {
 		/* The user has been told why. */
 	} else if (launcher->signals.endings) {
-		log_message(launcher_log(launcher), "interrupted while %s", launcher->step);
+		launcher_explain(launcher, "interrupted while %s", launcher->step);
 	} else if (launcher->state == LAUNCHER_DROPPED) {
-		log_message(launcher_log(launcher), "the daemon ended before it was ready");
+		launcher_explain(launcher, "the daemon ended before it was ready");
 	} else {
-		log_message(launcher_log(launcher),
-			    "%s timed out after %s while %s: the store does not answer",
-			    start->plan.config->shortcut ? "starting" : "mounting",
-			    units_duration(start->allowed_ns).text, launcher->step);
+		launcher_explain(launcher,
+				 "%s timed out after %s while %s: the store does not answer",
+				 start->plan.config->shortcut ? "starting" : "mounting",
+				 units_duration(start->allowed_ns).text, launcher->step);
 	}
 	if (!start->own_daemon)
 		return;
@@ -292,12 +293,10 @@ bool start_mount(struct launcher *launcher, const struct daemon_plan *plan, cons
 
 	/* A node may have a launcher for each core, so they share the system's libraries. */
 	resident_make(RESIDENT_BUT_SYSTEM);
-	*launcher =
-		(struct launcher){.channel = CHANNEL_NONE, .stderr_writer = -1, .step = "starting"};
-	if (signals_catch(&launcher->signals) < 0) {
-		perror("flowfs: cannot watch for signals");
+	if (!launcher_open(launcher, plan->config->fail_open))
 		return false;
-	}
+	if (launcher->fails_open)
+		start.allowed_ns = MIN(start.allowed_ns ?: FAIL_OPEN_NS, FAIL_OPEN_NS);
 
 	if (plan->config->shortcut)
 		choose_capture(&start, program);
@@ -315,7 +314,11 @@ bool start_mount(struct launcher *launcher, const struct daemon_plan *plan, cons
 	if (launcher->state == LAUNCHER_REDIRECTED)
 		move_to_private(&start);
 	hold_meeting(&start.plan, -1);
-	if (launcher->state < LAUNCHER_MOUNTED)
+
+	bool started = launcher->state >= LAUNCHER_MOUNTED;
+	if (!started)
 		give_up(&start);
-	return launcher_log(launcher) && launcher->state >= LAUNCHER_MOUNTED;
+	if (started || !launcher->fails_open)
+		launcher_log(launcher);
+	return started;
 }

@@ -77,49 +77,61 @@ static int apply(struct config *config, enum config_command command, const struc
 	return r;
 }
 
-static int apply_file(struct config *config, enum config_command command, const struct layer *flags,
-		      const struct layer *environment, struct error *error)
+static int gather_file(struct layer *file, const struct layer *flags,
+		       const struct layer *environment, struct error *error)
 {
 	const size_t offset = offsetof(struct config, file);
-	const struct assignment *path = find_assignment(flags, offset);
-	AUTO_LAYER struct layer file = {0};
+	const struct assignment *path =
+		find_assignment(flags, offset) ?: find_assignment(environment, offset);
 
-	if (!path)
-		path = find_assignment(environment, offset);
 	if (!path)
 		return 0;
 
-	int r = layer_from_file(&file, path->value, error);
+	int r = layer_from_file(file, path->value, error);
 	if (r < 0) {
 		text_append(error->text, sizeof(error->text), " (named by %s)", path->source);
 		return r;
 	}
-	const struct assignment *nested = find_assignment(&file, offset);
+	const struct assignment *nested = find_assignment(file, offset);
 	if (nested)
 		return error_set(error, -EINVAL, "%s: one file cannot name another; remove the key",
 				 nested->source);
-	return apply(config, command, &file, error);
+	return 0;
 }
 
+static void heed_fail_open(struct config *config, const struct layer *layer)
+{
+	const struct assignment *item = find_assignment(layer, offsetof(struct config, fail_open));
+	struct error ignored;
+
+	if (item)
+		assign(config, item->row, item->value, item->source, &ignored);
+}
+
+/* Every layer is gathered in spite of errors, since any may say what to do about them. */
 static int load(struct config *config, enum config_command command, int argc, char **argv,
 		struct operands *operands, struct error *error)
 {
 	AUTO_LAYER struct layer flags = {0};
 	AUTO_LAYER struct layer environment = {0};
+	AUTO_LAYER struct layer file = {0};
+	const struct layer *const layers[] = {&file, &environment, &flags};
+	struct error later;
 
 	int r = set_defaults(config, error);
 	if (r == 0)
 		r = layer_from_flags(&flags, command, argc, argv, operands, error);
-	if (r < 0 || operands->help)
+	if (operands->help)
 		return r;
 
-	r = layer_from_environment(&environment, error);
-	if (r == 0)
-		r = apply_file(config, command, &flags, &environment, error);
-	if (r == 0)
-		r = apply(config, command, &environment, error);
-	if (r == 0)
-		r = apply(config, command, &flags, error);
+	int next = layer_from_environment(&environment, r ? &later : error);
+	r = r ?: next;
+	next = gather_file(&file, &flags, &environment, r ? &later : error);
+	r = r ?: next;
+	for (size_t i = 0; r == 0 && i < COUNT_OF(layers); i++)
+		r = apply(config, command, layers[i], error);
+	for (size_t i = 0; r < 0 && i < COUNT_OF(layers); i++)
+		heed_fail_open(config, layers[i]);
 	if (config->shortcut && !config->on_timeout_given)
 		config->on_timeout = ON_TIMEOUT_ABORT;
 	if (config->shortcut && !config->libraries_given)
@@ -174,7 +186,7 @@ int config_copy(struct config *copy, const struct config *config)
 {
 	char **strings[] = {&copy->trace,      &copy->path_glob,     &copy->functions,
 			    &copy->mountpoint, &copy->mount_options, &copy->file,
-			    &copy->log,        &copy->label};
+			    &copy->log,        &copy->label,         &copy->metrics};
 	int r = 0;
 
 	*copy = *config;
@@ -198,6 +210,7 @@ void config_free(struct config *config)
 	free(config->file);
 	free(config->log);
 	free(config->label);
+	free(config->metrics);
 	*config = (struct config){0};
 }
 

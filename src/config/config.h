@@ -99,6 +99,8 @@ struct config {
 	struct rules inject;
 	char *file; /* the JSON file that was read */
 	char *log;
+	char *metrics; /* with %h and %p still in it */
+	bool fail_open;
 	bool debug;
 	bool foreground;
 	unsigned max_workers;
@@ -116,7 +118,10 @@ enum config_command {
 	CONFIG_FOR_RUN,
 };
 
-/* ARGV[0] is the subcommand's name. Call config_free() whatever the result. */
+/*
+ * ARGV[0] is the subcommand's name. Call config_free() whatever the result. Even after a failure,
+ * CONFIG's fail_open and the rest of OPERANDS are what was asked for.
+ */
 int config_load(struct config *config, enum config_command command, int argc, char **argv,
 		struct operands *operands, struct error *error);
 void config_free(struct config *config);

@@ -214,9 +214,10 @@ int layer_from_file(struct layer *layer, const char *path, struct error *error)
 	if (r < 0)
 		return r;
 	json_object_foreach(root, key, value) {
-		r = add_key(layer, name, key, value, error);
-		if (r < 0)
-			return r;
+		struct error later;
+		int next = add_key(layer, name, key, value, r ? &later : error);
+
+		r = r ?: next;
 	}
-	return 0;
+	return r;
 }

@@ -45,19 +45,40 @@ static struct flag *make_flags(struct target *target)
 	return flags;
 }
 
+/* Tries each word with its successor alone. No flag takes "--" as its value. */
+static void salvage(const struct flag *const *tables, int argc, char *const *typed, char **argv,
+		    struct operands *operands)
+{
+	int end = 1;
+
+	while (end < argc && strcmp(typed[end], "--") != 0)
+		end++;
+	operands->rest = end < argc ? argv + end + 1 : NULL;
+	for (int i = 1; i < end; i++) {
+		char *pair[] = {typed[0], typed[i], i + 1 < end ? typed[i + 1] : NULL};
+
+		flags_parse(pair[2] ? 3 : 2, pair, tables, true, &(struct operands){0},
+			    &(struct error){""});
+	}
+}
+
 int layer_from_flags(struct layer *layer, enum config_command command, int argc, char **argv,
 		     struct operands *operands, struct error *error)
 {
 	struct target target = {layer, command};
 	AUTO_FREE struct flag *flags = make_flags(&target);
+	AUTO_FREE char **typed = calloc(argc, sizeof(*typed));
+	const struct flag *const tables[] = {flags, NULL};
 	bool run = command == CONFIG_FOR_RUN;
 	int most = run ? MAX_DIRECTORIES : 2;
 
-	if (!flags)
+	if (!flags || !typed)
 		return error_set(error, -ENOMEM, "out of memory");
 
-	int r = flags_parse(argc, argv, (const struct flag *const[]){flags, NULL}, run, operands,
-			    error);
+	memcpy(typed, argv, argc * sizeof(*typed));
+	int r = flags_parse(argc, argv, tables, run, operands, error);
+	if (r < 0 && run)
+		salvage(tables, argc, typed, argv, operands);
 	if (r == 0 && operands->count > most)
 		return error_set(error, -EINVAL, "unexpected argument '%.200s'; %s",
 				 operands->words[most],

@@ -115,13 +115,16 @@ int layer_from_environment(struct layer *layer, struct error *error)
 	int r = add_variable(layer, option_find("timeout", strlen("timeout")),
 			     "FLOWFS_OPERATION_TIMEOUT", error);
 
-	for (const struct option_row *row = option_table; r == 0 && row->name; row++) {
+	for (const struct option_row *row = option_table; row->name; row++) {
+		struct error later;
 		char variable[64];
 
 		snprintf(variable, sizeof(variable), "FLOWFS_%s", row->name);
 		for (char *c = variable; *c; c++)
 			*c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
-		r = add_variable(layer, row, variable, error);
+
+		int next = add_variable(layer, row, variable, r ? &later : error);
+		r = r ?: next;
 	}
 	return r;
 }

@@ -22,6 +22,7 @@ int layer_add(struct layer *layer, const struct option_row *row, const char *val
 	      const char *source, struct error *error);
 void layer_free(struct layer *layer);
 
+/* Each reports its first error, and still adds what it can make out of the rest. */
 int layer_from_flags(struct layer *layer, enum config_command command, int argc, char **argv,
 		     struct operands *operands, struct error *error);
 int layer_from_environment(struct layer *layer, struct error *error);

@@ -4,6 +4,7 @@ sources += files(
   'identity.c',
   'connections.c',
   'meeting.c',
+  'metrics_text.c',
   'mounts.c',
   'reach.c',
   'status_text.c',

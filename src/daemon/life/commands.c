@@ -1,6 +1,7 @@
 #include "daemon/life/commands.h"
 
 #include "base/text.h"
+#include "daemon/life/metrics.h"
 #include "daemon/life/recording.h"
 #include "daemon/life/runs.h"
 #include "daemon/life/shutdown.h"
@@ -48,6 +49,14 @@ static json_t *command_status(const struct control_command *command)
 	return status;
 }
 
+static json_t *command_metrics(const struct control_command *command)
+{
+	json_t *metrics = metrics_gather(command->daemon, false);
+
+	json_object_set_new(metrics, "event", json_string("metrics"));
+	return metrics;
+}
+
 static json_t *command_mark(const struct control_command *command)
 {
 	struct trace_feed *feed = trace_feed_new(command->daemon->tracer, true);
@@ -73,15 +82,11 @@ static const struct {
 	const char *name;
 	json_t *(*run)(const struct control_command *command);
 } commands[] = {
-	{"status", command_status},
-	{"inject", command_inject},
-	{"trace-start", recording_start},
-	{"trace-stop", recording_stop},
-	{"mark", command_mark},
-	{"stop", runs_leave},
-	{"join", runs_join},
-	{"lend", command_lend},
-	{"unmount", shutdown_unmount},
+	{"status", command_status},     {"metrics", command_metrics},
+	{"inject", command_inject},     {"trace-start", recording_start},
+	{"trace-stop", recording_stop}, {"mark", command_mark},
+	{"stop", runs_leave},           {"join", runs_join},
+	{"lend", command_lend},         {"unmount", shutdown_unmount},
 };
 
 static struct mount *find_mount(struct daemon *daemon, const json_t *message)

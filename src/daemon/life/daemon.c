@@ -14,6 +14,7 @@
 #include "daemon/life/displaced.h"
 #include "daemon/life/kernel_side.h"
 #include "daemon/life/messages.h"
+#include "daemon/life/metrics.h"
 #include "daemon/life/runs.h"
 #include "daemon/life/shutdown.h"
 #include "daemon/life/startup.h"
@@ -215,6 +216,7 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 		resident_make(RESIDENT_ALL);
 	daemon.runs = (struct runs){.terms = plan_terms(plan),
 				    .expected = plan->for_run ? launch_local_size() : 0};
+	daemon.run_id = identity_random();
 	daemon.mounts = calloc(plan->count, sizeof(*daemon.mounts));
 	daemon.connections =
 		connections_new(&(struct connections_hooks){take_command, owner_left, &daemon});
@@ -229,14 +231,15 @@ static _Noreturn void daemon_main(const struct daemon_plan *plan, int socket)
 	connections_adopt(daemon.connections, LAUNCHER_FD, plan->launcher);
 
 	if (start(&daemon, &error) < 0) {
+		metrics_stop(&daemon);
 		if (daemon.log)
 			log_flush(daemon.log, FAREWELL_NS);
 		connections_broadcast(daemon.connections, event_error(error.text));
 		_exit(EXIT_FAILURE);
 	}
 
-	daemon_advance(&daemon, DAEMON_SERVING);
 	blocked_start(&daemon);
+	daemon_advance(&daemon, DAEMON_SERVING);
 	kernel_side_start(&daemon);
 	eventfd_write(daemon.event_fd, 1); /* without a mount, it is ready now */
 	serve(&daemon, signal_fd);

@@ -8,6 +8,7 @@ sources += files(
   'kernel_side.c',
   'linger.c',
   'messages.c',
+  'metrics.c',
   'namespace.c',
   'plan.c',
   'recording.c',

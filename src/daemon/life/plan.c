@@ -12,8 +12,8 @@ bool plan_traces_root(const struct daemon_plan *plan)
 
 json_t *plan_terms(const struct daemon_plan *plan)
 {
-	static const char *const own_to_a_run[] = {"mountpoint", "namespace", "kill-after",
-						   "label"};
+	static const char *const own_to_a_run[] = {"mountpoint", "namespace", "kill-after", "label",
+						   "fail-open"};
 	json_t *terms = config_to_json(plan->config);
 	json_t *directories = json_array();
 

@@ -8,6 +8,7 @@
 #include "daemon/life/blocked.h"
 #include "daemon/life/linger.h"
 #include "daemon/life/messages.h"
+#include "daemon/life/metrics.h"
 #include "daemon/life/runs.h"
 
 #define STEP_NS (2 * NS_PER_MS)
@@ -279,6 +280,7 @@ static void conclude(struct daemon *daemon)
 	stacks_stop(daemon->monitor.stacks);
 
 	json_t *event = finish_trace(daemon);
+	daemon->trace_threads += !metrics_stop(daemon);
 	json_object_update_new(event,
 			       json_pack("{s:I,s:I,s:I,s:b}", "blocked",
 					 (json_int_t)blocked_count(daemon->blocked), "spans",

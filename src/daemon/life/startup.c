@@ -8,6 +8,7 @@
 #include "control/unmounted.h"
 #include "daemon/collect/spans.h"
 #include "daemon/life/messages.h"
+#include "daemon/life/metrics.h"
 #include "daemon/life/recording.h"
 #include "daemon/life/round_trip.h"
 #include "daemon/life/session.h"
@@ -142,14 +143,18 @@ static int name_trace(struct daemon *daemon, struct error *error)
 	return config_set(config, "trace", path, error);
 }
 
+static int make_tracer(struct daemon *daemon, struct error *error)
+{
+	daemon->tracer = tracer_new(daemon->log, &daemon->guarded->trace);
+	if (!daemon->tracer)
+		return error_set(error, -ENOMEM, "cannot start the tracer: out of memory");
+	return 0;
+}
+
 /* Before mounting, so that a trace inside the directory does not pass through the mount. */
 static int start_trace(struct daemon *daemon, const char *cwd, struct error *error)
 {
 	const struct config *config = daemon->config;
-
-	daemon->tracer = tracer_new(daemon->log, &daemon->guarded->trace);
-	if (!daemon->tracer)
-		return error_set(error, -ENOMEM, "cannot start the tracer: out of memory");
 
 	daemon_announce(daemon, "creating the trace", config->trace);
 	bool untraced = config->no_trace;
@@ -383,6 +388,10 @@ int startup_run(struct daemon *daemon, struct error *error)
 		r = choose_transport(daemon, error);
 	if (r == 0)
 		r = make_filesystems(daemon, fd_cache, error);
+	if (r == 0)
+		r = make_tracer(daemon, error);
+	if (r == 0)
+		r = metrics_start(daemon, error);
 	if (r == 0)
 		r = start_trace(daemon, cwd, error);
 	if (r < 0)

@@ -75,6 +75,7 @@ struct daemon {
 	struct blocked *blocked;         /* null if it could not start */
 	struct kernel_side *kernel_side; /* likewise */
 
+	uint64_t run_id; /* random, since daemons in containers may have the same pid */
 	int64_t started_ns;
 	int64_t signalled_ns;
 

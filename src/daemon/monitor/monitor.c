@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
+#include "daemon/monitor/meter.h"
 
 int monitor_init(struct monitor *monitor, const struct config *config, struct tracer *tracer,
 		 struct log *log, struct stacks *stacks, int event_fd)
@@ -50,6 +51,8 @@ void monitor_begin(struct monitor *monitor, struct work *work)
 
 void monitor_count_miss(struct monitor *monitor, enum on_timeout action)
 {
+	monitor->missed_at = time(NULL);
+	monitor->misses++;
 	monitor->failed += action != ON_TIMEOUT_WARN;
 }
 
@@ -76,5 +79,6 @@ void monitor_record(struct monitor *monitor, struct trace_feed *feed,
 {
 	if (trace_op(feed, record, result))
 		locator_note(monitor->locator, record, result->ret);
+	meter_add(record->op, result);
 	activity_add(&monitor->activity, record, result);
 }

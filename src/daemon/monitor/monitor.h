@@ -49,6 +49,8 @@ struct monitor {
 	struct activity activity;
 
 	_Atomic uint64_t timeouts;
+	_Atomic uint64_t misses; /* those, and the missed deadlines of blocked threads */
+	_Atomic time_t missed_at;
 	_Atomic uint64_t failed; /* timeouts that did more than warn */
 	atomic_bool aborting;    /* a deadline was missed under --on-timeout abort */
 

@@ -188,8 +188,10 @@ static bool miss_deadline(struct round *round, struct work *work)
 
 	work->timer.told_timeout = true;
 	round->aborts |= action == ON_TIMEOUT_ABORT;
-	round->monitor->timeouts += !work->may_be_right;
-	monitor_count_miss(round->monitor, action);
+	if (!work->may_be_right) {
+		round->monitor->timeouts++;
+		monitor_count_miss(round->monitor, action);
+	}
 
 	struct snapshot *snapshot = note(round, VERDICT_TIMEOUT, work);
 	if (snapshot) {
