@@ -302,7 +302,7 @@ def test_an_export_onto_a_mount_leaves_only_its_file(flowfs, mount, store, expor
 
 @pytest.mark.parametrize("arguments, status, message", [
     (["--output=out", STORED], 2, "needs --format"),
-    (["--format=xml", "--output=out", STORED], 2, "perfetto, dftracer, csv or fio"),
+    (["--format=xml", "--output=out", STORED], 2, "csv, fio, anonymous or aliases"),
     (["--format=csv", STORED], 2, "needs --output"),
     (["--format=csv", "--output=no/out", STORED], 1, "no/out: No such file"),
     (["--format=csv", "--output=.", STORED], 1, "Is a directory"),

@@ -1,5 +1,7 @@
 #include "analysis/export/common.h"
 
+#include <stdarg.h>
+
 #include "base/json.h"
 #include "base/text.h"
 
@@ -69,6 +71,17 @@ int export_read(struct export_job *job, entry_visitor *visit, void *context)
 	struct guard guard = {job->out, visit, context};
 
 	return traces_read(job->traces, job->filter, visit_guarded, &guard, job->error);
+}
+
+void export_remark(struct export_job *job, const char *format, ...)
+{
+	char line[KIB];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(line, sizeof(line), format, arguments);
+	va_end(arguments);
+	text_append(job->remarks, sizeof(job->remarks), "%s\n", line);
 }
 
 void *list_add(struct list *list, const void *item, size_t size)

@@ -23,6 +23,9 @@ void origins_free(struct intern *origins);
 /* Visits the job's records, and gives up as soon as its output has failed. */
 int export_read(struct export_job *job, entry_visitor *visit, void *context);
 
+/* Adds a line to what the user is told once the export has succeeded. */
+void export_remark(struct export_job *job, const char *format, ...) PRINTF_LIKE(2, 3);
+
 /* A list that grows at its end. Its items move when it does. */
 struct list {
 	void *items;
@@ -35,6 +38,10 @@ void *list_add(struct list *list, const void *item, size_t size);
 
 /* A JSON string in valid UTF-8, with no surrogate escapes. Stray bytes become U+FFFD. */
 void write_json_text(FILE *out, const char *text);
+
+/* A comma and a cell of a CSV file. The first returns whether the cell holds TEXT exactly. */
+bool write_csv_text(FILE *out, const char *text);
+void write_csv_hex(FILE *out, const char *text);
 
 /* A time from a trace, cut so that sums of a few do not overflow whatever the trace says. */
 static inline int64_t bounded_ns(int64_t ns)

@@ -44,7 +44,6 @@ struct csv {
 	struct intern origins;
 	const struct field *fields[COUNT_OF(columns)];
 	bool exact; /* the last text is in its cell as it is */
-	char printable[4 * RECORD_PATH_MAX];
 };
 
 static bool starts_formula(const char *text)
@@ -53,40 +52,40 @@ static bool starts_formula(const char *text)
 	return *text && strchr("=+-@", *text);
 }
 
-/* Returns whether the cell holds TEXT exactly. */
-static bool write_text(struct csv *csv, const char *text)
+bool write_csv_text(FILE *out, const char *text)
 {
-	fputc(',', csv->out);
+	char printable[4 * RECORD_PATH_MAX];
+
+	fputc(',', out);
 	if (!text || !*text)
 		return true;
 
-	const char *shown = text_printable(csv->printable, sizeof(csv->printable), text);
+	const char *shown = text_printable(printable, sizeof(printable), text);
 	bool exact = strcmp(shown, text) == 0;
 	bool quoted = strpbrk(shown, ",;\" ");
 
 	if (quoted)
-		fputc('"', csv->out);
+		fputc('"', out);
 	for (const char *at = shown; *at; at++) {
 		/* In many locales a spreadsheet starts a cell at each semicolon. */
 		if ((at == shown || at[-1] == ';') && starts_formula(at)) {
-			fputc('\'', csv->out);
+			fputc('\'', out);
 			exact = false;
 		}
 		if (*at == '"')
-			fputc('"', csv->out);
-		fputc(*at, csv->out);
+			fputc('"', out);
+		fputc(*at, out);
 	}
 	if (quoted)
-		fputc('"', csv->out);
+		fputc('"', out);
 	return exact;
 }
 
-/* The bytes of the name in the cell before, if they had to be changed there. */
-static void write_hex(struct csv *csv, const char *name)
+void write_csv_hex(FILE *out, const char *text)
 {
-	fputc(',', csv->out);
-	for (; !csv->exact && *name; name++)
-		fprintf(csv->out, "%02x", (unsigned char)*name);
+	fputc(',', out);
+	for (; *text; text++)
+		fprintf(out, "%02x", (unsigned char)*text);
 }
 
 static void write_number(struct csv *csv, bool applies, int64_t value)
@@ -109,11 +108,11 @@ static void write_field(struct csv *csv, const struct field *field, const struct
 	const void *member = (const char *)entry + field->offset;
 
 	if (field->kind == FIELD_TEXT)
-		csv->exact = write_text(csv, *(const char *const *)member);
-	else if (field->kind == FIELD_HEX)
-		write_hex(csv, *(const char *const *)member);
+		csv->exact = write_csv_text(csv->out, *(const char *const *)member);
+	else if (field->kind == FIELD_HEX) /* if the name had to be changed in the cell before */
+		write_csv_hex(csv->out, csv->exact ? "" : *(const char *const *)member);
 	else if (field->kind == FIELD_VIA)
-		write_text(csv, via_name(entry->via));
+		write_csv_text(csv->out, via_name(entry->via));
 	else if (field->kind == FIELD_BOOL)
 		fputs(*(const bool *)member ? ",1" : ",0", csv->out);
 	else
@@ -141,21 +140,22 @@ static void write_cell(struct csv *csv, size_t column, const struct entry *entry
 			     member_integer(entry->json, key));
 		break;
 	case FROM_TEXT:
-		write_text(csv, member_text(entry->json, key));
+		write_csv_text(csv->out, member_text(entry->json, key));
 		break;
 	case FROM_TIME:
 		write_number(csv, true, entry->ts_us);
 		break;
 	case FROM_MOUNT:
-		write_text(csv, origin->directory);
+		write_csv_text(csv->out, origin->directory);
 		break;
 	case FROM_DAEMON:
 		write_number(csv, origin->pid != 0, origin->pid);
 		break;
 	case FROM_CATEGORY:
-		write_text(csv, entry_is_of_span(entry) ? category_names[CATEGORY_APP]
-				: entry->op < 0         ? NULL
-						: category_names[op_table[entry->op].category]);
+		write_csv_text(csv->out, entry_is_of_span(entry) ? category_names[CATEGORY_APP]
+					 : entry->op < 0
+						 ? NULL
+						 : category_names[op_table[entry->op].category]);
 		break;
 	case FROM_BYTES:
 		write_number(csv, entry->type == RECORD_OP, (int64_t)entry_bytes(entry));

@@ -5,19 +5,23 @@
 
 #include "analysis/reader/traces.h"
 
+struct alias_key;
+
 struct export_job {
 	struct traces *traces;
 	const struct filter *filter;
 	FILE *out;
 	struct error *error;
-	struct error caveat; /* for the user, about an export that succeeded; empty if none */
+	struct alias_key *key; /* of anonymous and aliases */
+	char remarks[4 * KIB]; /* lines for the user, about an export that succeeded */
 };
 
 /*
- * The table of formats. Each is the function export_NAME() in NAME.c, which may fail without
- * setting the error: when memory runs out, or when OUT has failed.
+ * The table of formats. Each is a function export_NAME(), which may fail without setting the
+ * error: when memory runs out, or when OUT has failed.
  */
-#define EXPORT_FORMATS(FIRST, NEXT, LAST) FIRST(perfetto) NEXT(dftracer) NEXT(csv) LAST(fio)
+#define EXPORT_FORMATS(FIRST, NEXT, LAST)                                                          \
+	FIRST(perfetto) NEXT(dftracer) NEXT(csv) NEXT(fio) NEXT(anonymous) LAST(aliases)
 
 #define EXPORT_DECLARE(name) int export_##name(struct export_job *job);
 EXPORT_FORMATS(EXPORT_DECLARE, EXPORT_DECLARE, EXPORT_DECLARE)

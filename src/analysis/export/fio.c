@@ -177,10 +177,11 @@ static void warn_of_missing_data(struct export_job *job, const struct intern *fi
 			example = file;
 	}
 	if (example)
-		error_set(&job->caveat, 0,
-			  "the log reads data that it does not write, in %zu of its files (such as "
-			  "%s): fill them before the replay, as docs/exports.md shows",
-			  count, example->name);
+		export_remark(
+			job,
+			"warning: the log reads data that it does not write, in %zu of its files (such as "
+			"%s): fill them before the replay, as docs/exports.md shows",
+			count, example->name);
 }
 
 static void warn_of_flags(struct export_job *job, struct replay *replay)
@@ -198,11 +199,12 @@ static void warn_of_flags(struct export_job *job, struct replay *replay)
 	}
 	for (size_t i = 0; i < COUNT_OF(open_flags); i++)
 		if (counts[i] > 0)
-			text_append(job->caveat.text, sizeof(job->caveat.text),
-				    "%s%zu of the %zu transfers used %s, which a log cannot say: "
-				    "give fio %s",
-				    *job->caveat.text ? "; " : "", counts[i], replay->transfers,
-				    open_flags[i].flag, open_flags[i].option);
+			export_remark(
+				job,
+				"warning: %zu of the %zu transfers used %s, which a log cannot say: "
+				"give fio %s",
+				counts[i], replay->transfers, open_flags[i].flag,
+				open_flags[i].option);
 }
 
 static int write_log(struct export_job *job, struct replay *replay)

@@ -1,4 +1,8 @@
+libraries += dependency('nettle', include_type: 'system')
+
 sources += files(
+  'alias.c',
+  'anonymous.c',
   'arrows.c',
   'common.c',
   'csv.c',
@@ -7,6 +11,8 @@ sources += files(
   'nesting.c',
   'output.c',
   'perfetto.c',
+  'safe_keys.c',
+  'safe_words.c',
   'timeline.c',
   'tracks.c',
 )
