@@ -1,5 +1,3 @@
-libraries += dependency('nettle', include_type: 'system')
-
 sources += files(
   'alias.c',
   'anonymous.c',
