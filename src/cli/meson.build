@@ -19,6 +19,7 @@ sources += files(
   'recording.c',
   'report.c',
   'run.c',
+  'runs.c',
   'signals.c',
   'span.c',
   'start.c',

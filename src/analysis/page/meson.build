@@ -12,8 +12,10 @@ foreach name, parts : {
   'page_style_css': ['style.css'],
   'page_body_html': ['body.html'],
   'page_script_js': [
+    'elements.js',
     'base.js',
     'zoom.js',
+    'frame.js',
     'plot.js',
     'charts.js',
     'histograms.js',

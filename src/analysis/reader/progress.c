@@ -1,5 +1,6 @@
 #include "analysis/reader/progress.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -9,13 +10,16 @@
 #define INTERVAL_NS (200 * NS_PER_MS)
 #define WIDTH 40
 
+static atomic_bool line_is_taken;
+
 struct progress progress_start(const char *verb, uint64_t total)
 {
 	return (struct progress){
 		.verb = verb,
 		.total = total,
 		.due_ns = clock_now_ns() + FIRST_AFTER_NS,
-		.is_wanted = total && isatty(STDERR_FILENO),
+		.is_wanted = total && !line_is_taken && isatty(STDERR_FILENO) &&
+			     !atomic_exchange(&line_is_taken, true),
 	};
 }
 
@@ -34,5 +38,7 @@ void progress_end(struct progress *progress)
 {
 	if (progress->is_shown)
 		fprintf(stderr, "\r%*s\r", WIDTH, "");
-	progress->is_shown = false;
+	if (progress->is_wanted)
+		line_is_taken = false;
+	progress->is_shown = progress->is_wanted = false;
 }

@@ -13,6 +13,7 @@ struct progress {
 	bool is_shown;
 };
 
+/* One that starts within another shows nothing. */
 struct progress progress_start(const char *verb, uint64_t total);
 void progress_advance(struct progress *progress, uint64_t amount);
 

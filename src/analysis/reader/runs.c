@@ -3,6 +3,7 @@
 #include "base/json.h"
 
 #define MOST_TRIED 256 /* of the latest runs, so that a long sweep takes no quadratic time */
+#define LATEST_HOST_US (INT64_C(3600) * 1000000) /* after the last sign of a command's run */
 
 /* One host's share of a run. */
 struct share {
@@ -13,6 +14,7 @@ struct grouping {
 	struct runs_found *runs;
 	struct intern shares;
 	struct intern lowest_ranks; /* of each run's recordings */
+	struct intern steps;        /* the number of each one's latest run */
 };
 
 struct run_key {
@@ -29,6 +31,12 @@ static struct run_key rank_key(size_t run, const struct recording *recording)
 	return (struct run_key){{run, recording->lowest_rank}};
 }
 
+static struct run_key step_key(const struct recording *recording)
+{
+	return (struct run_key){{hash_bytes(0, recording->job, strlen(recording->job)),
+				 hash_bytes(0, recording->step, strlen(recording->step))}};
+}
+
 static bool has_same(const struct recording *a, const struct recording *b, const char *key)
 {
 	const json_t *ours = json_object_get(a->about, key),
@@ -42,6 +50,14 @@ static bool is_of_other_job(const struct run *run, const struct recording *recor
 {
 	return *run->job && *recording->job &&
 	       (strcmp(run->job, recording->job) != 0 || strcmp(run->step, recording->step) != 0);
+}
+
+/* A mount may live on for any time, but a killed command must not take in next week's. */
+static bool may_last_until(const struct run *run, int64_t time_us)
+{
+	return time_us < run->end_us ||
+	       (run->is_open && (time_us < run->end_us + LATEST_HOST_US ||
+				 !json_object_get(run->recordings->about, "command")));
 }
 
 enum kinship {
@@ -69,7 +85,7 @@ static enum kinship kinship_of(struct grouping *grouping, size_t number,
 			       (!neighbour || recording->lowest_rank > neighbour->highest_rank ||
 				recording->highest_rank < neighbour->lowest_rank);
 	bool overlaps = neighbour ? recording->start_us < neighbour->end_us
-				  : recording->start_us < run->end_us || run->is_open;
+				  : may_last_until(run, recording->start_us);
 
 	/* The ranks of one launch may each have words of their own. */
 	if (overlaps && (same_command || same_step || has_other_ranks))
@@ -82,7 +98,14 @@ static size_t choose_run(struct grouping *grouping, const struct recording *reco
 {
 	size_t count = grouping->runs->count, chosen = count;
 	enum kinship best = KIN_NONE;
+	const struct run_key step = step_key(recording);
+	const size_t *own = intern_find(&grouping->steps, &step, sizeof(step));
 
+	/* On a busy machine, any number of runs may start between two hosts of a job. */
+	if (own && *own + MOST_TRIED < count) {
+		best = kinship_of(grouping, *own, recording);
+		chosen = best == KIN_NONE ? count : *own;
+	}
 	for (size_t i = count - MIN(count, MOST_TRIED); i < count; i++) {
 		enum kinship kinship = kinship_of(grouping, i, recording);
 
@@ -94,6 +117,20 @@ static size_t choose_run(struct grouping *grouping, const struct recording *reco
 	return chosen;
 }
 
+static int note_step(struct grouping *grouping, const struct recording *recording, size_t number)
+{
+	const struct run_key step = step_key(recording);
+
+	if (!*recording->job)
+		return 0;
+
+	size_t *latest = intern_get(&grouping->steps, &step, sizeof(step));
+	if (!latest)
+		return -ENOMEM;
+	*latest = number;
+	return 0;
+}
+
 static int place(struct grouping *grouping, struct recording *recording)
 {
 	size_t number = choose_run(grouping, recording);
@@ -101,7 +138,7 @@ static int place(struct grouping *grouping, struct recording *recording)
 	const struct run_key host = host_key(number, recording), rank = rank_key(number, recording);
 	struct share *share = intern_get(&grouping->shares, &host, sizeof(host));
 
-	if (!share ||
+	if (!share || note_step(grouping, recording, number) < 0 ||
 	    (recording->has_ranks && !intern_get(&grouping->lowest_ranks, &rank, sizeof(rank))))
 		return -ENOMEM;
 	if (number == grouping->runs->count) {
@@ -127,7 +164,8 @@ static int place(struct grouping *grouping, struct recording *recording)
 
 int runs_find(struct runs_found *runs, const struct outline *outline, const json_t *ahead_us)
 {
-	struct grouping grouping = {runs, INTERN_OF(struct share), INTERN_OF(bool)};
+	struct grouping grouping = {runs, INTERN_OF(struct share), INTERN_OF(bool),
+				    INTERN_OF(size_t)};
 
 	int r = recordings_find(&runs->recordings, outline, ahead_us);
 	runs->list = calloc(runs->recordings.count + 1, sizeof(*runs->list));
@@ -138,6 +176,7 @@ int runs_find(struct runs_found *runs, const struct outline *outline, const json
 		r = place(&grouping, &runs->recordings.list[i]);
 	intern_free(&grouping.shares);
 	intern_free(&grouping.lowest_ranks);
+	intern_free(&grouping.steps);
 	if (r < 0)
 		runs_free(runs);
 	return r;

@@ -92,21 +92,44 @@ static void put_ending(json_t *object, const struct run *run, bool has_command)
 			  has_command || failed ? say_ending(status, lacks_status).text : ""));
 }
 
+/* Like a bandwidth, the rate is over the time in which any of them ran. */
+static int put_metadata(json_t *object, const struct summary *summary)
+{
+	CLEANUP(spells_free) struct spells own = {0};
+	uint64_t requests = 0;
+
+	for (int op = 0; op < OP_COUNT; op++) {
+		if (!summary->known_ops[op] || op_reads(op) || op == OP_WRITE || op_syncs(op) ||
+		    op_table[op].category == CATEGORY_LOCK)
+			continue;
+		requests += summary->known_ops[op]->totals.requests;
+		if (spells_merge(&own, rates_of_op(&summary->rates, op)) < 0)
+			return -ENOMEM;
+	}
+	spells_settle(&own);
+	return json_object_update_new(
+		object, json_pack("{s:o,s:o}", "meta_requests", amount_json(requests), "meta_per_s",
+				  per_second_json((double)requests,
+						  (double)spells_between(&own, 0, INT64_MAX))));
+}
+
 static json_t *run_to_json(const struct run *run, const struct summary *summary)
 {
 	const json_t *about = run->recordings->about;
 	json_t *command = list_words(json_object_get(about, "command"));
 	struct tally totals = summary_everybody(summary);
 	int64_t last_us = totals.requests ? summary->origin_us + (totals.last_ns / NS_PER_US) : 0;
-	json_t *object =
-		json_pack("{s:o,s:o,s:s,s:o,s:o,s:I,s:I,s:I}", "command", command, "command_text",
-			  quote(command), "label", member_text(about, "label"), "job",
-			  printable_json(run->job), "step", printable_json(run->step), "hosts",
-			  (json_int_t)run->hosts, "start_us", (json_int_t)run->start_us, "end_us",
-			  (json_int_t)MAX(run->end_us, last_us));
+	json_t *object = json_pack(
+		"{s:o,s:o,s:s,s:o,s:o,s:I,s:I,s:I,s:I}", "command", command, "command_text",
+		quote(command), "label", member_text(about, "label"), "job",
+		printable_json(run->job), "step", printable_json(run->step), "hosts",
+		(json_int_t)run->hosts, "ranks", (json_int_t)summary->ranks.count, "start_us",
+		(json_int_t)run->start_us, "end_us", (json_int_t)MAX(run->end_us, last_us));
 
-	if (!object)
+	if (!object || put_metadata(object, summary) < 0) {
+		json_decref(object);
 		return NULL;
+	}
 	put_ending(object, run, json_array_size(command) > 0);
 	rates_put(object, &summary->rates);
 	return tally_put(object, &totals);
