@@ -28,6 +28,7 @@ const ORDERS = [
     ({title: `By ${title.toLowerCase()}`, compare: (a, b) => b[name] - a[name]})),
 ];
 
+const ROWS_SHOWN = 250; // few enough to be made anew at each key of the filter
 let order = ORDERS[0], chosen = null, shown = runs;
 
 const ending = run => run.status !== null ? `${run.status}` : run.failed ? "not seen" : "";
@@ -85,15 +86,15 @@ function drawMeasure({name, title, tone, format, axis = format, binary}, width) 
 }
 
 function runsTable() {
-  const isCut = shown.length > MOST_ROWS;
-  const rows = (order.isByTime ? shown.slice(-MOST_ROWS) : shown.slice(0, MOST_ROWS))
-    .map((run, i) => ({...run, number: i + 1 + (order.isByTime && isCut ? shown.length - MOST_ROWS : 0),
+  const isCut = shown.length > ROWS_SHOWN;
+  const rows = (order.isByTime ? shown.slice(-ROWS_SHOWN) : shown.slice(0, ROWS_SHOWN))
+    .map((run, i) => ({...run, number: i + 1 + (order.isByTime && isCut ? shown.length - ROWS_SHOWN : 0),
       exit: ending(run), ranks: run.ranks || null, incident_count: run.incident_count || null}));
   const alarm = (text, isBad) => html("span", {class: isBad ? "failed" : ""}, text);
   const brief = (text, whole) => html("span", {title: whole}, cut(text, 48));
 
   return table("runs", "Runs", rows, !isCut ? ""
-    : `the ${order.isByTime ? "latest" : "first"} ${count(MOST_ROWS)} of ${count(shown.length)}: ` +
+    : `the ${order.isByTime ? "latest" : "first"} ${count(ROWS_SHOWN)} of ${count(shown.length)}: ` +
       "filter them, or choose another order, for the others",
   [["name", "Run", text => brief(text, text), "text"], ["number", "No.", String],
     ["start_us", "Started", (_, run) => clock(run.started), "text"],
