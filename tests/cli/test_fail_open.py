@@ -81,6 +81,16 @@ def test_the_last_word_counts_and_a_command_is_needed(flowfs, store):
     asked("run", "missing", "--", "sh", "-c", "kill -TERM $$", status=-signal.SIGTERM)
 
 
+@pytest.mark.parametrize("redirection", ["<&- 2>&-", "2>log"])
+def test_any_standard_error_will_do(sandbox, redirection):
+    def descriptors(prefix):
+        return system.run("sh", "-c", f"{prefix} sh -c 'ls /proc/$$/fd' {redirection}").stdout
+
+    assert descriptors("") == descriptors("flowfs run --fail-open missing --")
+    if "log" in redirection:
+        assert_one_line(Path("log").read_text(), "missing")
+
+
 def test_a_run_that_starts_is_traced_once(flowfs, store):
     run = flowfs.run(store, ["sh", "-c", f"echo ran >>{store}/f; exit 125"], "--fail-open",
                      status=125)

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client import parser
 from prometheus_client.openmetrics import parser as openmetrics
 
-from harness import ROOT, faults, stores, system
+from harness import PATIENCE, ROOT, faults, stores, system
 from harness.shortcut import status
 
 WAYS = pytest.mark.parametrize("capture", [[], ["--shortcut"]], ids=["mount", "shortcut"])
@@ -158,6 +158,28 @@ def test_a_full_disk_is_told_once_and_tried_again(flowfs, sandbox, store):
     assert in_file(disk / "m.prom", "requests_total", op="write") == 200
 
 
+@WAYS
+def test_a_run_that_a_real_hang_ends_leaves_its_timeout(flowfs, freezable, capture):
+    with freezable.hung():
+        # A caller that cannot be killed keeps its pipes, so only the exit is waited for.
+        run = flowfs.start(freezable.path, ["mkdir", freezable.path / "d"], *capture, "--metrics",
+                           "m.prom", "--timeout", "mkdir=200ms", "--on-timeout", "abort")
+        assert run.process.wait(PATIENCE) == 124
+    last = samples(Path("m.prom").read_text())
+    assert [value(last, name) for name in ("timeouts_total", "running", "requests_in_flight",
+                                           "oldest_request_age_seconds")] == [1, 0, 0, 0]
+    assert 0 <= (value(last, "update_timestamp_seconds")
+                 - value(last, "last_timeout_timestamp_seconds")) < PATIENCE
+
+
+def test_a_mount_keeps_its_file_until_it_is_unmounted(mount):
+    mounted = mount("--metrics", "m.prom")
+    (mounted / "d").mkdir()
+    assert in_file("m.prom", "running") == 1
+    mounted.unmount()
+    assert (in_file("m.prom", "running"), in_file("m.prom", "requests_total", op="mkdir")) == (0, 1)
+
+
 def test_a_wait_for_a_lock_is_no_hang(flowfs, store):
     holder = flowfs.sandbox.spawn("flock", store / "f", "sh", "-c", "echo ready; cat")
     faults.read_until(holder.stdout, "ready\n")
@@ -221,8 +243,8 @@ def test_node_exporter_serves_a_rehearsed_hang_and_the_rules_fire(flowfs, sandbo
         store, system.python(faults.WRITER, store / "f"), *options, "--inject", "op=write,hang")
     faults.read_until(run.process.stdout, "ready\n")
     faults.proceed(run.process)
-    hung = system.wait_until(lambda: value(found := of(store, scrape()), "timeouts_total") and found,
-                             "the hang to be served")
+    system.wait_until(lambda: value(of(store, scrape()), "timeouts_total"), "the hang to be served")
+    hung = of(store, scrape())
     assert value(hung, "requests_in_flight", job_id="77") == 1
     assert value(hung, "oldest_request_age_seconds") >= 0.5
     well = of(other, scrape())
