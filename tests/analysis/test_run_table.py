@@ -201,6 +201,18 @@ def test_a_hang_that_jobs_share_is_one_event(runs, name):
         ("/scratch", ["7", "8"], [2, 1], 11_000_000, 37_000_000, True)] * is_one
 
 
+def test_two_jobs_on_a_frozen_store(flowfs, freezable, runs):
+    with freezable.hung():
+        jobs = [flowfs.through("env", f"SLURM_JOB_ID={name}").start(
+            freezable.path, ["mkdir", freezable.path / name], "--timeout", "1s", "--namespace",
+            "private") for name in "78"]
+        traces = [one.finish(124).trace_path for one in jobs]
+    table = runs(*traces)
+    [event] = table["events"]
+    assert column(table, "finding_kind") == ["stall"] * 2 and sorted(event["jobs"]) == ["7", "8"]
+    assert (event["store"], event["came_back"]) == (str(freezable.path), False)
+
+
 def test_the_page(flowfs, sandbox, tmp_path):
     system.require("chromium")
     for at, text in enumerate(HOSTILE):
