@@ -92,6 +92,11 @@ def binary(private):
     return Path(shutil.copy(ROOT / os.getenv("TEST_BUILD_DIR", "build") / "flowfs", private))
 
 
+@pytest.fixture(scope="session")
+def sanitized(binary):
+    return b"san_init" in binary.read_bytes()
+
+
 @pytest.fixture
 def sandbox(request, workspace, binary, monkeypatch):
     """The test's working directory. The test fails if it leaves a mount or a process."""

@@ -61,6 +61,17 @@ struct op_info {
 extern const struct op_info op_table[OP_COUNT];
 extern const char *const category_names[CATEGORY_COUNT];
 
+/* A copy reads what it writes. */
+static inline bool op_reads(int op)
+{
+	return op == OP_READ || op == OP_COPY_FILE_RANGE;
+}
+
+static inline bool op_syncs(int op)
+{
+	return op == OP_FSYNC || op == OP_FSYNCDIR;
+}
+
 /* Whether a request may need the servers that hold a file's data, if only for its size. */
 static inline bool op_may_wait_for_data(int op)
 {

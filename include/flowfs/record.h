@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "flowfs/ops.h"
 
@@ -18,6 +19,7 @@
 #define STACK_FRAMES_BYTES 3072
 #define STACK_NOTE_MAX 128
 #define NO_RANK (-1)
+#define LATEST_SUFFIX ".latest" /* of the file beside a trace that has its unwritten sums */
 
 enum record_type {
 	RECORD_HEADER,
@@ -35,6 +37,7 @@ enum record_type {
 	RECORD_THREAD,
 	RECORD_FAULT,
 	RECORD_COUNTER,
+	RECORD_SUM,
 	RECORD_TYPE_COUNT,
 };
 
@@ -136,7 +139,8 @@ struct record_request {
 	bool writeback;
 	bool mapped; /* a read for a mapping or a splice */
 	bool injected;
-	bool unfinished; /* its thread died in it, or jumped out of it */
+	bool unfinished;  /* its thread died in it, or jumped out of it */
+	const char *comm; /* of its caller, for sums; may be null */
 };
 
 static inline const char *request_op_name(const struct record_request *request)
@@ -192,6 +196,19 @@ enum link_phase {
 	LINK_PHASE_COUNT,
 };
 
+/*
+ * What was summed within a span, as its keys inner_*: requests with their bytes and time, and the
+ * outermost calls of libraries with theirs, and with their time outside requests.
+ */
+#define INNER_COUNTS(X)                                                                            \
+	X(requests) X(read) X(written) X(ns) X(calls) X(call_bytes) X(call_ns) X(library_ns)
+
+struct record_inner {
+#define MEMBER(name) uint64_t name;
+	INNER_COUNTS(MEMBER)
+#undef MEMBER
+};
+
 /* A span, or a point of a link. */
 struct record_span {
 	char name[SPAN_NAME_MAX + 1];
@@ -200,6 +217,7 @@ struct record_span {
 	int32_t pid;
 	int32_t tid;
 	int32_t rank;
+	const char *comm; /* for sums; may be null */
 
 	/* Of a link. */
 	int64_t id;
@@ -213,7 +231,14 @@ struct record_span {
 	bool open;      /* it had not ended after DUR_NS */
 	unsigned value_count;
 	struct record_value values[SPAN_VALUES_MAX];
+	struct record_inner inner;
 };
+
+static inline bool span_is_library_call(const struct record_span *span)
+{
+	return strcmp(span->comp, "mpiio") == 0 || strcmp(span->comp, "hdf5") == 0 ||
+	       strcmp(span->comp, "pnetcdf") == 0;
+}
 
 enum unseen_reason {
 	UNSEEN_NO_LIBRARY,

@@ -2,11 +2,17 @@
 
 #include "base/util.h"
 
+void histogram_add_many(struct histogram *histogram, int64_t value, uint64_t count)
+{
+	histogram->min = histogram->count ? MIN(histogram->min, value) : value;
+	histogram->max = MAX(histogram->max, value);
+	histogram->count += count;
+	histogram->buckets[histogram_bucket(value)] += count;
+}
+
 void histogram_add(struct histogram *histogram, int64_t value)
 {
-	histogram->min = histogram->count++ ? MIN(histogram->min, value) : value;
-	histogram->max = MAX(histogram->max, value);
-	histogram->buckets[histogram_bucket(value)]++;
+	histogram_add_many(histogram, value, 1);
 }
 
 void histogram_merge(struct histogram *into, const struct histogram *from)
@@ -20,7 +26,7 @@ void histogram_merge(struct histogram *into, const struct histogram *from)
 		into->buckets[i] += from->buckets[i];
 }
 
-static int64_t middle_of(unsigned bucket)
+int64_t histogram_middle(unsigned bucket)
 {
 	if (bucket < 2 * HISTOGRAM_OCTAVE)
 		return bucket;
@@ -40,7 +46,7 @@ int64_t histogram_percentile(const struct histogram *histogram, unsigned percent
 	for (unsigned bucket = histogram_bucket(histogram->min);; bucket++) {
 		seen += histogram->buckets[bucket];
 		if (seen >= rank)
-			return MIN(MAX(middle_of(bucket), histogram->min), histogram->max);
+			return MIN(MAX(histogram_middle(bucket), histogram->min), histogram->max);
 	}
 }
 

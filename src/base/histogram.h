@@ -25,7 +25,13 @@ static inline unsigned histogram_bucket(int64_t value)
 	return shift * HISTOGRAM_OCTAVE + (unsigned)(value >> shift);
 }
 
+int64_t histogram_middle(unsigned bucket);
+
+/* A trace's sums join so many buckets, which leaves 8 to a power of two and an error of 6.25%. */
+#define HISTOGRAM_COARSE 16
+
 void histogram_add(struct histogram *histogram, int64_t value);
+void histogram_add_many(struct histogram *histogram, int64_t value, uint64_t count);
 void histogram_merge(struct histogram *into, const struct histogram *from);
 
 /* The smallest value that PERCENT of all are at most. */

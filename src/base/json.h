@@ -16,6 +16,12 @@ static inline int64_t member_integer(const json_t *object, const char *key)
 	return json_integer_value(json_object_get(object, key));
 }
 
+/* A count or a time, cut to what sums of them cannot overflow with. */
+static inline int64_t json_amount(const json_t *value)
+{
+	return MIN(MAX(json_integer_value(value), 0), INT64_C(1) << 53);
+}
+
 static inline double member_number(const json_t *object, const char *key)
 {
 	return json_number_value(json_object_get(object, key));

@@ -96,8 +96,7 @@ static void tell_without_report(struct launcher *launcher, const struct config *
 	bool lost_pieces = config->keep && launcher_total(launcher, "pieces") > config->keep;
 	char options[64] = "";
 
-	text_append(options, sizeof(options), "%s%s%s%s", lost_pieces ? " --keep" : "",
-		    config->min_duration_ns ? " --min-duration" : "",
+	text_append(options, sizeof(options), "%s%s%s", lost_pieces ? " --keep" : "",
 		    config->path_glob ? " --path" : "",
 		    CATEGORIES_OF_OPS & ~config->categories ? " --categories" : "");
 	if (*options)
@@ -112,7 +111,10 @@ void summary_print(struct launcher *launcher, const struct config *config)
 	char trace[PATH_MAX];
 	json_int_t pieces = launcher_total(launcher, "pieces");
 	json_int_t spans = launcher_total(launcher, "spans");
-	json_int_t records = launcher_total(launcher, "ops") + spans;
+	json_int_t records =
+		launcher_total(launcher, "ops") +
+		(config->min_duration_ns ? spans + launcher_total(launcher, "requests") > 0
+					 : spans);
 	json_int_t blocked = launcher_total(launcher, "blocked");
 	json_int_t unseen = launcher_total(launcher, "unseen");
 	json_int_t timeouts = launcher_total(launcher, "timeouts");

@@ -98,7 +98,7 @@ def cause(name, first, command, *options, prepare=None, advice=""):
     return pytest.param(first, command, options, prepare, advice, id=name)
 
 
-@pytest.mark.parametrize("first, command, options, prepare, advice", [
+CAUSES = [
     cause("hung-write", dict(kind="stall"), WRITERS,
           "--timeout", "1s", "--inject", "op=write,rank=1,after=10,count=1,hang"),
     cause("overdue-span", dict(kind="span_timeout", name="connect"),
@@ -130,7 +130,11 @@ def cause(name, first, command, *options, prepare=None, advice=""):
     cause("flowfs-itself", dict(kind="overhead"),
           shell("dd if=store/big of=/dev/null bs=4k count=30000"), prepare=cached_file,
           advice="--shortcut"),
-])
+]
+NEED_RECORDS = ["held-up-rank", "writers-take-turns"]  # as docs/always-on.md says
+
+
+@pytest.mark.parametrize("first, command, options, prepare, advice", CAUSES)
 def test_the_first_finding_names_the_cause(flowfs, store, report, first, command, options, prepare,
                                            advice):
     if prepare:
@@ -140,6 +144,15 @@ def test_the_first_finding_names_the_cause(flowfs, store, report, first, command
     assert findings and first.items() <= findings[0].items(), findings
     assert advice in findings[0]["advice"] and "weight" not in findings[0]
     assert not BLAME & {finding["kind"] for finding in findings[1:]}, findings
+
+
+@pytest.mark.parametrize("further, first, command, options, prepare, advice", [
+    pytest.param(job.id not in ("slow-rank", "random-reads"), *job.values, id=job.id)
+    for job in CAUSES if job.id not in NEED_RECORDS])
+def test_sums_give_the_same_first_finding(flowfs, store, report, further, first, command, options,
+                                          prepare, advice):
+    test_the_first_finding_names_the_cause(flowfs, store, report, first, command,
+                                           [*options, "--min-duration", "1s"], prepare, advice)
 
 
 def test_a_slow_worker_is_named_once(flowfs, store, report):

@@ -50,7 +50,7 @@ def test_one_rank_of_a_job_that_hung(flowfs, store, lacks):
 
 @pytest.mark.parametrize("way", [(), ("--shortcut",)], ids=["mount", "shortcut"])
 @pytest.mark.parametrize("option, value, kind", [
-    ("--min-duration", "1ms", "thinned"), ("--path", "f", "paths"), ("--categories", "data", "ops"),
+    ("--min-duration", "1ms", ""), ("--path", "f", "paths"), ("--categories", "data", "ops"),
     ("--categories", "all", ""), ("--min-duration", "0", "")])
 def test_each_filter_of_the_recording(flowfs, store, lacks, way, option, value, kind):
     run = flowfs.run(store, dd(store), *way, option, value, "--inject", "op=write,delay=2ms")
@@ -60,8 +60,8 @@ def test_each_filter_of_the_recording(flowfs, store, lacks, way, option, value, 
 
 def test_a_summary_without_a_report(flowfs, store):
     run = flowfs.run(store, ["sh", "-c", 'echo a >"$0"/f; kill -KILL $$', store],
-                     "--min-duration", "1h", status=137)
-    assert "partial, because of --min-duration" in run.stderr and "status 137" in run.stderr
+                     "--path", "none", status=137)
+    assert "partial, because of --path" in run.stderr and "status 137" in run.stderr
 
 
 def test_windows(flowfs, mount, lacks, report):

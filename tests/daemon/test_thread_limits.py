@@ -44,8 +44,8 @@ def limit_cgroup(sandbox, pid, room):
 
 
 @pytest.fixture(params=[limit_address_space, limit_cgroup])
-def limit(request, sandbox, binary):
-    if request.param is limit_address_space and b"san_init" in binary.read_bytes():
+def limit(request, sandbox, sanitized):
+    if request.param is limit_address_space and sanitized:
         pytest.skip("a sanitizer cannot live within an address space limit")
     return lambda m, room: request.param(sandbox, m.pid, room)
 

@@ -85,6 +85,8 @@ class Trace:
         assert self.footer["requests"] == len(ops) + self.footer["dropped"]
         assert self.footer["dropped"] + self.footer["dropped_other"] == sum(
             record["count"] for record in self.select("dropped"))
+        assert self.footer.get("summed", 0) == sum(
+            record["count"] for record in self.select("sum") if record["op"] != "span")
         if not self.footer["dropped_other"]:
             assert self.footer["timeouts"] == len(self.select("timeout"))
         for record in ops:

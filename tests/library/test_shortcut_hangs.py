@@ -229,8 +229,8 @@ def other_clock(request):
     return prefix
 
 
-def test_times_under_another_clock(flowfs, binary, store, other_clock):
-    if other_clock[0] == "faketime" and b"san_init" in binary.read_bytes():
+def test_times_under_another_clock(flowfs, sanitized, store, other_clock):
+    if other_clock[0] == "faketime" and sanitized:
         pytest.skip("a sanitized program hangs at its start under faketime")
     trace = run_in(flowfs, store, [*other_clock, "flowfs", "span", "copy", "--", "dd",
                                    "if=/dev/zero", "of=f", "bs=4k", "count=3"]).trace

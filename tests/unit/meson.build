@@ -15,6 +15,7 @@ if cmocka.found()
     'scan',
     'spool',
     'summary',
+    'sums',
     'text',
     'tracer',
     'unwind',

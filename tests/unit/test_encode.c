@@ -192,7 +192,7 @@ static void the_worst_record_is_within_its_bound(void **state)
 						 true,      true,
 						 true,      true,
 						 true,      true,
-						 true};
+						 true,      name};
 		struct record_wait wait = {INT64_MIN, INT64_MIN, name, name, VIA_SYSCALL};
 		AUTO_FREE char *line = malloc(ENCODE_LINE_MAX);
 		size_t length = encode_wait(line, &encoder, RECORD_TIMEOUT, &request, &wait);

@@ -31,7 +31,7 @@ static void *drain_spool(void *argument)
 
 	while (spool_next_task(drain->spool) != SPOOL_FINISH) {
 		pthread_mutex_lock(&drain->gate);
-		size_t length = spool_take(drain->spool, taken, MIB);
+		size_t length = spool_take(drain->spool, taken, MIB, false);
 		for (size_t at = 0; at < length; at += LINE_LENGTH) {
 			make_line(expected, drain->lines++);
 			drain->wrong += memcmp(taken + at, expected, LINE_LENGTH) != 0;
@@ -75,7 +75,8 @@ static size_t resident_bytes(void *memory)
 
 static void bursts_lose_no_line_and_leave_no_memory(void **state)
 {
-	struct drain drain = {spool_new(SPOOL_SIZE, NULL), PTHREAD_MUTEX_INITIALIZER, 0, 0};
+	struct drain drain = {spool_new(SPOOL_SIZE, NULL, &(struct encoder){0}),
+			      PTHREAD_MUTEX_INITIALIZER, 0, 0};
 	uint64_t seed = 1;
 	uint64_t sent = 0;
 	pthread_t writer;

@@ -19,6 +19,7 @@
 
 struct record_counts {
 	uint64_t ops;
+	uint64_t summed;
 	uint64_t lost;
 	uint64_t timeouts;
 };
@@ -90,6 +91,14 @@ static int add_op(struct check *check, struct piece *piece, const struct entry *
 	return 0;
 }
 
+static int add_sum(struct check *check, struct piece *piece, const struct entry *entry)
+{
+	piece->seen.summed += (uint64_t)entry->count;
+	check->requests += (uint64_t)entry->count;
+	coverage_add(&check->coverage, entry);
+	return 0;
+}
+
 static int keep(json_t **slot, const struct entry *entry)
 {
 	json_decref(*slot);
@@ -144,6 +153,8 @@ static int visit(void *context, const struct entry *entry)
 	switch (entry->type) {
 	case RECORD_OP:
 		return add_op(check, piece, entry);
+	case RECORD_SUM:
+		return entry_is_span_sum(entry) ? 0 : add_sum(check, piece, entry);
 	case RECORD_TIMEOUT:
 	case RECORD_LATE:
 		return add_hang(check, piece, entry);
@@ -177,6 +188,7 @@ static void join(struct piece *first, struct piece *rest)
 {
 	first->continued = rest->joined = true;
 	rest->seen.ops += first->seen.ops;
+	rest->seen.summed += first->seen.summed;
 	rest->seen.lost += first->seen.lost;
 	rest->seen.timeouts += first->seen.timeouts;
 }
@@ -230,6 +242,7 @@ static void judge_footer(struct check *check, const struct piece *piece)
 		return;
 	}
 	compare(check, piece, "op records", footer_count(piece, "ops"), piece->seen.ops);
+	compare(check, piece, "summed requests", footer_count(piece, "summed"), piece->seen.summed);
 	compare(check, piece, "dropped records", footer_lost(piece), piece->seen.lost);
 	compare(check, piece, "requests (its ops and dropped)", footer_count(piece, "requests"),
 		footer_count(piece, "ops") + footer_count(piece, "dropped"));

@@ -25,13 +25,15 @@ static const struct ior_function {
 
 void coverage_add(struct coverage *coverage, const struct entry *entry)
 {
+	uint64_t count = (uint64_t)entry->count;
+
 	if (entry->op == ENTRY_ABSENT)
 		return;
-	coverage->ops[entry->op].count++;
-	coverage->ops[entry->op].errors += entry->ret < 0 && !entry->unfinished;
+	coverage->ops[entry->op].count += count;
+	coverage->ops[entry->op].errors += entry->ret < 0 && !entry->unfinished ? count : 0;
 	coverage->ops[entry->op].uring += entry->via == VIA_URING;
 	coverage->ops[entry->op].syscall += entry->via == VIA_SYSCALL;
-	coverage->ops[entry->op].shortcut += entry->via == VIA_SHORTCUT;
+	coverage->ops[entry->op].shortcut += entry->via == VIA_SHORTCUT ? count : 0;
 }
 
 json_t *coverage_json(const struct coverage *coverage)

@@ -64,7 +64,10 @@ static bool would_show(const struct hearing *hearing, const struct roll *roll,
 	const struct recording *recording = seat->member->place->recording;
 	const struct collective *collective = roll->collective;
 
-	if (hearing->is_thinned || roll->is_guessed || !recording || !recording->about)
+	if (hearing->is_thinned || hearing->attendance->has_folded_calls || roll->is_guessed ||
+	    !recording || !recording->about)
+		return false;
+	if (seat->visit->is_summed && collective->wait->has_ended)
 		return false;
 	if ((recording->first_pieces || json_object_get(recording->about, "on_demand")) &&
 	    (!collective->sequence || !seat->visit->earlier))

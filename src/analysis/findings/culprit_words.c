@@ -89,6 +89,9 @@ void culprit_name(const struct culprit *culprit, size_t unnamed, json_t *finding
 	struct words evidence = evidence_of(culprit);
 	json_t *finding;
 
+	/* Sums have folded several into that one. */
+	if (culprit->kind == CULPRIT_PROCESS && !process->key.pid)
+		return;
 	if (unnamed)
 		text_append(evidence.text, sizeof(evidence.text), ". %zu more %s slow too", unnamed,
 			    unnamed == 1 ? "is" : "are");

@@ -17,15 +17,17 @@ static void find_causes(const struct summary *summary, const json_t *report, jso
 	if (partial_lacks(report, PARTIAL_ANY & ~(PARTIAL_OPS | PARTIAL_UNSEEN)))
 		return;
 
+	bool is_summed = summary->summed.requests > 0;
 	bool serialised = find_serialised(summary, report, findings);
 	bool distorted = is_whole && find_overhead(summary, report, findings);
 
 	find_culprits(summary->peers,
-		      !is_whole    ? PAUSES_NONE
-		      : serialised ? PAUSES_BEFORE_READS
-				   : PAUSES_ALL,
+		      !is_whole || is_summed ? PAUSES_NONE
+		      : serialised           ? PAUSES_BEFORE_READS
+					     : PAUSES_ALL,
 		      &blame);
-	find_slow_targets(&summary->targets, &blame);
+	if (!is_summed)
+		find_slow_targets(&summary->targets, &blame);
 	find_poor_striping(report, findings);
 	scheduling_explain(report, findings);
 	if (!partial_lacks(report, PARTIAL_OPS))

@@ -68,6 +68,8 @@ static const char *why_bytes_differ(const struct ior_run *run, const struct ior_
 		return "This was a dry run, which moves no data.";
 	if (fewer && filtered)
 		return "The filter leaves requests out.";
+	if (fewer && run->summed && run->dropped == 0)
+		return "Sums do not say which phase a request was of: trace without --min-duration.";
 	if (phase->processes == 0)
 		return "The trace has nothing of this phase. Is it of the same run, and was IOR's "
 		       "file in the traced directory?";

@@ -203,6 +203,7 @@ static int visit(void *context, const struct entry *entry)
 
 	if (entry->type == RECORD_DROPPED)
 		search->run->dropped += (uint64_t)member_integer(entry->json, "count");
+	search->run->summed |= entry->type == RECORD_SUM;
 	search->run->unseen |= entry->type == ENTRY_UNSEEN;
 	if (entry->type == RECORD_HEADER)
 		search->run->cached |= strcmp(member_text(entry->json, "cache"), "kernel") == 0 ||

@@ -36,6 +36,7 @@ struct ior_run {
 	uint64_t other_bytes;   /* of IOR's processes, in no phase */
 	uint64_t dropped;
 	bool cached;
+	bool summed;
 	bool unseen;
 };
 

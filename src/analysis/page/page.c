@@ -4,6 +4,7 @@
 
 #include "analysis/page/page_parts.h"
 #include "analysis/reader/calls.h"
+#include "analysis/sums/spreads.h"
 
 /* Leaves 200 kB of the promised 5 MB for markup, style and script. */
 #define DATA_ROOM 4800000
@@ -55,15 +56,37 @@ static enum total total_of(const struct entry *entry)
 	return entry->op == OP_FSYNC || entry->op == OP_FSYNCDIR ? TOTAL_SYNC : TOTAL_META;
 }
 
+static void add_to_totals(struct charts *charts, const struct entry *entry,
+			  struct interval interval, uint64_t requests, uint64_t bytes)
+{
+	series_spread(charts->totals[total_of(entry)], PAGE_COLUMNS, page_starts(entry, interval),
+		      requests);
+	series_spread(charts->totals[TOTAL_READ], PAGE_COLUMNS, interval,
+		      op_reads(entry->op) ? bytes : 0);
+	series_spread(charts->totals[TOTAL_WRITTEN], PAGE_COLUMNS, interval,
+		      entry->op == OP_READ ? 0 : bytes);
+}
+
+/* It knows better than its sums when their requests ran. */
+static void add_spread(struct charts *charts, const struct entry *entry)
+{
+	struct timeline_slot part;
+
+	for (size_t i = 0; spread_part(entry, i, 0, &part); i++)
+		add_to_totals(charts, entry,
+			      page_interval(&charts->axis, entry->ts_us + part.first_ns / NS_PER_US,
+					    part.last_ns - part.first_ns),
+			      part.requests, (uint64_t)part.bytes);
+}
+
 static int add_request(struct charts *charts, const struct entry *entry)
 {
-	struct interval interval = page_interval(&charts->axis, entry->ts_us, entry->dur_ns);
-
-	series_add(charts->totals[total_of(entry)], PAGE_COLUMNS, interval.from, 1);
-	series_spread(charts->totals[TOTAL_READ], PAGE_COLUMNS, interval, page_bytes_read(entry));
-	series_spread(charts->totals[TOTAL_WRITTEN], PAGE_COLUMNS, interval,
-		      page_bytes_written(entry));
-	offsets_add(charts->offsets, entry);
+	if (entry->type == RECORD_OP || entry->lacks_spread)
+		add_to_totals(charts, entry,
+			      page_interval(&charts->axis, entry->ts_us, entry_length_ns(entry)),
+			      (uint64_t)entry->count, entry_bytes(entry));
+	if (entry->type == RECORD_OP)
+		offsets_add(charts->offsets, entry);
 	return heatmap_add(charts->heatmap, entry);
 }
 
@@ -71,8 +94,10 @@ static int visit(void *context, const struct entry *entry)
 {
 	struct charts *charts = context;
 
-	if (entry->type == RECORD_OP)
+	if (entry_has_requests(entry))
 		return add_request(charts, entry);
+	if (entry->type == ENTRY_SPREAD)
+		add_spread(charts, entry);
 	if (entry->type == RECORD_PROCESS)
 		return heatmap_name_process(charts->heatmap, entry);
 	if (entry->type == RECORD_SPAN)

@@ -151,10 +151,11 @@ int heatmap_add(struct heatmap *map, const struct entry *entry)
 	if (row < 0)
 		return (int)row;
 
-	struct interval interval = page_interval(&map->axis, entry->ts_us, entry->dur_ns);
+	struct interval interval = page_interval(&map->axis, entry->ts_us, entry_length_ns(entry));
 	size_t columns = map->columns;
 
-	series_add(series_of(map, row, MEASURE_REQUESTS), columns, interval.from, 1);
+	series_spread(series_of(map, row, MEASURE_REQUESTS), columns, page_starts(entry, interval),
+		      (uint64_t)entry->count);
 	/* A long request is spread over its time, so that a hang shows as a bar. */
 	series_spread(series_of(map, row, MEASURE_BUSY), columns, interval, MAX(entry->dur_ns, 0));
 	series_spread(series_of(map, row, MEASURE_READ), columns, interval, page_bytes_read(entry));

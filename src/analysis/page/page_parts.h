@@ -105,3 +105,10 @@ json_t *page_fit_report(const json_t *report, size_t room);
 
 /* The files in page/, which tools/embed turns into strings. */
 extern const unsigned char page_head_html[], page_style_css[], page_body_html[], page_script_js[];
+
+/* When the requests of a record with that INTERVAL began. */
+static inline struct interval page_starts(const struct entry *entry, struct interval interval)
+{
+	return entry->type == RECORD_OP ? (struct interval){interval.from, interval.from}
+					: interval;
+}

@@ -137,6 +137,7 @@ function wholenessBoxes() {
     reasons.length && html("div", {class: "alert warn partial"}, html("h2", {}, "This is not the whole run"),
       html("ul", {}, reasons.map(text => html("li", {}, text)))),
     report.unseen_text && alertBox("bad", "The trace lacks some of the job's I/O", [report.unseen_text]),
+    report.summed && html("p", {class: "note", id: "summed"}, report.summed.text),
     failed.length && alertBox("bad",
       total("runs") > 1 ? `${count(failed.length)} of ${plural(total("runs"), "run")} failed` : "The job failed",
       failed.map(run => `${runName(run)} ${run.ending}`)),

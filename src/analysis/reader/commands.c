@@ -27,6 +27,9 @@ static int note_process(void *context, const struct entry *entry)
 	struct search *search = context;
 	struct commands *commands = search->commands;
 
+	if (entry->type == RECORD_SUM)
+		search->found |=
+			filter_names_command(search->filter, member_text(entry->json, "comm"));
 	if (entry->type != RECORD_PROCESS)
 		return 0;
 	if (!RESERVE(commands->namings, commands->room, commands->count + 1))
@@ -64,8 +67,9 @@ int commands_find(struct filter *filter, struct traces *traces, struct error *er
 		return r == -ENOMEM ? error_set(error, r, "out of memory") : r;
 	if (!search.found)
 		return error_set(error, -ENOENT, "--comm: the trace has no process of that name");
-	qsort(search.commands->namings, search.commands->count, sizeof(struct naming),
-	      by_process_and_time);
+	if (search.commands->count > 0)
+		qsort(search.commands->namings, search.commands->count, sizeof(struct naming),
+		      by_process_and_time);
 	return 0;
 }
 

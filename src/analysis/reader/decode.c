@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "analysis/reader/fields.h"
 #include "base/json.h"
@@ -13,6 +14,7 @@ static const char *const type_names[ENTRY_TYPE_COUNT] = {
 	[RECORD_BLOCKED] = "blocked", [RECORD_SPAN] = "span",          [RECORD_LINK] = "link",
 	[RECORD_THREAD] = "thread",   [RECORD_FAULT] = "fault",        [RECORD_COUNTER] = "counter",
 	[ENTRY_UNSEEN] = "unseen",    [ENTRY_FUNCTIONS] = "functions", [ENTRY_LAYOUT] = "layout",
+	[RECORD_SUM] = "sum",         [ENTRY_SPREAD] = "spread",
 };
 
 const char *entry_type_name(const struct entry *entry)
@@ -113,6 +115,33 @@ static bool decode_field(struct decoder *decoder, const struct field *field, con
 	}
 }
 
+static int decode_sum(struct decoder *decoder, struct entry *entry, struct error *why)
+{
+	const char *directory = json_string_value(json_object_get(decoder->json, "directory"));
+	AUTO_FREE char *exact = bytes_from_hex(member_text(decoder->json, "directory_hex"));
+
+	entry->json = decoder->json;
+	entry->count = entry_amount(entry, "count");
+	if (entry->count == 0)
+		return error_set(why, -EBADMSG, "\"count\" is missing");
+	if (entry_is_span_sum(entry)) {
+		entry->call_bytes = entry_amount(entry, "bytes");
+		return 0;
+	}
+	if (entry->ret >= 0)
+		entry->ret = MAX(member_integer(entry->json, "bytes"), 0);
+	if (!directory || entry->path)
+		return 0;
+	directory = exact && *exact ? exact : directory;
+	if (asprintf(&decoder->exact[0], "%s/*", strcmp(directory, "/") == 0 ? "" : directory) <
+	    0) {
+		decoder->exact[0] = NULL;
+		return error_set(why, -ENOMEM, "out of memory");
+	}
+	entry->path = decoder->exact[0];
+	return 0;
+}
+
 static int decode_fields(struct decoder *decoder, struct entry *entry, struct error *why)
 {
 	for (size_t i = 0; i < COUNT_OF(fields); i++) {
@@ -127,6 +156,12 @@ static int decode_fields(struct decoder *decoder, struct entry *entry, struct er
 	if (entry_is_request(entry) && entry->ts_us == ENTRY_ABSENT)
 		return error_set(why, -EBADMSG, "\"ts_us\" is missing");
 
+	if (entry->type == ENTRY_SPREAD && (!entry->op_name || entry->ts_us == ENTRY_ABSENT))
+		return error_set(why, -EBADMSG, "\"op\" or \"ts_us\" is missing");
+
+	int r = entry->type == RECORD_SUM ? decode_sum(decoder, entry, why) : 0;
+	if (r < 0)
+		return r;
 	if (entry->op_name)
 		entry->op = op_from_name(entry->op_name, strlen(entry->op_name));
 	entry->path_length = entry->path ? strlen(entry->path) : 0;

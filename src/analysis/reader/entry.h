@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "flowfs/record.h"
 
 #define ENTRY_ABSENT (-1)
@@ -13,7 +14,8 @@
 #define ENTRY_FUNCTIONS RECORD_TYPE_COUNT
 #define ENTRY_UNSEEN (RECORD_TYPE_COUNT + 1)
 #define ENTRY_LAYOUT (RECORD_TYPE_COUNT + 2)
-#define ENTRY_TYPE_COUNT (RECORD_TYPE_COUNT + 3)
+#define ENTRY_SPREAD (RECORD_TYPE_COUNT + 3)
+#define ENTRY_TYPE_COUNT (RECORD_TYPE_COUNT + 4)
 
 /*
  * The kinds of keys.def. Each gives X its type, its enum field_kind, its value if the key is
@@ -52,7 +54,14 @@ struct entry {
 #undef MEMBER_UNUSED
 #undef MEMBER
 	size_t path_length;
-	int64_t shift_us; /* what a clock offset has added to the times, except in LINE */
+
+	/*
+	 * A sum stands for COUNT requests or spans, and any other record for one. Its times and its
+	 * RET are their total, and a folded one's path is the name "*" in its directory.
+	 */
+	int64_t count;
+	bool lacks_spread; /* a filter has left out the spread records of such a sum */
+	int64_t shift_us;  /* what a clock offset has added to the times, except in LINE */
 
 	/*
 	 * The whole record, for every type but those of which there are millions: op, span and
@@ -82,11 +91,40 @@ json_t *entry_to_json(const struct entry *entry);
 
 const char *entry_type_name(const struct entry *entry);
 
-/* A span's own record, or its slow or timeout record. */
+static inline bool entry_is_span_sum(const struct entry *entry)
+{
+	return entry->type == RECORD_SUM && strcmp(entry->op_name, "span") == 0;
+}
+
+/* An op record, or a sum of requests. */
+static inline bool entry_has_requests(const struct entry *entry)
+{
+	return entry->type == RECORD_OP || (entry->type == RECORD_SUM && !entry_is_span_sum(entry));
+}
+
+static inline int64_t entry_amount(const struct entry *entry, const char *key)
+{
+	return json_amount(json_object_get(entry->json, key));
+}
+
+/* From its start to its end, and that of its longest request or span. */
+static inline int64_t entry_length_ns(const struct entry *entry)
+{
+	return entry->type == RECORD_SUM ? entry_amount(entry, "length_ns") : entry->dur_ns;
+}
+
+static inline int64_t entry_longest_ns(const struct entry *entry)
+{
+	return entry->type == RECORD_SUM ? MIN(entry_amount(entry, "max_ns"), entry->dur_ns)
+					 : entry->dur_ns;
+}
+
+/* A span's own record, its slow or timeout record, or its sum. */
 static inline bool entry_is_of_span(const struct entry *entry)
 {
 	return entry->type == RECORD_SPAN ||
-	       ((entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT) &&
+	       ((entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT ||
+		 entry->type == RECORD_SUM) &&
 		strcmp(entry->op_name, "span") == 0);
 }
 

@@ -80,6 +80,7 @@ static inline enum via via_from_name(const char *name, size_t length)
 static const struct entry blank_entry = {
 	.type = ENTRY_TYPE_COUNT,
 	.op = ENTRY_ABSENT,
+	.count = 1,
 #define BLANK(type, kind, absent, least, most, member) .member = (absent),
 #define BLANK_UNUSED(member)
 #define KEPT(key, form, when, value, member, kind) KEPT_##kind(BLANK, member)
@@ -91,7 +92,8 @@ static const struct entry blank_entry = {
 static inline bool entry_is_request(const struct entry *entry)
 {
 	return entry->type == RECORD_OP || entry->type == RECORD_SLOW ||
-	       entry->type == RECORD_TIMEOUT || entry->type == RECORD_LATE;
+	       entry->type == RECORD_TIMEOUT || entry->type == RECORD_LATE ||
+	       entry->type == RECORD_SUM;
 }
 
 /* Of a type that the scanner takes. */

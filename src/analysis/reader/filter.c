@@ -274,9 +274,14 @@ bool filter_names_command(const struct filter *filter, const char *name)
 
 static bool allows_caller(const struct filter *filter, const struct entry *entry)
 {
-	return allows_number(&filter->ranks, entry->rank) &&
-	       allows_number(&filter->pids, entry->pid) &&
-	       (!filter->commands.count || commands_include(&filter->named, entry));
+	if (!allows_number(&filter->ranks, entry->rank) ||
+	    !allows_number(&filter->pids, entry->pid))
+		return false;
+	if (!filter->commands.count)
+		return true;
+	return entry->type == RECORD_SUM
+		       ? filter_names_command(filter, member_text(entry->json, "comm"))
+		       : commands_include(&filter->named, entry);
 }
 
 static bool is_interval(const struct entry *entry)
@@ -295,6 +300,8 @@ static bool allows_time(const struct filter *filter, const struct entry *entry, 
 
 static bool allows_span(const struct filter *filter, const struct entry *entry)
 {
+	if (filter->spans.count && entry_is_span_sum(entry))
+		return filter_names_span(filter, entry->name);
 	return !filter->spans.count ||
 	       flows_have(&filter->within, entry->mount,
 			  entry_is_of_span(entry) ? entry->flow : entry->span);
@@ -319,11 +326,23 @@ static bool allows_call(const struct filter *filter, const struct entry *entry)
 	return false;
 }
 
+bool filter_keeps_spreads(const struct filter *filter)
+{
+	return !filter ||
+	       (!filter->paths.count && !filter->ranks.count && !filter->pids.count &&
+		!filter->commands.count && !filter->spans.count && !filter->flows.count &&
+		filter->from_us <= 0 && filter->to_us == ENTRY_ABSENT);
+}
+
 bool filter_passes(const struct filter *filter, const struct entry *entry, int64_t origin_us)
 {
 	bool passes = true;
 
-	if (entry_is_request(entry) || entry->type == RECORD_BLOCKED)
+	if (entry->type == ENTRY_SPREAD)
+		passes = filter_keeps_spreads(filter) && allows_request(filter, entry);
+	else if (entry_is_span_sum(entry))
+		passes = allows_span(filter, entry) && allows_call(filter, entry);
+	else if (entry_is_request(entry) || entry->type == RECORD_BLOCKED)
 		passes = allows_request(filter, entry);
 	else if (entry->type == RECORD_SPAN || entry->type == RECORD_LINK)
 		passes = allows_span(filter, entry) && allows_call(filter, entry);
@@ -340,6 +359,7 @@ bool filter_passes(const struct filter *filter, const struct entry *entry, int64
 
 void filter_clip(const struct filter *filter, struct entry *entry, int64_t origin_us)
 {
+	entry->lacks_spread = entry->type == RECORD_SUM && !filter_keeps_spreads(filter);
 	if (!is_interval(entry))
 		return;
 

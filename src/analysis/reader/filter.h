@@ -42,3 +42,6 @@ bool filter_names_span(const struct filter *filter, const char *name);
 /* The same for commands_find(). */
 struct commands *filter_commands(struct filter *filter);
 bool filter_names_command(const struct filter *filter, const char *name);
+
+/* A spread record is of all callers and files, and of a whole stretch. FILTER may be null. */
+bool filter_keeps_spreads(const struct filter *filter);

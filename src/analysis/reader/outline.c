@@ -66,7 +66,7 @@ static json_t *pick_about(const json_t *header)
 {
 	static const char *const texts[] = {"command", "label", "categories", "settings_path"};
 	static const char *const settings[] = {"on_demand", "settings_min_duration",
-					       "settings_keep"};
+					       "settings_keep", "sums"};
 	json_t *about = json_object();
 
 	for (size_t i = 0; i < COUNT_OF(texts); i++)
@@ -172,7 +172,9 @@ int outline_add(void *context, const struct entry *entry)
 	trace->mount = entry->mount;
 	trace->source = entry->trace >> 32;
 	trace->id = entry->trace;
-	trace->seen_us = MAX(trace->seen_us, entry->ts_us);
+	trace->seen_us =
+		MAX(trace->seen_us,
+		    entry->ts_us + (entry->type == RECORD_SUM ? entry_length_ns(entry) / 1000 : 0));
 	trace->has_layouts |= entry->type == ENTRY_LAYOUT;
 	if (entry->rank >= 0)
 		note_rank(trace, entry);
@@ -185,6 +187,8 @@ int outline_add(void *context, const struct entry *entry)
 		note_header(trace, entry);
 	if (entry->type == RECORD_FOOTER)
 		note_footer(trace, entry);
+	if (entry->type == RECORD_SUM && member_is_true(entry->json, "overflow"))
+		trace->overflowed += (uint64_t)entry->count;
 	if (entry->type == RECORD_DROPPED)
 		trace->dropped += count_of(entry->json, "count");
 	if (entry->type == RECORD_HEADER || entry->type == RECORD_PROCESS)

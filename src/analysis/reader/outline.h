@@ -14,6 +14,7 @@ struct outline_trace {
 	int64_t end_us;
 	int64_t seen_us; /* its latest record but those of op, span and thread */
 	uint64_t dropped;
+	uint64_t overflowed; /* of those, the ones that sums count */
 	char job[128], step[32];
 	bool has_layouts;
 	bool has_ranks;

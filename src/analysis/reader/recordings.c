@@ -170,7 +170,7 @@ static void tell_categories(const json_t *names, json_t *report)
 
 static void tell_settings(const json_t *about, json_t *report)
 {
-	if (json_object_get(about, "settings_min_duration"))
+	if (json_object_get(about, "settings_min_duration") && !json_object_get(about, "sums"))
 		partial_add(report, PARTIAL_THINNED,
 			    "Only requests that took %.32s or more were recorded (--min-duration).",
 			    member_text(about, "settings_min_duration"));
@@ -227,7 +227,7 @@ static void tell_ending(const struct recording *recording, json_t *report)
 
 void recordings_tell_part(const struct recordings *recordings, json_t *report)
 {
-	double dropped = 0, absent = 0;
+	double dropped = 0, overflowed = 0, absent = 0;
 
 	for (size_t i = 0; i < recordings->count; i++) {
 		const struct recording *recording = &recordings->list[i];
@@ -236,6 +236,7 @@ void recordings_tell_part(const struct recordings *recordings, json_t *report)
 			const struct outline_trace *trace = recording->traces[j];
 
 			dropped += (double)trace->dropped;
+			overflowed += (double)trace->overflowed;
 			absent += trace->file && !trace->is_rescued ? (double)trace->absent_ops : 0;
 		}
 		if (!recording->about) {
@@ -247,10 +248,15 @@ void recordings_tell_part(const struct recordings *recordings, json_t *report)
 		tell_pieces(recording, report);
 		tell_ending(recording, report);
 	}
-	if (dropped > 0)
+	if (overflowed > 0)
+		partial_add(
+			report, PARTIAL_THINNED,
+			"%.0f record%s dropped from a full buffer. Sums count them, so the totals hold.",
+			overflowed, overflowed == 1 ? " was" : "s were");
+	if (dropped > overflowed)
 		partial_add(report, PARTIAL_THINNED,
-			    "%.0f record%s dropped, so the figures are too low.", dropped,
-			    dropped == 1 ? " was" : "s were");
+			    "%.0f record%s dropped, so the figures are too low.",
+			    dropped - overflowed, dropped - overflowed == 1 ? " was" : "s were");
 	if (absent > 0)
 		partial_add(report, PARTIAL_THINNED,
 			    "The files lack %.0f of the requests that their footers count.",

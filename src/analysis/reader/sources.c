@@ -159,6 +159,32 @@ static int add_stream(struct gathering *gathering, const char *name, int from)
 	return r;
 }
 
+/* It is held open, since a living daemon replaces it. */
+static int add_latest(struct gathering *gathering, const char *trace)
+{
+	char name[2 * PATH_MAX];
+	struct stat status;
+
+	snprintf(name, sizeof(name), "%s" LATEST_SUFFIX, trace);
+
+	AUTO_CLOSE int fd = open(name, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+		return 0;
+
+	int r = add_stream(gathering, name, fd);
+	return r == -ENODATA || r == -EMEDIUMTYPE ? 0 : r;
+}
+
+/* Such a file is taken in with its trace. */
+static bool is_latest(const char *name)
+{
+	size_t length = strlen(name) - MIN(strlen(name), strlen(LATEST_SUFFIX));
+	AUTO_FREE char *trace =
+		strcmp(name + length, LATEST_SUFFIX) == 0 ? strndup(name, length) : NULL;
+
+	return trace && access(trace, F_OK) == 0;
+}
+
 static int add_file(struct gathering *gathering, const char *name, const struct stat *status)
 {
 	struct source source = describe(name, status);
@@ -167,7 +193,7 @@ static int add_file(struct gathering *gathering, const char *name, const struct 
 		return 0;
 
 	int r = probe(&source, gathering->error);
-	return r < 0 ? r : keep(gathering, &source);
+	return r ?: keep(gathering, &source) ?: add_latest(gathering, name);
 }
 
 static bool is_named_like_trace(const char *name)
@@ -185,7 +211,7 @@ static int add_member(struct gathering *gathering, const char *directory, const 
 	snprintf(path, sizeof(path), "%s%s%s", directory, slash, name);
 	if (stat(path, &status) < 0)
 		return is_named_like_trace(name) ? fail_to_open(gathering, path) : 0;
-	if (!S_ISREG(status.st_mode))
+	if (!S_ISREG(status.st_mode) || is_latest(path))
 		return 0;
 
 	int r = add_file(gathering, path, &status);

@@ -9,4 +9,5 @@ sources += files(
   'processes_report.c',
   'report.c',
   'runs_report.c',
+  'summed.c',
 )

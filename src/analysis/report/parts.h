@@ -16,3 +16,6 @@ int runs_report(struct traces *traces, const struct filter *filter, const struct
 /* Once the report has "partial", these take back what the missing records could overturn. */
 void overhead_qualify(json_t *report);
 void processes_qualify(json_t *report);
+
+/* summed.c. Sets "summed" if the set has sums, and takes out what they cannot tell. Comes last. */
+void summed_report(const struct summary *summary, json_t *report);

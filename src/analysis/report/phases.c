@@ -24,6 +24,7 @@ struct phases {
 	struct rate_handles handles;
 	struct phase *list;
 	size_t count;
+	bool has_sums; /* the current trace */
 };
 
 /* A request belongs to the phase in which it starts. */
@@ -32,7 +33,9 @@ static int add_request(void *context, const struct entry *entry)
 	struct phases *phases = context;
 	size_t low = 0;
 
-	if (entry->type != RECORD_OP)
+	if (entry->type == RECORD_HEADER)
+		phases->has_sums = member_is_true(entry->json, "sums");
+	if (!entry_has_requests(entry) && entry->type != ENTRY_SPREAD)
 		return 0;
 	for (size_t high = phases->count; high - low > 1;) {
 		size_t middle = (low + high) / 2;
@@ -43,8 +46,10 @@ static int add_request(void *context, const struct entry *entry)
 	struct phase *phase = &phases->list[low];
 	const struct tally one = summary_tally(phases->summary, entry);
 
+	if (entry->type == ENTRY_SPREAD)
+		return rates_add_spread(&phase->rates, entry, one.first_ns);
 	tally_merge(&phase->totals, &one);
-	return rates_add(&phase->rates, &phases->handles, entry, &one);
+	return rates_add(&phase->rates, &phases->handles, entry, &one, phases->has_sums);
 }
 
 static void lay_out(struct phases *phases, const json_t *report)

@@ -186,7 +186,9 @@ static int add_conclusions(json_t *report, struct summary *summary, struct trace
 	processes_qualify(report);
 	if (json_object_set_new(report, "findings", findings_of(summary, report)) < 0)
 		return -ENOMEM;
-	return phases_add(report, summary, traces, filter, error);
+	r = phases_add(report, summary, traces, filter, error);
+	summed_report(summary, report);
+	return r;
 }
 
 int report_build(struct traces *traces, const struct filter *filter, enum sort_measure measure,

@@ -6,24 +6,7 @@
 #pragma once
 
 #include "analysis/reader/entry.h"
-
-#define SMALL_TRANSFER (1 << 20)
-#define ALIGNMENT 4096
-
-struct pattern {
-	uint64_t transfers;
-	uint64_t sequential; /* starts where its thread's or its handle's last one ended, or is the
-				first */
-	uint64_t strided;    /* skips forward as far as the last skip did */
-	uint64_t random;
-	uint64_t small;
-	uint64_t whole_files; /* of the small: they took a file from its start in a few steps */
-	uint64_t misaligned;
-	uint64_t small_ns; /* in the store, without stalls */
-	uint64_t misaligned_ns;
-	uint64_t random_ns;
-	uint64_t sizes[64]; /* up to each power of two */
-};
+#include "base/patterns.h"
 
 struct file_access;
 
@@ -32,6 +15,9 @@ void access_free(struct file_access *access);
 
 /* Takes a read or a write. What the kernel sized is left out. */
 void access_add(struct file_access *access, const struct entry *entry);
+
+/* Takes what the daemon has counted in a spread record of either. */
+void access_add_spread(struct file_access *access, const struct entry *entry);
 
 /* Counts what is still held back, and returns the patterns of reads and of writes. */
 const struct pattern *access_finish(struct file_access *access);

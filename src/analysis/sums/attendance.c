@@ -1,5 +1,6 @@
 #include "analysis/sums/attendance.h"
 
+#include "base/clock.h"
 #include "base/ranks.h"
 
 #define NOTABLE_US 100000
@@ -173,6 +174,19 @@ static struct member *member_of(struct attendance *attendance, const struct entr
 
 static struct stretch_of_call stretch_of(const struct entry *entry)
 {
+	/* Of a sum only the end of its last call is known. */
+	if (entry->type == RECORD_SUM) {
+		int64_t end_us = MAX(entry->ts_us, 1) + entry_length_ns(entry) / NS_PER_US;
+
+		return (struct stretch_of_call){UINT64_MAX,
+						entry->pid,
+						end_us,
+						end_us,
+						true,
+						entry_is_span_sum(entry),
+						entry_layer(entry)};
+	}
+
 	bool has_ended = (entry->type == RECORD_OP && !entry->unfinished) ||
 			 (entry->type == RECORD_SPAN && !entry->is_open);
 
@@ -224,8 +238,8 @@ static void add_activity(struct member *member, const struct entry *entry,
 static void note_last(struct member *member, const struct entry *entry,
 		      const struct stretch_of_call *time)
 {
-	const char *name = entry->type == RECORD_OP ? entry->op_name : entry->name;
-	const char *file = (entry->type == RECORD_OP ? entry->path : entry->call_file) ?: "";
+	const char *name = entry_has_requests(entry) ? entry->op_name : entry->name;
+	const char *file = (entry_has_requests(entry) ? entry->path : entry->call_file) ?: "";
 	size_t length = strlen(file), kept = MIN(length, sizeof(member->last_file) - 1);
 
 	member->beyond[LAYER_NONE] = *time;
@@ -233,7 +247,7 @@ static void note_last(struct member *member, const struct entry *entry,
 		member->beyond[layer] = *time;
 
 	/* Of a call and the last request in it, either may seem to end later. */
-	if (time->end_us + (entry->type == RECORD_SPAN ? 2 : 0) < member->last.end_us || !name)
+	if (time->end_us + (time->is_span ? 2 : 0) < member->last.end_us || !name)
 		return;
 	member->last = *time;
 	*(char *)mempcpy(member->last_name, name, strnlen(name, sizeof(member->last_name) - 1)) = 0;
@@ -292,7 +306,34 @@ static int add_visit(struct attendance *attendance, struct collective *collectiv
 	if (visit->time.flow == time.flow)
 		prolong(&visit->time, &time);
 	else if (!visit->time.flow || is_nearer(collective->wait, &time, &visit->time))
-		*visit = (struct visit){time, is_other, visit->earlier};
+		*visit = (struct visit){time, is_other, visit->earlier, false};
+	return 0;
+}
+
+/* A sum holds only calls that have ended, and says the highest number among them. */
+static int add_summed_visits(struct attendance *attendance, struct collective *collective,
+			     const struct member *member, const struct entry *entry)
+{
+	bool is_other = strcmp(entry->name, collective->name) != 0;
+
+	if (!collective->sequence && entry->call_ranks)
+		return learn_ranks(collective, entry);
+	if (collective->sequence ? strcmp(entry->call_ranks ?: "", collective->ranks) != 0
+				 : is_other)
+		return 0;
+
+	const void *key[] = {collective, member};
+	struct visit *visit = intern_get(&attendance->visits, key, sizeof(key));
+	if (!visit)
+		return -ENOMEM;
+	visit->earlier += collective->sequence ? entry->call_sequence == collective->sequence - 1
+					       : (uint64_t)entry->count;
+	visit->is_summed = true;
+	if (!visit->time.flow && !collective->wait->has_ended &&
+	    (!collective->sequence || entry->call_sequence >= collective->sequence))
+		*visit = (struct visit){stretch_of(entry),
+					is_other && entry->call_sequence == collective->sequence,
+					visit->earlier, true};
 	return 0;
 }
 
@@ -303,7 +344,11 @@ int attendance_add(void *context, const struct entry *entry)
 		       entry->type == RECORD_SLOW || entry->type == RECORD_TIMEOUT ||
 		       entry->type == RECORD_BLOCKED;
 
-	if (entry->rank < 0 || !entry->pid || (!is_call && entry->type != RECORD_PROCESS) ||
+	attendance->has_folded_calls |= entry_is_span_sum(entry) &&
+					layer_is_io(entry_layer(entry)) &&
+					member_is_true(entry->json, "folded");
+	if (entry->rank < 0 || !entry->pid ||
+	    (!is_call && entry->type != RECORD_PROCESS && entry->type != RECORD_SUM) ||
 	    entry_is_background(entry))
 		return 0;
 
@@ -312,13 +357,13 @@ int attendance_add(void *context, const struct entry *entry)
 	enum layer layer = entry_layer(entry);
 	if (!member)
 		return -ENOMEM;
-	member->first_us = MIN(member->first_us, time.start_us);
+	member->first_us = MIN(member->first_us, MAX(entry->ts_us, 1));
 	member->last_us = MAX(member->last_us, time.end_us);
 	member->place->heard_us = MAX(member->place->heard_us, time.end_us);
 	member->uses_library |= layer != LAYER_NONE;
 	if (is_call)
 		add_activity(member, entry, &time);
-	if (time.has_ended && (entry->type == RECORD_OP || layer != LAYER_NONE))
+	if (time.has_ended && (entry_has_requests(entry) || layer != LAYER_NONE))
 		note_last(member, entry, &time);
 	if (!layer_is_io(layer) || !entry_may_be_collective(entry))
 		return 0;
@@ -326,7 +371,9 @@ int attendance_add(void *context, const struct entry *entry)
 	struct collective **first =
 		intern_find(&attendance->files, entry->call_file, strlen(entry->call_file));
 	for (struct collective *at = first ? *first : NULL; at; at = at->next_of_file)
-		if (at->run == member->place->run && add_visit(attendance, at, member, entry) < 0)
+		if (at->run == member->place->run &&
+		    (entry->type == RECORD_SUM ? add_summed_visits : add_visit)(attendance, at,
+										member, entry) < 0)
 			return -ENOMEM;
 	return 0;
 }

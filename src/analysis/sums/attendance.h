@@ -74,11 +74,13 @@ struct visit {
 	struct stretch_of_call time; /* without a flow if there is none */
 	bool is_other;               /* of another function */
 	uint64_t earlier;            /* its calls before that one, or of that name */
+	bool is_summed;              /* so when it came is unknown */
 };
 
 struct attendance {
 	struct collective collectives[MOST_COLLECTIVES]; /* those that never ended come first */
 	size_t count;
+	bool has_folded_calls; /* which may be anybody's */
 	struct intern files;   /* the first collective on each */
 	struct intern members; /* by mount and pid */
 	struct intern ranks;   /* the first member, by run and rank */

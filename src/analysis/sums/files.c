@@ -46,7 +46,7 @@ static int add_copy(struct intern *files, struct file_sum *source, const struct 
 		return add_to_file(source, entry, one);
 	source->copy_ns += one->dur_ns;
 	destination->copy_ns += one->dur_ns;
-	destination->copies_in++;
+	destination->copies_in += one->requests;
 	return add_to_file(source, entry, &reading) ?: add_to_file(destination, entry, &writing);
 }
 

@@ -53,7 +53,7 @@ static void add_long(struct habit *habit, const struct entry *entry)
 int habits_add(struct habits *habits, const struct entry *entry)
 {
 	uint64_t op = UINT64_C(1) << (entry->op < 0 ? OP_COUNT : entry->op);
-	bool is_long = request_is_long(entry);
+	bool is_long = entry->type == RECORD_OP && request_is_long(entry);
 
 	if (!is_long && !(habits->ops & op))
 		return 0;
@@ -71,8 +71,9 @@ int habits_add(struct habits *habits, const struct entry *entry)
 			add_long(habit, entry);
 		} else if (habit && habit->ops & op) {
 			/* Those that fall just short of long belong to the habit. */
-			habit->quick_count += (double)entry->dur_ns * OUTSTANDING_FACTOR <
-					      habit->long_ns / (double)habit->long_count;
+			if ((double)entry->dur_ns / (double)entry->count * OUTSTANDING_FACTOR <
+			    habit->long_ns / (double)habit->long_count)
+				habit->quick_count += (uint64_t)entry->count;
 		}
 	}
 	return 0;

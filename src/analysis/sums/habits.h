@@ -43,7 +43,7 @@ void habits_init(struct habits *habits);
 void habits_free(struct habits *habits);
 struct habit_keys habit_keys_of(const struct entry *entry);
 
-/* Takes op records. */
+/* Takes op records and their sums. */
 int habits_add(struct habits *habits, const struct entry *entry);
 
 /* The two must have seen different mounts. */

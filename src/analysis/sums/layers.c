@@ -77,17 +77,18 @@ struct tally tally_of_call(const struct entry *entry, int64_t start_ns, int64_t 
 	if (!moves)
 		syncs = strstr(entry->name, "sync") || strstr(entry->name, "flush");
 	return (struct tally){
-		.requests = 1,
-		.errors = entry->call_failed > 0,
+		.requests = (uint64_t)entry->count,
+		.errors = entry->type == RECORD_SUM ? (uint64_t)entry_amount(entry, "errors")
+						    : entry->call_failed > 0,
 		.bytes_read = call_reads(entry) ? bytes : 0,
 		.bytes_written = call_reads(entry) ? 0 : bytes,
 		.dur_ns = (double)dur_ns,
 		.data_ns = moves ? (double)dur_ns : 0,
 		.sync_ns = syncs ? (double)dur_ns : 0,
 		.meta_ns = moves || syncs ? 0 : (double)dur_ns,
-		.max_ns = dur_ns,
+		.max_ns = entry_longest_ns(entry),
 		.first_ns = start_ns,
-		.last_ns = start_ns + dur_ns,
+		.last_ns = start_ns + entry_length_ns(entry),
 	};
 }
 

@@ -49,9 +49,9 @@ int lookups_add(struct intern *lookups, const struct entry *entry, double dur_ns
 	struct failed_lookup *lookup = lookup_of(lookups, path, strlen(path), file_count);
 	if (!lookup)
 		return -ENOMEM;
-	lookup->count += failed;
+	lookup->count += failed ? (uint64_t)entry->count : 0;
 	lookup->dur_ns += failed ? dur_ns : 0;
-	lookup->made += !failed;
+	lookup->made += failed ? 0 : (uint64_t)entry->count;
 	return 0;
 }
 

@@ -124,6 +124,22 @@ static double estimate_trip(struct overhead *overhead, struct last_answer *last,
 	return at_once ? MIN(pause_ns, DEAREST_TRIP * trip_ns + 1.5 * copy_ns) : trip_ns + copy_ns;
 }
 
+static void charge(struct overhead *overhead, enum cost_group group, double trip_ns, double own_ns,
+		   double lookup_ns)
+{
+	const struct mount_traits *mount = &overhead->mount;
+	double added_ns = trip_ns + own_ns + lookup_ns;
+
+	overhead->groups[group].added_ns += added_ns;
+	overhead->trips_ns += trip_ns;
+	overhead->own_ns += own_ns;
+	overhead->lookups_ns += lookup_ns;
+	if (!mount->has_shortcut)
+		overhead->shortcut_would_help_ns += added_ns;
+	if (group == COST_LOOKUPS && mount->walks_paths)
+		overhead->paths_would_help_ns += added_ns;
+}
+
 void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t start_ns)
 {
 	struct last_answer *last = &overhead->threads[entry->tid % COUNT_OF(overhead->threads)];
@@ -168,16 +184,35 @@ void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t 
 	last->at_ns = start_ns + entry->dur_ns;
 	last->dur_ns = entry->dur_ns;
 	last->newest_ns = MAX(last->newest_ns, last->at_ns);
+	charge(overhead, group, trip_ns, own_ns, lookup_ns);
+}
 
-	double added_ns = trip_ns + own_ns + lookup_ns;
-	cost->added_ns += added_ns;
-	overhead->trips_ns += trip_ns;
-	overhead->own_ns += own_ns;
-	overhead->lookups_ns += lookup_ns;
-	if (!mount->has_shortcut)
-		overhead->shortcut_would_help_ns += added_ns;
-	if (group == COST_LOOKUPS && mount->walks_paths)
-		overhead->paths_would_help_ns += added_ns;
+/* The pauses between its requests are unknown, so each trip is taken to be the header's. */
+void overhead_add_sum(struct overhead *overhead, const struct entry *entry)
+{
+	struct mount_traits *mount = &overhead->mount;
+	enum cost_group group = group_of(entry);
+	double count = (double)entry->count, io_ns = (double)MIN(entry->io_ns, entry->dur_ns);
+	double own_ns = entry->wait || entry->injected ? 0 : (double)entry->dur_ns - io_ns;
+	double lookup_ns = group == COST_LOOKUPS ? MIN(io_ns, count * CACHED_LOOKUP_NS) : 0;
+	double copy_ns =
+		group == COST_TRANSFERS ? COPY_NS_PER_BYTE * (double)entry_bytes(entry) : 0;
+	double trip_ns = count * (double)mount->trip_ns + copy_ns;
+
+	if (!entry->wait) {
+		overhead->groups[group].requests += (uint64_t)entry->count;
+		overhead->groups[group].store_ns += (double)entry->dur_ns - own_ns - lookup_ns;
+	}
+	if (entry_is_background(entry))
+		return;
+	if (entry->via == VIA_SHORTCUT) {
+		mount->has_shortcut = true;
+		charge(overhead, group, 0, own_ns + count * SHORTCUT_CALL_NS, lookup_ns);
+		return;
+	}
+	overhead->assumed_trips += mount->trip_assumed ? (uint64_t)entry->count : 0;
+	overhead->busy_trips_ns += mount->trip_ns > BUSY_TRIP_NS ? trip_ns : 0;
+	charge(overhead, group, trip_ns, own_ns, lookup_ns);
 }
 
 void overhead_merge(struct overhead *into, const struct overhead *from)

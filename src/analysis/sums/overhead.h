@@ -76,6 +76,7 @@ struct overhead {
 /* HEADER is null for a trace that has none. */
 void overhead_begin_trace(struct overhead *overhead, const json_t *header);
 void overhead_add(struct overhead *overhead, const struct entry *entry, int64_t start_ns);
+void overhead_add_sum(struct overhead *overhead, const struct entry *entry);
 void overhead_merge(struct overhead *into, const struct overhead *from);
 
 /* The time that may have gone to trips that waited for a CPU. 0 without signs of a crowded host. */

@@ -192,6 +192,21 @@ static struct peer_process *process_of(struct peers *peers, const struct entry *
 	return *recent = identity->process;
 }
 
+/* A sum names its own command. */
+static struct peer_process *process_of_sum(struct peers *peers, const struct entry *entry)
+{
+	const struct identity *identity = identity_of(peers, entry);
+	struct peer_key key = {entry->mount, identity ? identity->key.step : 0, entry->pid,
+			       entry->rank, ""};
+
+	snprintf(key.comm, sizeof(key.comm), "%s", member_text(entry->json, "comm"));
+
+	struct peer_process *process = get_process(peers, &key, entry->host);
+	if (process && identity && !process->since_ns)
+		process->since_ns = identity->since_ns;
+	return process;
+}
+
 static int add_identity(struct peers *peers, const struct entry *entry)
 {
 	const char *job = member_text(entry->json, "job"), *step = member_text(entry->json, "step");
@@ -313,29 +328,51 @@ static unsigned bits_in(uint64_t bytes)
 /* A sync or a close is as large as what it may have to write out, give or take a factor of 16. */
 static unsigned size_of(const struct entry *entry, uint64_t *unsynced)
 {
-	uint64_t bytes = entry_bytes(entry);
+	uint64_t bytes = entry_bytes(entry), count = (uint64_t)entry->count;
 
 	if (entry->op == OP_WRITE)
 		*unsynced += bytes;
 	if (entry->op != OP_FSYNC && entry->op != OP_CLOSE)
-		return bits_in(bytes);
-	bytes = *unsynced;
+		return bits_in(count == 1 ? bytes : bytes / count);
+	bytes = *unsynced / count;
 	*unsynced = 0;
 	return bits_in(bytes / MIB) / 4;
 }
 
-static int add_to_file(struct peer_file *file, struct peer_process *process,
-		       const struct entry *entry, struct request_class one)
+/* A sum's longest request may be a stall, so it is a class apart from the others. */
+static size_t classes_of(const struct entry *entry, union likeness likeness, int64_t start_ns,
+			 struct request_class parts[2])
 {
-	if ((entry->op == OP_OPEN || entry->op == OP_CREATE) && entry->flags) {
-		file->direct = strstr(entry->flags, "O_DIRECT");
-		file->synced = strstr(entry->flags, "SYNC");
-	}
-	if (one.ns >= SLOW_NS) {
+	int64_t all_ns = MIN(entry->io_ns, entry->dur_ns),
+		longest_ns = MIN(entry_longest_ns(entry), all_ns);
+
+	parts[0] = class_of(likeness, start_ns, entry->count == 1 ? all_ns : longest_ns);
+	if (entry->count == 1)
+		return 1;
+
+	int64_t others = entry->count - 1, mean_ns = (all_ns - longest_ns) / others;
+	parts[1] = class_of(likeness, start_ns, MIN(entry_amount(entry, "typical_ns"), mean_ns));
+	parts[1].count = (uint64_t)others;
+	parts[1].ns = (double)(all_ns - longest_ns);
+	parts[1].squares = parts[1].ns * (double)mean_ns;
+	parts[1].log_sum *= parts[1].count;
+	parts[1].last_ns = start_ns + entry_length_ns(entry);
+	return 2;
+}
+
+static bool is_slow(const struct request_class *alike)
+{
+	return alike->ns >= (double)SLOW_NS * (double)alike->count;
+}
+
+static int add_to_file(struct peer_file *file, struct peer_process *process, unsigned size,
+		       struct request_class one)
+{
+	if (is_slow(&one)) {
 		add_waiter(&file->waiters[work_of(one.likeness)], process);
 		vote(process, file, one.ns);
 	}
-	one.likeness.size = size_of(entry, &file->unsynced);
+	one.likeness.size = size;
 	return add_class(&file->classes, &one);
 }
 
@@ -349,7 +386,8 @@ static bool is_left_out(const struct entry *entry)
 static int add_request(struct peers *peers, const struct entry *entry)
 {
 	int64_t start_ns = start_of(peers, entry);
-	struct peer_process *process = process_of(peers, entry);
+	struct peer_process *process =
+		(entry->type == RECORD_SUM ? process_of_sum : process_of)(peers, entry);
 	struct peer_file *file;
 
 	if (!process || find_file(peers, process, entry, &file) < 0)
@@ -364,16 +402,27 @@ static int add_request(struct peers *peers, const struct entry *entry)
 		.background = entry->mapped || entry->writeback,
 		.failed = entry->ret < 0,
 	};
-	struct request_class one = class_of(likeness, start_ns, MIN(entry->io_ns, entry->dur_ns));
-	int r = add_class(&process->classes, &one);
+	unsigned file_size = file ? size_of(entry, &file->unsynced) : 0;
+	struct request_class parts[2], one;
+	size_t count = classes_of(entry, likeness, start_ns, parts);
+	int r = 0;
 
-	peers->latest = one;
+	if (file && (entry->op == OP_OPEN || entry->op == OP_CREATE) && entry->flags) {
+		file->direct = strstr(entry->flags, "O_DIRECT");
+		file->synced = strstr(entry->flags, "SYNC");
+	}
+	for (size_t i = 0; r == 0 && i < count; i++) {
+		if (file && is_slow(&parts[i]))
+			vote_for_directories(peers, process, parts[i].ns);
+		r = add_class(&process->classes, &parts[i])
+			    ?: file ? add_to_file(file, process, file_size, parts[i])
+				    : 0;
+	}
+	if (entry->type == RECORD_SUM)
+		return r;
+	peers->latest = parts[0];
 	if (entry->span)
-		add_to_span(process, entry->span, one.ns);
-	if (file && one.ns >= SLOW_NS)
-		vote_for_directories(peers, process, one.ns);
-	if (r == 0 && file)
-		r = add_to_file(file, process, entry, one);
+		add_to_span(process, entry->span, parts[0].ns);
 	if (r == 0 && transfer && !likeness.background && process->last_ns) {
 		int64_t pause_ns = MAX(start_ns - process->last_ns, 0);
 
@@ -397,7 +446,7 @@ static void leave_call(struct peers *peers, const struct entry *entry)
 int peers_add(struct peers *peers, const struct entry *entry)
 {
 	peers->latest.count = 0;
-	if (entry->type == RECORD_OP)
+	if (entry_has_requests(entry))
 		return is_left_out(entry) ? 0 : add_request(peers, entry);
 	if (entry->type == RECORD_SPAN && entry_layer(entry) != LAYER_NONE)
 		leave_call(peers, entry);

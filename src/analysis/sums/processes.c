@@ -6,6 +6,8 @@
 #define PIDS_BETWEEN 200
 #define PIDS_APART 100
 
+#define MOST_STEPS 16 /* back through the programs of one pid */
+
 void processes_init(struct processes *processes)
 {
 	processes->all = INTERN_OF(struct process_sum);
@@ -125,14 +127,50 @@ int processes_announce(struct processes *processes, const struct entry *entry, i
 	return 0;
 }
 
+/* A sum names its own command. Without a pid, all processes of that command and rank are one. */
+static struct process_sum *process_of_sum(struct processes *processes, const struct entry *entry,
+					  struct process_sum *latest)
+{
+	const char *command = member_text(entry->json, "comm");
+	const void *name = intern_get(&processes->commands, command, strlen(command));
+	if (!name)
+		return NULL;
+
+	uint32_t number = (uint32_t)intern_number(name);
+	if (entry->pid && latest->since_ns < 0 && !*process_command(processes, latest))
+		latest->command = number;
+
+	struct process_sum *process = entry->pid ? latest : NULL;
+	for (int steps = 0; process && steps < MOST_STEPS; steps++, process = process->earlier)
+		if (process->command == number || !*command)
+			return process;
+
+	const uint64_t key[] = {entry->mount, latest->host, (uint32_t)entry->pid,
+				(uint32_t)entry->rank, number};
+	struct process_sum **own = intern_get(&processes->latest, key, sizeof(key));
+	if (own && !*own)
+		*own = append(processes,
+			      &(struct process_sum){.pid = entry->pid,
+						    .rank = entry->rank,
+						    .host = latest->host,
+						    .since_ns = -1,
+						    .step = latest->step},
+			      command);
+	return own ? *own : NULL;
+}
+
 struct process_sum *processes_at(struct processes *processes, const struct entry *entry,
 				 int64_t at_ns)
 {
 	struct process_sum **latest = latest_of(processes, entry);
 	struct process_sum *process = latest ? *latest : NULL;
 
+	if (process && entry->type == RECORD_SUM)
+		return process_of_sum(processes, entry, process);
+
 	/* Lines are not so far out of order, and a damaged trace must not take quadratic time. */
-	for (int steps = 0; process && process->earlier && at_ns < process->since_ns && steps < 16;
+	for (int steps = 0;
+	     process && process->earlier && at_ns < process->since_ns && steps < MOST_STEPS;
 	     steps++)
 		process = process->earlier;
 	return process;
@@ -166,8 +204,8 @@ int processes_add_request(struct processes *processes, const struct entry *entry
 	struct thread_sum *thread = &processes->threads[(tid + entry->mount) % THREAD_SLOTS];
 	struct process_sum *process = thread->process;
 
-	if (!process || process->pid != entry->pid || thread->mount != entry->mount ||
-	    process->is_replaced || at_ns < process->since_ns ||
+	if (!process || entry->type == RECORD_SUM || process->pid != entry->pid ||
+	    thread->mount != entry->mount || process->is_replaced || at_ns < process->since_ns ||
 	    strcmp(thread->host, entry->host) != 0)
 		process = processes_at(processes, entry, at_ns);
 	if (!process)
@@ -183,7 +221,7 @@ int processes_add_request(struct processes *processes, const struct entry *entry
 					      entry->mount, tid, .first_ns = at_ns};
 	}
 
-	int64_t end_ns = at_ns + (int64_t)one->dur_ns;
+	int64_t end_ns = one->last_ns;
 	thread->first_ns = MIN(thread->first_ns, at_ns);
 	thread->last_ns = MAX(thread->last_ns, end_ns);
 	thread->waited_ns += entry->wait ? 0 : one->dur_ns;

@@ -209,6 +209,41 @@ static bool has_values(const struct entry *entry)
 	return false;
 }
 
+/* What the daemon has summed within a span. */
+static void add_inner(struct span_node *node, const json_t *record)
+{
+#define INNER(name) (double)json_amount(json_object_get(record, "inner_" #name))
+	node->totals.requests += INNER(requests);
+	node->totals.bytes_read += INNER(read);
+	node->totals.bytes_written += INNER(written);
+	node->totals.request_ns += INNER(ns);
+	node->calls.count += INNER(calls);
+	node->calls.bytes += INNER(call_bytes);
+	node->calls.dur_ns += INNER(call_ns);
+	node->calls.library_ns += INNER(library_ns);
+#undef INNER
+}
+
+/* The daemon has told the spans around them already. */
+static int add_sum(struct span_sums *spans, const struct entry *entry, const struct span_call *call)
+{
+	struct span_name *name = span_sums_name(spans, entry);
+	struct span_node all = {.totals = {(double)entry->dur_ns, (double)MAX(entry->cpu_ns, 0)}};
+
+	if (!name)
+		return -ENOMEM;
+	add_inner(&all, entry->json);
+	all.totals.request_ns = MIN(all.totals.request_ns, all.totals.dur_ns);
+	span_name_count(name, (uint64_t)entry->count, entry_longest_ns(entry), entry->ts_us,
+			entry->ts_us + howmany(entry_length_ns(entry), NS_PER_US));
+	span_totals_add(&name->totals, &all.totals, 1);
+	if (call && call->sum) {
+		all.call = *call;
+		sum_up_call(&all);
+	}
+	return 0;
+}
+
 static int fill(struct span_sums *spans, struct span_node *node, const struct entry *entry)
 {
 	if (!spans->host || strcmp(json_string_value(spans->host), entry->host) != 0) {
@@ -223,6 +258,11 @@ static int fill(struct span_sums *spans, struct span_node *node, const struct en
 	node->tid = entry->tid;
 	node->rank = entry->rank;
 	node->is_open = entry->is_open;
+	if (entry->inner_requests > 0 || entry->inner_calls > 0) {
+		AUTO_JSON json_t *record = entry_to_json(entry);
+
+		add_inner(node, record);
+	}
 	if (!has_values(entry))
 		return 0;
 	node->line = strndup(entry->line, entry->line_length);
@@ -311,6 +351,8 @@ int span_sums_add(struct span_sums *spans, const struct entry *entry, const stru
 		return add_request(spans, entry);
 	if (entry->type == RECORD_TIMEOUT && entry->span)
 		return add_timeout(spans, entry);
+	if (entry_is_span_sum(entry))
+		return add_sum(spans, entry, call);
 	return entry->type == RECORD_SPAN ? add_span(spans, entry, call) : 0;
 }
 

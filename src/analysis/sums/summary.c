@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "analysis/sums/spreads.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/sort.h"
@@ -118,9 +119,18 @@ static int add_to_op(struct summary *summary, const struct entry *entry, const s
 	if (!sum)
 		return -ENOMEM;
 
+	/* The latencies and the times of a sum are in its spread. */
+	sum->totals.latency = entry->type == RECORD_OP ? &sum->latency : NULL;
 	tally_merge(&sum->totals, one);
-	timeline_add(&sum->timeline, one->first_ns, one->max_ns, tally_op_bytes(one));
-	return rates_add(&summary->rates, &summary->handles, entry, one);
+	sum->totals.latency = &sum->latency;
+	if (entry->type == RECORD_OP)
+		timeline_add(&sum->timeline, one->first_ns, one->max_ns, tally_op_bytes(one));
+	else if (entry->lacks_spread)
+		timeline_add_many(&sum->timeline,
+				  (struct timeline_slot){(double)tally_op_bytes(one), one->dur_ns,
+							 one->requests, one->first_ns,
+							 one->last_ns});
+	return rates_add(&summary->rates, &summary->handles, entry, one, summary->has_sums);
 }
 
 static int add_to_callers(struct summary *summary, const struct entry *entry,
@@ -137,7 +147,7 @@ static int add_to_callers(struct summary *summary, const struct entry *entry,
 			return -ENOMEM;
 		tally_merge(&rank->totals, one);
 	}
-	if (!entry->pid)
+	if (!entry->pid && !member_is_true(entry->json, "folded"))
 		return 0;
 	return processes_add_request(&summary->processes, entry, one->first_ns, one);
 }
@@ -168,8 +178,8 @@ static int add_to_files(struct summary *summary, const struct entry *entry, int6
 	struct file_sum *file = files_add(&summary->files, &summary->file_guesses, entry, one);
 	if (!file)
 		return -ENOMEM;
-	if (entry->op == OP_WRITE && entry->path && entry->ret > 0 && !entry->writeback &&
-	    entry->via != VIA_SHORTCUT)
+	if (entry->type == RECORD_OP && entry->op == OP_WRITE && entry->path && entry->ret > 0 &&
+	    !entry->writeback && entry->via != VIA_SHORTCUT)
 		return add_writer(summary, file, entry, start_ns);
 	return 0;
 }
@@ -202,18 +212,56 @@ struct tally summary_tally(const struct summary *summary, const struct entry *en
 	return tally_of_request(entry, start_of(summary, entry), duration_of(entry));
 }
 
+static bool bears_on_patterns(const struct summary *summary, const struct entry *entry)
+{
+	return (entry->op == OP_READ && !summary->cached) ||
+	       (entry->op == OP_WRITE && !entry->writeback);
+}
+
+static int add_spread(struct summary *summary, const struct entry *entry)
+{
+	int64_t start_ns = start_of(summary, entry);
+	struct timeline_slot part;
+
+	if (bears_on_patterns(summary, entry))
+		access_add_spread(summary->access, entry);
+	if (!json_object_get(entry->json, "latency"))
+		return rates_add_spread(&summary->rates, entry, start_ns);
+
+	struct op_sum *sum = summary_op(summary, entry->op, entry->op_name);
+	if (!sum)
+		return -ENOMEM;
+	spread_add_latency(entry, &sum->latency);
+	for (size_t i = 0; spread_part(entry, i, start_ns, &part); i++)
+		if (part.requests > 0)
+			timeline_add_many(&sum->timeline, part);
+	return rates_add_spread(&summary->rates, entry, start_ns);
+}
+
+static void note_sum(struct summary *summary, const struct entry *entry)
+{
+	struct summed *summed = &summary->summed;
+
+	*(entry_is_span_sum(entry) ? &summed->spans : &summed->requests) += (uint64_t)entry->count;
+	summed->is_folded |= member_is_true(entry->json, "folded");
+	summed->lacks_spreads |= entry->lacks_spread;
+}
+
 static int add_request(struct summary *summary, const struct entry *entry)
 {
 	const struct tally one = summary_tally(summary, entry);
 	int64_t start_ns = one.first_ns;
 
 	summary->end_ns = MAX(summary->end_ns, one.last_ns);
-	summary->injected += entry->injected;
-	overhead_add(&summary->overhead, entry, start_ns);
-	consider_slowest(summary, entry);
-	if ((entry->op == OP_READ && !summary->cached) ||
-	    (entry->op == OP_WRITE && !entry->writeback))
-		access_add(summary->access, entry);
+	summary->injected += entry->injected ? one.requests : 0;
+	if (entry->type == RECORD_SUM) {
+		overhead_add_sum(&summary->overhead, entry);
+	} else {
+		overhead_add(&summary->overhead, entry, start_ns);
+		consider_slowest(summary, entry);
+		if (!summary->has_sums && bears_on_patterns(summary, entry))
+			access_add(summary->access, entry);
+	}
 
 	int r = add_to_op(summary, entry, &one);
 	if (r == 0)
@@ -227,9 +275,11 @@ static int add_sign_of_life(struct summary *summary, const struct entry *entry)
 {
 	if (entry->type == RECORD_PROCESS)
 		return processes_announce(&summary->processes, entry, start_of(summary, entry));
-	summary->end_ns = MAX(summary->end_ns, start_of(summary, entry) + duration_of(entry));
+
+	int64_t length_ns = MIN(MAX(entry_length_ns(entry), 0), LONGEST_NS);
+	summary->end_ns = MAX(summary->end_ns, start_of(summary, entry) + length_ns);
 	return processes_add_interval(&summary->processes, entry, start_of(summary, entry),
-				      duration_of(entry));
+				      length_ns);
 }
 
 static int add_to_spans(struct summary *summary, const struct entry *entry)
@@ -238,7 +288,7 @@ static int add_to_spans(struct summary *summary, const struct entry *entry)
 
 	if (!layer_is_io(call.layer))
 		return span_sums_add(&summary->spans, entry, NULL);
-	if (entry->type == RECORD_SPAN) {
+	if (entry->type == RECORD_SPAN || entry->type == RECORD_SUM) {
 		const struct tally one =
 			tally_of_call(entry, start_of(summary, entry), duration_of(entry));
 
@@ -248,7 +298,8 @@ static int add_to_spans(struct summary *summary, const struct entry *entry)
 		if (!call.sum || !call.process)
 			return -ENOMEM;
 	}
-	return waits_add(&summary->waits, entry) ?: span_sums_add(&summary->spans, entry, &call);
+	return (entry->type == RECORD_SUM ? 0 : waits_add(&summary->waits, entry))
+		       ?: span_sums_add(&summary->spans, entry, &call);
 }
 
 static void add_header(struct summary *summary, const struct entry *entry)
@@ -257,6 +308,7 @@ static void add_header(struct summary *summary, const struct entry *entry)
 	const char *cache = member_text(header, "cache");
 
 	summary->cached = *cache && strcmp(cache, "none") != 0 && strcmp(cache, "paths") != 0;
+	summary->has_sums = member_is_true(header, "sums");
 	overhead_begin_trace(&summary->overhead, header);
 	member_set_name(header, "file", entry->file);
 	json_array_append_new(summary->traces, header);
@@ -269,11 +321,15 @@ int summary_add(void *context, const struct entry *entry)
 	/* A trace without a header must not take the settings of the one before it. */
 	if (entry->trace != summary->trace) {
 		summary->trace = entry->trace;
-		summary->cached = false;
+		summary->cached = summary->has_sums = false;
 		overhead_begin_trace(&summary->overhead, NULL);
 		summary->trouble.categories = CATEGORIES_ALL;
 	}
 
+	if (entry->type == ENTRY_SPREAD)
+		return add_spread(summary, entry);
+	if (entry->type == RECORD_SUM)
+		note_sum(summary, entry);
 	if (entry_is_mere_warning(entry))
 		return waits_add(&summary->waits, entry);
 
@@ -282,9 +338,11 @@ int summary_add(void *context, const struct entry *entry)
 		r = peers_add(summary->peers, entry);
 	if (r == 0 && summary->trouble.categories & CATEGORY_BIT(CATEGORY_SCHED))
 		r = scheduling_add(&summary->scheduling, entry);
-	if (r < 0 || entry->type == RECORD_OP)
+	if (r < 0 || entry_has_requests(entry))
 		return r < 0 ? r : add_request(summary, entry);
 
+	if (entry->type == RECORD_SUM)
+		return add_sign_of_life(summary, entry);
 	if (entry->pid && (entry->type == RECORD_PROCESS || entry->type == RECORD_SPAN ||
 			   entry->type == RECORD_THREAD))
 		return add_sign_of_life(summary, entry);

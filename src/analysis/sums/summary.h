@@ -33,6 +33,14 @@ struct op_sum {
 	struct timeline timeline;
 };
 
+/* What the set has only in sums. */
+struct summed {
+	uint64_t requests;
+	uint64_t spans;
+	bool is_folded;
+	bool lacks_spreads;
+};
+
 struct summary {
 	int64_t origin_us;
 	struct intern ops; /* by name, so that those of a later release count too */
@@ -59,6 +67,8 @@ struct summary {
 
 	uint64_t trace; /* the current one */
 	bool cached;    /* the current trace's reads are the kernel's, and not the application's */
+	bool has_sums;  /* its daemon has counted the patterns and the rates */
+	struct summed summed;
 	int64_t end_ns; /* of the last request or footer */
 	uint64_t dropped;
 	uint64_t injected;

@@ -39,6 +39,10 @@ static int merge_part(void *whole, void *part)
 	struct summary *into = whole, *from = part;
 
 	into->end_ns = MAX(into->end_ns, from->end_ns);
+	into->summed.requests += from->summed.requests;
+	into->summed.spans += from->summed.spans;
+	into->summed.is_folded |= from->summed.is_folded;
+	into->summed.lacks_spreads |= from->summed.lacks_spreads;
 	into->dropped += from->dropped;
 	into->injected += from->injected;
 	overhead_merge(&into->overhead, &from->overhead);

@@ -16,17 +16,6 @@ enum sort_measure {
 
 extern const char *const sort_names[SORT_COUNT];
 
-/* A copy reads what it writes. */
-static inline bool op_reads(int op)
-{
-	return op == OP_READ || op == OP_COPY_FILE_RANGE;
-}
-
-static inline bool op_syncs(int op)
-{
-	return op == OP_FSYNC || op == OP_FSYNCDIR;
-}
-
 /* Its times are given, since each caller has its own origin and limits. */
 static inline struct tally tally_of_request(const struct entry *entry, int64_t start_ns,
 					    int64_t dur_ns)
@@ -34,8 +23,8 @@ static inline struct tally tally_of_request(const struct entry *entry, int64_t s
 	bool is_data = entry_moves(entry) != MOVES_NOTHING;
 
 	return (struct tally){
-		.requests = 1,
-		.errors = entry->ret < 0 && !entry->unfinished,
+		.requests = (uint64_t)entry->count,
+		.errors = entry->ret < 0 && !entry->unfinished ? (uint64_t)entry->count : 0,
 		.bytes_read = op_reads(entry->op) ? entry_bytes(entry) : 0,
 		.bytes_written = entry->op != OP_READ ? entry_bytes(entry) : 0,
 		.dur_ns = (double)dur_ns,
@@ -43,9 +32,9 @@ static inline struct tally tally_of_request(const struct entry *entry, int64_t s
 		.sync_ns = op_syncs(entry->op) ? (double)dur_ns : 0,
 		.meta_ns = is_data || op_syncs(entry->op) || entry->wait ? 0 : (double)dur_ns,
 		.io_ns = (double)MIN(MAX(entry->io_ns, 0), dur_ns),
-		.max_ns = dur_ns,
+		.max_ns = MIN(entry_longest_ns(entry), dur_ns),
 		.first_ns = start_ns,
-		.last_ns = start_ns + dur_ns,
+		.last_ns = start_ns + (entry->type == RECORD_SUM ? entry_length_ns(entry) : dur_ns),
 	};
 }
 

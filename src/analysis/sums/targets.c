@@ -142,12 +142,12 @@ int targets_add(struct targets *targets, const struct entry *entry, const struct
 		return 0;
 
 	bool transfers = (entry->op == OP_READ || entry->op == OP_WRITE) && entry->ret > 0 &&
-			 entry->offset >= 0;
+			 entry->offset >= 0 && entry->type == RECORD_OP;
 	struct arrival arrival = {targets, entry, one, .alike = alike};
 	struct reach reach = {entry->mount, entry->path, entry->ts_us,
 			      transfers ? entry->offset : ENTRY_ABSENT, entry->ret};
 
-	if (transfers || entry->op == OP_FSYNC) {
+	if (transfers || (entry->op == OP_FSYNC && entry->type == RECORD_OP)) {
 		arrival.host = hash_bytes(0, entry->host, strlen(entry->host));
 		arrival.caller = hash_mix(arrival.host, (uint64_t)entry->pid) | 1;
 		arrival.width = layouts_visit(targets->layouts, &reach, NULL, NULL);

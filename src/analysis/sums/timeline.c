@@ -79,6 +79,28 @@ void timeline_add(struct timeline *timeline, int64_t start_ns, int64_t dur_ns, u
 	}
 }
 
+void timeline_add_many(struct timeline *timeline, struct timeline_slot all)
+{
+	int64_t end_ns = MAX(all.last_ns, all.first_ns + 1);
+	double length_ns = (double)(end_ns - all.first_ns);
+	uint64_t counted = 0;
+
+	make_room(timeline, all.first_ns, end_ns);
+	for (int64_t from_ns = all.first_ns, until_ns; from_ns < end_ns; from_ns = until_ns) {
+		uint64_t step = step_at(timeline, from_ns);
+
+		until_ns = MIN(end_ns, (int64_t)(step + 1) * timeline_step_ns(timeline));
+
+		double part = (double)(until_ns - from_ns) / length_ns;
+		uint64_t requests = (uint64_t)((double)(until_ns - all.first_ns) / length_ns *
+					       (double)all.requests);
+		timeline_pour(&timeline->slots[step % TIMELINE_SLOTS],
+			      (struct timeline_slot){part * all.bytes, part * all.dur_ns,
+						     requests - counted, from_ns, until_ns});
+		counted = requests;
+	}
+}
+
 void timeline_merge(struct timeline *into, const struct timeline *from)
 {
 	if (from->last_ns == 0)

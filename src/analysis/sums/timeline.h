@@ -26,6 +26,9 @@ int64_t timeline_step_ns(const struct timeline *timeline);
 
 /* The bytes are spread evenly over the request's time. */
 void timeline_add(struct timeline *timeline, int64_t start_ns, int64_t dur_ns, uint64_t bytes);
+
+/* The same for several requests, which are spread too. */
+void timeline_add_many(struct timeline *timeline, struct timeline_slot all);
 void timeline_merge(struct timeline *into, const struct timeline *from);
 
 /* The sum of an interval whose ends are multiples of the step. */

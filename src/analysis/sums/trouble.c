@@ -98,7 +98,8 @@ static int add_error(struct trouble *trouble, const struct entry *entry)
 	if (!kind)
 		return -ENOMEM;
 
-	if (kind->count++ == 0) {
+	kind->count += entry->count;
+	if (!kind->first) {
 		kind->first =
 			json_pack("{s:o,s:o,s:I,s:b}", "op",
 				  printable_json(entry->op_name ? entry->op_name : "?"), "error",
@@ -210,6 +211,13 @@ static int add_request(struct trouble *trouble, const struct entry *entry)
 	return r == 0 && entry->ret < 0 && !is_routine(entry) ? add_error(trouble, entry) : r;
 }
 
+static int add_sum(struct trouble *trouble, const struct entry *entry)
+{
+	int r = trouble->habits.ops ? habits_add(&trouble->habits, entry) : 0;
+
+	return r == 0 && entry->ret < 0 && !is_routine(entry) ? add_error(trouble, entry) : r;
+}
+
 static void note_report(struct watched *watched, const struct entry *entry)
 {
 	if (entry->type == RECORD_LATE) {
@@ -271,6 +279,8 @@ int trouble_add(struct trouble *trouble, const struct entry *entry)
 	switch (entry->type) {
 	case RECORD_OP:
 		return add_request(trouble, entry);
+	case RECORD_SUM:
+		return entry_is_span_sum(entry) ? 0 : add_sum(trouble, entry);
 	case RECORD_SPAN:
 		if (!entry->is_open)
 			add_answer(trouble, entry);

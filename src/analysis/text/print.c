@@ -122,11 +122,12 @@ static void print_overview(const struct sheet *sheet)
 	if (!sheet->brief)
 		print_runs(sheet, false);
 	print_verdict(sheet);
-	words_wrap(sheet->out, "", "%s in %s, on %s%s: %s written, %s read%s.",
+	words_wrap(sheet->out, "", "%s in %s, on %s%s%s: %s written, %s read%s.",
 		   words_count(member_integer(report, "requests"), "request").text,
 		   words_duration(1e3 * (member_number(report, "end_us") -
 					 member_number(report, "start_us")))
 			   .text,
+		   member_is_true(part(sheet, "summed"), "folded") ? "at least " : "",
 		   words_count(member_integer(report, "file_count"), "file").text,
 		   callers_of(sheet).text, size_of(report, "bytes_written").text,
 		   size_of(report, "bytes_read").text, more);

@@ -53,6 +53,11 @@ static struct units_text size_if_any(const json_t *object, const char *key)
 	return member_integer(object, key) ? size_of(object, key) : (struct units_text){""};
 }
 
+static struct units_text time_if_any(const json_t *object, const char *key)
+{
+	return json_object_get(object, key) ? time_of(object, key) : (struct units_text){""};
+}
+
 void print_ops(const struct sheet *sheet)
 {
 	AUTO_JSON json_t *ops = json_array();
@@ -82,10 +87,10 @@ void print_ops(const struct sheet *sheet)
 			  MAX(8 - excess, 1), (long long)member_integer(op, "count"),
 			  (long long)member_integer(op, "errors"), time_of(op, "dur_ns").text,
 			  size_if_any(op, "bytes").text,
-			  member_integer(op, "bytes")
+			  member_integer(op, "bytes") && json_object_get(op, "bytes_per_s")
 				  ? words_rate(member_number(op, "bytes_per_s")).text
 				  : "",
-			  time_of(op, "p50_ns").text, time_of(op, "p99_ns").text,
+			  time_if_any(op, "p50_ns").text, time_if_any(op, "p99_ns").text,
 			  time_of(op, "max_ns").text);
 	}
 }
@@ -165,8 +170,9 @@ void print_commands(const struct sheet *sheet)
 
 static struct words process_label(const json_t *row)
 {
-	struct words out =
-		cell("%.64s %lld", command_of(row), (long long)member_integer(row, "pid"));
+	struct words out = member_integer(row, "pid") ? cell("%.64s %lld", command_of(row),
+							     (long long)member_integer(row, "pid"))
+						      : cell("%.64s *", command_of(row));
 
 	if (json_object_get(row, "rank"))
 		text_append(out.text, sizeof(out.text), ", rank %lld",

@@ -157,4 +157,7 @@ void print_trouble(const struct sheet *sheet)
 	print_incidents(sheet);
 	print_runs(sheet, true);
 	print_records(sheet);
+	if (part(sheet, "summed"))
+		words_wrap(sheet->out, "Summed: ", "%s",
+			   member_text(part(sheet, "summed"), "text"));
 }

@@ -25,6 +25,7 @@ void calls_sign(const struct span_thread *thread, struct span_call *call)
 	request->pid = thread->caller.process.pid;
 	request->tid = thread->caller.tid;
 	request->rank = thread->caller.process.rank;
+	request->comm = thread->caller.process.comm;
 	request->path = calls_relative_path(thread->spans, request->path);
 	request->new_path = calls_relative_path(thread->spans, request->new_path);
 }

@@ -110,6 +110,8 @@ static inline void span_thread_sign(const struct span_thread *thread, struct rec
 	record->pid = thread->caller.process.pid;
 	record->tid = thread->caller.tid;
 	record->rank = thread->caller.process.rank;
+	record->comm = thread->caller.process.comm;
+	record->inner = (struct record_inner){0};
 }
 
 /* spans.c. A new thread is like MODEL, and takes MEMORY even if that fails. */

@@ -65,6 +65,7 @@ static void identify_caller(struct request *rq)
 	rq->record.pid = rq->caller.process.pid;
 	rq->record.tid = rq->caller.tid;
 	rq->record.rank = rq->caller.process.rank;
+	rq->record.comm = rq->caller.process.comm;
 	rq->record.span = span;
 	pthread_mutex_unlock(&worker->lock);
 }

@@ -21,8 +21,11 @@ static const char *line_after(const char *at)
 static int compare(const void *left, const void *right)
 {
 	/* The records of one request share its time. */
-	static const int stages[RECORD_TYPE_COUNT] = {
-		[RECORD_SLOW] = 1, [RECORD_TIMEOUT] = 2, [RECORD_OP] = 3, [RECORD_LATE] = 4};
+	static const int stages[RECORD_TYPE_COUNT] = {[RECORD_SLOW] = 1,
+						      [RECORD_TIMEOUT] = 2,
+						      [RECORD_OP] = 3,
+						      [RECORD_LATE] = 4,
+						      [RECORD_SUM] = 5};
 	const char *first = *(const char *const *)left;
 	const char *second = *(const char *const *)right;
 	struct line_tag a = tag_at(first);

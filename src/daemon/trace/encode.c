@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/trace/encode_span.h"
-#include "daemon/trace/flags.h"
 #include "daemon/trace/put.h"
 
 #define TARGET_MAX 4095
@@ -73,23 +72,6 @@ static char *put_via(char *out, enum via via)
 #undef VIA
 }
 
-static char *put_error(char *out, int64_t ret)
-{
-	const char *name = ret > INT32_MIN ? text_errno_name((int)-ret) : NULL;
-
-	if (name)
-		return put_word(out, name);
-	/* Network filesystems let the kernel's private numbers through. */
-	out = put_unsigned(PUT(out, "\"E"), -(uint64_t)ret);
-	return PUT(out, "\"");
-}
-
-static char *put_flags(char *out, const struct record_request *request)
-{
-	out = flags_put(PUT(out, "\""), request->op, request->flags);
-	return PUT(out, "\"");
-}
-
 static char *put_command(char *out, uint32_t command)
 {
 	return out + snprintf(out, 16, "\"0x%x\"", command);
@@ -124,7 +106,7 @@ static char *put_stack(char *out, const struct record_stack *stack)
 #define PUT_UNSIGNED(out, key, value) put_unsigned(LABEL(out, key), value)
 #define PUT_TRUE(out, key, value) PUT(out, ",\"" key "\":true")
 #define PUT_HOST(out, key, value) put_host(out, value)
-#define PUT_FLAGS(out, key, value) put_flags(LABEL(out, key), value)
+#define PUT_FLAGS(out, key, value) put_flags(LABEL(out, key), (value)->op, (value)->flags)
 #define PUT_MODE(out, key, value) put_mode(LABEL(out, key), value)
 #define PUT_COMMAND(out, key, value) put_command(LABEL(out, key), value)
 #define PUT_SET(out, key, value) put_set(LABEL(out, key), value)
@@ -251,6 +233,8 @@ size_t encode_footer(char *out, const struct encoder *encoder, const struct reco
 	at = put_unsigned(LABEL(at, "dropped"), totals->dropped_ops);
 	at = put_unsigned(LABEL(at, "dropped_other"), totals->dropped_other);
 	at = put_unsigned(LABEL(at, "timeouts"), totals->timeouts);
+	if (totals->summed)
+		at = put_unsigned(LABEL(at, "summed"), totals->summed);
 	if (ending.cut_by)
 		at = NAME(at, "cut_by", ending.cut_by, 16);
 	if (ending.status >= 0)

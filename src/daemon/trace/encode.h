@@ -32,6 +32,7 @@ struct record_totals {
 	uint64_t dropped_ops;
 	uint64_t dropped_other;
 	uint64_t timeouts;
+	uint64_t summed; /* requests in sum records */
 };
 
 struct record_ending {

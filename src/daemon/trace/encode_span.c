@@ -61,6 +61,7 @@ size_t encode_span(char *out, const struct encoder *encoder, const struct record
 		at = put_signed(LABEL(at, "cpu_ns"), span->cpu_ns);
 	if (span->open)
 		at = PUT(at, ",\"open\":true");
+	at = put_inner(at, &span->inner);
 	return end_line(out, put_values(at, span->values, span->value_count));
 }
 

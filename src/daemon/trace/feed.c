@@ -137,11 +137,12 @@ const struct encoder *feed_encoder(const struct trace_feed *feed)
 	return &feed->feeds->encoder;
 }
 
-void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
+bool feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
 	      char *line, size_t length)
 {
 	struct line_tag tag = {encoder_time_us(&feed->feeds->encoder, time_ns), pid, length, type};
 	bool may_wait = line && !feed->urgent;
+	bool stored = true;
 	int64_t until_ns = 0;
 
 	if (line)
@@ -149,8 +150,7 @@ void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, i
 	length += TAG_SIZE;
 	pthread_mutex_lock(&feed->lock);
 	for (struct spool *spool = feed->feeds->spool; spool; spool = feed->feeds->spool) {
-		bool stored = line && store(feed, spool, line, length);
-
+		stored = line && store(feed, spool, line, length);
 		if (stored || !may_wait) {
 			settle(feed, spool, type, stored);
 			break;
@@ -158,10 +158,39 @@ void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, i
 		may_wait = wait_for_room(feed, spool, length, &until_ns);
 	}
 	pthread_mutex_unlock(&feed->lock);
+	return stored;
+}
+
+struct sums *feed_enter_sums(struct trace_feed *feed)
+{
+	pthread_mutex_lock(&feed->lock);
+	struct spool *spool = feed->feeds->spool;
+	if (!spool) {
+		pthread_mutex_unlock(&feed->lock);
+		return NULL;
+	}
+	feed->spool = spool;
+	return spool_sums(spool);
+}
+
+void feed_leave_sums(struct trace_feed *feed, bool due_has_changed)
+{
+	if (due_has_changed)
+		spool_note_sums(feed->spool);
+	pthread_mutex_unlock(&feed->lock);
+}
+
+static void sum_request(struct trace_feed *feed, enum sum_reason reason,
+			const struct record_request *request, const struct record_result *result)
+{
+	struct sums *sums = feed_enter_sums(feed);
+
+	if (sums)
+		feed_leave_sums(feed, sums_add_request(sums, reason, request, result));
 }
 
 /* One of RESULT and WAIT is given. */
-static void put_request(struct trace_feed *feed, enum record_type type,
+static bool put_request(struct trace_feed *feed, enum record_type type,
 			const struct record_request *request, const struct record_result *result,
 			const struct record_wait *wait)
 {
@@ -182,9 +211,10 @@ static void put_request(struct trace_feed *feed, enum record_type type,
 		length = encode_result(line + TAG_SIZE, encoder, type, request, result);
 	else if (line && wait)
 		length = encode_wait(line + TAG_SIZE, encoder, type, request, wait);
-	feed_put(feed, type, request->start_ns, request->pid, line, length);
+	bool stored = feed_put(feed, type, request->start_ns, request->pid, line, length);
 	if (line != on_stack)
 		free(line);
+	return stored;
 }
 
 static bool has_wanted_path(struct trace_feed *feed, const struct record_request *request)
@@ -206,15 +236,23 @@ bool trace_op(struct trace_feed *feed, const struct record_request *request,
 
 	if (!(categories & CATEGORY_BIT(op_table[request->op].category)))
 		return false;
-	if (result->dur_ns < feed->feeds->min_duration_ns ||
-	    (feed->feeds->by_path && !has_wanted_path(feed, request)))
+	if (feed->feeds->by_path && !has_wanted_path(feed, request))
 		return false;
 	if (result->cpu_ns >= 0 && !(categories & CATEGORY_BIT(CATEGORY_CPU))) {
 		without_cpu = *result;
 		without_cpu.cpu_ns = -1;
 		result = &without_cpu;
 	}
-	put_request(feed, RECORD_OP, request, result, NULL);
+
+	int64_t least_ns = feed->feeds->min_duration_ns;
+	if (result->dur_ns < least_ns && !request->unfinished) {
+		sum_request(feed, SUM_QUICK, request, result);
+		return false;
+	}
+	if (!put_request(feed, RECORD_OP, request, result, NULL))
+		sum_request(feed, SUM_OVERFLOW, request, result);
+	else if (least_ns > 0)
+		sum_request(feed, SUM_RECORDED, request, result);
 	return true;
 }
 
@@ -282,7 +320,8 @@ void trace_process(struct trace_feed *feed, const struct record_process *process
 	struct known_caller *slot = &feeds->callers[(uint32_t)process->pid % TRACE_CALLERS];
 
 	pthread_mutex_lock(&feeds->callers_lock);
-	bool recording = feeds->spool;
+	/* With sums, only the callers that some record names get theirs, from the writer. */
+	bool recording = feeds->spool && feeds->min_duration_ns == 0;
 	struct known_caller old = *slot;
 	bool old_is_lacking = old.process.pid != 0 && old.file != feeds->file;
 	old.since_ns = MAX(old.since_ns, feeds->started_ns);
@@ -305,8 +344,11 @@ bool trace_mark(struct trace_feed *feed, const char *text, int64_t now_ns)
 {
 	char line[TAG_SIZE + 2 * ENCODE_FIXED_MAX];
 
-	if (!feed->feeds->spool)
+	struct sums *sums = feed_enter_sums(feed);
+	if (!sums)
 		return false;
+	sums_cut(sums, now_ns);
+	feed_leave_sums(feed, true);
 	feed_put(feed, RECORD_MARK, now_ns, 0, line,
 		 encode_mark(line + TAG_SIZE, &feed->feeds->encoder, text, now_ns));
 	return true;

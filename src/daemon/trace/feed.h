@@ -52,9 +52,15 @@ struct trace_feed *feeds_add(struct feeds *feeds, bool urgent);
 struct feeds *feed_owner(const struct trace_feed *feed);
 const struct encoder *feed_encoder(const struct trace_feed *feed);
 
-/* LINE has room for a tag, and then LENGTH bytes. Null is a record that counts as dropped. */
-void feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
+/* LINE has room for a tag, and then LENGTH bytes. Null is a record that counts as dropped. Returns
+ * false if it was dropped. */
+bool feed_put(struct trace_feed *feed, enum record_type type, int64_t time_ns, int32_t pid,
 	      char *line, size_t length);
+
+/* The recording's sums, which last until feed_leave_sums(); or null, and then that is not called.
+ */
+struct sums *feed_enter_sums(struct trace_feed *feed);
+void feed_leave_sums(struct trace_feed *feed, bool due_has_changed);
 
 static inline void feeds_conclude(const struct feeds *feeds)
 {

@@ -1,5 +1,6 @@
 sources += files(
   'batch.c',
+  'cells.c',
   'encode.c',
   'encode_span.c',
   'flags.c',
@@ -10,6 +11,9 @@ sources += files(
   'sink.c',
   'spans.c',
   'spool.c',
+  'inners.c',
+  'stretch.c',
+  'sums.c',
   'tracer.c',
   'writer.c',
 )

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "daemon/trace/encode.h"
+#include "daemon/trace/flags.h"
 
 /* Every put_*() takes the place to write at, and returns the place after what it wrote. */
 #define PUT(out, literal) ((char *)mempcpy(out, literal, sizeof(literal) - 1))
@@ -172,6 +173,32 @@ static inline char *put_time(char *out, const struct encoder *encoder, int64_t m
 static inline char *put_host(char *out, const struct encoder *encoder)
 {
 	return mempcpy(out, encoder->host, encoder->host_length);
+}
+
+static inline char *put_error(char *out, int64_t ret)
+{
+	const char *name = ret > INT32_MIN ? text_errno_name((int)-ret) : NULL;
+
+	if (name)
+		return put_word(out, name);
+	/* Network filesystems let the kernel's private numbers through. */
+	out = put_unsigned(PUT(out, "\"E"), -(uint64_t)ret);
+	return PUT(out, "\"");
+}
+
+static inline char *put_flags(char *out, enum op op, uint32_t flags)
+{
+	out = flags_put(PUT(out, "\""), op, flags);
+	return PUT(out, "\"");
+}
+
+static inline char *put_inner(char *out, const struct record_inner *inner)
+{
+#define PUT_INNER(name)                                                                            \
+	out = inner->name ? put_unsigned(LABEL(out, "inner_" #name), inner->name) : out;
+	INNER_COUNTS(PUT_INNER)
+#undef PUT_INNER
+	return out;
 }
 
 static inline size_t end_line(const char *line, char *out)

@@ -143,6 +143,8 @@ static int open_existing(struct sink *sink, bool force, struct error *error)
 		return refuse(sink, -EBUSY, "another trace is still being written to it", error);
 	if (ftruncate(sink->fd, 0) < 0)
 		return refuse(sink, -errno, NULL, error);
+	sink_remove_latest(sink);
+
 	/* This fails on another's file, whose owner then chose who may read it. */
 	fchmod(sink->fd, 0600);
 	return 0;
@@ -257,6 +259,37 @@ int sink_write(struct sink *sink, const char *lines, size_t length)
 	int r = sink->packer && length > 0 ? packer_pack(sink->packer, &lines, &length) : 0;
 
 	return r < 0 ? r : write_whole(sink, lines, length);
+}
+
+int sink_keep_latest(struct sink *sink, const char *lines, size_t length)
+{
+	char name[NAME_MAX + sizeof(LATEST_SUFFIX)], hidden[sizeof(name) + 1];
+
+	snprintf(name, sizeof(name), "%s" LATEST_SUFFIX, sink->name);
+	snprintf(hidden, sizeof(hidden), ".%s", name);
+	unlinkat(sink->parent_fd, hidden, 0);
+
+	struct sink latest = {
+		.fd = openat(sink->parent_fd, hidden, OPEN_FLAGS | O_CREAT | O_EXCL, 0600),
+		.packer = sink->packer};
+	if (latest.fd < 0)
+		return -errno;
+
+	int r = sink_write(&latest, lines, length);
+	if (close(latest.fd) < 0 ||
+	    (r == 0 && renameat(sink->parent_fd, hidden, sink->parent_fd, name) < 0))
+		r = -errno;
+	if (r < 0)
+		unlinkat(sink->parent_fd, hidden, 0);
+	return r;
+}
+
+void sink_remove_latest(struct sink *sink)
+{
+	char name[NAME_MAX + sizeof(LATEST_SUFFIX)];
+
+	snprintf(name, sizeof(name), "%s" LATEST_SUFFIX, sink->name);
+	unlinkat(sink->parent_fd, name, 0);
 }
 
 bool sink_may_retry(const struct sink *sink, int error)

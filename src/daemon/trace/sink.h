@@ -38,6 +38,10 @@ int sink_open_temporary(struct sink *sink, const char *directory);
 /* Takes whole lines. After a failure a regular file is as it was before the call. */
 int sink_write(struct sink *sink, const char *lines, size_t length);
 
+/* Replaces the file NAME.latest beside a regular one with LINES, whole; or removes it. */
+int sink_keep_latest(struct sink *sink, const char *lines, size_t length);
+void sink_remove_latest(struct sink *sink);
+
 /* Whether a write that failed with ERROR may be made again. */
 bool sink_may_retry(const struct sink *sink, int error);
 

@@ -16,15 +16,31 @@ void trace_spans_before_stop(struct trace_feed *feed, void (*conclude)(void *), 
 	feed_owner(feed)->conclude_context = context;
 }
 
-void trace_span(struct trace_feed *feed, const struct record_span *span)
+static void sum_span(struct trace_feed *feed, enum sum_reason reason,
+		     const struct record_span *span)
+{
+	struct sums *sums = feed_enter_sums(feed);
+
+	if (sums)
+		feed_leave_sums(feed, sums_add_span(sums, reason, span));
+}
+
+void trace_span(struct trace_feed *feed, struct record_span *span)
 {
 	const struct feeds *feeds = feed_owner(feed);
 	char line[TAG_SIZE + ENCODE_SPAN_MAX];
+	struct sums *sums =
+		is_wanted(feeds, span->start_ns + span->dur_ns) ? feed_enter_sums(feed) : NULL;
 
-	if (is_wanted(feeds, span->start_ns + span->dur_ns) &&
-	    (span->open || span->dur_ns >= feeds->min_duration_ns))
-		feed_put(feed, RECORD_SPAN, span->start_ns, span->pid, line,
-			 encode_span(line + TAG_SIZE, &feeds->encoder, span));
+	if (!sums)
+		return;
+	span->inner = sums_take_inner(sums, span->flow);
+	feed_leave_sums(feed, false);
+	if (!span->open && span->dur_ns < feeds->min_duration_ns)
+		sum_span(feed, SUM_QUICK, span);
+	else if (!feed_put(feed, RECORD_SPAN, span->start_ns, span->pid, line,
+			   encode_span(line + TAG_SIZE, &feeds->encoder, span)))
+		sum_span(feed, SUM_OVERFLOW, span);
 }
 
 void trace_link(struct trace_feed *feed, const struct record_span *link)

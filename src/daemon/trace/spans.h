@@ -6,8 +6,9 @@
 /* CONCLUDE is called as each recording is about to stop. Set it before any thread can stop one. */
 void trace_spans_before_stop(struct trace_feed *feed, void (*conclude)(void *), void *context);
 
-/* Both leave out what had ended before the recording began. A span honours --min-duration. */
-void trace_span(struct trace_feed *feed, const struct record_span *span);
+/* Both leave out what had ended before the recording began. A span may be summed, and is told what
+ * was within it. */
+void trace_span(struct trace_feed *feed, struct record_span *span);
 void trace_link(struct trace_feed *feed, const struct record_span *link);
 
 /* LIST is an object's path and then names, each with its terminator. */

@@ -20,6 +20,7 @@
 struct spool {
 	atomic_uint references;
 	struct log *log;
+	struct sums *sums;
 	char *memory;
 	size_t chunk_size;
 	size_t chunks;
@@ -48,7 +49,7 @@ struct spool {
 	uint64_t told_others;
 };
 
-struct spool *spool_new(uint64_t size, struct log *log)
+struct spool *spool_new(uint64_t size, struct log *log, const struct encoder *encoder)
 {
 	struct spool *spool = calloc(1, sizeof(*spool));
 	if (!spool)
@@ -58,7 +59,10 @@ struct spool *spool_new(uint64_t size, struct log *log)
 	spool->chunks = MAX(size / spool->chunk_size, 4);
 	spool->memory = mmap(NULL, spool->chunks * spool->chunk_size, PROT_READ | PROT_WRITE,
 			     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (spool->memory == MAP_FAILED) {
+	spool->sums = spool->memory == MAP_FAILED ? NULL : sums_new(encoder);
+	if (!spool->sums) {
+		if (spool->memory != MAP_FAILED)
+			munmap(spool->memory, spool->chunks * spool->chunk_size);
 		free(spool);
 		return NULL;
 	}
@@ -86,6 +90,7 @@ void spool_unref(struct spool *spool)
 	if (!spool || --spool->references > 0)
 		return;
 	munmap(spool->memory, spool->chunks * spool->chunk_size);
+	sums_free(spool->sums);
 	pthread_cond_destroy(&spool->work);
 	pthread_cond_destroy(&spool->room);
 	pthread_mutex_destroy(&spool->lock);
@@ -221,10 +226,11 @@ void spool_count_drops(struct spool *spool, bool is_op, uint64_t count)
 
 	/* The writer cannot say it: it may be the one that is stuck. */
 	if (complain)
-		log_message(spool->log,
-			    "the trace buffer (%s) is full, so records are dropped (%" PRIu64
-			    " so far); use a faster trace disk or a larger --buffer-size",
-			    units_size(spool->chunks * spool->chunk_size).text, dropped);
+		log_message(
+			spool->log,
+			"the trace buffer (%s) is full, so records are dropped (%" PRIu64
+			" so far), and their requests only summed; use a faster trace disk or a larger --buffer-size",
+			units_size(spool->chunks * spool->chunk_size).text, dropped);
 }
 
 void spool_count_losses(struct spool *spool, uint64_t count)
@@ -242,8 +248,21 @@ void spool_hurry(struct spool *spool)
 	pthread_mutex_unlock(&spool->lock);
 }
 
+struct sums *spool_sums(const struct spool *spool)
+{
+	return spool->sums;
+}
+
+void spool_note_sums(struct spool *spool)
+{
+	pthread_mutex_lock(&spool->lock);
+	pthread_cond_signal(&spool->work);
+	pthread_mutex_unlock(&spool->lock);
+}
+
 void spool_close(struct spool *spool)
 {
+	sums_cut(spool->sums, 0);
 	pthread_mutex_lock(&spool->lock);
 	spool->closed = true;
 	pthread_cond_broadcast(&spool->work);
@@ -307,14 +326,23 @@ static enum spool_task await_task(struct spool *spool)
 			spool->collecting = true;
 			return SPOOL_COLLECT;
 		}
-		if (spool->due > 0 || spool->queued >= spool->wake_at)
+		if (clock_now_ns() >= sums_due_ns(spool->sums) && !sums_have_lines(spool->sums))
+			return SPOOL_SUM;
+		if (spool->due > 0 || spool->queued >= spool->wake_at ||
+		    sums_have_lines(spool->sums))
 			return SPOOL_WRITE;
-		if (spool->collect_at_ns != NEVER)
-			thread_wait_until(&spool->work, &spool->lock, spool->collect_at_ns);
-		else if (!shrink(spool))
+		if (spool->collect_at_ns == NEVER && shrink(spool))
+			continue;
+
+		int64_t until_ns = MIN(spool->collect_at_ns, sums_due_ns(spool->sums));
+		if (until_ns != NEVER)
+			thread_wait_until(&spool->work, &spool->lock, until_ns);
+		else
 			pthread_cond_wait(&spool->work, &spool->lock);
 	}
-	return spool->first || has_untold_drops(spool) ? SPOOL_WRITE : SPOOL_FINISH;
+	return spool->first || has_untold_drops(spool) || sums_have_lines(spool->sums)
+		       ? SPOOL_WRITE
+		       : SPOOL_FINISH;
 }
 
 enum spool_task spool_next_task(struct spool *spool)
@@ -346,12 +374,14 @@ static struct chunk *dequeue(struct spool *spool, size_t enough)
 	return taken;
 }
 
-size_t spool_take(struct spool *spool, char *out, size_t enough)
+size_t spool_take(struct spool *spool, char *out, size_t enough, bool with_sums)
 {
-	size_t length = 0;
+	uint64_t summed = 0;
+	size_t length = with_sums ? sums_take(spool->sums, out, enough, &summed) : 0;
 
 	pthread_mutex_lock(&spool->lock);
-	struct chunk *taken = dequeue(spool, enough);
+	struct chunk *taken = length < enough ? dequeue(spool, enough - length) : NULL;
+	spool->totals.summed += summed;
 	pthread_mutex_unlock(&spool->lock);
 
 	for (const struct chunk *chunk = taken; chunk; chunk = chunk->next) {

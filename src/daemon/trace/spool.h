@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/log.h"
-#include "daemon/trace/encode.h"
+#include "daemon/trace/sums.h"
 
 struct spool;
 
@@ -22,11 +22,12 @@ struct chunk {
 enum spool_task {
 	SPOOL_COLLECT, /* fetch the feeds' partly filled chunks */
 	SPOOL_WRITE,
+	SPOOL_SUM,    /* advance the sums */
 	SPOOL_FINISH, /* it is closed and empty */
 };
 
 /* The spool is counted, since a stuck writer may outlive its recording. Only feeds use LOG. */
-struct spool *spool_new(uint64_t size, struct log *log);
+struct spool *spool_new(uint64_t size, struct log *log, const struct encoder *encoder);
 struct spool *spool_ref(struct spool *spool);
 void spool_unref(struct spool *spool);
 
@@ -47,10 +48,14 @@ void spool_count_drops(struct spool *spool, bool is_op, uint64_t count);
 /* For records other than op that never got here, which is no fault of the buffer. */
 void spool_count_losses(struct spool *spool, uint64_t count);
 
+/* What finds no place in it goes there. Whoever changes when they are due says so. */
+struct sums *spool_sums(const struct spool *spool);
+void spool_note_sums(struct spool *spool);
+
 /* Has the feeds collected now, rather than when their time is up. */
 void spool_hurry(struct spool *spool);
 
-/* Says that no feed will come again. */
+/* Says that no feed will come again, and ends the sums. */
 void spool_close(struct spool *spool);
 
 /* Sleeps until there is a task. */
@@ -58,7 +63,7 @@ enum spool_task spool_next_task(struct spool *spool);
 
 /* Moves whole lines to OUT until it has ENOUGH bytes. It may take SPOOL_OVERSHOOT more. */
 #define SPOOL_OVERSHOOT ENCODE_LINE_MAX
-size_t spool_take(struct spool *spool, char *out, size_t enough);
+size_t spool_take(struct spool *spool, char *out, size_t enough, bool with_sums);
 
 /* While it is stuck, feeds drop without waiting. Taking lines ends that state. */
 void spool_set_stuck(struct spool *spool);

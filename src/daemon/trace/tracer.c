@@ -80,11 +80,14 @@ static int begin(struct tracer *tracer, const struct trace_settings *settings,
 
 	json_auto_t *header = header_new(&tracer->feeds.encoder, tracer->host, settings->categories,
 					 settings->header);
+	if (header && settings->min_duration_ns > 0)
+		json_object_set_new(header, "sums", json_true());
 	if (header && settings->annotate)
 		settings->annotate(header, settings->categories);
 
 	AUTO_FREE char *line = header ? header_line(header, NULL) : NULL;
-	struct spool *spool = line ? spool_new(settings->buffer_size, tracer->log) : NULL;
+	struct spool *spool =
+		line ? spool_new(settings->buffer_size, tracer->log, &tracer->feeds.encoder) : NULL;
 	if (!spool)
 		return error_set(error, -ENOMEM,
 				 "no memory for a trace buffer of %s; lower --buffer-size",

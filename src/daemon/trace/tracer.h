@@ -119,7 +119,10 @@ const char *tracer_host(const struct tracer *tracer);
 struct trace_feed *trace_feed_new(struct tracer *tracer, bool urgent);
 void trace_feed_free(struct trace_feed *feed);
 
-/* trace_op() returns whether it passes the categories and filters. The others ignore those. */
+/*
+ * trace_op() honours the categories and filters, and sums what is too quick or finds no room. It
+ * returns whether the request was to have a record. The others ignore all that.
+ */
 bool trace_op(struct trace_feed *feed, const struct record_request *request,
 	      const struct record_result *result);
 void trace_late(struct trace_feed *feed, const struct record_request *request,

@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "daemon/trace/batch.h"
 #include "daemon/trace/pieces.h"
+#include "daemon/trace/put.h"
 
 #define TAKEN_MAX (BATCH_BYTES + SPOOL_OVERSHOOT)
 #define PIECE_KEY_MAX 32
@@ -20,10 +21,11 @@ struct writer {
 	struct writer_links links;
 	struct sink sink;
 	struct pieces *pieces;        /* null unless it rotates */
-	char *header;                 /* for each piece */
+	char *header;                 /* for each piece, and for the latest sums */
 	struct record_totals counted; /* in all batches */
 	struct record_totals earlier; /* in the pieces before this one */
 	struct record_ending ending;  /* set before the spool is closed */
+	bool has_latest;              /* a file of sums lies beside the sink */
 	char *rescue_directory;       /* null unless it is to open its own sink there */
 
 	pthread_mutex_t lock; /* guards what follows */
@@ -125,17 +127,18 @@ static int write_batch(struct writer *writer)
 	return 0;
 }
 
-static void fill_batch(struct writer *writer)
+static void fill_batch(struct writer *writer, bool takes_sums)
 {
 	struct spool *spool = writer->links.spool;
 	uint64_t ops = 0;
 	uint64_t others = 0;
 
-	writer->taken_length = spool_take(spool, writer->taken, BATCH_BYTES);
+	writer->taken_length = spool_take(spool, writer->taken, BATCH_BYTES, takes_sums);
 	writer->length = writer->tail_at =
 		batch_compose(writer->links.feeds, writer->batch, writer->taken,
 			      writer->taken_length, &writer->counted);
 	spool_take_drops(spool, &ops, &others);
+	writer->counted.summed = spool_totals(spool).summed;
 	writer->counted.dropped_ops += ops;
 	writer->counted.dropped_other += others;
 	writer->counted.requests = writer->counted.ops + writer->counted.dropped_ops;
@@ -154,6 +157,7 @@ static size_t make_footer(const struct writer *writer, char *out, struct record_
 	totals.dropped_ops -= writer->earlier.dropped_ops;
 	totals.dropped_other -= writer->earlier.dropped_other;
 	totals.timeouts -= writer->earlier.timeouts;
+	totals.summed -= writer->earlier.summed;
 	return encode_footer(out, &writer->links.feeds->encoder, &totals, ending, clock_now_ns());
 }
 
@@ -178,6 +182,45 @@ static void retract_extent(struct writer *writer)
 {
 	if (writer->links.extent)
 		writer->links.extent->fd = -1;
+}
+
+/* Before its sums are written again, so that no reader has them twice. */
+static int remove_latest(struct writer *writer)
+{
+	if (!writer->has_latest)
+		return 0;
+	writer->has_latest = false;
+	enter_call(writer);
+	sink_remove_latest(&writer->sink);
+	return leave_call(writer, 0);
+}
+
+/* If they cannot be kept beside the trace, they go into it. */
+static int advance_sums(struct writer *writer)
+{
+	struct sums *sums = spool_sums(writer->links.spool);
+	size_t length;
+	AUTO_FREE char *lines = sums_advance(sums, writer->sink.regular && writer->header, &length);
+
+	if (length == 0)
+		return 0;
+
+	AUTO_FREE char *text = malloc(strlen(writer->header) + ENCODE_FIXED_MAX + length);
+	int r = -ENOMEM;
+	if (text) {
+		char *at = LABEL(stpcpy(text, writer->header) - strlen("}\n"), "continues");
+
+		at = put_string(at, writer->sink.name, NAME_MAX);
+		if (writer->pieces)
+			at = put_unsigned(LABEL(at, "piece"), writer->outcome.pieces);
+		at = mempcpy(PUT(at, "}\n"), lines, length);
+		enter_call(writer);
+		r = leave_call(writer, sink_keep_latest(&writer->sink, text, (size_t)(at - text)));
+	}
+	writer->has_latest |= r == 0;
+	if (r < 0 && r != -ECANCELED)
+		sums_advance(sums, false, &length);
+	return r == -ECANCELED ? r : 0;
 }
 
 /* If no new piece can be had the present one grows, which loses nothing. */
@@ -230,13 +273,22 @@ static int write_all(struct writer *writer)
 			feeds_collect(writer->links.feeds);
 			continue;
 		}
-		if (task == SPOOL_WRITE && writer->pieces &&
-		    pieces_is_full(writer->pieces, &writer->sink))
+		if (task == SPOOL_SUM) {
+			r = advance_sums(writer);
+			continue;
+		}
+
+		bool rotates = task == SPOOL_WRITE && writer->pieces &&
+			       pieces_is_full(writer->pieces, &writer->sink);
+		bool takes_sums = sums_have_lines(spool_sums(writer->links.spool));
+		if (rotates || takes_sums)
+			r = remove_latest(writer);
+		if (r == 0 && rotates)
 			r = rotate(writer);
 		if (r < 0)
 			break;
 		if (task == SPOOL_WRITE)
-			fill_batch(writer);
+			fill_batch(writer, takes_sums);
 		else
 			fill_footer(writer);
 		r = write_batch(writer);
@@ -344,13 +396,11 @@ int writer_start(struct writer **writer, const struct writer_links *links, const
 	if (!new)
 		return -ENOMEM;
 
-	if (settings->rotate_size) {
-		new->pieces = pieces_new(settings, sink);
-		new->header = strdup(header);
-		if (!new->pieces || !new->header) {
-			writer_unref(new);
-			return -ENOMEM;
-		}
+	new->header = strdup(header);
+	new->pieces = settings->rotate_size ? pieces_new(settings, sink) : NULL;
+	if (!new->header || (settings->rotate_size && !new->pieces)) {
+		writer_unref(new);
+		return -ENOMEM;
 	}
 	new->sink = *sink;
 	new->held = settings->header_waits;

@@ -30,6 +30,9 @@ int spells_merge(struct spells *into, const struct spells *from);
 /* Puts them in order and apart, which the functions after it need. */
 void spells_settle(struct spells *spells);
 
+/* The same, and joins the nearest until there are MOST, which is 1 or more. */
+void spells_coarsen(struct spells *spells, size_t most);
+
 /* The first one that ends after AT_NS, or COUNT. */
 size_t spells_find(const struct spells *spells, int64_t at_ns);
 int64_t spells_between(const struct spells *spells, int64_t from_ns, int64_t to_ns);

@@ -1,4 +1,4 @@
-#include "analysis/sums/spells.h"
+#include "base/spells.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -24,14 +24,28 @@ static bool are_near(const struct spell *a, const struct spell *b)
 	return MAX(a->first_ns, b->first_ns) - MIN(a->last_ns, b->last_ns) <= SPELL_JOIN_NS;
 }
 
+static double density(const struct spell *spell)
+{
+	return (double)busy_ns(spell) / (double)MAX(spell->last_ns - spell->first_ns, 1);
+}
+
+/* Where two with idle time overlap, they are taken to be busy together, as a job's hosts are. */
 static void join(struct spell *into, const struct spell *from)
 {
-	bool has_idle = into->idle_ns || from->idle_ns || !are_near(into, from);
-	int64_t both_ns = busy_ns(into) + busy_ns(from);
+	int64_t first_ns = MIN(into->first_ns, from->first_ns);
+	int64_t last_ns = MAX(into->last_ns, from->last_ns);
 
-	into->first_ns = MIN(into->first_ns, from->first_ns);
-	into->last_ns = MAX(into->last_ns, from->last_ns);
-	into->idle_ns = has_idle ? MAX(into->last_ns - into->first_ns - both_ns, 0) : 0;
+	if (into->idle_ns || from->idle_ns || !are_near(into, from)) {
+		int64_t overlap_ns =
+			MIN(into->last_ns, from->last_ns) - MAX(into->first_ns, from->first_ns);
+		int64_t twice_ns =
+			(int64_t)((double)MAX(overlap_ns, 0) * MIN(density(into), density(from)));
+
+		into->idle_ns =
+			MAX(last_ns - first_ns - busy_ns(into) - busy_ns(from) + twice_ns, 0);
+	}
+	into->first_ns = first_ns;
+	into->last_ns = last_ns;
 	into->requests += from->requests;
 }
 
@@ -57,6 +71,34 @@ void spells_settle(struct spells *spells)
 			list[++kept] = list[i];
 	}
 	spells->count = kept + 1;
+}
+
+static int64_t gap_before(const struct spell *spell)
+{
+	return spell->first_ns - spell[-1].last_ns;
+}
+
+void spells_coarsen(struct spells *spells, size_t most)
+{
+	struct spell *list = spells->list;
+
+	spells_settle(spells);
+	for (int64_t limit_ns = SPELL_JOIN_NS; spells->count > most; limit_ns += limit_ns / 2) {
+		size_t kept = 0, excess = spells->count - most;
+		int64_t gap_ns = gap_before(&list[1]);
+
+		for (size_t i = 1; i < spells->count; i++) {
+			bool joins = gap_ns <= limit_ns && excess > 0;
+
+			gap_ns = i + 1 < spells->count ? gap_before(&list[i + 1]) : 0;
+			excess -= joins;
+			if (joins)
+				join(&list[kept], &list[i]);
+			else
+				list[++kept] = list[i];
+		}
+		spells->count = kept + 1;
+	}
 }
 
 static void fold_pairs(struct spells *spells)

@@ -1,0 +1,159 @@
+"""Requests and spans that get no record of their own, through real mounts and the shortcut."""
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import KIB, MIB, system
+from harness.faults import guardian_of, proceed, read_until, wait_for_exit
+from harness.layers import built, launched
+from harness.trace import Trace
+
+QUICK = "--min-duration", "30s"
+either_way = pytest.mark.parametrize("way", [(), ("--shortcut",)], ids=["mount", "shortcut"])
+
+
+def dd(path, count, size=4 * KIB):
+    return f"dd if=/dev/zero of={path} bs={size} count={count} 2>/dev/null"
+
+
+@either_way
+def test_totals_are_exact_and_only_what_is_slow_has_a_record(flowfs, store, report, way):
+    script = (f"{dd(store / 'a', 500)}; flowfs mark {store} second; {dd(store / 'b', 3, MIB // 2)}; "
+              f"cat {store}/missing; mkdir {store}/slow")
+    run = flowfs.run(store, ["sh", "-c", script], *way, "--min-duration", "1s",
+                     "--inject", "op=mkdir,delay=1s")
+    assert [r["op"] for r in run.trace.select("op")] == ["mkdir"]
+    found = report(run.trace_path)
+    writes = found["ops"]["write"]
+    assert (writes["count"], writes["bytes"], found["partial"]) == (503, 500 * 4096 + 3 * MIB // 2, [])
+    assert 0 < writes["p50_ns"] <= writes["p99_ns"] <= writes["max_ns"] and writes["bytes_per_s"]
+    assert [phase["ops"]["write"]["count"] for phase in found["phases"]] == [500, 3]
+    assert found["access"]["write"]["sizes"] == [dict(up_to=4096, count=500),
+                                                 dict(up_to=MIB // 2, count=3)]
+    assert [name["name"] for name in found["failed_lookups"]["by_name"]] == ["missing"]
+    assert {c["comm"]: c["bytes_written"] for c in found["commands"]}["dd"] == writes["bytes"]
+    assert sum(found["timeline"]["write"]) == pytest.approx(writes["bytes"], abs=256)
+    assert "Summed: " in run.stderr and "reread_bytes" not in found
+    assert f"Whole and consistent: {found['requests']} " in flowfs("check", run.trace_path).stdout
+    flowfs("diff", "--fail-above", "1", run.trace_path, run.trace_path)
+
+    part = report("--path", "b", run.trace_path)
+    assert part["ops"]["write"]["count"] == 3 and "p50_ns" not in part["ops"]["write"]
+    assert "write_bytes_per_s" not in part and "no percentiles" in part["summed"]["text"]
+
+
+def test_many_files_and_processes_are_folded(flowfs, store, report):
+    script = f"""cd {store}; mkdir d; for n in {{1..300}}; do (: >d/$n.x; : >d/$n); done
+        {dd('big', 2000)}; touch d/x{{1..3000}}"""
+    run = flowfs.run(store, ["bash", "-ec", script], "--shortcut", *QUICK)
+    found = report("--sort", "bytes", run.trace_path)
+    assert found["ops"]["create"]["count"] == 3601 and found["summed"]["folded"]
+    assert (found["files"][0]["path"], found["files"][0]["bytes_written"]) == ("/big", 2000 * 4096)
+    assert sum(command["requests"] for command in found["commands"]) == found["requests"]
+    assert len(run.trace.records) < 1500 and "at least" in run.stderr
+
+
+def test_what_a_full_buffer_drops_is_summed(flowfs, sandbox, store, report):
+    os.mkfifo("fifo")
+    with open(os.open("fifo", os.O_RDONLY | os.O_NONBLOCK), "rb") as fifo:
+        run = sandbox.spawn("flowfs", "run", "--shortcut", "--trace", "fifo", "--buffer-size", "64K",
+                            store, "--", "sh", "-c", f"{dd(store / 'f', 20000, 1)}; echo done")
+        read_until(run.stdout, "done")
+        read_until(run.stderr, "is full")
+        os.set_blocking(fifo.fileno(), True)
+        Path("trace").write_bytes(fifo.read())
+    run.communicate()
+    found = report("trace")
+    assert Trace(Path("trace"), drops=True).footer["dropped"] == found["summed"]["requests"] > 0
+    assert (found["ops"]["write"]["count"], found["bytes_written"]) == (20000, 20000)
+    assert ["totals hold" in sentence for sentence in found["partial"]] == [True]
+
+
+WRITER = """
+fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
+for line in sys.stdin:
+    for _ in range(100):
+        os.write(fd, b"x")
+    print("done", flush=True)
+"""
+
+
+@pytest.mark.parametrize("age", ["young", "old"])
+def test_a_killed_daemon_leaves_all_but_its_last_seconds(flowfs, sanitized, store, report, age):
+    """An old one's stretches last for minutes, so it keeps their sums beside the trace."""
+    if age == "old":
+        if sanitized:
+            pytest.skip("a sanitized program hangs at its start under faketime")
+        system.require("faketime")
+        flowfs = flowfs.through("faketime", "-m", "-f", "+0 x100")
+    run = flowfs.start(store, system.python(WRITER, store / "f"), "--min-duration", "1000h",
+                       "--timeout", "0", "--slow", "0")
+    latest = Path(f"{run.trace_path}.latest")
+    written = 0
+
+    def write_and_see():
+        nonlocal written
+        proceed(run.process)
+        read_until(run.process.stdout, "done")
+        written += 100
+        system.wait_until(lambda: report(run.trace_path)["bytes_written"] == written, "the sums")
+        os.kill(daemon, signal.SIGSTOP)
+        system.wait_until(lambda: "State:\tT" in Path(f"/proc/{daemon}/status").read_text(), "a stop")
+        if latest.exists() == (age == "old") and report(run.trace_path)["bytes_written"] == written:
+            return True
+        os.kill(daemon, signal.SIGCONT)
+
+    daemon = system.wait_until(lambda: run.trace_path.exists() and Trace(
+        run.trace_path, live=True).select("header"), "the header")[0]["pid"]
+    system.wait_until(write_and_see, "a stretch of that kind")
+    for pid in guardian_of(daemon), daemon:
+        os.kill(pid, signal.SIGKILL)
+    run.finish(status=None)
+    wait_for_exit(daemon)
+    found = report(run.trace_path)
+    assert found["ops"]["write"]["count"] == written and found["partial_kinds"] == ["time"]
+
+
+@pytest.mark.parametrize("way", ["--shortcut", "--libraries=all"])
+def test_library_calls_are_summed(flowfs, workspace, store, report, way):
+    job = launched("openmpi", 2, built(workspace, "datasets.c"), store / "f")
+    run = flowfs.run(store, job, way, *QUICK)
+    found = report(run.trace_path)
+    assert not run.trace.select("span")
+    assert {each["name"]: (each["calls"], each["collective"], each["bytes_written"],
+                           each["below"]["call_bytes"]) for each in found["datasets"]} == {
+        "/fields/alone": (1000, 0, 512000, 512000), "/fields/together": (4, 4, 512000, 1024000)}
+    assert (found["findings"][0]["kind"], found["findings"][0]["name"]) == (
+        "independent_io", "/fields/alone")
+
+
+def test_the_absent_rank_is_named_among_sums(flowfs, workspace, store, report):
+    job = launched("openmpi", 4, built(workspace, "absent.c"), store / "f", 2)
+    run = flowfs.run(store, job, "--shortcut", "--timeout", "library=1s", *QUICK, status=124)
+    first = report(run.trace_path)["findings"][0]
+    assert (first["kind"], first["rank"]) == ("absent_rank", 2)
+
+
+@either_way
+def test_a_span_holds_what_was_summed_within_it(flowfs, store, report, way):
+    inner = f"flowfs span inner -- {dd(store / 'f', 50)}"
+    script = f"flowfs span outer -- sh -c '{inner}; {inner}; sleep 1'"
+    run = flowfs.run(store, ["sh", "-c", script], *way, "--min-duration", "1s")
+    assert {span["name"]: (span["count"], span["bytes_written"])
+            for span in report(run.trace_path)["spans"]} == {"outer": (1, 409600),
+                                                             "inner": (2, 409600)}
+    assert "outer" in [span["name"] for span in run.trace.select("span")]
+
+
+def test_damaged_sums_cost_only_themselves(flowfs, store, report):
+    run = flowfs.run(store, ["sh", "-c", dd(store / "f", 10)], "--shortcut", *QUICK)
+    damaged = [record | {key: value} for record in run.trace.select("sum", op="write")
+               + run.trace.select("spread", op="write") for key in [*record.keys() - {"type"}]
+               for value in (None, -1, 2**63 - 1, "x", [2**62] * 9, [-1] * 5)]
+    run.trace_path.write_text("".join(json.dumps(record) + "\n"
+                                      for record in run.trace.records + damaged))
+    assert report(run.trace_path)["files"][0]["path"] == "/f"
+    flowfs("report", "--html", "page.html", run.trace_path)
