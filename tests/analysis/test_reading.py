@@ -133,7 +133,7 @@ def long_trace():
     for i in range(1, 26_000):
         line = (request % (i, START + i, i * 7919 % 26_000, "é" * (i % 50 * (i < 22_000)))).encode()
         lines.append(line + choice([b"\n", b"\n", b"\r\n"]))
-        if i > 16_000 and i % 97 == 0:
+        if i > 4000 and i % 97 == 0:
             lines.append(choice(odd))
     lines[20_000:20_000] = [b"{\n", bytes(300_000)]
     lines.insert(21_000, dump([dict(OPS[0], path="/" + "long" * 70_000)]))

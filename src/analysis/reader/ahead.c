@@ -45,7 +45,7 @@ struct ahead {
 	off_t position;
 	struct scanner takers_scanner;
 
-	struct block blocks[BLOCKS];
+	struct block blocks[BLOCKS]; /* last, and not cleared */
 };
 
 static void add_skimmed(struct block *block, const char *line, size_t size)
@@ -79,10 +79,11 @@ static void add_scanned(struct block *block, const char *line, size_t size, stru
 /* What comes before the first line end, or after the last, may be only a part of a line. */
 static void find_rows(struct block *block, bool skims, struct scanner *scanner)
 {
-	const char *end = block->text + MAX(block->length, 0);
+	char *end = block->text + MAX(block->length, 0);
 	const char *newline = memchr(block->text, '\n', end - block->text);
 	char *strings = block->strings;
 
+	memset(end, 0, SCAN_SLACK);
 	block->has_rows = true;
 	block->row_count = 0;
 	while (newline && block->row_count < ROWS_MAX) {
@@ -128,10 +129,11 @@ static void *read_ahead(void *context)
 
 struct ahead *ahead_start(struct input *input, bool skims)
 {
-	struct ahead *ahead = calloc(1, sizeof(*ahead));
+	struct ahead *ahead = malloc(sizeof(*ahead));
 	if (!ahead)
 		return NULL;
 
+	memset(ahead, 0, offsetof(struct ahead, blocks));
 	ahead->input = input;
 	ahead->skims = skims;
 	ahead->position = input_position(input);

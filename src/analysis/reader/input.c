@@ -196,5 +196,5 @@ enum input_end input_ending(const struct input *input)
 
 off_t input_position(const struct input *input)
 {
-	return input->position;
+	return input->position - (off_t)input->available;
 }

@@ -16,7 +16,7 @@
 #define HEADER_START "{\"type\":\"header\""
 #define STRANGE_LINES_MAX 1000 /* before the first record, in a file that is a trace */
 #define LINES_PER_ADVANCE 4096
-#define LINES_BEFORE_HELP 16384 /* a second thread would only slow a shorter file down */
+#define LINES_WORTH_HELP 16384 /* for fewer, a second thread costs more than it saves */
 
 /* A trace within the file. */
 struct section {
@@ -389,6 +389,14 @@ static int finish(struct pass *pass)
 	return 0;
 }
 
+static bool has_far_to_go(const struct pass *pass)
+{
+	double done = (double)(pass->advanced_to - pass->source->start);
+	double left = (double)(pass->source->end - pass->advanced_to);
+
+	return (double)pass->lines.number * left >= LINES_WORTH_HELP * done;
+}
+
 /* A CPU may become spare at any time, when the other files of the set are done. */
 static void seek_help(struct pass *pass)
 {
@@ -421,7 +429,7 @@ static int take_lines(struct pass *pass)
 			continue;
 		advance_at = pass->lines.number + LINES_PER_ADVANCE;
 		advance(pass);
-		if (!pass->has_spare_cpu && pass->lines.number >= LINES_BEFORE_HELP)
+		if (!pass->has_spare_cpu && has_far_to_go(pass))
 			seek_help(pass);
 	}
 }
