@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "analysis/export/alias.h"
+#include "analysis/export/common.h"
 #include "analysis/export/output.h"
 #include "cli/cli.h"
 #include "cli/reading.h"
@@ -64,6 +65,7 @@ static int export_to(const char *path, const struct format *format, const char *
 
 	struct export_job job = {reading->traces, reading->filter, output.file, error, .key = &key};
 	r = format->write(&job);
+	export_tell_unread(&job);
 	reading_warn(reading);
 	/* If it is the output that failed, finishing it tells why. */
 	if (r >= 0 || ferror(output.file))

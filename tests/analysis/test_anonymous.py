@@ -58,8 +58,10 @@ def passed(export):
     return run
 
 
-@pytest.mark.parametrize("options", ["", "--shortcut"])
-def test_a_job_leaves_no_name(flowfs, sandbox, export, options):
+@pytest.mark.parametrize("options, further", [
+    ("", False), ("--shortcut", True), ("--min-duration 200ms", True),
+    ("--shortcut --min-duration 200ms", False)])
+def test_a_job_leaves_no_name(flowfs, sandbox, export, options, further):
     store, program = sandbox.mkdir("zebra-store"), sandbox.path / "zebra-program"
     system.run("cc", "-g", "-finstrument-functions", "-o", program,
                shutil.copy(SOURCES / "secrets.c", "zebra.c"), *Library(flowfs).flags)
@@ -76,9 +78,10 @@ def test_a_job_leaves_no_name(flowfs, sandbox, export, options):
     marked = {key for record in original.records for key, value in record.items()
               if re.search(f"zebra|{b'zebra'.hex()}", f"{key}{value}", re.I)}
     assert marked >= {"host", "source", "command", "label", "job", "step", "comm", "time_zone",
-                      "path", "path_hex", "name", "comp", "text_zebra", "int_zebra%ff", "object",
-                      "names", "text", "text_hex", "stack", "settings_inject", "settings_path",
-                      "new_path_hex", "target_hex", "xattr", "xattr_hex"}
+                      "path", "path_hex", "name", "comp", "object", "names", "text", "text_hex",
+                      "stack", "settings_inject", "settings_path"}
+    assert original.select("sum") if "--min-duration" in options else marked >= {
+        "text_zebra", "int_zebra%ff", "new_path_hex", "target_hex", "xattr", "xattr_hex"}
 
     said = export(run.trace_path)
     text = Path("out").read_text()
@@ -92,20 +95,22 @@ def test_a_job_leaves_no_name(flowfs, sandbox, export, options):
     assert assert_same_report(flowfs, "key", "out", run.trace_path)["incidents"]
 
 
-@pytest.mark.parametrize("source, ranks, arguments, finding, further", [
-    ("datasets.c", 2, [], "independent_io", False), ("absent.c", 4, [2], "absent_rank", True),
-    ("variables.c", 2, [], None, True), ("mpiio.c", 2, ["other"], None, True)])
+@pytest.mark.parametrize("source, ranks, arguments, least, finding, further", [
+    ("datasets.c", 2, [], "0", "independent_io", False),
+    ("datasets.c", 2, [], "1s", "independent_io", True),
+    ("absent.c", 4, [2], "0", "absent_rank", True), ("absent.c", 4, [2], "1s", "absent_rank", True),
+    ("variables.c", 2, [], "0", None, True), ("mpiio.c", 2, ["other"], "0", None, True)])
 def test_a_library_keeps_its_calls(flowfs, workspace, sandbox, export, source, ranks, arguments,
-                                   finding, further):
+                                   least, finding, further):
     store = sandbox.mkdir("zebra")
     job = launched("openmpi", ranks, built(workspace, source), store / "zebra.h5", *arguments)
     hangs = finding == "absent_rank"
-    run = flowfs.run(store, job, "--shortcut", *["--timeout", "library=1s"] * hangs,
-                     status=124 * hangs)
+    run = flowfs.run(store, job, "--shortcut", "--min-duration", least,
+                     *["--timeout", "library=1s"] * hangs, status=124 * hangs)
     assert UNKNOWN not in export(run.trace_path)
     assert_no_zebra(Path("out").read_text())
-    calls = Trace(Path("out")).select("span")
-    assert [call["name"] for call in calls] == [call["name"] for call in run.trace.select("span")]
+    calls = Trace(Path("out")).records
+    assert [call.get("name") for call in calls] == [call.get("name") for call in run.trace.records]
     assert {call.get("text_file") for call in calls} - {None} >= {aliased(store / "zebra.h5")}
     assert all(ALIAS.fullmatch(part) for call in calls
                for part in call.get("text_dataset", "").split("/") if part)
@@ -129,7 +134,7 @@ def samples(key, schema):
 
 def test_each_key_of_the_schema_is_passed_or_knowingly_dropped(passed):
     """If this fails, decide on the new key or word in src/analysis/export/safe_*.c."""
-    call = dict(op="read", comp="hdf5", name="H5Dread")
+    call = dict(op="read", comp="hdf5", name="H5Dread", count=1)
     records = [dict(type="slow") | call | {key.removesuffix("_hex"): "/zebra", key: value}
                for key, schema in SCHEMA.items() if key != "type" for value in samples(key, schema)]
     records += [dict(type=type) | call for type in SCHEMA["type"]["enum"] if type != "header"]

@@ -185,6 +185,38 @@ def test_csv_agrees_with_the_trace(export):
         max(r["ret"], 0) for r in records if r["type"] == "op" and r["op"] in ("read", "write"))
 
 
+@pytest.mark.parametrize("options", [[], ["--shortcut"]])
+def test_csv_totals_are_whole_with_sums_and_the_others_say_what_they_lack(flowfs, store, export,
+                                                                          report, options):
+    job = ["sh", "-c", 'cd "$0"; flowfs span quick -- dd if=/dev/zero of=f bs=100 count=50; '
+           "cat none; echo x >slow", store]
+    trace = flowfs.run(store, job, *options, "--min-duration", "300ms", "--inject",
+                       "op=write,path=slow,delay=350ms").trace_path
+    table, whole = rows(export("csv", trace)), report(trace)
+    assert {"op", "sum"} <= {row["type"] for row in table}
+    assert whole["ops"]["write"]["count"] == 51 and whole["bytes_written"] == 5002
+    for name, totals in whole["ops"].items():
+        assert [sum(int(row[key]) for row in table if row["op"] == name)
+                for key in ("requests", "errors", "bytes", "dur_ns")] == [
+            totals[key] for key in ("count", "errors", "bytes", "dur_ns")], name
+    assert sum(int(row["requests"] or 0) for row in table) == whole["requests"]
+    assert sum(int(row["errors"] or 0) for row in table) > 0
+
+    summed = sum(int(row["requests"] or 0) for row in table if row["type"] == "sum")
+    for format in "fio", "dftracer", "perfetto":
+        said = flowfs("export", "--format", format, "--output", "out", trace).stderr
+        assert f"only sums count (requests: {summed}, spans: " in said
+    assert names(Timeline(Path("out").read_bytes()).requests) == ["write (injected)"]
+    assert "--min-duration" in flowfs("export", "--format=fio", "--output=out", "--path=f", trace,
+                                      status=1).stderr
+
+
+def test_a_slow_request_that_may_be_in_a_sum_is_not_drawn_as_unfinished(export):
+    for least, name in ("2s", "write (end unknown)"), ("500ms", "write (unfinished)"):
+        trace = write_trace("t", [running("slow", 1)], settings_min_duration=least)
+        assert name in names(Timeline(export("perfetto", trace)).slices)
+
+
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+A1", "@A1", " =1", "\t=1", "\r=1", '",=1',
                                   "/a;=1", "/a\n=1", "/\x1b[2J"])
 def test_csv_cells_are_never_formulas(export, text):

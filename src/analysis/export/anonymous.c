@@ -453,7 +453,7 @@ static int run(struct export_job *job, bool lists_aliases)
 		.pieces = INTERN_OF(int64_t),
 	};
 
-	int r = number_pieces(&a) ?: export_read(job, visit, &a);
+	int r = number_pieces(&a) ?: export_read_all(job, visit, &a);
 	if (!lists_aliases)
 		tell_left_out(&a);
 	safe_words_free(&a.words);

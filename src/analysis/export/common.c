@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/units.h"
 
 static unsigned unrecorded_categories(const json_t *header)
 {
@@ -40,6 +41,8 @@ struct origin *origins_note(struct intern *origins, const struct entry *entry)
 		return origin;
 
 	origin->incomplete |= unrecorded_categories(entry->json);
+	units_parse_duration(member_text(entry->json, "settings_min_duration"),
+			     &origin->min_duration_ns);
 	origin->pid = (int32_t)member_integer(entry->json, "pid");
 	if (!origin->directory)
 		origin->directory = strdup(member_text(entry->json, "mount"));
@@ -54,7 +57,7 @@ void origins_free(struct intern *origins)
 }
 
 struct guard {
-	FILE *out;
+	struct export_job *job;
 	entry_visitor *visit;
 	void *context;
 };
@@ -63,14 +66,43 @@ static int visit_guarded(void *context, const struct entry *entry)
 {
 	const struct guard *guard = context;
 
-	return ferror(guard->out) ? -EIO : guard->visit(guard->context, entry);
+	return ferror(guard->job->out) ? -EIO : guard->visit(guard->context, entry);
+}
+
+int export_read_all(struct export_job *job, entry_visitor *visit, void *context)
+{
+	struct guard guard = {job, visit, context};
+
+	return traces_read(job->traces, job->filter, visit_guarded, &guard, job->error);
+}
+
+static int visit_single(void *context, const struct entry *entry)
+{
+	const struct guard *guard = context;
+
+	if (entry->type != RECORD_SUM)
+		return entry->type == ENTRY_SPREAD ? 0 : guard->visit(guard->context, entry);
+	if (entry_is_span_sum(entry))
+		guard->job->unread_spans += (double)entry->count;
+	else
+		guard->job->unread_requests += (double)entry->count;
+	return 0;
 }
 
 int export_read(struct export_job *job, entry_visitor *visit, void *context)
 {
-	struct guard guard = {job->out, visit, context};
+	job->unread_requests = job->unread_spans = 0;
+	return export_read_all(job, visit_single, &(struct guard){job, visit, context});
+}
 
-	return traces_read(job->traces, job->filter, visit_guarded, &guard, job->error);
+void export_tell_unread(struct export_job *job)
+{
+	if (job->unread_requests > 0 || job->unread_spans > 0)
+		export_remark(
+			job,
+			"warning: left out what only sums count (requests: %.0f, spans: %.0f), "
+			"since this format needs single records; csv has the sums",
+			job->unread_requests, job->unread_spans);
 }
 
 void export_remark(struct export_job *job, const char *format, ...)

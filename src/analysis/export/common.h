@@ -14,6 +14,7 @@ struct origin {
 
 	/* The categories in which an answered request may have no op record. */
 	unsigned incomplete;
+	int64_t min_duration_ns; /* nor has one that was quicker than this */
 };
 
 /* Keeps ORIGINS, an INTERN_OF(struct origin), up to date. Null without memory. */
@@ -21,7 +22,11 @@ struct origin *origins_note(struct intern *origins, const struct entry *entry);
 void origins_free(struct intern *origins);
 
 /* Visits the job's records, and gives up as soon as its output has failed. */
+int export_read_all(struct export_job *job, entry_visitor *visit, void *context);
+
+/* The same for a format that needs single records. It counts the sums, and visits none. */
 int export_read(struct export_job *job, entry_visitor *visit, void *context);
+void export_tell_unread(struct export_job *job);
 
 /* Adds a line to what the user is told once the export has succeeded. */
 void export_remark(struct export_job *job, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -52,7 +57,7 @@ static inline int64_t bounded_ns(int64_t ns)
 /* How long the request had run when a slow, timeout, late or op record was made. */
 int64_t entry_age_ns(const struct entry *entry);
 
-/* Whether it tells of a request, a span, a blocked thread, a mark or a loss. */
+/* Whether it tells of a request, a span, a sum, a blocked thread, a mark or a loss. */
 static inline bool entry_is_event(const struct entry *entry)
 {
 	return entry_is_request(entry) || entry->type == RECORD_SPAN ||

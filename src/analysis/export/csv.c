@@ -1,4 +1,4 @@
-/* A row for each record that tells of a request, a span, a mark or a loss. */
+/* A row for each record that tells of a request, a span, a sum, a mark or a loss. */
 #include <inttypes.h>
 
 #include "analysis/export/common.h"
@@ -18,7 +18,10 @@ static const struct column {
 		FROM_MOUNT,
 		FROM_DAEMON,
 		FROM_CATEGORY,
-		FROM_BYTES,
+		FROM_RETURN,
+		FROM_BYTES, /* these three add up to the totals of the requests */
+		FROM_REQUESTS,
+		FROM_ERRORS,
 	} from;
 } columns[] = {
 	/* clang-format off */
@@ -28,14 +31,16 @@ static const struct column {
 	{"age_ns", FROM_NUMBER}, {"pid", FROM_ENTRY}, {"tid", FROM_ENTRY}, {"rank", FROM_ENTRY},
 	{"op", FROM_ENTRY}, {"cat", FROM_CATEGORY}, {"path", FROM_ENTRY}, {"path_hex", FROM_ENTRY},
 	{"new_path", FROM_ENTRY}, {"new_path_hex", FROM_ENTRY}, {"offset", FROM_ENTRY},
-	{"size", FROM_ENTRY}, {"flags", FROM_ENTRY}, {"ret", FROM_RESULT}, {"bytes", FROM_BYTES},
+	{"size", FROM_ENTRY}, {"flags", FROM_ENTRY}, {"ret", FROM_RETURN}, {"bytes", FROM_BYTES},
 	{"error", FROM_ENTRY}, {"via", FROM_ENTRY}, {"blocked_by", FROM_ENTRY},
 	{"writeback", FROM_ENTRY}, {"injected", FROM_ENTRY}, {"deleted", FROM_ENTRY},
 	{"action", FROM_TEXT}, {"wchan", FROM_TEXT}, {"text", FROM_TEXT}, {"count", FROM_NUMBER},
 	{"syscall", FROM_TEXT}, {"name", FROM_ENTRY}, {"comp", FROM_ENTRY}, {"span", FROM_ENTRY},
 	{"mapped", FROM_ENTRY}, {"unfinished", FROM_ENTRY}, {"reason", FROM_TEXT},
 	{"text_file", FROM_ENTRY}, {"text_dataset", FROM_ENTRY}, {"text_access", FROM_ENTRY},
-	{"int_bytes", FROM_ENTRY}, {"int_collective", FROM_ENTRY},
+	{"int_bytes", FROM_ENTRY}, {"int_collective", FROM_ENTRY}, {"requests", FROM_REQUESTS},
+	{"errors", FROM_ERRORS}, {"length_ns", FROM_NUMBER}, {"max_ns", FROM_NUMBER},
+	{"comm", FROM_TEXT},
 	/* clang-format on */
 };
 
@@ -120,20 +125,28 @@ static void write_field(struct csv *csv, const struct field *field, const struct
 			     number_of(field, entry));
 }
 
+static bool has_result(const struct entry *entry)
+{
+	return entry_has_requests(entry) || entry->type == RECORD_LATE;
+}
+
 static void write_cell(struct csv *csv, size_t column, const struct entry *entry,
 		       const struct origin *origin)
 {
 	const char *key = columns[column].name;
+	bool is_sum = entry->type == RECORD_SUM;
 
 	switch (columns[column].from) {
 	case FROM_ENTRY:
 		write_field(csv, csv->fields[column], entry);
 		break;
 	case FROM_RESULT:
-		write_number(csv,
-			     entry->type == RECORD_OP || entry->type == RECORD_LATE ||
-				     number_of(csv->fields[column], entry) != 0,
+		write_number(csv, has_result(entry) || number_of(csv->fields[column], entry) != 0,
 			     number_of(csv->fields[column], entry));
+		break;
+	case FROM_RETURN:
+		write_number(csv, is_sum ? entry->ret < 0 : has_result(entry) || entry->ret != 0,
+			     entry->ret);
 		break;
 	case FROM_NUMBER:
 		write_number(csv, json_object_get(entry->json, key),
@@ -158,7 +171,14 @@ static void write_cell(struct csv *csv, size_t column, const struct entry *entry
 						 : category_names[op_table[entry->op].category]);
 		break;
 	case FROM_BYTES:
-		write_number(csv, entry->type == RECORD_OP, (int64_t)entry_bytes(entry));
+		write_number(csv, entry_has_requests(entry), (int64_t)entry_bytes(entry));
+		break;
+	case FROM_REQUESTS:
+		write_number(csv, entry_has_requests(entry), entry->count);
+		break;
+	case FROM_ERRORS:
+		write_number(csv, entry_has_requests(entry),
+			     entry->ret < 0 && !entry->unfinished ? entry->count : 0);
 	}
 }
 
@@ -192,7 +212,7 @@ int export_csv(struct export_job *job)
 	}
 	fputc('\n', job->out);
 
-	int r = export_read(job, write_row, &csv);
+	int r = export_read_all(job, write_row, &csv);
 	origins_free(&csv.origins);
 	return r;
 }

@@ -12,7 +12,8 @@ struct export_job {
 	const struct filter *filter;
 	FILE *out;
 	struct error *error;
-	struct alias_key *key; /* of anonymous and aliases */
+	struct alias_key *key;                /* of anonymous and aliases */
+	double unread_requests, unread_spans; /* in the sums that export_read() passed over */
 	char remarks[4 * KIB]; /* lines for the user, about an export that succeeded */
 };
 

@@ -211,6 +211,10 @@ static int write_log(struct export_job *job, struct replay *replay)
 {
 	struct replay_step *steps = replay->steps.items;
 
+	if (replay->transfers == 0 && job->unread_requests > 0)
+		return error_set(job->error, -ENODATA,
+				 "nothing to replay: no read or write has a record of its own, and "
+				 "sums have no offsets; trace the job without --min-duration");
 	if (replay->transfers == 0)
 		return error_set(job->error, -ENODATA,
 				 "nothing to replay: no read or write moved any data");

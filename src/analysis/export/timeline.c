@@ -238,7 +238,9 @@ static void show_unfinished(struct export_timeline *timeline, const struct expor
 	struct slice *slice = trouble->abandoned ? &placed->backing : &placed->request;
 
 	slice->drawn = trouble->abandoned || !trouble->answer;
-	placed->open_ended = trouble->abandoned || !(origin->incomplete & category);
+	placed->open_ended =
+		trouble->abandoned || (!(origin->incomplete & category) &&
+				       slice->end_ns - slice->start_ns >= origin->min_duration_ns);
 	if (placed->open_ended)
 		slice->end_ns = MAX(slice->end_ns, *end_ns);
 }
