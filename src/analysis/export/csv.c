@@ -3,8 +3,8 @@
 
 #include "analysis/export/common.h"
 #include "analysis/reader/fields.h"
+#include "base/csv.h"
 #include "base/json.h"
-#include "base/text.h"
 
 /* After "type". Users' scripts count on the order: add columns at the end. */
 static const struct column {
@@ -51,39 +51,12 @@ struct csv {
 	bool exact; /* the last text is in its cell as it is */
 };
 
-static bool starts_formula(const char *text)
-{
-	text += strspn(text, " \"");
-	return *text && strchr("=+-@", *text);
-}
-
 bool write_csv_text(FILE *out, const char *text)
 {
 	char printable[4 * RECORD_PATH_MAX];
 
 	fputc(',', out);
-	if (!text || !*text)
-		return true;
-
-	const char *shown = text_printable(printable, sizeof(printable), text);
-	bool exact = strcmp(shown, text) == 0;
-	bool quoted = strpbrk(shown, ",;\" ");
-
-	if (quoted)
-		fputc('"', out);
-	for (const char *at = shown; *at; at++) {
-		/* In many locales a spreadsheet starts a cell at each semicolon. */
-		if ((at == shown || at[-1] == ';') && starts_formula(at)) {
-			fputc('\'', out);
-			exact = false;
-		}
-		if (*at == '"')
-			fputc('"', out);
-		fputc(*at, out);
-	}
-	if (quoted)
-		fputc('"', out);
-	return exact;
+	return !text || csv_write_text(out, text, printable, sizeof(printable));
 }
 
 void write_csv_hex(FILE *out, const char *text)

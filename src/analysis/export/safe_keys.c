@@ -48,8 +48,8 @@ static const struct safe_key safe_keys[] = {
 	/* Readers must still learn from settings_path that only some files were recorded. */
 	{"host comm job step label text xattr device settings_path", .treatment = TREAT_NAME},
 	{"names targets suspects servers", TREAT_NAME, .is_list = true},
-	{"path new_path directory target source mount object continues", .treatment = TREAT_PATH},
-	{"mounts command", TREAT_PATH, .is_list = true},
+	{"path new_path directory target source mount fs_point object continues", .treatment = TREAT_PATH},
+	{"mounts fs_points command", TREAT_PATH, .is_list = true},
 	{"path_hex new_path_hex directory_hex target_hex xattr_hex text_hex comm_hex",
 	 .treatment = TREAT_EXACT},
 	{"name", .treatment = TREAT_SPAN_NAME},
