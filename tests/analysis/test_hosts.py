@@ -159,8 +159,9 @@ def test_more_traces_than_descriptors(cluster):
 
 @pytest.mark.skipif(not shutil.which("duckdb"), reason="duckdb is not on PATH")
 def test_the_documented_queries(cluster):
-    cluster.write(node(0), node(1), node(2))
+    summed = dict(type="sum", op="write", host="n3", ts_us=START, count=8, bytes=32768, dur_ns=800)
+    cluster.write(node(0), node(1), node(2), [summed, dict(summed, op="span")])
     queries = re.search(r"```sql\n(.*?)```", (ROOT / "docs/always-on.md").read_text(), re.S)[1]
     output = subprocess.run(["duckdb", "-csv", "-bail"], input=queries, cwd=cluster.directory,
                             text=True, capture_output=True, check=True).stdout
-    assert "n1,8,32768," in output and ",write,0.09375" in output
+    assert "n1,8,32768," in output and "n3,8,32768,100.0" in output and ",write,0.125" in output
