@@ -53,11 +53,12 @@ def column(table, key):
     return [row[key] for row in table["runs"]]
 
 
-@pytest.mark.parametrize("further", [False, True], ids=["shortcut", "mount"])
+@pytest.mark.parametrize("further", [False, True], ids=["sums", "mount"])
 def test_real_runs_have_their_reports_figures(flowfs, store, report, runs, further):
+    way = [] if further else ["--shortcut", "--min-duration", "1s"]
     for label, status in ("b", 0), ("a", 3):
         os.makedirs(f"t/{label}/deeper")
-        flowfs("run", *["--shortcut"] * (not further), "--label", label, "--trace",
+        flowfs("run", *way, "--label", label, "--trace",
                f"t/{label}/deeper/t.jsonl.zst", store, "--", "sh", "-c",
                f'dd if=/dev/zero of="$0"/f bs=64 count=2000; exit {status}', store, status=status)
     table = runs("t")
@@ -66,7 +67,8 @@ def test_real_runs_have_their_reports_figures(flowfs, store, report, runs, furth
         own = report(*row["files"])
         assert own["runs"][0].items() <= row.items() and row["bytes_written"] == 128000
         assert row["finding"] == "".join(finding["text"] for finding in own["findings"][:1])
-        assert row["meta_requests"] == own["requests"] - 2000
+        assert row["meta_requests"] == own["requests"] - 2000 > 0
+        assert row["meta_per_s"] > 0 and row["doubt"] == ""
 
 
 def test_hosts_are_joined_across_directories(report, runs):
@@ -102,6 +104,17 @@ def test_a_killed_run_does_not_take_in_a_later_one(runs):
     assert column(table, "status") == [None, 0] and "no footer" in table["runs"][0]["doubt"]
 
 
+def test_the_latest_sums_of_a_running_job_count_once(runs):
+    header = json.loads(job("t/a.jsonl", status=None, sums=True).read_text().split("\n")[0])
+    sum_ = dict(type="sum", op="write", ts_us=EPOCH_US + 10**6, length_ns=10**9, host="n01", pid=50,
+                rank=0, path="/f.0", count=5, errors=0, bytes=500, dur_ns=10**6)
+    Path("t/a.jsonl.latest").write_text(
+        f"{json.dumps(dict(header, continues='a.jsonl'))}\n{json.dumps(sum_)}\n")
+    for names in ["t"], ["t/a.jsonl", "t/a.jsonl.latest"]:
+        [row] = runs(*names)["runs"]
+        assert (row["bytes_written"], row["files"]) == (1500, ["t/a.jsonl"])
+
+
 def test_a_bad_file_costs_only_its_own_row(flowfs, sandbox, runs):
     whole = job("t/good.jsonl", label="good").read_text()
     torn = job("t/torn.jsonl", 100, label="torn")
@@ -112,7 +125,6 @@ def test_a_bad_file_costs_only_its_own_row(flowfs, sandbox, runs):
            "long.jsonl": job("t/long.jsonl", 300).read_bytes() + b"x" * (2 << 20)}
     for name, content in {**bad, "slurm-1.out": b"hello\n", "nothing": b""}.items():
         Path("t", name).write_bytes(content)
-    Path("t/good.jsonl.latest").write_text(whole.partition("\n")[0] + "\n")
     job("t/.snapshot/old.jsonl", 400)
     job("t/closed/a.jsonl", 500).parent.chmod(0)
     job("outside/a.jsonl", 600)

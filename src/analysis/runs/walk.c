@@ -6,8 +6,6 @@
 #include "analysis/reader/sources.h"
 #include "analysis/runs/tree.h"
 
-#define LATEST ".latest"
-
 struct walk {
 	struct tree *tree;
 	struct intern directories; /* of char * */
@@ -65,7 +63,8 @@ static int add_file(struct walk *walk, const char *name, const char *path, struc
 static bool is_beside_its_trace(const char *name)
 {
 	const char *dot = strrchr(name, '.');
-	AUTO_FREE char *trace = dot && strcmp(dot, LATEST) == 0 ? strndup(name, dot - name) : NULL;
+	AUTO_FREE char *trace =
+		dot && strcmp(dot, LATEST_SUFFIX) == 0 ? strndup(name, dot - name) : NULL;
 
 	return trace && access(trace, F_OK) == 0;
 }
