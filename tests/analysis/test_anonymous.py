@@ -110,7 +110,7 @@ def test_a_library_keeps_its_calls(flowfs, workspace, sandbox, export, source, r
     assert UNKNOWN not in export(run.trace_path)
     assert_no_zebra(Path("out").read_text())
     calls = Trace(Path("out")).records
-    assert [call.get("name") for call in calls] == [call.get("name") for call in run.trace.records]
+    assert [call.get("name") for call in calls] == [r.get("name") for r in run.trace.records]
     assert {call.get("text_file") for call in calls} - {None} >= {aliased(store / "zebra.h5")}
     assert all(ALIAS.fullmatch(part) for call in calls
                for part in call.get("text_dataset", "").split("/") if part)
@@ -213,6 +213,28 @@ def test_hosts_and_runs_stay_apart(flowfs, export):
     assert UNKNOWN not in export(*traces)
     assert len(assert_same_report(flowfs, "key", "out", *traces)["runs"]) > 1
     assert "export it by itself" in export(STORED, write("bare", dict(type="mark")), status=1)
+
+
+def test_folded_sums_and_the_latest_ones_are_taken_in(flowfs, store, export):
+    job = system.python("""import flowfs
+for number in range(600):
+    directory = os.fsencode(sys.argv[1]) + b"/zebra\\xff%d" % (number % 2)
+    os.makedirs(directory, exist_ok=True)
+    with flowfs.span(f"zebra{number}"):
+        open(directory + b"/zebra%d" % number, "w").close()""", store)
+    run = flowfs.run(store, ["env", f"PYTHONPATH={Library(flowfs).module}", *job], "--shortcut",
+                     "--min-duration", "10s")
+    header, *sums, _ = run.trace.records
+    assert any("directory_hex" in record for record in sums)
+
+    # As a killed daemon leaves them.
+    write("zebra", header)
+    write("zebra.latest", header | dict(continues="zebra"), *sums)
+    assert UNKNOWN not in export("zebra")
+    assert_no_zebra(Path("out").read_text())
+    assert '"(others)"' in Path("out").read_text()
+    assert assert_same_report(flowfs, "key", "out", "zebra")["ops"]["create"]["count"] == 600
+    assert "without other filters" in export("--to", "100s", "zebra", status=1)
 
 
 def test_a_piece_keeps_the_number_that_only_its_name_had(export):

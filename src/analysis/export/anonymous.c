@@ -377,6 +377,12 @@ static int visit(void *context, const struct entry *entry)
 				 "%s does not start with a header, so in one file it would seem a "
 				 "part of the trace before it: export it by itself",
 				 entry->file);
+	if (entry->lacks_spread && !a->lists_aliases)
+		return error_set(
+			a->job->error, -EINVAL,
+			"%s has sums, whose percentiles and rates only --op and --host can "
+			"divide: export it without other filters",
+			entry->file);
 	a->has_header |= entry->type == RECORD_HEADER;
 	a->trace = entry->trace;
 	a->line_number = entry->line_number;
@@ -416,7 +422,7 @@ static void tell_left_out(const struct anonymous *a)
 			      words_count((int64_t)a->skipped_lines, "line").text);
 	if (is_filtered(a->job))
 		export_remark(a->job, "warning: this is an extract, and its footers still count "
-				      "the whole, so check will call it incomplete");
+				      "the whole, so check may call it incomplete");
 	if (a->job->key->is_short)
 		export_remark(a->job, "warning: so short a key can be guessed, and the names with "
 				      "it; give --key a new file's name to have one made");

@@ -70,7 +70,7 @@ static const char *const patterns[WORDS_COUNT] = {
 		"nfs4?|cifs|smb3|9p|virtiofs|lustre|gpfs|beegfs|ceph|panfs|pvfs2|wekafs|dvs|fuse"),
 	[WORDS_COMP] = WHOLE("io|mem|cpu|comm|other|function|command|python|flowfs|mpi|mpiio|hdf5|"
 		"pnetcdf"),
-	[WORDS_OWN_SPAN] = WHOLE("read function names"),
+	[WORDS_OWN_SPAN] = WHOLE("read function names|\\(others\\)"),
 	[WORDS_CALL] = WHOLE(MPI_CALLS "|" HDF5_CALLS "|" PNETCDF_CALLS),
 	[WORDS_RANKS] = WHOLE("[0-9]{1,10}([-:,][0-9]{1,10})*"),
 	[WORDS_SYSCALL] = WHOLE(SYSCALLS "|syscall_-?[0-9]{1,10}"),
