@@ -143,7 +143,8 @@ def test_each_key_of_the_schema_is_passed_or_knowingly_dropped(passed):
     assert_no_zebra(json.dumps(results))
     assert said.splitlines()[-1] == (
         "flowfs: left out as private: utc_offset_s, time_zone, method_reason")
-    assert [(key, value) for record, result in zip(records, results) for key, value in record.items()
+    assert [(key, value) for record, result in zip(records, results)
+            for key, value in record.items()
             if "enum" in SCHEMA.get(key, {}) and result[key] != value] == []
 
 
@@ -174,8 +175,8 @@ def test_no_text_passes_under_any_key(passed):
     values = ["zebra", "EZEBRA", "read\nzebra", "O_RDWR|zebra", "6.1-zebra", "zebra.reads",
               "zebra (zebra.c:1)", "0x" + b"zebra".hex(), b"zebra".hex(), ["read", "zebra"],
               [["zebra"]], {"zebra": 1}]
-    results, said = passed(*(dict(type="slow", op="span", comp="hdf5", name="H5Dread") | {key: value}
-                             for key in keys - {"type"} for value in values))
+    call = dict(type="slow", op="span", comp="hdf5", name="H5Dread")
+    results, said = passed(*(call | {key: value} for key in keys - {"type"} for value in values))
     assert len(results) > 1000 and UNKNOWN in said
     assert_no_zebra(json.dumps(results))
 
@@ -199,7 +200,8 @@ def test_a_name_is_alike_wherever_it_stands(passed):
     assert blocked == dict(
         type="blocked", ts_us=5, host=alias("n01"), path=f"/{a}/{b}/../{c}", comm=a, wchan=b,
         syscall="openat", stack_note=f"{a} has no tables for unwinding",
-        stack=[f"write ({alias('libc.so.6+0x1')})", f"{a} ({alias('a.c:4')})", alias("b+0x2"), "..."])
+        stack=[f"write ({alias('libc.so.6+0x1')})", f"{a} ({alias('a.c:4')})",
+               alias("b+0x2"), "..."])
     assert (layout["path"], layout["targets"], layout["servers"]) == (f"/{c}", [a, b], [c, c])
     assert (counter["name"], counter["path"], counter["value"]) == (
         counter["device"] + ".reads", "/", 0.1)
