@@ -218,6 +218,19 @@ def test_a_trace_joined_to_a_torn_and_later_one(reader):
     assert reader.read("--to", "50s", name)[0] == counts(OPS)
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd])
+def test_the_runs_of_a_joined_file_are_those_of_its_pieces(reader, pack):
+    """The second follows the first in mid-line, and the last two share a member or frame."""
+    traces = [dump([dict(RECORDS[0], pid=i + 1, job=str(i + 1), ts_us=START + i * 10**9),
+                    *moved(OPS[i:] + RECORDS[-1:], i * 10**9)]) for i in range(6)]
+    pieces = [traces[0][:-1], *traces[1:4], traces[4] + traces[5]]
+    for number, trace in enumerate(traces):
+        reader.write(trace, f"apart/{number}.jsonl")
+    joined, apart = [[run["requests"] for run in json.loads(reader.run(name).stdout)["runs"]]
+                     for name in (reader.write(b"".join(map(pack, pieces))), "apart")]
+    assert joined == apart == [len(OPS) - i for i in range(6)]
+
+
 def test_a_rescued_file_completes_its_trace(reader):
     first = reader.write(b"".join(LINES[:20]))
     rest = reader.write(dump([dict(RECORDS[0], continues=first)] + RECORDS[20:]), "rest.jsonl")

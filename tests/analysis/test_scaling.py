@@ -41,12 +41,20 @@ def shuffled_spans(count):
     return [*random.Random(15).sample(spans, count), request(0, span=count + 1)]
 
 
+def jobs(count):
+    return [line for job in range(count) for line in (
+        header(pid=job + 1, job=str(job + 1), ts_us=request(job * 10**6)["ts_us"]),
+        *(request(job * 10**6 + i, flow=i + 1) for i in range(1, 200)),
+        record("footer", job * 10**6 + 200))]
+
+
 PERFETTO = "export --format perfetto --output -"
 CASES = [
     (hosts, 15_000, PERFETTO),
     (hosts, 15_000, "report --flow 1"),
     (hosts, 15_000, "report"),
     (overlapping, 30_000, PERFETTO),
+    (jobs, 200, "report"),
     (rescued, 8_000, "check"),
     (shuffled_spans, 20_000, "report --span outer"),
 ]

@@ -17,6 +17,7 @@
 struct block {
 	ssize_t length; /* as input_read() returned it */
 	off_t position;
+	struct origin origin;
 	bool has_rows;
 	size_t row_count;
 	char text[INPUT_READ_SIZE + SCAN_SLACK];
@@ -114,6 +115,7 @@ static void *read_ahead(void *context)
 		pthread_mutex_unlock(&ahead->lock);
 		block->length = input_read(ahead->input, block->text, INPUT_READ_SIZE);
 		block->position = input_position(ahead->input);
+		block->origin = input_origin(ahead->input);
 		block->has_rows = false;
 		if (has_time)
 			find_rows(block, ahead->skims, &ahead->readers_scanner);
@@ -200,7 +202,7 @@ const struct row *ahead_take_row(struct ahead *ahead)
 	return row;
 }
 
-ssize_t ahead_read(struct ahead *ahead, char *buffer)
+ssize_t ahead_read(struct ahead *ahead, char *buffer, struct origin *origin)
 {
 	const struct block *block = ahead->block;
 
@@ -214,6 +216,7 @@ ssize_t ahead_read(struct ahead *ahead, char *buffer)
 		ahead->row < ahead->rows_end ? ahead->row->text : block->text + block->length;
 	ssize_t length = end - ahead->at;
 
+	*origin = origin_after(block->origin, ahead->at - block->text);
 	memcpy(buffer, ahead->at, length);
 	ahead->at = end;
 	return length;

@@ -32,7 +32,7 @@ void ahead_stop(struct ahead *ahead);
 const struct row *ahead_take_row(struct ahead *ahead);
 
 /* If it is not: as input_read() of INPUT_READ_SIZE bytes, but it stops before a row. */
-ssize_t ahead_read(struct ahead *ahead, char *buffer);
+ssize_t ahead_read(struct ahead *ahead, char *buffer, struct origin *origin);
 
 /* As input_position(), of what has been taken. */
 off_t ahead_position(const struct ahead *ahead);

@@ -66,6 +66,29 @@ static bool take_batch(struct scanners *scanners, struct batch *batch)
 	return batch->end > batch->first;
 }
 
+/* Passes over what holds none of the wanted traces. */
+static int read_source(const struct source *source, const struct pass_plan *plan,
+		       struct batch *batch)
+{
+	const struct starts *starts = plan->only ? &plan->starts[source->number] : NULL;
+	struct range range = {0};
+	int r = 0;
+
+	if (!starts || !starts->count)
+		return pass_run(source, plan, &batch->warnings, &batch->error);
+	while (r == 0 && starts_next_range(starts, source->number, plan->only, &range)) {
+		struct source part = *source;
+
+		part.start = starts->list[range.first].offset;
+		part.first_section = starts->list[range.first].section;
+		part.lines_before = starts->list[range.first].lines_before;
+		if (range.end < starts->count)
+			part.end = starts->list[range.end].offset;
+		r = pass_run(&part, plan, &batch->warnings, &batch->error);
+	}
+	return r;
+}
+
 /* Nothing is merged before the first batch is done, so that one needs no part of its own. */
 static int read_batch(struct scanners *scanners, struct batch *batch)
 {
@@ -81,8 +104,7 @@ static int read_batch(struct scanners *scanners, struct batch *batch)
 			return -ENOMEM;
 	}
 	for (size_t i = batch->first; r == 0 && scanners->result == 0 && i < batch->end; i++)
-		r = pass_run(intern_at(scanners->sources, i), &plan, &batch->warnings,
-			     &batch->error);
+		r = read_source(intern_at(scanners->sources, i), &plan, batch);
 	return r;
 }
 

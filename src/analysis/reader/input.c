@@ -1,6 +1,5 @@
 #include "analysis/reader/input.h"
 
-#include <stdbool.h>
 #include <string.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -22,6 +21,7 @@ struct input {
 	off_t end;
 	enum coding coding;
 	enum input_end ending;
+	off_t origin;
 	z_stream gzip;
 	ZSTD_DCtx *zstd;
 
@@ -171,7 +171,10 @@ ssize_t input_read(struct input *input, char *buffer, size_t size)
 {
 	size_t length = 0;
 
+	input->origin = -1;
 	while (!length && input->ending == INPUT_WHOLE) {
+		if (input->coding == CODING_PLAIN || input->coding == CODING_UNDECIDED)
+			input->origin = input_position(input);
 		if (input->coding == CODING_PLAIN)
 			return read_plain(input, buffer, size);
 
@@ -187,6 +190,11 @@ ssize_t input_read(struct input *input, char *buffer, size_t size)
 			length = step_zstd(input, buffer, size);
 	}
 	return length;
+}
+
+struct origin input_origin(const struct input *input)
+{
+	return (struct origin){input->origin, input->coding == CODING_PLAIN};
 }
 
 enum input_end input_ending(const struct input *input)

@@ -1,6 +1,7 @@
 /* The bytes of a file: any run of gzip members and zstd frames, and plain text after them. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -22,6 +23,21 @@ void input_free(struct input *input);
 
 /* Returns how many bytes it stored, 0 at the end, or a negative errno. */
 ssize_t input_read(struct input *input, char *buffer, size_t size);
+
+/* Where in the file a new input would give some bytes again. */
+struct origin {
+	off_t offset;  /* below 0 if nowhere */
+	bool is_plain; /* so that later bytes have one too */
+};
+
+/* Of the bytes of the latest input_read(). */
+struct origin input_origin(const struct input *input);
+
+static inline struct origin origin_after(struct origin origin, size_t length)
+{
+	origin.offset = origin.is_plain || !length ? origin.offset + (off_t)length : -1;
+	return origin;
+}
 
 enum input_end input_ending(const struct input *input);
 

@@ -20,9 +20,13 @@ static ssize_t read_more(struct lines *lines)
 		squeeze_zeros(lines);
 	if (lines->end > LINE_LENGTH_MAX + strlen("\r"))
 		return -EMSGSIZE;
+	lines->fresh = lines->end;
 	if (lines->ahead)
-		return ahead_read(lines->ahead, lines->buffer + lines->end);
-	return input_read(lines->input, lines->buffer + lines->end, INPUT_READ_SIZE);
+		return ahead_read(lines->ahead, lines->buffer + lines->end, &lines->origin);
+
+	ssize_t length = input_read(lines->input, lines->buffer + lines->end, INPUT_READ_SIZE);
+	lines->origin = input_origin(lines->input);
+	return length;
 }
 
 static int take_line(struct lines *lines, struct line *line, size_t length, bool is_ended)
@@ -58,4 +62,16 @@ int lines_next(struct lines *lines, struct line *line)
 		from = lines->end;
 		lines->end += length;
 	}
+}
+
+off_t lines_offset(const struct lines *lines, const struct line *line)
+{
+	const char *fresh = lines->buffer + lines->fresh;
+
+	return line->text < fresh ? -1 : origin_after(lines->origin, line->text - fresh).offset;
+}
+
+off_t lines_position(const struct lines *lines)
+{
+	return lines->ahead ? ahead_position(lines->ahead) : input_position(lines->input);
 }

@@ -23,6 +23,8 @@ struct lines {
 	uint64_t number;     /* of the latest line */
 	size_t start;
 	size_t end;
+	size_t fresh;         /* where the latest read began */
+	struct origin origin; /* of that */
 	char buffer[LINE_LENGTH_MAX + sizeof("\r") + INPUT_READ_SIZE + SCAN_SLACK];
 };
 
@@ -39,3 +41,9 @@ static inline const struct row *lines_next_row(struct lines *lines)
 
 /* Returns 1, 0 at the end, -EMSGSIZE for a line that is too long, or another negative errno. */
 int lines_next(struct lines *lines, struct line *line);
+
+/* Where in the file a new input would begin with LINE, which is the latest. Below 0 if unknown. */
+off_t lines_offset(const struct lines *lines, const struct line *line);
+
+/* How far into the file it has come. */
+off_t lines_position(const struct lines *lines);

@@ -16,6 +16,7 @@ sources += files(
   'runs.c',
   'scan.c',
   'sources.c',
+  'starts.c',
   'traces.c',
   'warnings.c',
   'within.c',

@@ -41,6 +41,7 @@ struct pass {
 	unsigned strange_lines;
 	char first_objection[256]; /* to a line before any record */
 	off_t advanced_to;
+	off_t line_offset; /* below 0 unless a reading could begin with this record */
 	struct decoder decoder;
 	struct scanner scanner;
 	struct lines lines;
@@ -139,6 +140,10 @@ static void begin_section(struct pass *pass, struct entry *header)
 		.mount = hash_bytes(hash_mix(0, header->pid), host, strlen(host)),
 	};
 	header->mount = section->mount;
+	if (pass->plan->starts && !pass->plan->only && section->number && pass->line_offset >= 0)
+		starts_add(
+			&pass->plan->starts[pass->source->number], pass->source->start,
+			(struct start){pass->line_offset, section->number, pass->lines.number - 1});
 	if (pass->plan->rescued && !json_object_get(header->json, "continues")) {
 		uint64_t identity = header_identity(header);
 
@@ -327,6 +332,7 @@ static int take_line(struct pass *pass, struct line line)
 		return -EMEDIUMTYPE;
 
 	const char *header = find_joined_header(&line);
+	pass->line_offset = header ? -1 : lines_offset(&pass->lines, &line);
 	if (header) {
 		int r = take_piece(pass, (struct line){line.text, header - line.text, true}, true);
 		if (r < 0)
@@ -338,8 +344,7 @@ static int take_line(struct pass *pass, struct line line)
 
 static void advance(struct pass *pass)
 {
-	const struct lines *lines = &pass->lines;
-	off_t position = lines->ahead ? ahead_position(lines->ahead) : input_position(lines->input);
+	off_t position = lines_position(&pass->lines);
 
 	if (pass->plan->advance)
 		pass->plan->advance(pass->plan->advance_context, position - pass->advanced_to);
@@ -394,7 +399,8 @@ static bool has_far_to_go(const struct pass *pass)
 	double done = (double)(pass->advanced_to - pass->source->start);
 	double left = (double)(pass->source->end - pass->advanced_to);
 
-	return (double)pass->lines.number * left >= LINES_WORTH_HELP * done;
+	return (double)(pass->lines.number - pass->source->lines_before) * left >=
+	       LINES_WORTH_HELP * done;
 }
 
 /* A CPU may become spare at any time, when the other files of the set are done. */
@@ -411,7 +417,7 @@ static void seek_help(struct pass *pass)
 
 static int take_lines(struct pass *pass)
 {
-	uint64_t advance_at = LINES_PER_ADVANCE;
+	uint64_t advance_at = pass->lines.number + LINES_PER_ADVANCE;
 
 	for (;;) {
 		const struct row *row = lines_next_row(&pass->lines);
@@ -464,7 +470,8 @@ int pass_run(const struct source *source, const struct pass_plan *plan, struct w
 	pass->source = source;
 	pass->plan = plan;
 	pass->error = error;
-	pass->section.host = "";
+	pass->section = (struct section){.number = source->first_section, .host = ""};
+	pass->lines.number = source->lines_before;
 	pass->advanced_to = source->start;
 
 	int r = take_lines(pass);

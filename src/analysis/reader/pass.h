@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
+#include "analysis/reader/starts.h"
 #include "analysis/reader/traces.h"
 #include "analysis/reader/warnings.h"
 
@@ -14,6 +15,8 @@ struct source {
 	ino_t inode;
 	off_t start;
 	off_t end;
+	uint32_t first_section; /* with the next, what precedes START in a part of a file */
+	uint64_t lines_before;
 	uint32_t number;     /* its place in the set */
 	bool is_tied;        /* a mount has traces both before it, and in it or after it */
 	uint32_t tied_until; /* the files from this one up to that number are tied */
@@ -38,6 +41,9 @@ struct pass_plan {
 
 	/* The only traces to visit, as entries name them. */
 	const struct intern *only; /* may be null */
+
+	/* For each file, by its number. Needed with ONLY; without it, filled in unless null. */
+	struct starts *starts;
 
 	/* Told now and then how many more of the file's bytes are done. May be null. */
 	void (*advance)(void *context, uint64_t bytes);

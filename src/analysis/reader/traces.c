@@ -12,6 +12,7 @@
 
 struct traces {
 	struct intern sources;
+	struct starts *starts; /* for each source, and owned with them */
 	struct outline *outline;
 	json_t *ahead_us; /* by host; null if no clock is corrected */
 	struct intern rescued;
@@ -81,6 +82,7 @@ static int take_outline(struct traces *traces, struct error *error)
 	CLEANUP(intern_free) struct intern mounts = INTERN_OF(uint32_t);
 	struct pass_plan plan = {.depth = PASS_OUTLINE,
 				 .only = only(traces),
+				 .starts = traces->starts,
 				 .visit = outline_add,
 				 .context = traces->outline};
 
@@ -124,7 +126,9 @@ static int gather(struct traces *traces, char *const *names, size_t count, struc
 		if (r < 0)
 			return r;
 	}
-	return take_outline(traces, error);
+	traces->starts = calloc(traces->sources.count + 1, sizeof(*traces->starts));
+	return traces->starts ? take_outline(traces, error)
+			      : error_set(error, -ENOMEM, "out of memory");
 }
 
 int traces_open(struct traces **traces, char *const *names, size_t count, struct error *error)
@@ -149,10 +153,14 @@ void traces_close(struct traces *traces)
 {
 	if (!traces)
 		return;
-	if (traces->is_part)
+	if (traces->is_part) {
 		intern_free(&traces->sources);
-	else
+	} else {
+		for (size_t i = 0; traces->starts && i < traces->sources.count; i++)
+			free(traces->starts[i].list);
+		free(traces->starts);
 		sources_free(&traces->sources);
+	}
 	intern_free(&traces->only);
 	runs_free(&traces->runs);
 	warnings_clear(&traces->from_sources);
@@ -213,6 +221,7 @@ int traces_read_shared(struct traces *traces, const struct filter *filter, entry
 		.context = context,
 		.rescued = &traces->rescued,
 		.only = only(traces),
+		.starts = traces->is_part ? traces->starts : NULL,
 	};
 
 	warnings_merge(&warnings, &traces->from_sources);
@@ -237,6 +246,7 @@ int traces_skim(struct traces *traces, entry_visitor *visit, void *context, stru
 	const struct pass_plan plan = {.depth = PASS_OUTLINE,
 				       .ahead_us = traces->ahead_us,
 				       .only = only(traces),
+				       .starts = traces->is_part ? traces->starts : NULL,
 				       .visit = visit,
 				       .context = context};
 
@@ -320,6 +330,7 @@ int traces_open_runs(struct traces **part, struct traces *set, const size_t *num
 	if (!*part)
 		return error_set(error, -ENOMEM, "out of memory");
 	(*part)->is_part = true;
+	(*part)->starts = set->starts;
 	(*part)->origin_us = origin_us;
 	(*part)->ahead_us = json_incref(set->ahead_us);
 	if (numbers[0] == 0)
