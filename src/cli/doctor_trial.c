@@ -6,6 +6,7 @@
 #include <sys/vfs.h>
 #include <sys/wait.h>
 
+#include "base/fs_types.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "cli/cli.h"
@@ -212,17 +213,6 @@ void doctor_try_private_mount(struct examination *exam)
 		fail_mount(exam, "private mount", &error);
 }
 
-static bool is_shared_between_hosts(const char *type)
-{
-	static const char *const types[] = {"nfs",  "nfs4", "lustre", "gpfs",  "beegfs",
-					    "ceph", "cifs", "smb3",   "panfs", "wekafs"};
-
-	for (size_t i = 0; i < COUNT_OF(types); i++)
-		if (strcmp(type, types[i]) == 0)
-			return true;
-	return false;
-}
-
 static void judge_type(struct examination *exam, const char *path)
 {
 	struct mount_entry entry = {.type = "an unknown filesystem"};
@@ -233,7 +223,7 @@ static void judge_type(struct examination *exam, const char *path)
 	if (entry.flowfs)
 		doctor_advise(found, "a second mount would trace every call twice",
 			      "end the first with flowfs unmount, or use it");
-	else if (is_shared_between_hosts(entry.type))
+	else if (fs_type_is_remote(entry.type))
 		doctor_advise(
 			found,
 			"a mount sees only this node, and hides the filesystem's type from MPI-IO",

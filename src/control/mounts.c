@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/sysmacros.h>
 
+#include "base/fs_types.h"
 #include "base/text.h"
 
 bool path_is_within(const char *path, const char *directory)
@@ -99,13 +100,7 @@ static bool parse_line(char *line, struct mount_entry *entry)
 
 bool mount_is_remote(const struct mount_entry *entry)
 {
-	static const char *const types[] = {"nfs",  "nfs4", "lustre", "gpfs",   "beegfs", "ceph",
-					    "cifs", "smb3", "panfs",  "wekafs", "afs",    "dvs"};
-
-	for (size_t i = 0; i < COUNT_OF(types); i++)
-		if (strcmp(entry->type, types[i]) == 0)
-			return true;
-	return false;
+	return fs_type_is_remote(entry->type);
 }
 
 int mounts_each(void (*visit)(const struct mount_entry *entry, void *context), void *context)

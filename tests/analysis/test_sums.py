@@ -90,7 +90,7 @@ def test_a_killed_daemon_leaves_all_but_its_last_seconds(flowfs, sanitized, stor
         system.require("faketime")
         flowfs = flowfs.through("faketime", "-m", "-f", "+0 x100")
     run = flowfs.start(store, system.python(WRITER, store / "f"), "--min-duration", "1000h",
-                       "--timeout", "0", "--slow", "0")
+                       "--timeout", "0", "--slow", "0", "--namespace", "private")
     latest = Path(f"{run.trace_path}.latest")
     written = 0
 
