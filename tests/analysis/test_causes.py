@@ -131,7 +131,8 @@ CAUSES = [
           shell("dd if=store/big of=/dev/null bs=4k count=30000"), prepare=cached_file,
           advice="--shortcut"),
 ]
-NEED_RECORDS = ["held-up-rank", "writers-take-turns"]  # as docs/always-on.md says
+# As docs/always-on.md says.
+NEED_RECORDS = ["held-up-rank", "writers-take-turns", "flowfs-itself"]
 
 
 @pytest.mark.parametrize("first, command, options, prepare, advice", CAUSES)

@@ -2,13 +2,15 @@
 import json
 import os
 import signal
+import struct
 from pathlib import Path
 
 import pytest
 
-from harness import KIB, MIB, system
+from harness import KIB, MIB, ROOT, system
 from harness.faults import guardian_of, proceed, read_until, wait_for_exit
 from harness.layers import built, launched
+from harness.shortcut import compiled
 from harness.trace import Trace
 
 QUICK = "--min-duration", "30s"
@@ -74,6 +76,7 @@ def test_what_a_full_buffer_drops_is_summed(flowfs, sandbox, store, report):
 
 WRITER = """
 fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
+print("ready", flush=True)
 for line in sys.stdin:
     for _ in range(100):
         os.write(fd, b"x")
@@ -81,40 +84,39 @@ for line in sys.stdin:
 """
 
 
-@pytest.mark.parametrize("age", ["young", "old"])
-def test_a_killed_daemon_leaves_all_but_its_last_seconds(flowfs, sanitized, store, report, age):
+@pytest.mark.parametrize("hours", [0, 10])
+def test_a_killed_daemon_leaves_all_but_its_last_seconds(flowfs, sandbox, store, report, hours):
     """An old one's stretches last for minutes, so it keeps their sums beside the trace."""
-    if age == "old":
-        if sanitized:
-            pytest.skip("a sanitized program hangs at its start under faketime")
-        system.require("faketime")
-        flowfs = flowfs.through("faketime", "-m", "-f", "+0 x100")
-    run = flowfs.start(store, system.python(WRITER, store / "f"), "--min-duration", "1000h",
-                       "--timeout", "0", "--slow", "0", "--namespace", "private")
+    library = compiled(sandbox.path / "clock.so", "-shared", "-fPIC",
+                       ROOT / "tests/harness/fast_clock.c")
+    clock = sandbox.path / "clock"
+    clock.write_bytes(bytes(8))
+    run = flowfs.through("env", f"LD_PRELOAD={library}", f"FAST_CLOCK={clock}").start(
+        store, ["env", "-u", "LD_PRELOAD", *system.python(WRITER, store / "f")],
+        "--min-duration", "1000h", "--timeout", "0", "--slow", "0", "--namespace", "private")
     latest = Path(f"{run.trace_path}.latest")
-    written = 0
 
-    def write_and_see():
-        nonlocal written
-        proceed(run.process)
-        read_until(run.process.stdout, "done")
-        written += 100
-        system.wait_until(lambda: report(run.trace_path)["bytes_written"] == written, "the sums")
-        os.kill(daemon, signal.SIGSTOP)
-        system.wait_until(lambda: "State:\tT" in Path(f"/proc/{daemon}/status").read_text(), "a stop")
-        if latest.exists() == (age == "old") and report(run.trace_path)["bytes_written"] == written:
-            return True
-        os.kill(daemon, signal.SIGCONT)
+    def write_at(seconds, then, total):
+        with open(clock, "r+b", buffering=0) as file:
+            os.pwrite(file.fileno(), struct.pack("q", seconds * 10**9), 0)
+            proceed(run.process)
+            read_until(run.process.stdout, "done")
+            os.pwrite(file.fileno(), struct.pack("q", then * 10**9), 0)
+        system.wait_until(lambda: report(run.trace_path)["bytes_written"] == total, "the sums")
 
-    daemon = system.wait_until(lambda: run.trace_path.exists() and Trace(
-        run.trace_path, live=True).select("header"), "the header")[0]["pid"]
-    system.wait_until(write_and_see, "a stretch of that kind")
+    read_until(run.process.stdout, "ready")
+    write_at(0, 5, 100)
+    for turn in 1, 2:
+        start = 10 + hours * 3600 * turn + 10 * turn
+        write_at(start, start + 5, 100 + 100 * turn)
+    assert latest.exists() == bool(hours)
+    daemon = Trace(run.trace_path, live=True).header["pid"]
     for pid in guardian_of(daemon), daemon:
         os.kill(pid, signal.SIGKILL)
     run.finish(status=None)
     wait_for_exit(daemon)
-    found = report(run.trace_path)
-    assert found["ops"]["write"]["count"] == written and found["partial_kinds"] == ["time"]
+    for found in report(run.trace_path), report(sandbox.path):
+        assert found["ops"]["write"]["count"] == 300 and found["partial_kinds"] == ["time"]
 
 
 @pytest.mark.parametrize("way", ["--shortcut", "--libraries=all"])

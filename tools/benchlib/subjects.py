@@ -39,6 +39,7 @@ RUNS = {
     "run-sched-vm": ["--transport", "device", *SCHED_VM],
     "shortcut-sched-vm": ["--shortcut", *SCHED_VM],
     "shortcut": ["--shortcut"],
+    "shortcut-sums": ["--shortcut", "--min-duration", "1s"],
     "shortcut-5ms": ["--shortcut", "--inject", "op=write,delay=5ms"],
 }
 
@@ -109,16 +110,19 @@ def check_footer(trace: Path, requests: int = 1) -> Any:
     footer = json.loads(subprocess.check_output(["tail", "-n1", trace]))
     if footer["type"] != "footer":
         raise SystemExit(f"bench: the trace has no footer, and ends with {footer}")
-    if footer["dropped"] or footer["ops"] < requests:
+    if footer["dropped"] or footer["ops"] + footer.get("summed", 0) < requests:
         faults.append(f"flowfs lost records: {footer}")
     return footer
 
 
 def check_shortcut(trace: Path, calls: dict[str, int], spans: int = 0) -> None:
     """Transfers must come out exactly. Programs make a few more of the other calls."""
-    check_footer(trace)
+    footer = check_footer(trace)
     with subprocess.Popen(["cut", '-d"', "-f4,8", trace], stdout=subprocess.PIPE) as cut:
         kinds = Counter(cut.stdout or [])
+    for record in map(json.loads, trace.read_bytes().splitlines() if "summed" in footer else []):
+        if record["type"] == "sum":
+            kinds[f'op"{record["op"]}\n'.encode()] += record["count"]
     if any(kind.startswith(b"unseen") for kind in kinds):
         faults.append("the shortcut says that it has not seen everything")
     if (found := sum(n for kind, n in kinds.items() if kind.startswith(b'span"'))) < spans:

@@ -68,9 +68,10 @@ static int add_job(struct sites *sites, const struct entry *process)
 
 int sites_add(struct sites *sites, const struct entry *entry)
 {
-	static const char *const keys[] = {"source",    "mount",         "fs_type",
-					   "mounts",    "fs_types",      "utc_offset_s",
-					   "time_zone", "settings_slow", NULL};
+	static const char *const keys[] = {
+		"source",    "mount",          "fs_type",      "mounts",    "fs_types",
+		"fs_points", "fs_point_types", "utc_offset_s", "time_zone", "settings_slow",
+		NULL};
 	struct site *site = sites->latest;
 
 	if (!site || site->mount != entry->mount) {
@@ -148,7 +149,7 @@ static json_t *place_in(json_t *record, const char *store, const char *type, con
 	return json_pack("{s:s,s:s}", "path", store, "fs_type", type);
 }
 
-json_t *site_locate(const struct site *site, json_t *record)
+static json_t *find_directory(const struct site *site, json_t *record)
 {
 	const json_t *header = site->header;
 	const json_t *points = json_object_get(header, "mounts");
@@ -177,6 +178,32 @@ json_t *site_locate(const struct site *site, json_t *record)
 			rest = NULL;
 	}
 	return place_in(record, source, member_text(header, "fs_type"), rest);
+}
+
+json_t *site_locate(const struct site *site, json_t *record)
+{
+	json_t *store = find_directory(site, record), *point;
+	const char *path = json_string_value(json_object_get(record, "store_path"))
+				   ?: member_text(store, "path");
+	const json_t *types = json_object_get(site->header, "fs_point_types");
+	const json_t *points = json_object_get(site->header, "fs_points");
+	size_t i, best = SIZE_MAX;
+
+	json_array_foreach(points, i, point)
+		if (below(path, json_string_value(point) ?: "") &&
+		    json_string_length(point) >= json_string_length(json_array_get(points, best)))
+			best = i;
+	if (!store || best == SIZE_MAX)
+		return store;
+
+	/* A filesystem below the traced directory is a store of its own. */
+	point = json_array_get(points, best);
+	json_object_set_new(store, "fs_point", json_copy(point));
+	if (json_string_length(point) > strlen(member_text(store, "path")))
+		json_object_update_new(
+			store, json_pack("{s:o,s:s}", "path", json_copy(point), "fs_type",
+					 json_string_value(json_array_get(types, best)) ?: ""));
+	return store;
 }
 
 bool site_would_report(const struct site *site, int64_t dur_ns)

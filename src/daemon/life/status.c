@@ -6,6 +6,7 @@
 #include "daemon/life/blocked.h"
 
 #define COMMAND_MAX (16 * KIB)
+#define MOST_FILESYSTEMS 64
 
 static void add_snapshots(struct daemon *daemon, json_t *status)
 {
@@ -108,10 +109,49 @@ static json_t *list_command(char *const *words)
 	return list;
 }
 
+struct filesystems {
+	const char *directory;
+	json_t *points;
+	json_t *types;
+};
+
+static void add_filesystem(struct filesystems *list, const struct mount_entry *entry)
+{
+	if (*entry->point && json_array_size(list->points) < MOST_FILESYSTEMS) {
+		json_array_append_new(list->points, printable_json(entry->point));
+		json_array_append_new(list->types, printable_json(entry->type));
+	}
+}
+
+static void add_if_below(const struct mount_entry *entry, void *context)
+{
+	struct filesystems *list = context;
+
+	if (mount_is_remote(entry) && path_is_within(entry->point, list->directory) &&
+	    strcmp(entry->point, list->directory) != 0)
+		add_filesystem(list, entry);
+}
+
+/* The one that holds each directory, and the network's below it: a trace of / has many stores. */
+static void list_filesystems(const struct daemon *daemon, json_t *header)
+{
+	struct filesystems list = {.points = json_array(), .types = json_array()};
+
+	FOR_EACH_DIRECTORY(mount, daemon)
+	{
+		list.directory = mount->source;
+		add_filesystem(&list, &mount->backing);
+		mounts_each(add_if_below, &list);
+	}
+	json_object_set_new(header, "fs_points", list.points);
+	json_object_set_new(header, "fs_point_types", list.types);
+}
+
 json_t *status_describe_trace(const struct daemon *daemon, const struct config *config)
 {
 	json_t *header = status_describe_mount(daemon, NULL);
 
+	list_filesystems(daemon, header);
 	json_object_set_new(header, "settings", config_to_json(config));
 	if (config->label)
 		json_object_set_new(header, "label", word_json(config->label));
