@@ -131,7 +131,7 @@ static int make_room(struct spells *spells)
 	return 0;
 }
 
-int spells_add(struct spells *spells, struct spell spell)
+int spells_add_any(struct spells *spells, struct spell spell)
 {
 	if (spells->count > 0) {
 		struct spell *last = &spells->list[spells->count - 1];

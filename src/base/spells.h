@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/clock.h"
+#include "base/util.h"
 
 /* What follows within this time is one spell. */
 #define SPELL_JOIN_NS NS_PER_MS
@@ -24,7 +25,22 @@ struct spells {
 };
 
 void spells_free(struct spells *spells);
-int spells_add(struct spells *spells, struct spell spell);
+int spells_add_any(struct spells *spells, struct spell spell);
+
+/* Most spells only lengthen the last, and passing one to a function costs more than that. */
+static inline __attribute__((always_inline)) int spells_add(struct spells *spells,
+							    struct spell spell)
+{
+	struct spell *last = spells->count ? &spells->list[spells->count - 1] : NULL;
+
+	if (!last || last->idle_ns || spell.idle_ns ||
+	    MAX(last->first_ns, spell.first_ns) - MIN(last->last_ns, spell.last_ns) > SPELL_JOIN_NS)
+		return spells_add_any(spells, spell);
+	last->first_ns = MIN(last->first_ns, spell.first_ns);
+	last->last_ns = MAX(last->last_ns, spell.last_ns);
+	last->requests += spell.requests;
+	return 0;
+}
 int spells_merge(struct spells *into, const struct spells *from);
 
 /* Puts them in order and apart, which the functions after it need. */

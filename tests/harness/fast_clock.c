@@ -11,6 +11,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -62,8 +63,7 @@ int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mutex, cl
 	read_clock(clock, &now);
 
 	int64_t left_ns = ns_of(until) - *ahead_ns - ns_of(&now);
-	struct timespec soon =
-		time_of(ns_of(&now) + (left_ns < LOOK_EVERY_NS ? left_ns : LOOK_EVERY_NS));
+	struct timespec soon = time_of(ns_of(&now) + MAX(0, MIN(left_ns, LOOK_EVERY_NS)));
 	int r = wait_until(condition, mutex, clock, &soon);
 	return r == ETIMEDOUT && left_ns > LOOK_EVERY_NS ? 0 : r;
 }

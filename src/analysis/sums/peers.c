@@ -71,7 +71,7 @@ enum work work_of(union likeness likeness)
 	return likeness.op == OP_FSYNC || likeness.op == OP_FSYNCDIR ? WORK_SYNC : WORK_META;
 }
 
-void class_merge(struct request_class *into, const struct request_class *from)
+inline void class_merge(struct request_class *into, const struct request_class *from)
 {
 	into->count += from->count;
 	into->ns += from->ns;
@@ -88,19 +88,17 @@ double class_typical_ns(const struct request_class *alike)
 	return ldexp(1 + octaves - floor(octaves), (int)octaves + HISTOGRAM_BITS - 1);
 }
 
-static struct request_class *find_class(struct request_classes *classes,
-					const struct request_class *like)
+static struct request_class *find_class(struct request_classes *classes, union likeness likeness)
 {
 	for (classes->latest = 0; classes->latest < classes->count; classes->latest++)
-		if (classes->at[classes->latest].likeness.all == like->likeness.all)
+		if (classes->at[classes->latest].likeness.all == likeness.all)
 			return &classes->at[classes->latest];
 
 	struct request_class *at = reallocarray(classes->at, classes->count + 1, sizeof(*at));
 	if (!at)
 		return NULL;
 	classes->at = at;
-	at[classes->count] =
-		(struct request_class){.likeness = like->likeness, .first_ns = INT64_MAX};
+	at[classes->count] = (struct request_class){.likeness = likeness, .first_ns = INT64_MAX};
 	return &at[classes->count++];
 }
 
@@ -109,7 +107,7 @@ static inline int add_class(struct request_classes *classes, const struct reques
 	bool same = classes->latest < classes->count &&
 		    classes->at[classes->latest].likeness.all == alike->likeness.all;
 	struct request_class *sum =
-		same ? &classes->at[classes->latest] : find_class(classes, alike);
+		same ? &classes->at[classes->latest] : find_class(classes, alike->likeness);
 
 	if (!sum)
 		return -ENOMEM;
@@ -117,9 +115,12 @@ static inline int add_class(struct request_classes *classes, const struct reques
 	return 0;
 }
 
+/* Setting a field would store a byte, and the next load of the whole would have to wait for it. */
+#define LIKE(field, value) ((union likeness){.field = 1}.all * (value))
+
 static inline struct request_class class_of(union likeness likeness, int64_t start_ns, int64_t ns)
 {
-	likeness.length = (ns >= LONG_NS) + (ns >= STALL_NS);
+	likeness.all |= LIKE(length, (ns >= LONG_NS) + (ns >= STALL_NS));
 	return (struct request_class){
 		.likeness = likeness,
 		.count = 1,
@@ -340,8 +341,8 @@ static unsigned size_of(const struct entry *entry, uint64_t *unsynced)
 }
 
 /* A sum's longest request may be a stall, so it is a class apart from the others. */
-static size_t classes_of(const struct entry *entry, union likeness likeness, int64_t start_ns,
-			 struct request_class parts[2])
+static inline size_t classes_of(const struct entry *entry, union likeness likeness,
+				int64_t start_ns, struct request_class parts[2])
 {
 	int64_t all_ns = MIN(entry->io_ns, entry->dur_ns),
 		longest_ns = MIN(entry_longest_ns(entry), all_ns);
@@ -365,14 +366,15 @@ static bool is_slow(const struct request_class *alike)
 	return alike->ns >= (double)SLOW_NS * (double)alike->count;
 }
 
-static int add_to_file(struct peer_file *file, struct peer_process *process, unsigned size,
-		       struct request_class one)
+static inline int add_to_file(struct peer_file *file, struct peer_process *process, unsigned size,
+			      struct request_class one)
 {
 	if (is_slow(&one)) {
 		add_waiter(&file->waiters[work_of(one.likeness)], process);
 		vote(process, file, one.ns);
 	}
-	one.likeness.size = size;
+	one.likeness.all &= ~LIKE(size, 63);
+	one.likeness.all |= LIKE(size, size);
 	return add_class(&file->classes, &one);
 }
 
@@ -394,13 +396,12 @@ static int add_request(struct peers *peers, const struct entry *entry)
 		return -ENOMEM;
 
 	bool transfer = entry->op == OP_READ || entry->op == OP_WRITE;
+	bool background = entry->mapped || entry->writeback;
 	union likeness likeness = {
-		.op = entry->op,
-		.size = size_of(entry, &process->unsynced),
-		.direct = transfer && file && file->direct,
-		.synced = entry->op == OP_WRITE && file && file->synced,
-		.background = entry->mapped || entry->writeback,
-		.failed = entry->ret < 0,
+		.all = LIKE(op, entry->op) | LIKE(size, size_of(entry, &process->unsynced)) |
+		       LIKE(direct, transfer && file && file->direct) |
+		       LIKE(synced, entry->op == OP_WRITE && file && file->synced) |
+		       LIKE(background, background) | LIKE(failed, entry->ret < 0),
 	};
 	unsigned file_size = file ? size_of(entry, &file->unsynced) : 0;
 	struct request_class parts[2], one;
@@ -423,10 +424,10 @@ static int add_request(struct peers *peers, const struct entry *entry)
 	peers->latest = parts[0];
 	if (entry->span)
 		add_to_span(process, entry->span, parts[0].ns);
-	if (r == 0 && transfer && !likeness.background && process->last_ns) {
+	if (r == 0 && transfer && !background && process->last_ns) {
 		int64_t pause_ns = MAX(start_ns - process->last_ns, 0);
 
-		likeness.pause = true;
+		likeness.all |= LIKE(pause, 1);
 		one = class_of(likeness, start_ns - pause_ns, pause_ns);
 		r = add_class(&process->pauses, &one);
 	}
