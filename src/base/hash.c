@@ -90,7 +90,7 @@ uint64_t hash_bytes(uint64_t seed, const void *bytes, size_t length)
 		memcpy(&word, at, sizeof(word));
 		hash = hash_mix(hash, word);
 	}
-	word = 0;
-	memcpy(&word, at, length);
+	for (word = 0; length--;)
+		word = word << 8 | (unsigned char)at[length];
 	return hash_mix(hash, word);
 }

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "analysis/export/output.h"
+#include "analysis/reader/sources.h"
 #include "analysis/runs/table.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -35,7 +36,7 @@ static int open_page(struct output *output, const char *path, const struct tree 
 	for (size_t i = 0; i < tree->files.count; i++) {
 		const struct tree_file *file = intern_at(&tree->files, i);
 
-		if (file->is_trace || tree_is_named_like_trace(file->name))
+		if (file->is_trace || is_named_like_trace(file->name))
 			inputs[count++] = file->path;
 	}
 	return output_open(output, path, inputs, count, error);

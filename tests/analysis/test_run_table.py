@@ -188,9 +188,11 @@ def test_text_stays_text_in_a_terminal_and_a_spreadsheet(flowfs, runs):
                    if not isinstance(own[key], str))
 
 
+SCRATCH = dict(fs_points=["/scratch"], fs_point_types=["lustre"])
 MEETINGS = {  # how the second job differs, what both have, and whether they met one event
     "another-host": (dict(), dict(), True),
     "inner-directory": (dict(source="/scratch/ann"), dict(), True),
+    "one-filesystem": (dict(source="/scratch/bob"), dict(source="/scratch/ann", **SCRATCH), True),
     "one-local-disk": (dict(host="a"), dict(fs_type="xfs"), True),
     "two-local-disks": (dict(), dict(fs_type="xfs"), False),
     "another-store": (dict(source="/scratch2"), dict(), False),

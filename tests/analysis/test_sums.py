@@ -74,6 +74,29 @@ def test_what_a_full_buffer_drops_is_summed(flowfs, sandbox, store, report):
     assert ["totals hold" in sentence for sentence in found["partial"]] == [True]
 
 
+def test_a_trace_that_lost_sums_or_spreads_is_not_taken_for_whole(flowfs, sandbox, store, report):
+    run = flowfs.run(store, ["sh", "-c", dd(store / "a", 50)], *QUICK)
+
+    def without(text):
+        lines = run.trace_path.read_text().splitlines(keepends=True)
+        (sandbox.path / "rest.jsonl").write_text("".join(x for x in lines if text not in x))
+        return report(sandbox.path / "rest.jsonl")
+
+    assert any("50 " in line for line in without('"sum","op":"write"')["partial"])
+    writes = without('"spread"')["ops"]["write"]
+    assert writes["count"] == 50 and "p50_ns" not in writes
+
+
+def test_each_piece_of_a_rotated_trace_counts_its_own_sums(flowfs, sandbox, store, report):
+    script = (f"for i in $(seq 12); do {dd(store / 'a', 20)}; "
+              f"for j in $(seq 40); do : >{store}/$i-$j-{'x' * 200}; done; sleep 0.1; done")
+    run = flowfs.start(store, ["sh", "-c", script], *QUICK, "--shortcut", "--rotate", "64K")
+    run.finish()
+    pieces = list(sandbox.path.glob(run.trace_path.stem + ".*.jsonl"))
+    found = report(*pieces)
+    assert len(pieces) > 1 and (found["ops"]["write"]["count"], found["partial"]) == (240, [])
+
+
 WRITER = """
 fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
 print("ready", flush=True)

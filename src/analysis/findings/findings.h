@@ -1,4 +1,4 @@
-/* What stands out in a run, in plain words. docs/reports.md has the thresholds. */
+/* What stands out in a run, in plain words. docs/reports.md has the main thresholds. */
 #pragma once
 
 #include "analysis/sums/summary.h"

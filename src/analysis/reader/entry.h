@@ -74,7 +74,7 @@ struct entry {
 	size_t line_length;
 	const char *file;
 	uint64_t line_number;
-	uint64_t ops_so_far; /* the op records of its trace, whether visited or not */
+	uint64_t ops_so_far; /* the requests of its trace, whether visited or not */
 
 	/*
 	 * Which trace of the set it is from: a file, or a section of one from a header on. Flows

@@ -108,7 +108,7 @@ static void note_footer(struct outline_trace *trace, const struct entry *footer)
 {
 	const json_t *status = json_object_get(footer->json, "status");
 	const char *cut_by = member_text(footer->json, "cut_by");
-	uint64_t ops = count_of(footer->json, "ops");
+	uint64_t ops = count_of(footer->json, "ops") + count_of(footer->json, "summed");
 
 	trace->has_footer = true;
 	trace->end_us = footer->ts_us;

@@ -178,7 +178,7 @@ static int deliver(struct pass *pass, const struct line *line, struct entry *ent
 	entry->line_length = line->length;
 	entry->file = pass->source->name;
 	entry->line_number = pass->lines.number;
-	entry->ops_so_far = section->ops += entry->type == RECORD_OP;
+	entry->ops_so_far = section->ops += entry_has_requests(entry) ? (uint64_t)entry->count : 0;
 	entry->trace = trace_id(pass);
 	/* What grep took from a directory of traces has only the host to tell the mounts apart. */
 	entry->mount = section->header ? section->mount

@@ -168,15 +168,16 @@ static int add_latest(struct gathering *gathering, const char *trace)
 	snprintf(name, sizeof(name), "%s" LATEST_SUFFIX, trace);
 
 	AUTO_CLOSE int fd = open(name, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return errno == ENOENT || errno == ENAMETOOLONG ? 0 : fail_to_open(gathering, name);
+	if (!S_ISREG(status.st_mode))
 		return 0;
 
 	int r = add_stream(gathering, name, fd);
 	return r == -ENODATA || r == -EMEDIUMTYPE ? 0 : r;
 }
 
-/* Such a file is taken in with its trace. */
-static bool is_latest(const char *name)
+bool is_beside_its_trace(const char *name)
 {
 	size_t length = strlen(name) - MIN(strlen(name), strlen(LATEST_SUFFIX));
 	AUTO_FREE char *trace =
@@ -196,7 +197,7 @@ static int add_file(struct gathering *gathering, const char *name, const struct 
 	return r ?: keep(gathering, &source) ?: add_latest(gathering, name);
 }
 
-static bool is_named_like_trace(const char *name)
+bool is_named_like_trace(const char *name)
 {
 	return fnmatch("*.jsonl?(.gz|.zst)", name, FNM_EXTMATCH) == 0;
 }
@@ -211,7 +212,7 @@ static int add_member(struct gathering *gathering, const char *directory, const 
 	snprintf(path, sizeof(path), "%s%s%s", directory, slash, name);
 	if (stat(path, &status) < 0)
 		return is_named_like_trace(name) ? fail_to_open(gathering, path) : 0;
-	if (!S_ISREG(status.st_mode) || is_latest(path))
+	if (!S_ISREG(status.st_mode) || is_beside_its_trace(path))
 		return 0;
 
 	int r = add_file(gathering, path, &status);

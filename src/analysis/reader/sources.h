@@ -9,6 +9,10 @@ int sources_add(struct intern *sources, const char *name, struct warnings *warni
 		struct error *error);
 void sources_free(struct intern *sources);
 
+bool is_named_like_trace(const char *name);
+/* NAME holds the latest sums of a trace, and is taken in with that. */
+bool is_beside_its_trace(const char *name);
+
 /* $TMPDIR or /tmp, and a new file there that has no name. That sets errno if it fails. */
 const char *temporary_directory(void);
 int open_temporary(void);

@@ -49,10 +49,11 @@ void summed_report(const struct summary *summary, json_t *report)
 	if (summed->is_folded)
 		text_append(text.text, sizeof(text.text),
 			    " The least busy files and processes count as one, named *.");
-	if (summed->lacks_spreads) {
-		text_append(
-			text.text, sizeof(text.text),
-			" The filter takes a sum whole or not at all, and leaves no percentiles, rates or patterns.");
+	if (summed->is_filtered || (summed->requests && !summed->has_spreads)) {
+		text_append(text.text, sizeof(text.text), " %s no percentiles, rates or patterns.",
+			    summed->is_filtered
+				    ? "The filter takes a sum whole or not at all, and leaves"
+				    : "Without their spread records there are");
 		leave_out_spreads(report);
 	}
 	delete_keys(report, reread);

@@ -1,7 +1,7 @@
 /*
- * A trace names only the directory that it traced, and the type of its filesystem. So two stores
- * are one if the type is the same and one directory holds the other; and, unless they lie on
- * servers, if they are on the same host.
+ * A store is known by its filesystem's type and mount point, or the traced directory if the trace
+ * names none. Two are one if the type is the same and one directory holds the other; and, unless
+ * they lie on servers, if they are on the same host.
  */
 #include "analysis/runs/events.h"
 
@@ -58,7 +58,8 @@ json_t *local_time_json(int64_t time_us)
 /* Takes the hang's hosts over. HOST is empty for a store that hosts share. */
 static int add_hang(struct events *events, const json_t *store, const char *host, struct hang hang)
 {
-	const char *path = member_text(store, "path");
+	const char *path =
+		json_string_value(json_object_get(store, "fs_point")) ?: member_text(store, "path");
 	const size_t number = events->hangs.count;
 	AUTO_JSON json_t *hosts = hang.hosts;
 	char *key;

@@ -4,17 +4,10 @@
  */
 #include "analysis/runs/tree.h"
 
-#include <fnmatch.h>
-
 #include "analysis/reader/progress.h"
 #include "analysis/reader/runs.h"
 #include "analysis/reader/sources.h"
 #include "base/json.h"
-
-bool tree_is_named_like_trace(const char *name)
-{
-	return fnmatch("*.jsonl?(.gz|.zst)", name, FNM_EXTMATCH) == 0;
-}
 
 int tree_skip(struct tree *tree, const char *name, const char *reason)
 {
@@ -44,7 +37,7 @@ static int copy_trace(struct outline *outline, const struct outline_trace *trace
 
 static bool is_worth_telling(const struct tree_file *file, int failure)
 {
-	return file->was_given || tree_is_named_like_trace(file->name) ||
+	return file->was_given || is_named_like_trace(file->name) ||
 	       (failure != -ENODATA && failure != -EMEDIUMTYPE && failure != -EACCES &&
 		failure != -ENOENT);
 }

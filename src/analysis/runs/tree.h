@@ -27,7 +27,6 @@ int tree_find(struct tree *tree, char *const *names, size_t count);
 void tree_free(struct tree *tree);
 
 int tree_skip(struct tree *tree, const char *name, const char *reason);
-bool tree_is_named_like_trace(const char *name);
 
 /* walk.c: fills the files of a new TREE, without reading them. */
 int tree_walk(struct tree *tree, char *const *names, size_t count);

@@ -59,16 +59,6 @@ static int add_file(struct walk *walk, const char *name, const char *path, struc
 	return file->name && file->path ? 0 : -ENOMEM;
 }
 
-/* The reader takes such a file in with its trace. */
-static bool is_beside_its_trace(const char *name)
-{
-	const char *dot = strrchr(name, '.');
-	AUTO_FREE char *trace =
-		dot && strcmp(dot, LATEST_SUFFIX) == 0 ? strndup(name, dot - name) : NULL;
-
-	return trace && access(trace, F_OK) == 0;
-}
-
 static int add_regular(struct walk *walk, const char *name, const struct stat *status,
 		       bool was_given)
 {
@@ -126,7 +116,7 @@ static int add_member(struct walk *walk, const char *directory, const struct dir
 		return -ENOMEM;
 	}
 	if (lstat(name, &own) < 0 || stat(name, &status) < 0)
-		return member->d_type == DT_DIR || tree_is_named_like_trace(name)
+		return member->d_type == DT_DIR || is_named_like_trace(name)
 			       ? skip_unopened(walk, name)
 			       : 0;
 	if (S_ISDIR(status.st_mode))

@@ -226,7 +226,8 @@ static int add_spread(struct summary *summary, const struct entry *entry)
 	if (bears_on_patterns(summary, entry))
 		access_add_spread(summary->access, entry);
 	if (!json_object_get(entry->json, "latency"))
-		return rates_add_spread(&summary->rates, entry, start_ns);
+		summary->summed.has_spreads = true;
+	return rates_add_spread(&summary->rates, entry, start_ns);
 
 	struct op_sum *sum = summary_op(summary, entry->op, entry->op_name);
 	if (!sum)
@@ -244,7 +245,7 @@ static void note_sum(struct summary *summary, const struct entry *entry)
 
 	*(entry_is_span_sum(entry) ? &summed->spans : &summed->requests) += (uint64_t)entry->count;
 	summed->is_folded |= member_is_true(entry->json, "folded");
-	summed->lacks_spreads |= entry->lacks_spread;
+	summed->is_filtered |= entry->lacks_spread;
 }
 
 static int add_request(struct summary *summary, const struct entry *entry)

@@ -38,7 +38,8 @@ struct summed {
 	uint64_t requests;
 	uint64_t spans;
 	bool is_folded;
-	bool lacks_spreads;
+	bool is_filtered; /* so that the spreads are not of these sums */
+	bool has_spreads;
 };
 
 struct summary {

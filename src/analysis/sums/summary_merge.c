@@ -42,7 +42,8 @@ static int merge_part(void *whole, void *part)
 	into->summed.requests += from->summed.requests;
 	into->summed.spans += from->summed.spans;
 	into->summed.is_folded |= from->summed.is_folded;
-	into->summed.lacks_spreads |= from->summed.lacks_spreads;
+	into->summed.is_filtered |= from->summed.is_filtered;
+	into->summed.has_spreads |= from->summed.has_spreads;
 	into->dropped += from->dropped;
 	into->injected += from->injected;
 	overhead_merge(&into->overhead, &from->overhead);

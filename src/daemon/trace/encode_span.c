@@ -19,7 +19,8 @@ static char *put_key(char *out, const char *key, size_t length)
 		unsigned char byte = (unsigned char)*key;
 		size_t size = byte < 0x80 ? 1 : text_utf8_length(key, (size_t)(end - key));
 
-		if (size == 0 || byte < ' ' || strchr("\"\\%\x7f", byte)) {
+		if (size == 0 || byte < ' ' || byte == '"' || byte == '\\' || byte == '%' ||
+		    byte == 0x7f) {
 			out = put_hex_byte(PUT(out, "%"), byte);
 			key++;
 		} else {
