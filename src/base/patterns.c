@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/pages.h"
 #include "base/util.h"
 
 #define STALL_NS NS_PER_S
@@ -59,7 +60,12 @@ struct follower {
 
 struct follower *follower_new(void)
 {
-	return calloc(1, sizeof(struct follower));
+	return pages_new(sizeof(struct follower));
+}
+
+void follower_free(struct follower *follower)
+{
+	pages_free(follower, sizeof(*follower));
 }
 
 struct pattern *follower_patterns(struct follower *follower)

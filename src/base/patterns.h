@@ -63,7 +63,8 @@ bool piece_of_transfer(struct access_piece *piece, const struct transfer *transf
 
 struct follower;
 
-struct follower *follower_new(void); /* for free() */
+struct follower *follower_new(void);
+void follower_free(struct follower *follower);
 void follower_take(struct follower *follower, const struct access_piece *piece);
 
 /* Counts the transfers that might yet have gone on, and forgets all streams. */

@@ -1,6 +1,5 @@
 /* flowfs runs */
 #include <limits.h>
-#include <malloc.h>
 
 #include "analysis/export/output.h"
 #include "analysis/reader/sources.h"
@@ -42,16 +41,6 @@ static int open_page(struct output *output, const char *path, const struct tree 
 	return output_open(output, path, inputs, count, error);
 }
 
-/*
- * A report has tables of megabytes, of which a short run touches a few pages. Freshly mapped, they
- * cost only those. Left to itself, malloc() would recycle them, and clear them whole for each run.
- */
-static void map_large_tables(void)
-{
-	mallopt(M_MMAP_THRESHOLD, MIB);
-	mallopt(M_TRIM_THRESHOLD, 8 * MIB);
-}
-
 int cli_runs(int argc, char **argv)
 {
 	bool json = false, csv = false;
@@ -80,8 +69,6 @@ int cli_runs(int argc, char **argv)
 	CLEANUP(run_table_free) struct run_table table = {0};
 	AUTO_OUTPUT struct output page = {0};
 	struct error error;
-
-	map_large_tables();
 
 	int r = tree_find(&tree, operands.words, operands.count);
 	if (r == 0 && html && open_page(&page, html, &tree, &error) < 0)

@@ -72,6 +72,7 @@ static void add(struct summary *summary, const struct sample *sample)
 	char line[64];
 	struct entry entry = {
 		.type = RECORD_OP,
+		.count = 1,
 		.op = OP_WRITE,
 		.op_name = "write",
 		.host = hosts[sample->rank % 2],

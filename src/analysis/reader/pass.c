@@ -10,6 +10,7 @@
 #include "analysis/reader/lines.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/pages.h"
 #include "base/units.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -455,6 +456,11 @@ static int reopen(const struct source *source, struct error *error)
 	return take_fd(&fd);
 }
 
+static void pass_free(struct pass **pass)
+{
+	pages_free(*pass, sizeof(**pass));
+}
+
 int pass_run(const struct source *source, const struct pass_plan *plan, struct warnings *warnings,
 	     struct error *error)
 {
@@ -462,7 +468,7 @@ int pass_run(const struct source *source, const struct pass_plan *plan, struct w
 	if (source->fd < 0 && own < 0)
 		return own;
 
-	AUTO_FREE struct pass *pass = calloc(1, sizeof(*pass));
+	CLEANUP(pass_free) struct pass *pass = pages_new(sizeof(*pass));
 	if (pass)
 		pass->lines.input = input_new(MAX(own, source->fd), source->start, source->end);
 	if (!pass || !pass->lines.input)

@@ -3,6 +3,7 @@
 #include "analysis/sums/tallies.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/pages.h"
 #include "base/util.h"
 
 /* More flows than a mount serves while a record waits in its worker's buffer. */
@@ -32,19 +33,19 @@ struct file_access {
 
 struct file_access *access_new(void)
 {
-	struct file_access *access = calloc(1, sizeof(*access));
+	struct file_access *access = pages_new(sizeof(*access));
 
 	if (access && (access->follower = follower_new()))
 		return access;
-	free(access);
+	access_free(access);
 	return NULL;
 }
 
 void access_free(struct file_access *access)
 {
 	if (access)
-		free(access->follower);
-	free(access);
+		follower_free(access->follower);
+	pages_free(access, sizeof(*access));
 }
 
 static int by_time(const void *left, const void *right)

@@ -226,8 +226,8 @@ static int add_spread(struct summary *summary, const struct entry *entry)
 	if (bears_on_patterns(summary, entry))
 		access_add_spread(summary->access, entry);
 	if (!json_object_get(entry->json, "latency"))
-		summary->summed.has_spreads = true;
-	return rates_add_spread(&summary->rates, entry, start_ns);
+		return rates_add_spread(&summary->rates, entry, start_ns);
+	summary->summed.has_spreads = true;
 
 	struct op_sum *sum = summary_op(summary, entry->op, entry->op_name);
 	if (!sum)

@@ -82,7 +82,7 @@ void sums_free(struct sums *sums)
 	rates_free(&sums->recent);
 	rate_handles_free(&sums->handles);
 	inners_free(&sums->inners);
-	free(sums->follower);
+	follower_free(sums->follower);
 	free(sums->lines.bytes);
 	pthread_mutex_destroy(&sums->lock);
 	free(sums);
