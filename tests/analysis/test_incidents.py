@@ -45,7 +45,8 @@ def test_a_frozen_store_among_several(flowfs, store, freezable, report):
     assert incident["time"] == f"{when:%F %T} IST (UTC+05:30)"
     assert incident["first"]["flow"] == finding["flow"] == first["flow"]
     assert incident["first"]["store_path"] in map(str, names)
-    assert incident["stores"] == [{"path": str(freezable.path), "fs_type": "ext4"}]
+    assert incident["stores"] == [{"path": str(freezable.path), "fs_type": "ext4",
+                                   "fs_point": str(freezable.path.parent)}]
     assert (incident["hosts"], incident["jobs"], incident["steps"]) == (
         [first["host"]], ["77"], ["3"])
     assert incident["followed"] >= 5 and incident["came_back"] is False

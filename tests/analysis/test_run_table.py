@@ -224,7 +224,7 @@ def test_two_jobs_on_a_frozen_store(flowfs, freezable, runs):
     table = runs(*traces)
     [event] = table["events"]
     assert column(table, "finding_kind") == ["stall"] * 2 and sorted(event["jobs"]) == ["7", "8"]
-    assert (event["store"], event["came_back"]) == (str(freezable.path), False)
+    assert (event["store"], event["came_back"]) == (str(freezable.path.parent), False)
 
 
 def test_the_page(flowfs, sandbox, tmp_path):

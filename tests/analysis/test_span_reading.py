@@ -191,7 +191,7 @@ def test_spans_in_the_other_exports(export):
     write([*FAMILY, record("thread", 0, MS, state="running"), overdue(12, "save"),
            record("counter", 0, name="c", value=1, unit="%")])
     rows = list(csv.DictReader(io.StringIO(export("csv", "t"))))
-    assert list(rows[0])[-9:-5] == ["span", "mapped", "unfinished", "reason"]
+    assert list(rows[0])[38:42] == ["span", "mapped", "unfinished", "reason"]
     assert len(rows) == len(FAMILY) + 1
     keys = "type", "name", "span", "dur_ns", "ret"
     assert [[row[key] for key in keys] for row in rows[:2]] == [

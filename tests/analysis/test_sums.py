@@ -88,8 +88,8 @@ def test_a_trace_that_lost_sums_or_spreads_is_not_taken_for_whole(flowfs, sandbo
 
 
 def test_each_piece_of_a_rotated_trace_counts_its_own_sums(flowfs, sandbox, store, report):
-    script = (f"for i in $(seq 12); do {dd(store / 'a', 20)}; "
-              f"for j in $(seq 40); do : >{store}/$i-$j-{'x' * 200}; done; sleep 0.1; done")
+    script = (f"for i in $(seq 12); do {dd(store / 'a', 20)}; for j in $(seq 20); do "
+              f"flowfs mark {store} $i-$j-{'x' * 200}; done; done")
     run = flowfs.start(store, ["sh", "-c", script], *QUICK, "--shortcut", "--rotate", "64K")
     run.finish()
     pieces = list(sandbox.path.glob(run.trace_path.stem + ".*.jsonl"))
