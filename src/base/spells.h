@@ -31,9 +31,11 @@ int spells_add_any(struct spells *spells, struct spell spell);
 static inline __attribute__((always_inline)) int spells_add(struct spells *spells,
 							    struct spell spell)
 {
-	struct spell *last = spells->count ? &spells->list[spells->count - 1] : NULL;
+	if (spells->count == 0)
+		return spells_add_any(spells, spell);
 
-	if (!last || last->idle_ns || spell.idle_ns ||
+	struct spell *last = &spells->list[spells->count - 1];
+	if (last->idle_ns || spell.idle_ns ||
 	    MAX(last->first_ns, spell.first_ns) - MIN(last->last_ns, spell.last_ns) > SPELL_JOIN_NS)
 		return spells_add_any(spells, spell);
 	last->first_ns = MIN(last->first_ns, spell.first_ns);

@@ -23,14 +23,15 @@ def dd(path, count, size=4 * KIB):
 
 @either_way
 def test_totals_are_exact_and_only_what_is_slow_has_a_record(flowfs, store, report, way):
-    script = (f"{dd(store / 'a', 500)}; flowfs mark {store} second; {dd(store / 'b', 3, MIB // 2)}; "
-              f"cat {store}/missing; mkdir {store}/slow")
+    script = (f"{dd(store / 'a', 500)}; flowfs mark {store} second; "
+              f"{dd(store / 'b', 3, MIB // 2)}; cat {store}/missing; mkdir {store}/slow")
     run = flowfs.run(store, ["sh", "-c", script], *way, "--min-duration", "1s",
                      "--inject", "op=mkdir,delay=1s")
     assert [r["op"] for r in run.trace.select("op")] == ["mkdir"]
     found = report(run.trace_path)
     writes = found["ops"]["write"]
-    assert (writes["count"], writes["bytes"], found["partial"]) == (503, 500 * 4096 + 3 * MIB // 2, [])
+    assert (writes["count"], writes["bytes"]) == (503, 500 * 4096 + 3 * MIB // 2)
+    assert found["partial"] == []
     assert 0 < writes["p50_ns"] <= writes["p99_ns"] <= writes["max_ns"] and writes["bytes_per_s"]
     assert [phase["ops"]["write"]["count"] for phase in found["phases"]] == [500, 3]
     assert found["access"]["write"]["sizes"] == [dict(up_to=4096, count=500),
@@ -61,7 +62,8 @@ def test_many_files_and_processes_are_folded(flowfs, store, report):
 def test_what_a_full_buffer_drops_is_summed(flowfs, sandbox, store, report):
     os.mkfifo("fifo")
     with open(os.open("fifo", os.O_RDONLY | os.O_NONBLOCK), "rb") as fifo:
-        run = sandbox.spawn("flowfs", "run", "--shortcut", "--trace", "fifo", "--buffer-size", "64K",
+        run = sandbox.spawn("flowfs", "run", "--shortcut", "--trace", "fifo",
+                            "--buffer-size", "64K",
                             store, "--", "sh", "-c", f"{dd(store / 'f', 20000, 1)}; echo done")
         read_until(run.stdout, "done")
         read_until(run.stderr, "is full")

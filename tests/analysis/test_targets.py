@@ -43,7 +43,8 @@ def test_bytes_are_split_as_the_stripes_lie(sandbox, report):
 
 def test_a_file_that_is_made_anew_moves(sandbox, report):
     requests = [dict(offset=0, size=size, ts_us=EPOCH_US + size) for size in (10, 2000)]
-    layouts = [dict(path="/f.0", targets=[2], ts_us=EPOCH_US + 2000), dict(path="/f.0", targets=[1])]
+    layouts = [dict(path="/f.0", targets=[2], ts_us=EPOCH_US + 2000),
+               dict(path="/f.0", targets=[1])]
     found = report(with_layouts(sandbox.path / "t", requests, layouts))
     assert {t["name"]: t["bytes_written"] for t in found["targets"]} == {ost(1): 10, ost(2): 2000}
 

@@ -24,7 +24,7 @@ static double now_ns(void)
 	({                                                                                         \
 		double start_ns = now_ns();                                                        \
 		for (int i = 0; i < BURST; i++)                                                    \
-			call;                                                                      \
+			(call);                                                                    \
 		(now_ns() - start_ns) / BURST;                                                     \
 	})
 

@@ -340,12 +340,11 @@ bool filter_passes(const struct filter *filter, const struct entry *entry, int64
 
 	if (entry->type == ENTRY_SPREAD)
 		passes = filter_keeps_spreads(filter) && allows_request(filter, entry);
-	else if (entry_is_span_sum(entry))
+	else if (entry_is_span_sum(entry) || entry->type == RECORD_SPAN ||
+		 entry->type == RECORD_LINK)
 		passes = allows_span(filter, entry) && allows_call(filter, entry);
 	else if (entry_is_request(entry) || entry->type == RECORD_BLOCKED)
 		passes = allows_request(filter, entry);
-	else if (entry->type == RECORD_SPAN || entry->type == RECORD_LINK)
-		passes = allows_span(filter, entry) && allows_call(filter, entry);
 	else if (entry->type == RECORD_FAULT)
 		passes = allows_name(&filter->paths, entry->path);
 	else if (entry->type != RECORD_THREAD && entry->type != RECORD_COUNTER)

@@ -12,8 +12,8 @@
 int main(int argc, char **argv)
 {
 	static char data[PIECES * PIECE];
-	double seconds = argc > 3 ? atof(argv[3]) : 0;
-	int stride = argc > 4 ? atoi(argv[4]) : 1, rank, size;
+	double seconds = argc > 3 ? strtod(argv[3], NULL) : 0;
+	int stride = argc > 4 ? (int)strtol(argv[4], NULL, 10) : 1, rank, size;
 	MPI_Datatype interleaved;
 	MPI_Comm some;
 	MPI_File file;
@@ -29,9 +29,9 @@ int main(int argc, char **argv)
 		MPI_File_set_view(file, rank * PIECE, MPI_BYTE, interleaved, "native",
 				  MPI_INFO_NULL);
 		MPI_File_write_all(file, data, sizeof(data), MPI_BYTE, MPI_STATUS_IGNORE);
-		if (rank == atoi(argv[2]))
+		if (rank == (int)strtol(argv[2], NULL, 10))
 			usleep((useconds_t)(seconds * 1e6));
-		if (rank != atoi(argv[2]) || seconds > 0)
+		if (rank != (int)strtol(argv[2], NULL, 10) || seconds > 0)
 			MPI_File_write_all(file, data, sizeof(data), MPI_BYTE, MPI_STATUS_IGNORE);
 	}
 	MPI_Barrier(MPI_COMM_WORLD);

@@ -37,7 +37,7 @@ int main(int argc, char **argv)
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
 	setvbuf(stdout, NULL, _IOFBF, BUFSIZ);
-	rows = argc > 2 ? atoi(argv[2]) : 500;
+	rows = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 500;
 	data = calloc(rows * COLUMNS, sizeof(*data));
 
 	hid_t access = H5Pcreate(H5P_FILE_ACCESS), transfer = H5Pcreate(H5P_DATASET_XFER);

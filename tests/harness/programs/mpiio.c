@@ -2,6 +2,7 @@
  * mpiio FILE OTHER: every form of a transfer on FILE, a few calls that fail, and a write to OTHER.
  * Rank 0 prints "NAME BYTES" for each transfer on FILE, and what the failures leave behind.
  */
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows no requests of files
 #include <errno.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -75,3 +76,4 @@ int main(int argc, char **argv)
 	MPI_File_close(&file);
 	return MPI_Finalize();
 }
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)

@@ -11,7 +11,7 @@
 
 int main(int argc, char **argv)
 {
-	int rows = argc > 2 ? atoi(argv[2]) : 500, bytes = rows * COLUMNS * 8;
+	int rows = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 500, bytes = rows * COLUMNS * 8;
 	int rank, size, file, dimensions[2], together, alone, other, request, status;
 	double *data = calloc(rows * COLUMNS, sizeof(*data));
 
