@@ -23,7 +23,8 @@ if cmocka.found()
     program = executable(
       'test_' + name,
       'test_' + name + '.c',
-      c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+      # test_unwind looks for its own lines.
+      c_args: ['-g', '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root())],
       dependencies: [core_dependency, cmocka],
     )
     test(name, program, suite: 'unit', timeout: 120)
