@@ -228,7 +228,8 @@ static void add_inner(struct span_node *node, const json_t *record)
 static int add_sum(struct span_sums *spans, const struct entry *entry, const struct span_call *call)
 {
 	struct span_name *name = span_sums_name(spans, entry);
-	struct span_node all = {.totals = {(double)entry->dur_ns, (double)MAX(entry->cpu_ns, 0)}};
+	struct span_node all = {.totals = {.dur_ns = (double)entry->dur_ns,
+					   .cpu_ns = (double)MAX(entry->cpu_ns, 0)}};
 
 	if (!name)
 		return -ENOMEM;
