@@ -33,6 +33,9 @@ static void move(hid_t dataset, const char *name, hsize_t step, hid_t how, int w
 
 int main(int argc, char **argv)
 {
+	/* Open MPI would choose not to gather for so few ranks, and both datasets would be at
+	 * fault. */
+	setenv("OMPI_MCA_fcoll", "vulcan", 0);
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
