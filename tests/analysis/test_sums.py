@@ -175,6 +175,25 @@ def test_a_span_holds_what_was_summed_within_it(flowfs, store, report, way):
     assert "outer" in [span["name"] for span in run.trace.select("span")]
 
 
+def test_a_span_holds_the_sums_that_the_daemon_takes_after_its_end(flowfs, store, report):
+    """The daemon is stopped meanwhile, so it finds all the queues full at once."""
+    inner = f"flowfs span inner -- sh -c 'echo ready; read x; {dd(store / 'f', 50)}'"
+    run = flowfs.start(store, ["sh", "-c", f"flowfs span outer -- {inner}; echo done"],
+                       "--shortcut", *QUICK)
+    read_until(run.process.stdout, "ready")
+    daemon = system.wait_until(lambda: Trace(run.trace_path, live=True).select("header"),
+                               "the header")[0]["pid"]
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        proceed(run.process)
+        read_until(run.process.stdout, "done")
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    run.finish()
+    assert {span["name"]: span["bytes_written"] for span in report(run.trace_path)["spans"]} == {
+        "outer": 204800, "inner": 204800}
+
+
 def test_damaged_sums_cost_only_themselves(flowfs, store, report):
     run = flowfs.run(store, ["sh", "-c", dd(store / "f", 10)], "--shortcut", *QUICK)
     damaged = [record | {key: value} for record in run.trace.select("sum", op="write")

@@ -71,7 +71,7 @@ static void record(struct turn *turn, struct span_item *item)
 	span_ends_take(thread);
 	span->span = span_ends_resolve(spans, thread, span->span,
 				       span->start_ns + (has_ended ? span->dur_ns : 0));
-	if (item->kind == SPAN_ENTRY_SPAN)
+	if (item->kind == SPAN_ENTRY_SPAN && !held_add(thread, span))
 		trace_span(spans->feed, span);
 	else if (item->kind == SPAN_ENTRY_LINK)
 		trace_link(spans->feed, span);
@@ -178,6 +178,7 @@ static uint64_t pass(struct spans *spans, bool concluding, bool sweeping)
 	bool recording = !spans->stopped &&
 			 (tracer_categories(monitor->tracer) & CATEGORY_BIT(CATEGORY_APP) ||
 			  monitor->config->debug);
+	int64_t ripe_ns = concluding ? INT64_MAX : held_ripe_ns(spans);
 	uint64_t most = 0;
 
 	for (struct span_thread *thread = spans_first_thread(spans), *next; thread; thread = next) {
@@ -198,6 +199,7 @@ static uint64_t pass(struct spans *spans, bool concluding, bool sweeping)
 			spans_renew_flows(thread);
 		}
 	}
+	held_release(spans, ripe_ns);
 
 	unsigned number = tracer_recordings(monitor->tracer);
 	if (number != spans->concluded && tracer_categories(monitor->tracer))
@@ -236,7 +238,7 @@ void *spans_drain(void *argument)
 		pthread_mutex_lock(&spans->idle_lock);
 		if (!spans->stopped)
 			thread_wait_until(&spans->wake, &spans->idle_lock,
-					  spans->count ? until_ns : INT64_MAX);
+					  spans->count || spans->held.count ? until_ns : INT64_MAX);
 		pthread_mutex_unlock(&spans->idle_lock);
 	}
 	return NULL;

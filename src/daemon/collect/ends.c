@@ -40,6 +40,16 @@ static const struct span_end *find(struct span_ends *ends, uint64_t flow)
 	return NULL;
 }
 
+bool span_ends_has(struct span_ends *ends, uint64_t flow)
+{
+	if (!ends->any)
+		return false;
+	pthread_mutex_lock(&ends->lock);
+	bool has = find(ends, flow);
+	pthread_mutex_unlock(&ends->lock);
+	return has;
+}
+
 void span_ends_take(struct span_thread *thread)
 {
 	struct span_ends *ends = &thread->spans->ends;

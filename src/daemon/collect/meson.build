@@ -7,6 +7,7 @@ sources += files(
   'ends.c',
   'functions.c',
   'handshake.c',
+  'held.c',
   'open_flows.c',
   'open_spans.c',
   'reader.c',

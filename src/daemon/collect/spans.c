@@ -196,6 +196,7 @@ static void destroy(void *context)
 	intern_free(&spans->unseen);
 	intern_free(&spans->collectives.ended);
 	free(spans->ends.slots);
+	free(spans->held.list);
 	open_flows_destroy(&spans->open_flows);
 	function_lists_destroy(&spans->functions);
 	hash_destroy(&spans->by_tid);

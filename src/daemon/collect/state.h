@@ -18,6 +18,7 @@ struct span_thread {
 	struct span_reader reader;
 	uint64_t program; /* these two from its hello */
 	int64_t joined_ns;
+	int64_t held_start_ns;     /* the latest start of a span of its that was held */
 	_Atomic uint64_t flows[2]; /* the last blocks that it was given */
 	atomic_bool gone;          /* though its memory does not say so */
 	struct hash_link by_tid;
@@ -46,6 +47,11 @@ struct span_ends {
 	_Atomic int64_t taken_ns; /* it has had all that came before then */
 };
 
+struct held_spans {
+	struct held_span **list;
+	_Atomic size_t count;
+};
+
 struct spans {
 	struct monitor *monitor;
 	struct span_source source;
@@ -72,6 +78,7 @@ struct spans {
 	struct trace_feed *feed;
 	struct function_lists functions;
 	struct open_flows open_flows;
+	struct held_spans held;
 	int64_t complain_at_ns; /* of lost spans */
 	_Atomic uint64_t taken; /* entries and open spans */
 	unsigned concluded;     /* the last recording that has been given the open spans */
@@ -138,6 +145,7 @@ void spans_conclude(void *context);
 /* ends.c */
 int span_ends_init(struct span_ends *ends);
 void span_ends_take(struct span_thread *thread);
+bool span_ends_has(struct span_ends *ends, uint64_t flow);
 
 /* FLOW, or the nearest span around it that had not ended by then. THREAD names it, and may be null.
  */
@@ -169,3 +177,9 @@ void unseen_repeat(struct spans *spans);
 uint64_t spans_find_outer(pid_t tid, const char *socket);
 uint64_t spans_innermost(void *context, const struct caller *caller);
 void spans_name(void *context, pid_t tid, uint64_t flow, char *text, size_t size);
+
+/* held.c. Ask before a pass for the time by which a span must have ended to be released after it.
+ */
+bool held_add(struct span_thread *thread, const struct record_span *span);
+int64_t held_ripe_ns(struct spans *spans);
+void held_release(struct spans *spans, int64_t ripe_ns);

@@ -16,6 +16,11 @@ void trace_spans_before_stop(struct trace_feed *feed, void (*conclude)(void *), 
 	feed_owner(feed)->conclude_context = context;
 }
 
+bool trace_sums_quick_spans(const struct trace_feed *feed)
+{
+	return feed_owner(feed)->min_duration_ns > 0;
+}
+
 static void sum_span(struct trace_feed *feed, enum sum_reason reason,
 		     const struct record_span *span)
 {

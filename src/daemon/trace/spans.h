@@ -10,6 +10,7 @@ void trace_spans_before_stop(struct trace_feed *feed, void (*conclude)(void *), 
  * was within it. */
 void trace_span(struct trace_feed *feed, struct record_span *span);
 void trace_link(struct trace_feed *feed, const struct record_span *link);
+bool trace_sums_quick_spans(const struct trace_feed *feed);
 
 /* LIST is an object's path and then names, each with its terminator. */
 void trace_functions(struct trace_feed *feed, int32_t pid, const char *list, size_t length);
