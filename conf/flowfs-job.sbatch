@@ -44,8 +44,9 @@ report() {
 	local files=($pattern)
 
 	echo "== flowfs: job $SLURM_JOB_ID $1"
-	# The heading has said how the command ended.
-	flowfs report "${files[@]}" | sed '/^Operation  /,$d; /^Failed: /,/^[^ ]/{/^Failed: /d; /^ /d}'
+	# The heading has said how the command ended. Without empty lines the rest fits a screen.
+	flowfs report "${files[@]}" |
+		sed '/^Operation  /,$d; /^$/d; /^Failed: /,/^[^ ]/{/^Failed: /d; /^ /d}'
 	echo "For the tables: flowfs report $pattern"
 }
 
