@@ -169,8 +169,12 @@ def test_waiting_writeback_keeps_the_mount_until_the_thaw(anyone, freezable, how
         m.unmount()
     faults.wait_for_exit(m.pid)
     assert not m.is_mounted and "may be lost" not in m.log
-    assert Trace(m.trace_path).bytes_moved("write", writeback=True) == 4096
-    assert (freezable.path / "f").read_bytes()[:8] == b"precious"
+    # Anybody's sync() may have written the page once before the freeze.
+    trace = Trace(m.trace_path)
+    stuck = trace.select("slow", op="write")
+    assert [write["ret"] for write in trace.ops("write", writeback=True)
+            if write["flow"] >= stuck[-1]["flow"]] == [4096]
+    assert (freezable.path / "f").read_bytes()[:9] == b"precious!"
 
 
 def test_writeback_to_a_stopped_server_survives_a_refused_unmount(anyone, stoppable):
